@@ -1,0 +1,1 @@
+"""Everything that needs no Qt, CuPy or Numba."""

@@ -1,0 +1,37 @@
+"""Where Llamascope keeps things, and how it writes a file without risking the old one."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+from .errors import UserError
+
+PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def home() -> Path:
+    """The folder of what the user would miss: settings and runs."""
+    return Path(os.environ.get("LLAMASCOPE_HOME") or platformdirs.user_data_dir("llamascope", False))
+
+
+def cache() -> Path:
+    """The folder of what can be made again: compiled kernels, verdicts and downloads."""
+    return Path(os.environ.get("LLAMASCOPE_CACHE") or platformdirs.user_cache_dir("llamascope", False))
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace `path` with `data`, or leave it as it was and say why."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Could not write {path}: {error.strerror}. Choose another place.") from error

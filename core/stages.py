@@ -1,0 +1,31 @@
+"""The names under which a token's time is reported.
+
+A fused kernel joins the names of what it does with "+", as in `norm+qkv+rope`.
+"""
+
+STAGES = {
+    "qkv": "Query, key and value matmuls",
+    "out": "Attention output matmul",
+    "gate_up": "Feed-forward gate and up matmuls",
+    "down": "Feed-forward down matmul",
+    "logits": "Classifier matmul",
+    "attention": "Attention over the KV cache",
+    "sample": "Choosing the next token",
+    "embed": "Embedding look-up",
+    "norm": "RMSNorm",
+    "rope": "Rotary position embedding",
+    "swiglu": "Feed-forward activation",
+    "copy_in": "Copies to the GPU",
+    "copy_out": "Copies from the GPU",
+    "launch": "The GPU waiting for the host to launch work",
+    "wait": "Threads waking, or waiting for each other",
+    "other": "The rest of the token",
+}
+
+MATMULS = ("qkv", "out", "gate_up", "down", "logits")
+
+
+def main_stage(kernel: str) -> str:
+    """The stage that a kernel, fused or not, is coloured and compared by: its first in `STAGES`."""
+    parts = kernel.split("+")
+    return next((stage for stage in STAGES if stage in parts), "other")

@@ -1,0 +1,104 @@
+"""Weight matrices that are read a few rows at a time, so that no model is ever in memory twice."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .cores import usable_cores
+from .encodings import FLOAT_TYPES, Codes, Floats, encoded_bytes, quantise, round_up
+
+Rows = NDArray[Any] | Codes
+"""An array of f32, f16 or bf16 when the encoding is one of those, else `Codes`."""
+
+_CHUNK_WEIGHTS = 1 << 19
+
+
+class Tensor(ABC):
+    """A matrix (rows, columns) that maps an input of `columns` to an output of `rows`."""
+
+    def __init__(self, rows: int, columns: int, encoding: str) -> None:
+        self.rows, self.columns, self.encoding = rows, columns, encoding
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Rows:
+        """Rows `start` to `stop`, in `self.encoding`. Safe to call from several threads."""
+
+    def release(self) -> None:  # noqa: B027 - most tensors hold no pages
+        """Give mapped pages back to the system. Reading again brings them back."""
+
+    @property
+    def nbytes(self) -> int:
+        """The size in `self.encoding`."""
+        return encoded_bytes(self.encoding, self.rows, self.columns)
+
+    def floats(self, start: int = 0, stop: int | None = None) -> Floats:
+        """Rows `start` to `stop` as f32; a view, not a copy, where the file holds f32."""
+        rows = self.read(start, self.rows if stop is None else stop)
+        if isinstance(rows, Codes):
+            return rows.floats()[:, : self.columns]
+        return rows.astype(np.float32, copy=False)
+
+    def __getitem__(self, rows: Sequence[int]) -> Floats:
+        return np.concatenate([self.floats(row, row + 1) for row in rows])
+
+    def in_chunks(self, work: Callable[[int, int], object], multiple: int = 1) -> None:
+        """Call `work(start, stop)` over all rows, on every core. Each start is a multiple of `multiple`."""
+        step = round_up(max(1, _CHUNK_WEIGHTS // self.columns), multiple)
+        starts = range(0, self.rows, step)
+        if len(starts) == 1:
+            work(0, self.rows)
+            return
+        with ThreadPoolExecutor(min(usable_cores(), len(starts)), "repack") as pool:
+            list(pool.map(lambda start: work(start, min(start + step, self.rows)), starts))
+
+    def expanded(self) -> Floats:
+        """The whole matrix as contiguous f32."""
+        whole = np.empty((self.rows, self.columns), np.float32)
+        self.in_chunks(lambda start, stop: np.copyto(whole[start:stop], self.floats(start, stop)))
+        self.release()
+        return whole
+
+    def converted(self, encoding: str) -> "Tensor":
+        """These weights rounded to f32, f16, bf16, q8_0 or q4_0."""
+        return self if encoding == self.encoding else Converted(self, encoding)
+
+
+class Plain(Tensor):
+    """An array of f32, f16 or bf16, usually a view of a mapped file."""
+
+    def __init__(self, array: NDArray[Any], release: Callable[[], None] | None = None) -> None:
+        encoding = next(name for name, kind in FLOAT_TYPES.items() if kind == array.dtype)
+        super().__init__(array.shape[0], array.shape[1], encoding)
+        self._array, self._release = array, release
+
+    def read(self, start: int, stop: int) -> Rows:
+        return self._array[start:stop]
+
+    def release(self) -> None:
+        if self._release:
+            self._release()
+
+    def expanded(self) -> Floats:
+        in_place = self.encoding == "f32" and self._array.flags.c_contiguous and self._array.flags.aligned
+        return self._array if in_place else super().expanded()
+
+
+class Converted(Tensor):
+    """Another tensor, rounded as it is read."""
+
+    def __init__(self, source: Tensor, encoding: str) -> None:
+        super().__init__(source.rows, source.columns, encoding)
+        self._source = source
+
+    def read(self, start: int, stop: int) -> Rows:
+        rows = self._source.floats(start, stop)
+        if self.encoding in FLOAT_TYPES:
+            return rows.astype(FLOAT_TYPES[self.encoding], copy=False)
+        return quantise(rows, self.encoding)
+
+    def release(self) -> None:
+        self._source.release()

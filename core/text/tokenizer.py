@@ -1,0 +1,38 @@
+"""What a tokenizer is, and how its tokens become text one at a time."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Tokenizer(Protocol):
+    size: int
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a raw prompt, with BOS where the model expects one. Never empty."""
+        ...
+
+    def encode_chat(self, text: str) -> list[int]:
+        """The ids of a rendered chat template: special tokens are read from the text, and none is added."""
+        ...
+
+    def piece(self, token: int, previous: int | None) -> bytes:
+        """What `token` adds to the text when it follows `previous`; nothing for a special or padding id."""
+        ...
+
+
+class TextStream:
+    """Turns tokens into text as they come, holding back a character until its last byte has arrived."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._piece = tokenizer.piece
+        self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+        self._previous: int | None = None
+
+    def feed(self, tokens: Sequence[int]) -> list[str]:
+        """The text that each of `tokens` completes."""
+        texts = []
+        for token in tokens:
+            texts.append(self._decode(self._piece(token, self._previous)))
+            self._previous = token
+        return texts

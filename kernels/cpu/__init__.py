@@ -1,0 +1,1 @@
+"""Backends compiled for this processor with Numba."""

@@ -1,0 +1,1 @@
+"""Backends for NVIDIA GPUs, through CuPy."""

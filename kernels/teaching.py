@@ -1,0 +1,135 @@
+"""The backend that the teaching rungs share: the reference pass, a stopwatch and the host's sampler."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ..core.backend import Batch, Cache, Request
+from ..core.encodings import Floats
+from ..core.model import Network, Weights, cache_bytes
+from ..core.progress import Progress
+from ..core.text.sampler import sample
+from .loading import best_gb_s, with_progress
+from .reference import Matmul, Transformer
+
+
+class Stopwatch:
+    """Splits a token's time among its stages."""
+
+    def __init__(self) -> None:
+        self.start()
+
+    def start(self) -> None:
+        self._spent_ns: Counter[str] = Counter()
+        self._last_ns = time.perf_counter_ns()
+
+    def lap(self, stage: str) -> None:
+        """Give `stage` the time since the last lap."""
+        now = time.perf_counter_ns()
+        self._spent_ns[stage] += max(0, now - self._last_ns)
+        self._last_ns = now
+
+    def set_aside(self, stage: str, elapsed_ns: int) -> None:
+        """Give `stage` a part of the running lap that was measured by other means, such as a copy."""
+        self._spent_ns[stage] += elapsed_ns
+        self._last_ns += elapsed_ns
+
+    def stop(self) -> dict[str, int]:
+        return dict(self._spent_ns)
+
+
+def untimed(stage: str) -> None:
+    """The `Lap` of a pass that nobody is timing."""
+
+
+def expand(weights: Weights, progress: Progress) -> Network[Floats]:
+    """Every matrix as f32 in host memory: the mapped file itself, where that holds f32."""
+    return weights.map(with_progress(weights, progress, lambda tensor: tensor.expanded()))
+
+
+class TeachingBackend:
+    """Runs the reference pass on f32 weights with a given matmul, one token a batch."""
+
+    prefill_chunk = 1
+
+    def __init__(
+        self,
+        network: Network[Any],
+        context: int,
+        matmul: Matmul,
+        watch: Stopwatch | None = None,
+        threads: int = 1,
+        on_close: Callable[[], None] | None = None,
+        xp: Any = np,
+    ) -> None:
+        """`threads` is how many the matmul uses; `on_close` ends them."""
+        self.transformer = Transformer(network, context, matmul, xp)
+        self.watch = watch or Stopwatch()
+        self.length = 0
+        self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
+        self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
+        self._threads, self._on_close, self._xp = threads, on_close, xp
+
+    def to_host(self, array: Floats) -> Floats:
+        return array
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        if len(tokens):
+            self.to_host(self.transformer.forward(tokens, self.length, untimed)[-1])
+            self.length += len(tokens)
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        return np.stack([self._step(token, untimed) for token in tokens])
+
+    def _step(self, token: int, lap: Callable[[str], None]) -> Floats:
+        x = self.transformer.forward([token], self.length, lap)
+        self.length += 1
+        return self.to_host(self.transformer.classify(x, lap)[0])
+
+    def generate(self, request: Request) -> Generator[Batch, None, None]:
+        token, last_ns = request.token, time.perf_counter_ns()
+        for draw in request.draws:
+            self.watch.start()
+            logits = self._step(token, self.watch.lap)
+            token, probability = sample(logits, request.temperature, request.top_p, draw)
+            self.watch.lap("sample")
+            kernel_ns, now = self.watch.stop(), time.perf_counter_ns()
+            yield Batch(
+                np.array([token], np.int32),
+                np.array([probability], np.float32),
+                np.array([now - last_ns], np.int64),
+                kernel_ns,
+            )
+            if token in request.stop_tokens:
+                return
+            last_ns = now
+
+    def truncate(self, length: int) -> None:
+        self.length = min(self.length, length)
+
+    def export_cache(self) -> Cache:
+        halves = self.transformer.keys, self.transformer.values
+        return Cache(*(self.to_host(half[:, :, : self.length].copy()) for half in halves))
+
+    def import_cache(self, cache: Cache) -> None:
+        self.length = cache.length
+        self.transformer.keys[:, :, : self.length] = self._xp.asarray(cache.keys)
+        self.transformer.values[:, :, : self.length] = self._xp.asarray(cache.values)
+
+    def measure_read_gb_s(self, seconds: float) -> float:
+        def read_share(thread: int) -> None:
+            for matrix in self.transformer.network.multiplied():
+                np.array_split(matrix, self._threads)[thread].view(np.uint32).max(initial=0)
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            threads = range(self._threads)
+            return best_gb_s(lambda: list(pool.map(read_share, threads)), self.bytes_per_token, seconds)
+
+    def close(self) -> None:
+        if self._on_close:
+            self._on_close()
+        del self.transformer

@@ -1,0 +1,170 @@
+"""One suite for every registered backend. The reference pass itself is checked against transformers."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from llamascope.core.backend import Request
+from llamascope.core.encodings import BLOCK_ENCODINGS
+from llamascope.core.model import at_precision, is_f32
+from llamascope.core.stages import STAGES
+from llamascope.core.text.sampler import Draws, sample
+from llamascope.kernels.blas import reference_logits
+from llamascope.kernels.registry import RUNGS
+from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, some_tokens
+from support.networks import CONTEXT, NETWORKS, quantised
+
+every_rung = pytest.mark.parametrize("rung", EVERY_RUNG)
+tuned_rungs = pytest.mark.parametrize("rung", TUNED_RUNGS)
+WEIGHTS = NETWORKS["grouped-untied"]
+
+
+def check_logits(rung, weights, prompt=21, steps=12):
+    """Decode from nothing, then again after a prompt."""
+    tokens = some_tokens(weights, prompt + steps)
+    expected, exact = reference_logits(weights, tokens), rung.expands or is_f32(weights)
+    with loaded(rung, weights, CONTEXT) as backend:
+        assert_close(expected[:steps], backend.logits(tokens[:steps]), exact)
+        backend.truncate(2)
+        backend.prefill(tokens[2:prompt])
+        assert backend.length == prompt
+        assert_close(expected[prompt:], backend.logits(tokens[prompt:]), exact)
+
+
+def generated(backend, request):
+    return np.concatenate([batch.tokens for batch in backend.generate(request)]).tolist()
+
+
+@every_rung
+@pytest.mark.parametrize("network", NETWORKS)
+def test_logits_match_the_reference(rung, network):
+    check_logits(rung, NETWORKS[network])
+
+
+@tuned_rungs
+@pytest.mark.parametrize("network", ["odd-sizes", "wide-heads-bias", "qk-norm"])
+@pytest.mark.parametrize("precision", ["f16", "bf16", "q8_0", "q4_0"])
+def test_logits_match_at_lower_precision(rung, network, precision):
+    check_logits(rung, at_precision(NETWORKS[network], precision))
+
+
+@tuned_rungs
+@pytest.mark.parametrize("encoding", BLOCK_ENCODINGS)
+def test_logits_match_in_every_block_encoding(rung, encoding):
+    check_logits(rung, quantised(WEIGHTS, encoding))
+
+
+@every_rung
+def test_logits_match_when_neighbouring_matrices_differ_in_encoding(rung):
+    check_logits(rung, quantised(WEIGHTS, *BLOCK_ENCODINGS, "f16", "f32", "bf16"))
+
+
+@every_rung
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_the_last_position_of_the_context_is_usable(rung, precision):
+    check_logits(rung, at_precision(WEIGHTS, precision), prompt=CONTEXT - 3, steps=3)
+
+
+@every_rung
+@pytest.mark.parametrize("precision", ["f32", "q8_0"])
+def test_a_second_run_repeats_the_first_bit_for_bit(rung, precision):
+    tokens = some_tokens(WEIGHTS, 40)
+    with loaded(rung, at_precision(WEIGHTS, precision), CONTEXT) as backend:
+        first = backend.logits(tokens)
+        backend.truncate(0)
+        assert np.array_equal(first, backend.logits(tokens))
+
+
+@every_rung
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_the_cache_can_change_hands_at_every_position(rung, precision):
+    weights = at_precision(NETWORKS["odd-sizes"], precision)
+    tokens = some_tokens(weights, 20)
+    expected = reference_logits(weights, tokens)
+    with loaded(RUNGS[0], weights, CONTEXT) as other, loaded(rung, weights, CONTEXT) as backend:
+        for first in (other, backend):
+            holder, actual = first, []
+            holder.truncate(0)
+            for token in tokens:
+                taker = backend if holder is other else other
+                taker.import_cache(holder.export_cache())
+                actual.append(taker.logits([token])[0])
+                holder = taker
+            assert_close(expected, np.stack(actual), precision == "f32")
+
+
+@every_rung
+@pytest.mark.parametrize(
+    ("temperature", "top_p"),
+    [(0, 0.9), (1, 0.9), (0.3, 0.5), (0.8, 1), (1, 0), (1, 1e-9), (1e-9, 0.9), (1e-30, 1), (1e30, 0.9)],
+)
+def test_sampling_picks_what_the_plain_sampler_picks(rung, temperature, top_p):
+    draws = Draws(7).between(0, 40)
+    draws[3], draws[4] = 0, 1 - 2**-24
+    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+        batches = list(backend.generate(Request(5, draws, temperature, top_p)))
+        tokens = np.concatenate([batch.tokens for batch in batches]).tolist()
+        backend.truncate(0)
+        logits = backend.logits([5, *tokens[:-1]])
+    expected = [sample(row, temperature, top_p, draw) for row, draw in zip(logits, draws, strict=True)]
+    assert tokens == [token for token, _ in expected]
+    probabilities = np.concatenate([batch.probabilities for batch in batches])
+    np.testing.assert_allclose(probabilities, [probability for _, probability in expected], rtol=1e-3)
+
+
+@every_rung
+def test_a_stop_token_is_the_last_one_delivered(rung):
+    draws = Draws(3).between(0, 60)
+    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+        free = generated(backend, Request(5, draws, 1, 0.9))
+        backend.truncate(0)
+        stopped = generated(backend, Request(5, draws, 1, 0.9, frozenset({free[17], free[30]})))
+    assert len(free) == 60
+    assert stopped == free[: min(free.index(free[17]), free.index(free[30])) + 1]
+
+
+@every_rung
+def test_an_interrupted_request_resumes_as_if_it_had_not_been(rung):
+    draws = Draws(3).between(0, CONTEXT)
+    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+        whole = generated(backend, Request(5, draws, 1, 0.9))
+        backend.truncate(0)
+        stream = backend.generate(Request(5, draws, 1, 0.9))
+        head = next(stream).tokens.tolist()[:7]
+        stream.close()
+        backend.truncate(len(head))
+        assert backend.length == len(head)
+        assert head + generated(backend, Request(head[-1], draws[len(head) :], 1, 0.9)) == whole
+
+
+@every_rung
+def test_weights_that_hold_nan_still_give_tokens_in_the_vocabulary(rung):
+    weights = WEIGHTS.map(lambda same: same, lambda vector: vector * np.nan)
+    with loaded(rung, weights, CONTEXT) as backend:
+        for temperature, top_p in [(0, 1), (1, 1), (1, 0.9)]:
+            tokens = generated(backend, Request(5, Draws(3).between(0, 5), temperature, top_p))
+            assert len(tokens) == 5
+            assert all(0 <= token < weights.config.vocab for token in tokens)
+
+
+@every_rung
+def test_kernel_times_are_named_and_fit_in_the_tokens(rung):
+    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+        batches = list(backend.generate(Request(5, np.zeros(50, np.float32))))
+        assert backend.measure_read_gb_s(0.01) > 0
+    timed = [batch for batch in batches if batch.kernel_ns]
+    parts = {part for batch in timed for name in batch.kernel_ns for part in name.split("+")}
+    assert {"qkv", "attention", "out", "gate_up", "down", "logits", "sample"} <= parts <= set(STAGES)
+    assert all((batch.elapsed_ns > 0).all() for batch in batches)
+    assert all(ns >= 0 for batch in timed for ns in batch.kernel_ns.values())
+    named = sum(sum(batch.kernel_ns.values()) for batch in timed)
+    assert 0 < named <= 1.05 * sum(batch.elapsed_ns.sum() for batch in timed)
+
+
+@every_rung
+def test_a_closed_backend_leaves_no_thread(rung):
+    before = set(threading.enumerate())
+    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+        generated(backend, Request(5, np.zeros(3, np.float32)))
+    assert set(threading.enumerate()) <= before

@@ -1,0 +1,68 @@
+"""Small random networks that between them have every feature a backend must handle."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from llamascope.core.checkpoints.shapes import random_weights
+from llamascope.core.encodings import BLOCK, BLOCK_ENCODINGS, Codes, round_up
+from llamascope.core.model import Config
+from llamascope.core.tensors import Tensor
+
+CONTEXT = 320
+
+
+class RandomCodes(Tensor):
+    """Random codes in any block encoding, scaled like `RandomTensor`."""
+
+    def __init__(self, rows, columns, encoding, seed):
+        super().__init__(rows, columns, encoding)
+        kind, rng = BLOCK_ENCODINGS[encoding], np.random.default_rng(seed)
+        padded = round_up(columns, BLOCK)
+        span = 256 if kind.table else 2**kind.bits
+        scales = rng.uniform(0.5, 1.5, (rows, padded // kind.group)) * (12 / columns) ** 0.5 / span
+        scales = (scales * rng.choice([-1, 1], scales.shape)).astype(np.float16).astype(np.float32)
+        minimums = -scales * np.float32(span / 2) if kind.has_minimum else None
+        codes = rng.integers(0, 2**kind.bits, (rows, padded), np.uint8)
+        self._codes = Codes(encoding, codes, scales, minimums)
+
+    def read(self, start, stop):
+        return self._codes[start:stop]
+
+
+def quantised(weights, *encodings):
+    """`weights` with its matrices replaced by random ones in each of `encodings` in turn."""
+    turns = enumerate(itertools.cycle(encodings))
+
+    def matrix(tensor):
+        seed, encoding = next(turns)
+        if encoding not in BLOCK_ENCODINGS:
+            return tensor.converted(encoding)
+        return RandomCodes(tensor.rows, tensor.columns, encoding, seed)
+
+    return weights.map(matrix)
+
+
+def with_extras(weights, bias=False, qk_norm=False):
+    config, rng = weights.config, np.random.default_rng(1)
+
+    def extend(layer):
+        if bias:
+            qkv_bias = rng.normal(0, 0.5, config.q_dim + 2 * config.kv_dim).astype(np.float32)
+            out_bias = rng.normal(0, 0.5, config.dim).astype(np.float32)
+            layer = replace(layer, qkv_bias=qkv_bias, out_bias=out_bias)
+        if qk_norm:
+            layer = replace(layer, qk_norm=rng.uniform(0.5, 1.5, (2, config.head_size)).astype(np.float32))
+        return layer
+
+    return replace(weights, layers=tuple(map(extend, weights.layers)))
+
+
+NETWORKS = {
+    "plain": random_weights(Config(96, 256, 2, 2, 2, 48, 320, CONTEXT)),
+    "grouped-untied": random_weights(Config(128, 352, 3, 8, 2, 16, 1000, CONTEXT), tied=False),
+    "odd-sizes": random_weights(Config(90, 173, 2, 9, 3, 10, 301, CONTEXT), tied=False),
+    "wide-heads-bias": with_extras(random_weights(Config(64, 160, 2, 7, 1, 64, 300, CONTEXT)), bias=True),
+    "qk-norm": with_extras(random_weights(Config(160, 288, 2, 4, 2, 128, 300, CONTEXT, 1e-6)), qk_norm=True),
+}
