@@ -1,5 +1,101 @@
-"""The disk cache of the compiled CPU kernels."""
+"""Compiles the CPU kernels, keeps their machine code on disk, and loads it."""
 
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import shutil
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...core import paths
 from ...core.backend import Compiler
+from ...core.errors import UserError
+from ...core.progress import Progress, quiet
 
-COMPILER = Compiler(lambda: True, lambda: None)
+if TYPE_CHECKING:
+    from .machine import Library
+
+_BUILDS_KEPT = 4  # a home folder may serve several machines or installations
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+_lock = threading.RLock()
+_code: dict[str, bytes] = {}
+_libraries: dict[str, "Library"] = {}
+
+
+@functools.cache
+def fingerprint() -> str:
+    """A name for everything that the machine code depends on."""
+    from .machine import host
+
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), paths.PACKAGE / "core" / "encodings.py"]
+    versions = [importlib.metadata.version(name) for name in ("numba", "llvmlite")]
+    setting = repr((versions, sys.version_info[:2], host().triple, host().cpu, sorted(host().features)))
+    return hashlib.sha256(b"".join([setting.encode(), *map(Path.read_bytes, sources)])).hexdigest()[:16]
+
+
+def _folder() -> Path:
+    return paths.cache() / "cpu-kernels" / fingerprint()
+
+
+def _stored(name: str) -> bytes | None:
+    """The machine code called `name`, if it is on disk and whole."""
+    try:
+        data = (_folder() / name).read_bytes()
+    except OSError:
+        return None
+    digest, code = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
+    return code if hashlib.sha256(code).digest() == digest else None
+
+
+def _store(name: str, code: bytes) -> None:
+    """Keep `code` for the next process, if the cache can be written, and drop the oldest builds."""
+    with contextlib.suppress(OSError, UserError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        paths.write_whole(_folder() / name, hashlib.sha256(code).digest() + code)
+        others = sorted(set(_folder().parent.iterdir()) - {_folder()}, key=lambda path: -path.stat().st_mtime)
+        for old in others[_BUILDS_KEPT - 1 :]:
+            shutil.rmtree(old, ignore_errors=True)
+
+
+def _machine_code(name: str, make: Callable[[], bytes], progress: Progress) -> bytes:
+    code = _stored(name)
+    if code is None:
+        if name not in _code:
+            progress("Compiling CPU kernels", None)
+        code = _code.get(name) or make()
+        _store(name, code)
+    _code[name] = code
+    return code
+
+
+def _compile_scalar() -> bytes:
+    from . import jit, machine, scalar
+
+    return machine.object_code(jit.sources([scalar.multiply_rows]), ["multiply_rows"], machine.host())
+
+
+def scalar_library(progress: Progress = quiet) -> "Library":
+    """The teaching rungs' matmul."""
+    from .machine import Library
+
+    with _lock:
+        code = _machine_code("scalar", _compile_scalar, progress)
+        if "scalar" not in _libraries:
+            _libraries["scalar"] = Library(code)
+        return _libraries["scalar"]
+
+
+def _is_warm() -> bool:
+    return all(name in _code or _stored(name) for name in ["scalar"])
+
+
+def _warm() -> None:
+    scalar_library()
+
+
+COMPILER = Compiler(_is_warm, _warm)

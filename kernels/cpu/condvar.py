@@ -1,0 +1,76 @@
+"""The `threads-condvar` rung: the scalar loop on threads that sleep between one matmul and the next.
+
+Every matmul wakes each thread through the operating system, and the last to finish wakes the caller.
+That costs tens of microseconds, which is more than a small matrix takes.
+"""
+
+import threading
+import time
+
+from ...core.backend import Backend, Setup
+from ...core.model import Weights
+from ...core.progress import Progress
+from ..teaching import Stopwatch, TeachingBackend, expand
+from .naive import Rows, scalar_matmul
+
+
+class SleepingPool:
+    """Persistent threads behind one mutex. Rows are split evenly, and the last thread takes the rest."""
+
+    def __init__(self, threads: int, watch: Stopwatch) -> None:
+        mutex = threading.Lock()
+        self._posted, self._finished = threading.Condition(mutex), threading.Condition(mutex)
+        self._jobs: dict[int, tuple[Rows, int, int]] = {}  # for each thread that has yet to finish
+        self._longest_ns = 0
+        self._closed = False
+        self._watch = watch
+        self._threads = [
+            threading.Thread(target=self._work, args=(index,), name=f"condvar-{index}", daemon=True)
+            for index in range(threads)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def split(self, rows: Rows, count: int) -> None:
+        """Compute `count` rows. Whatever that takes beyond the longest share is reported as waiting."""
+        start_ns, threads = time.perf_counter_ns(), len(self._threads)
+        edges = [index * (count // threads) for index in range(threads)] + [count]
+        with self._posted:
+            self._jobs = {index: (rows, edges[index], edges[index + 1]) for index in range(threads)}
+            self._longest_ns = 0
+            self._posted.notify_all()
+            self._finished.wait_for(lambda: not self._jobs)
+        self._watch.set_aside("wait", time.perf_counter_ns() - start_ns - self._longest_ns)
+
+    def _work(self, index: int) -> None:
+        while True:
+            with self._posted:
+                self._posted.wait_for(lambda: self._closed or index in self._jobs)
+                if self._closed:
+                    return
+                jobs = self._jobs
+            rows, first, last = jobs[index]
+            start_ns = time.perf_counter_ns()
+            rows(first, last)
+            elapsed_ns = time.perf_counter_ns() - start_ns
+            with self._finished:
+                self._longest_ns = max(self._longest_ns, elapsed_ns)
+                del jobs[index]
+                if not jobs:
+                    self._finished.notify()
+
+    def close(self) -> None:
+        with self._posted:
+            self._closed = True
+            self._posted.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+    # The pool starts last, so that a load that fails or is cancelled leaves no thread.
+    matmul = scalar_matmul(lambda rows, count: pool.split(rows, count), progress)
+    watch, network = Stopwatch(), expand(weights, progress)
+    backend = TeachingBackend(network, context, matmul, watch, setup.threads, lambda: pool.close())
+    pool = SleepingPool(setup.threads, watch)
+    return backend

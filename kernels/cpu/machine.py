@@ -1,0 +1,85 @@
+"""LLVM's part: from its intermediate language to machine code, and from machine code to addresses."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, as LLVM names it."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    def machine(self) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        # A hypervisor may hide features that the processor's name implies, so the name only guides tuning.
+        absent = _host_features().keys() - self.features if self.cpu == host().cpu else ()
+        flags = [f"-{name}" for name in sorted(absent)] + [f"+{name}" for name in sorted(self.features)]
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, ",".join(flags), opt=3, codemodel="jitdefault", jit=True
+        )
+
+
+@functools.cache
+def _host_features() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask on every system
+        return {}
+
+
+@functools.cache
+def host() -> Target:
+    present = frozenset(name for name, there in _host_features().items() if there)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+
+
+def optimised(sources: Sequence[str], exported: Collection[str], target: Target) -> Any:
+    """`sources` as one module, with only what the `exported` functions need."""
+    machine, context = target.machine(), llvm.create_context()
+    module = llvm.parse_assembly(sources[0], context)
+    for source in sources[1:]:
+        module.link_in(llvm.parse_assembly(source, context))
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    for item in (*module.functions, *module.global_variables):
+        if not item.is_declaration and item.name not in exported:
+            item.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def object_code(sources: Sequence[str], exported: Collection[str], target: Target) -> bytes:
+    return target.machine().emit_object(optimised(sources, exported, target))
+
+
+def provide(symbols: Mapping[str, int]) -> None:
+    """Let code that is compiled or loaded from now on call these addresses by name."""
+    for name, address in symbols.items():
+        llvm.add_symbol(name, address)
+
+
+class Library:
+    """Object code in this process's memory, for as long as this object lives."""
+
+    def __init__(self, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._code = code  # LLVM does not copy it
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        address = self._engine.get_function_address(name)
+        if not address:
+            raise LookupError(f"The compiled kernels have no function {name}.")
+        return address
