@@ -1,7 +1,26 @@
-"""Chat templates."""
+"""Chat templates.
 
+A template is a program that came with a download. Jinja's sandbox keeps it from the system, but one
+expression can still take hours or gigabytes, so it runs in a child process that can be ended.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..errors import UserError
+from .vocabulary import MAX_CHARACTERS
+
+MAX_SECONDS = 5.0
+MAX_MEMORY_BYTES = 400 * 10**6
+
+_RENDERER = Path(__file__).with_name("render_template.py")
 
 
 @dataclass(frozen=True)
@@ -18,4 +37,46 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation as the model was trained to see it, ending where the assistant's reply begins."""
-        raise NotImplementedError
+        variables = {
+            "messages": [asdict(message) for message in messages],
+            "bos_token": self.bos_text,
+            "eos_token": self.eos_text,
+            "add_generation_prompt": True,
+            "tools": None,
+            "documents": None,
+        }
+        answer = _ask_renderer({"source": self.source, "variables": variables, "limit": MAX_CHARACTERS})
+        if "text" not in answer:
+            raise UserError(f"The model's chat template {answer['problem']}. Use the model without chat.")
+        return answer["text"]
+
+
+def _ask_renderer(request: dict[str, object]) -> dict[str, str]:
+    import psutil
+
+    command = [sys.executable, "-P", str(_RENDERER)]
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    pipe, deadline = subprocess.PIPE, time.monotonic() + MAX_SECONDS
+    with (
+        psutil.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags) as child,
+        ThreadPoolExecutor(1, "chat template") as pool,
+    ):
+        talk = pool.submit(child.communicate, json.dumps(request).encode())
+        family = [child]
+        try:
+            while not wait([talk], 0.01).done:
+                with contextlib.suppress(psutil.Error):
+                    if sys.platform == "win32":  # where a virtual environment's python is only a launcher
+                        family = [child, *child.children()]
+                    if sum(member.memory_info().rss for member in family) > MAX_MEMORY_BYTES:
+                        return {"problem": f"needs more than {MAX_MEMORY_BYTES // 10**6} MB of memory"}
+                if time.monotonic() > deadline:
+                    return {"problem": f"runs for more than {MAX_SECONDS:g} seconds"}
+        finally:
+            if not talk.done():
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+    output, errors = talk.result()
+    if child.wait():
+        return {"problem": f"could not be run: {errors.decode(errors='replace').strip()[-200:]}"}
+    return json.loads(output)

@@ -1,0 +1,34 @@
+"""What each format's reader provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..model import Config, Model
+from .layout import Layout
+from .stored import Stored
+
+
+class Checkpoint(ABC):
+    """A model whose header has been read. That much works for a model that cannot be run, too."""
+
+    name: str  # short, and different for each quantisation
+    format: str
+    precision: str | None
+    tensors: Mapping[str, Stored]
+
+    @abstractmethod
+    def config(self) -> Config:
+        """Its sizes, whatever its architecture."""
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Its tensors, checked; or a `UserError` that says why it cannot be run."""
+
+    @abstractmethod
+    def model(self, path: Path, tokenizer: Path | None) -> Model:
+        """The model at `path`, with its own tokenizer unless another is given."""
+
+
+def labelled(name: str, precision: str) -> str:
+    return name if precision.lower() in name.lower() else f"{name} {precision}"

@@ -1,0 +1,167 @@
+"""The bytes of a checkpoint, wherever they are, and the words for a file that is not what it should be."""
+
+import contextlib
+import mmap
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UserError
+from .places import on_windows_side
+
+Bytes = NDArray[np.uint8]
+
+MAX_HEADER_BYTES = 100 * 10**6
+"""For a GGUF or safetensors header, and for each text file of a model."""
+
+_PICKLE = "a PyTorch pickle (or a zip), which is never loaded because it can run code"
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
+    b"<!doctype": "an HTML page, probably an error from a download. Download the file itself",
+    b"<html": "an HTML page, probably an error from a download. Download the file itself",
+    b"pk\x03\x04": f"{_PICKLE}. Use the model's safetensors or GGUF version",
+    b"\x80\x02\x8a\n": f"{_PICKLE}. Use the model's safetensors or GGUF version",
+    b"\x80\x04\x95": f"{_PICKLE}. Use the model's safetensors or GGUF version",
+    b"tjgg": "a GGML file, the format before GGUF. Use the model's GGUF version",
+}
+
+
+class File(ABC):
+    name: str
+    size: int
+
+    @abstractmethod
+    def _read(self, offset: int, count: int) -> Bytes: ...
+
+    def read(self, offset: int, count: int) -> Bytes:
+        self.require(offset + count)
+        return self._read(offset, count)
+
+    def release(self, offset: int, count: int) -> None:  # noqa: B027 - only a mapped file holds pages
+        """Give back the memory that reading this range took."""
+
+    def head(self, count: int) -> bytes:
+        return self.read(0, min(count, self.size)).tobytes()
+
+    def require(self, size: int) -> None:
+        if size > self.size:
+            raise UserError(
+                f"{self.name} is cut short: its header needs {size:,} bytes and the file has {self.size:,}. "
+                "Download it again."
+            )
+
+    def damaged(self, cause: str) -> UserError:
+        return UserError(f"{self.name} is damaged: {cause}. Download it again.")
+
+    def refuse_impostor(self) -> None:
+        """Say what the file is, if it is one of the things that turn up in place of a model."""
+        if not self.size:
+            raise UserError(f"{self.name} is empty. Download it again.")
+        start = self.head(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        for mark, verdict in _IMPOSTORS.items():
+            if start.startswith(mark):
+                raise UserError(f"{self.name} is {verdict}.")
+
+    def whole(self) -> bytes:
+        """All of a small file."""
+        if self.size > MAX_HEADER_BYTES:
+            raise self.damaged(f"it has {self.size:,} bytes, and the limit for it is {MAX_HEADER_BYTES:,}")
+        return self.head(self.size)
+
+    def text(self) -> str:
+        """All of a small text file: UTF-8 or UTF-16, with or without a BOM."""
+        data = self.whole()
+        try:
+            return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UserError(
+                f"{self.name} is not UTF-8 text. Save it as UTF-8, or download it again."
+            ) from error
+
+
+class MappedFile(File):
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.name, self.size = path.name, len(self._map)
+
+    def _read(self, offset: int, count: int) -> Bytes:
+        return np.frombuffer(self._map, np.uint8, count, offset)
+
+    def release(self, offset: int, count: int) -> None:
+        if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims a process's mapped pages by itself
+            start = offset - offset % mmap.PAGESIZE
+            with contextlib.suppress(OSError):
+                self._map.madvise(mmap.MADV_DONTNEED, start, offset + count - start)
+
+
+class UnmappedFile(File):
+    def __init__(self, path: Path) -> None:
+        self._file, self._turn = path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._file.close)
+        self.name, self.size = path.name, os.fstat(self._file.fileno()).st_size
+
+    def _read(self, offset: int, count: int) -> Bytes:
+        data = np.empty(count, np.uint8)
+        with self._turn, _reading(self.name):
+            self._file.seek(offset)
+            if self._file.readinto(data.data) != count:
+                raise UserError(f"{self.name} has changed since it was opened. Open it again.")
+        return data
+
+
+def open_file(path: Path) -> File:
+    """Mapped where that works well: under WSL2, each page fault on a Windows drive is a round trip."""
+    with _reading(str(path)):
+        if not path.is_file():
+            raise UserError(f"There is no file {path}. Check the path, or download it again.")
+        file = None
+        if not on_windows_side(path):
+            with contextlib.suppress(OSError, ValueError):  # an empty file, or a drive that cannot map
+                file = MappedFile(path)
+        file = file or UnmappedFile(path)
+    file.refuse_impostor()
+    return file
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Could not read {name}: {error.strerror}. Check its drive and permissions."
+        ) from error
+
+
+class Folder(ABC):
+    """The files of a model: a folder on this machine, or a repository that is read in place."""
+
+    name: str
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def open(self, name: str) -> File: ...
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        in_hub_cache = path.parent.name == "snapshots" and path.parents[1].name.startswith("models--")
+        self.name = path.parents[1].name.split("--", 2)[-1] if in_hub_cache else path.name
+
+    def names(self) -> list[str]:
+        with _reading(str(self.path)):
+            # macOS leaves a hidden "._NAME" beside each file on a foreign drive.
+            return sorted(path.name for path in self.path.iterdir() if not path.name.startswith("."))
+
+    def open(self, name: str) -> File:
+        return open_file(self.path / name)

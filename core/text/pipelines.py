@@ -1,0 +1,46 @@
+"""Any other tokenizer.json, run by the `tokenizers` package."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tokenizers
+
+from ..errors import UserError
+from .byte_pairs import spell_bytes
+from .sentence_pieces import spell_sentence_piece
+from .vocabulary import PieceTokenizer, Vocabulary
+
+
+class PipelineTokenizer(PieceTokenizer):
+    def __init__(self, name: str, vocabulary: Vocabulary, description: dict[str, Any]) -> None:
+        """`description` is the content of the file called `name`."""
+        super().__init__(vocabulary)
+        self._name = name
+        self._byte_level = "ByteLevel" in json.dumps(description.get("decoder"))
+        # A file saved during training may still cut and pad every text to one length.
+        whole_texts = description | {"truncation": None, "padding": None}
+        with self._refusing():
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
+            self._pipeline = loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0
+
+    def _cut_at_added(self, text: str) -> list[str]:
+        return [text]  # the package does it, with each token's own rules for the spaces around it
+
+    def _encode_plain(self, text: str, first: bool) -> list[int]:
+        with self._refusing():
+            ids = self._pipeline.encode(text, add_special_tokens=False).ids
+        return [token for token in ids if token < self.size]
+
+    def _spell(self, piece: str, first: bool) -> bytes:
+        return spell_bytes(piece) if self._byte_level else spell_sentence_piece(piece, first)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a Rust panic is not an Exception
+            raise UserError(f"{self._name} is not a usable tokenizer: {error}. Download it again.") from error

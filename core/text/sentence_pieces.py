@@ -1,0 +1,59 @@
+"""SentencePiece, as in Llama 2 and TinyLlama: from a list of scored pieces, or from its own model file."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from .vocabulary import PieceTokenizer, Vocabulary, merge
+
+SPACE = "▁"
+_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def spell_sentence_piece(piece: str, drop_space: bool) -> bytes:
+    """`<0x41>` is that byte, unless it is a control code. `drop_space` undoes the space put before a text."""
+    if match := _BYTE.fullmatch(piece):
+        byte = bytes.fromhex(match[1])
+        return byte if byte.isspace() or (byte >= b" " and byte != b"\x7f") else b""
+    text = piece.replace(SPACE, " ")
+    return (text.removeprefix(" ") if drop_space else text).encode(errors="replace")
+
+
+class ScoredTokenizer(PieceTokenizer):
+    """Joins the neighbours that make the piece with the best score, as llama2.c and llama.cpp do."""
+
+    def __init__(self, vocabulary: Vocabulary, scores: Sequence[float], space_prefix: bool = True) -> None:
+        super().__init__(vocabulary)
+        numbered = enumerate(vocabulary.pieces)
+        self._ids = {piece: token for token, piece in numbered if token not in vocabulary.hidden}
+        self._scores, self._space_prefix = scores, space_prefix
+
+    def _encode_plain(self, text: str, first: bool) -> list[int]:
+        ids = []
+        for piece in merge((SPACE * self._space_prefix + text).replace(" ", SPACE), self._cost):
+            names = [piece] if piece in self._ids else [f"<0x{byte:02X}>" for byte in piece.encode()]
+            ids += [self._ids.get(name, 0) for name in names]  # 0 is the unknown token
+        return ids
+
+    def _cost(self, left: str, right: str) -> float | None:
+        token = self._ids.get(left + right)
+        return None if token is None else -self._scores[token]
+
+    def _spell(self, piece: str, first: bool) -> bytes:
+        return spell_sentence_piece(piece, first and self._space_prefix)
+
+
+class ModelFileTokenizer(PieceTokenizer):
+    """Leaves plain text to the `sentencepiece` package, which knows the model's own normaliser."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, opening: Callable[[str], list[int]], later: Callable[[str], list[int]]
+    ) -> None:
+        """`opening` encodes the start of a text, and `later` what follows an added token."""
+        super().__init__(vocabulary)
+        self._opening, self._later = opening, later
+
+    def _encode_plain(self, text: str, first: bool) -> list[int]:
+        return self._opening(text) if first else self._later(text)
+
+    def _spell(self, piece: str, first: bool) -> bytes:
+        return spell_sentence_piece(piece, first)
