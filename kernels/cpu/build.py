@@ -4,12 +4,13 @@ import contextlib
 import functools
 import hashlib
 import importlib.metadata
+import itertools
 import shutil
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...core import paths
 from ...core.backend import Compiler
@@ -17,7 +18,8 @@ from ...core.errors import UserError
 from ...core.progress import Progress, quiet
 
 if TYPE_CHECKING:
-    from .machine import Library
+    from .isa import Isa
+    from .machine import Library, Target
 
 _BUILDS_KEPT = 4  # a home folder may serve several machines or installations
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -73,29 +75,64 @@ def _machine_code(name: str, make: Callable[[], bytes], progress: Progress) -> b
     return code
 
 
-def _compile_scalar() -> bytes:
-    from . import jit, machine, scalar
+def _library(
+    name: str, make: Callable[[], bytes], progress: Progress, below: "Library | None" = None, key: str = ""
+) -> "Library":
+    from .machine import Library
 
-    return machine.object_code(jit.sources([scalar.multiply_rows]), ["multiply_rows"], machine.host())
+    code = _machine_code(name, make, progress)
+    if name + key not in _libraries:
+        _libraries[name + key] = Library(code, below)
+    return _libraries[name + key]
+
+
+def _numba_code(module: str) -> bytes:
+    """The machine code of a module's `ENTRIES`."""
+    from . import jit, machine
+
+    entries = importlib.import_module(module, __package__).ENTRIES
+    return machine.object_code(jit.sources(entries), [entry.__name__ for entry in entries], machine.host())
+
+
+def traced_code(isa: "Isa", target: "Target") -> bytes:
+    """The machine code of every traced kernel."""
+    from . import layout, machine, matmul, system, trace, vectors
+
+    kernels: dict[str, Callable[..., Any]] = {kernel.__name__: kernel for kernel in system.KERNELS}
+    kernels |= {kernel.__name__: functools.partial(kernel, isa) for kernel in vectors.KERNELS}
+    for kernel, encoding in itertools.product((matmul.multiply, matmul.unpack_row), layout.ENCODINGS):
+        kernels[f"{kernel.__name__}_{encoding}"] = functools.partial(kernel, isa, encoding)
+    return machine.object_code([trace.trace(kernels)], kernels, target)
 
 
 def scalar_library(progress: Progress = quiet) -> "Library":
     """The teaching rungs' matmul."""
-    from .machine import Library
-
     with _lock:
-        code = _machine_code("scalar", _compile_scalar, progress)
-        if "scalar" not in _libraries:
-            _libraries["scalar"] = Library(code)
-        return _libraries["scalar"]
+        return _library("scalar", lambda: _numba_code(".scalar"), progress)
+
+
+def tuned_library(progress: Progress = quiet) -> "Library":
+    """The token loop, on the traced kernels of the chosen instruction set."""
+    from . import isa, machine, system, vectors
+
+    chosen = isa.chosen()
+    with _lock:
+        machine.provide(system.symbols())
+        kernels = _library(chosen.name, lambda: traced_code(chosen, machine.host()), progress)
+        names = [kernel.__name__ for kernel in (*system.KERNELS, *vectors.KERNELS)]
+        machine.provide({machine.PREFIX + name: kernels.address(name) for name in names})
+        return _library("forward", lambda: _numba_code(".forward"), progress, kernels, chosen.name)
 
 
 def _is_warm() -> bool:
-    return all(name in _code or _stored(name) for name in ["scalar"])
+    from .isa import chosen
+
+    return all(name in _code or _stored(name) for name in ("scalar", chosen().name, "forward"))
 
 
 def _warm() -> None:
     scalar_library()
+    tuned_library()
 
 
 COMPILER = Compiler(_is_warm, _warm)

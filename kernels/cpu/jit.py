@@ -14,6 +14,8 @@ from numba import types
 from numba.extending import intrinsic as _intrinsic
 
 from . import trace
+from .machine import PREFIX
+from .records import RUN
 
 intrinsic: Any = _intrinsic
 _njit: Any = numba.njit
@@ -38,7 +40,7 @@ def sources(entries: Sequence[Callable[..., None]]) -> list[str]:
 
     def source(entry: Callable[..., None]) -> str:
         kinds = [parameter.annotation for parameter in inspect.signature(entry).parameters.values()]
-        arguments = [types.int64 if kind is int else kind.__metadata__[0] for kind in kinds]
+        arguments: list[Any] = [types.int64 if kind is int else kind.__metadata__[0] for kind in kinds]
         function: Any = numba.cfunc(types.void(*arguments), **_OPTIONS)(entry)
         return function.inspect_llvm().replace(function.native_name, entry.__name__)
 
@@ -57,7 +59,9 @@ def external(kernel: Callable[..., Any]) -> Any:
         trace.Ints: types.CPointer(types.int32),
     }
     result, parameters = trace.signature(kernel)
-    return types.ExternalFunction(kernel.__name__, kinds[result](*(kinds[kind] for kind in parameters)))
+    return types.ExternalFunction(
+        PREFIX + kernel.__name__, kinds[result](*[kinds[kind] for kind in parameters])
+    )
 
 
 @intrinsic
@@ -97,3 +101,5 @@ def record_in(record: np.dtype[Any]) -> Any:
 
 
 floats, ints, longs, doubles = map(pointer_into, (np.float32, np.int32, np.int64, np.float64))
+
+Run: TypeAlias = Annotated[Any, numba.from_dtype(RUN)]

@@ -1,11 +1,15 @@
 """LLVM's part: from its intermediate language to machine code, and from machine code to addresses."""
 
+import ctypes
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
+
+PREFIX = "llamascope_"
+"""Of the names by which Numba's code calls traced kernels. They are visible to the whole process."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +74,24 @@ def provide(symbols: Mapping[str, int]) -> None:
 
 
 class Library:
-    """Object code in this process's memory, for as long as this object lives."""
+    """Object code in this process's memory, for as long as this object lives. It may call into `below`."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, below: "Library | None" = None) -> None:
+        self._code, self._below = code, below  # LLVM does not copy the code
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._code = code  # LLVM does not copy it
         self._engine.finalize_object()
+        self._functions: dict[str, Callable[..., None]] = {}
 
     def address(self, name: str) -> int:
-        address = self._engine.get_function_address(name)
-        if not address:
+        if address := self._engine.get_function_address(name):
+            return address
+        if self._below is None:
             raise LookupError(f"The compiled kernels have no function {name}.")
-        return address
+        return self._below.address(name)
+
+    def function(self, name: str, arguments: int) -> Callable[..., None]:
+        """A function of so many integers or addresses. Calling it releases the GIL."""
+        if name not in self._functions:
+            self._functions[name] = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address(name))
+        return self._functions[name]

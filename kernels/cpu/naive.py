@@ -1,6 +1,5 @@
 """The `cpu-naive` rung: the reference pass, with a compiled scalar loop for each matmul."""
 
-import ctypes
 from collections.abc import Callable
 
 import numpy as np
@@ -22,8 +21,7 @@ def scalar_matmul(
 ) -> Callable[[Floats, Floats], Floats]:
     """A matmul on `scalar.multiply_rows`. `split(rows, count)` must get all `count` rows computed."""
     one_blas_thread()
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3)
-    multiply_rows = prototype(scalar_library(progress).address("multiply_rows"))
+    multiply_rows = scalar_library(progress).function("multiply_rows", 6)
 
     def product(matrix: Floats, x: Floats, y: Floats) -> Rows:
         addresses = y.ctypes.data, matrix.ctypes.data, x.ctypes.data

@@ -16,3 +16,6 @@ def multiply_rows(y: Floats, matrix: Floats, x: Floats, columns: int, first: int
         for column in range(columns):
             total += matrix[row * columns + column] * x[column]
         y[row] = total
+
+
+ENTRIES = [multiply_rows]

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeAlias
 from llvmlite import ir
 
 Type: TypeAlias = Any
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F16, F32, F64, VOID = ir.HalfType(), ir.FloatType(), ir.DoubleType(), ir.VoidType()
 _BITS = {I8: 8, I16: 16, I32: 32, I64: 64, F16: 16, F32: 32, F64: 64}
 
@@ -45,6 +45,7 @@ class Value:
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
     __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
+    shifted_down = _operator("ashr")  # `>>` fills with zeros, and this with the sign
     __lt__ = _operator("icmp_signed", "fcmp_ordered", "<")
     __gt__ = _operator("icmp_signed", "fcmp_ordered", ">")
     __ge__ = _operator("icmp_signed", "fcmp_ordered", ">=")
@@ -145,6 +146,10 @@ class Variable:
     @value.setter
     def value(self, value: Value) -> None:
         _builder.get().store(value.code, self._slot)
+
+    @property
+    def address(self) -> Value:
+        return Value(self._slot)
 
 
 def call(name: str, result: Type, *arguments: Value | Pointer) -> Value:

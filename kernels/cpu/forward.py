@@ -1,0 +1,89 @@
+"""The leading thread's code: the forward pass as a list of shared steps, and the token loop around it."""
+
+from . import attention, steps, team
+from .jit import Run, call, compiled, floats, ints, record_in
+from .layout import STRIP
+from .records import ATTENTION, DOWN, ENTRY, GATE_UP, LOGITS, OUT, QKV, READ_BYTES, SAMPLE, STEPS
+from .sampler import sample
+from .steps import row, this_layer
+from .team import lap, load, share, store
+
+entry_at = record_in(ENTRY)
+_ENTRY_BYTES = ENTRY.itemsize
+
+
+@compiled
+def _embed(run: Run, slot: int, token: int) -> None:
+    matrix = run.embedding
+    strip = matrix.address + token // STRIP * matrix.strip_bytes
+    call(matrix.unpack_row, strip, matrix.columns, token % STRIP, row(run.x, slot))
+
+
+@compiled
+def _forward(run: Run, position: int, tokens: int, classify: bool) -> None:
+    """Run the model on the embedded tokens. Without `classify`, it only fills the KV cache."""
+    run.task.position, run.task.tokens = position, tokens
+    attention_items, step = attention.plan(run), run.steps
+    for index in range(run.layers):
+        run.task.layer = index
+        layer = this_layer(run)
+        share(run, step.attention_norm, tokens, QKV)
+        share(run, step.qkv, layer.wq.strips + layer.wk.strips + layer.wv.strips, QKV)
+        share(run, step.rope, tokens, QKV)
+        if index == run.layers - 1 and not classify:
+            return
+        share(run, step.attend, attention_items, ATTENTION)
+        share(run, step.merge, tokens, ATTENTION)
+        share(run, step.out, layer.wo.strips, OUT)
+        share(run, step.ffn_norm, tokens, GATE_UP)
+        share(run, step.gate_up, layer.gate.strips, GATE_UP)
+        share(run, step.down, layer.down.strips, DOWN)
+    share(run, step.final_norm, tokens, LOGITS)
+    share(run, step.classify, run.classifier.strips, LOGITS)
+
+
+def feed(run: Run, tokens: int, count: int, position: int, classify: int) -> None:
+    """Add the `count` tokens at address `tokens` to the cache. Only a single token can be classified."""
+    for slot in range(count):
+        _embed(run, slot, ints(tokens, slot)[0])
+    _forward(run, position, count, classify > 0)
+
+
+@compiled
+def _ends_request(run: Run, token: int) -> bool:
+    for index in range(run.request.stop_count):
+        if token == ints(run.request.stop_tokens, index)[0]:
+            return True
+    return load(run.stop) != 0
+
+
+def generate(run: Run) -> None:
+    """Carry out `run.request`, with an entry in its log for each token."""
+    request = run.request
+    token = request.token
+    run.stopwatch.last_ns = team.clock_ns()
+    for index in range(request.count):
+        run.stopwatch.spent = request.log + index * _ENTRY_BYTES
+        _embed(run, 0, token)
+        lap(run, SAMPLE)
+        _forward(run, request.position + index, 1, True)
+        if load(run.abort):
+            break
+        entry = entry_at(request.log, index)
+        token, entry.probability = sample(run, floats(request.draws, index)[0])
+        lap(run, SAMPLE)
+        entry.token, entry.end_ns = token, run.stopwatch.last_ns
+        store(run.produced, index + 1)
+        if _ends_request(run, token):
+            break
+    run.stopwatch.spent = 0
+    store(run.active, 0)  # the caller may be slow to collect, and the followers should not spin meanwhile
+
+
+def read_weights(run: Run, style: int) -> None:
+    run.task.read_style = style
+    share(run, run.steps.read, -(-run.weight_bytes // READ_BYTES), LOGITS)
+
+
+ENTRIES = [feed, generate, read_weights, team.follow]
+ENTRIES += [getattr(attention, name, None) or getattr(steps, name) for name in STEPS]

@@ -1,0 +1,139 @@
+"""How threads share a step of the forward pass without leaving compiled code.
+
+Thread 0 leads: it runs the pass, and posts each step as a number of items. Every thread owns an even run
+of them, so that it reads one stream of weights, and when that is done it takes what others have left.
+The leader waits for items, not for threads. So a thread that is late, or has lost its core between two
+items, holds nobody up, and more threads than cores cost little.
+"""
+
+from typing import Any
+
+from numba import types
+
+from . import system, vectors
+from .jit import Run, call, compiled, external, intrinsic, longs, record_in
+from .records import SIGNAL, WAIT
+from .trace import I64
+
+clock_ns, give_way, nap = map(external, system.KERNELS)
+relax = external(vectors.relax)
+signal_at = record_in(SIGNAL)
+
+_SPIN_NS = 20_000  # a wait this short is the usual one
+_YIELD_NS = 1_000_000  # after this, whoever is awaited is not running
+_ITEM_BITS = 24  # a ticket and a cursor hold the step's serial number above a count of items
+
+
+@intrinsic
+def load(typing: Any, signal: Any) -> Any:
+    """The signal's value. All that its writer did before setting it is then visible."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.bitcast(values[0], I64.as_pointer()), "acquire", 8)
+
+    return types.int64(signal), emit
+
+
+def _update(operation: str) -> Any:
+    @intrinsic
+    def update(typing: Any, signal: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.atomic_rmw(
+                operation, builder.bitcast(values[0], I64.as_pointer()), values[1], "acq_rel"
+            )
+
+        return types.int64(signal, types.int64), emit
+
+    return update
+
+
+store, add = _update("xchg"), _update("add")
+
+
+@intrinsic
+def _replace(typing: Any, signal: Any, old: Any, new: Any) -> Any:
+    """Set the signal to `new` if it still is `old`, and say whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = builder.bitcast(values[0], I64.as_pointer())
+        return builder.extract_value(builder.cmpxchg(word, values[1], values[2], "acq_rel", "acquire"), 1)
+
+    return types.boolean(signal, types.int64, types.int64), emit
+
+
+@compiled
+def lap(run: Run, kernel: int) -> None:
+    """Give `kernel` the leader's time since the last lap, if a token is being timed."""
+    if run.stopwatch.spent:
+        now = clock_ns()
+        longs(run.stopwatch.spent, kernel)[0] += now - run.stopwatch.last_ns
+        run.stopwatch.last_ns = now
+
+
+@compiled
+def _await(run: Run, signal: Any, value: int) -> bool:
+    """Spin, then yield, then sleep, until `signal` reaches `value`. False if the work ended first."""
+    since_ns = 0
+    while True:
+        for _ in range(32):
+            if load(signal) >= value:
+                return True
+            relax()
+        if load(run.abort) or not load(run.active):
+            return False
+        now = clock_ns()
+        since_ns = since_ns or now
+        if now - since_ns > _YIELD_NS:
+            nap()
+        elif now - since_ns > _SPIN_NS:
+            give_way()
+
+
+@compiled
+def _work(run: Run, me: int, ticket: int) -> None:
+    """Do items of the step that `ticket` announced, until none is left."""
+    serial = ticket >> _ITEM_BITS << _ITEM_BITS
+    items, threads = ticket - serial, run.threads
+    for turn in range(threads):
+        owner = (me + turn) % threads
+        first, last = items * owner // threads, items * (owner + 1) // threads
+        cursor, done = signal_at(run.cursors, owner), 0
+        while True:
+            # An older step's cursor counts as untouched, and a newer one's as used up.
+            seen = load(cursor)
+            taken = max(seen - serial, 0)
+            if first + taken >= last:
+                break
+            if _replace(cursor, seen, serial + taken + 1):
+                call(run.task.step, run, me, first + taken)
+                done += 1
+        if done:
+            add(run.items_done, done)
+
+
+@compiled
+def share(run: Run, step: int, items: int, kernel: int) -> None:
+    """Have `step(run, thread, item)` done for every item, and count the time as `kernel`'s."""
+    if load(run.abort):
+        return
+    if items == 1 or run.threads == 1:
+        for item in range(items):
+            call(step, run, 0, item)
+        lap(run, kernel)
+        return
+    run.task.step = step
+    run.stopwatch.items_posted += items
+    ticket = ((run.task.ticket >> _ITEM_BITS) + 1 << _ITEM_BITS) + items
+    store(run.task, ticket)
+    _work(run, 0, ticket)
+    lap(run, kernel)
+    _await(run, run.items_done, run.stopwatch.items_posted)
+    lap(run, WAIT)
+
+
+def follow(run: Run, me: int) -> None:
+    """The life of every thread but the leader, for as long as the run is active."""
+    ticket = 0
+    while _await(run, run.task, ticket + 1):
+        ticket = load(run.task)
+        _work(run, me, ticket)
