@@ -7,7 +7,7 @@ from pathlib import Path
 from ..paths import PACKAGE
 from ..progress import Progress
 from .downloads import Remote, download, has_size
-from .places import copies_of, downloads_folder
+from .places import copies_of, download_folder
 
 DEFAULT_MODEL = "SmolLM2-135M-Instruct"
 
@@ -40,7 +40,7 @@ class Entry:
     def fetch(self, progress: Progress) -> Path:
         if path := self.local_path():
             return path
-        folder = downloads_folder() / self.repository
+        folder = download_folder(self.repository, self.files[0].revision)
         download(self.files, folder, self.name, progress)
         return folder / self.opens
 

@@ -1,7 +1,7 @@
 """What each format's reader provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..model import Config, Model
@@ -16,6 +16,7 @@ class Checkpoint(ABC):
     format: str
     precision: str | None
     tensors: Mapping[str, Stored]
+    naming: Mapping[str, str]  # as in `Layout`
 
     @abstractmethod
     def config(self) -> Config:
@@ -24,6 +25,14 @@ class Checkpoint(ABC):
     @abstractmethod
     def layout(self) -> Layout:
         """Its tensors, checked; or a `UserError` that says why it cannot be run."""
+
+    def check(self) -> None:
+        """Raise whatever the header shows to be in the way of running it."""
+        self.layout()
+
+    def share_read(self, name: str, present: Collection[str]) -> float:
+        """How much of the tensor `name` one token reads: of an untied embedding, next to nothing."""
+        return float(name != self.naming["embedding"] or self.naming["classifier"] not in present)
 
     @abstractmethod
     def model(self, path: Path, tokenizer: Path | None) -> Model:

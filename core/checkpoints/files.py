@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import re
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -13,22 +14,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .places import on_windows_side
+from .places import matching, on_windows_side
 
 Bytes = NDArray[np.uint8]
 
 MAX_HEADER_BYTES = 100 * 10**6
 """For a GGUF or safetensors header, and for each text file of a model."""
 
-_PICKLE = "a PyTorch pickle (or a zip), which is never loaded because it can run code"
 _IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
-    b"<!doctype": "an HTML page, probably an error from a download. Download the file itself",
-    b"<html": "an HTML page, probably an error from a download. Download the file itself",
-    b"pk\x03\x04": f"{_PICKLE}. Use the model's safetensors or GGUF version",
-    b"\x80\x02\x8a\n": f"{_PICKLE}. Use the model's safetensors or GGUF version",
-    b"\x80\x04\x95": f"{_PICKLE}. Use the model's safetensors or GGUF version",
-    b"tjgg": "a GGML file, the format before GGUF. Use the model's GGUF version",
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": (
+        "an HTML page, probably an error from a download. Download the file itself"
+    ),
+    rb"PK\x03\x04|\x80[\x02-\x05][\x8a\x95}c\](](?!\0{5})": (
+        "a PyTorch pickle (or a zip), which is never loaded because it can run code. Use the model's "
+        "safetensors or GGUF version"
+    ),
+    rb"tjgg|lmgg|fmgg": "a GGML file, the format before GGUF. Use the model's GGUF version",
 }
 
 
@@ -63,9 +65,9 @@ class File(ABC):
         """Say what the file is, if it is one of the things that turn up in place of a model."""
         if not self.size:
             raise UserError(f"{self.name} is empty. Download it again.")
-        start = self.head(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        start = self.head(256)
         for mark, verdict in _IMPOSTORS.items():
-            if start.startswith(mark):
+            if re.match(mark, start):
                 raise UserError(f"{self.name} is {verdict}.")
 
     def whole(self) -> bytes:
@@ -153,15 +155,17 @@ class Folder(ABC):
 
 
 class LocalFolder(Folder):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, nested: bool = False) -> None:
+        """With `nested`, its names take in the folders one level down, where repositories keep variants."""
+        self.path, self._nested = path, nested
         in_hub_cache = path.parent.name == "snapshots" and path.parents[1].name.startswith("models--")
         self.name = path.parents[1].name.split("--", 2)[-1] if in_hub_cache else path.name
 
     def names(self) -> list[str]:
         with _reading(str(self.path)):
-            # macOS leaves a hidden "._NAME" beside each file on a foreign drive.
-            return sorted(path.name for path in self.path.iterdir() if not path.name.startswith("."))
+            paths = [*self.path.iterdir(), *(matching(self.path, "*/*") if self._nested else ())]
+        # Hidden files are drafts of downloads, or the "._NAME" that macOS leaves on a foreign drive.
+        return sorted(path.relative_to(self.path).as_posix() for path in paths if path.name[0] != ".")
 
     def open(self, name: str) -> File:
         return open_file(self.path / name)

@@ -56,7 +56,7 @@ def weight_files(folder: Folder, names: Collection[str]) -> list[str]:
 
 
 class HuggingFace(Checkpoint):
-    format = "safetensors"
+    format, naming = "safetensors", _NAMING
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._names, self.name = folder, folder.names(), folder.name
@@ -82,6 +82,10 @@ class HuggingFace(Checkpoint):
             context=fields.count("max_position_embeddings", 2048),
             norm_eps=fields.positive("rms_norm_eps", 1e-6),
         )
+
+    def share_read(self, name: str, present: Collection[str]) -> float:
+        self._check_architecture()  # another's tensors have names whose meaning is not known
+        return super().share_read(name, present)
 
     def layout(self) -> Layout:
         architecture = self._check_architecture()

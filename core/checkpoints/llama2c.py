@@ -57,6 +57,8 @@ class GroupedInt8(Tensor):
 
 
 class Llama2c(Checkpoint):
+    naming = _NAMING
+
     def __init__(self, file: File) -> None:
         self._file, self._group = file, 0
         if versioned := file.head(4) == _MAGIC:

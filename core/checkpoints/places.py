@@ -1,6 +1,7 @@
 """Where models are kept on this machine, by Llamascope and by other programs."""
 
 import functools
+import os
 import platform
 import re
 from pathlib import Path
@@ -8,10 +9,19 @@ from pathlib import Path
 from ..paths import cache
 
 _MOUNTS = Path("/proc/mounts")
+_OLLAMA_SERVICE_HOME = Path("/usr/share/ollama")
 
 
-def downloads_folder() -> Path:
-    """Holds `owner/name/file`."""
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Nothing, where the folder is missing or may not be read."""
+    try:
+        return sorted(folder.glob(pattern))
+    except (OSError, ValueError):
+        return []
+
+
+def downloads() -> Path:
+    """Laid out like a Hugging Face cache, but with plain files."""
     return cache() / "models"
 
 
@@ -21,12 +31,17 @@ def hub_cache() -> Path:
     return Path(constants.HF_HUB_CACHE)
 
 
+def _cache_name(repository: str) -> str:
+    return f"models--{repository.replace('/', '--')}"
+
+
+def download_folder(repository: str, revision: str) -> Path:
+    return downloads() / _cache_name(repository) / "snapshots" / revision
+
+
 def snapshots(repository_cache: Path) -> list[Path]:
-    """The revisions in one `models--owner--name` folder of a Hugging Face cache, `main` first."""
-    try:
-        found = sorted((repository_cache / "snapshots").iterdir())
-    except OSError:
-        return []
+    """The revisions in one `models--owner--name` folder of a cache, `main` first."""
+    found = matching(repository_cache, "snapshots/*")
     try:
         main = (repository_cache / "refs" / "main").read_text("ascii", "replace").strip()
     except OSError:
@@ -36,8 +51,17 @@ def snapshots(repository_cache: Path) -> list[Path]:
 
 def copies_of(repository: str) -> list[Path]:
     """The folders that may hold files of `owner/name`."""
-    theirs = snapshots(hub_cache() / f"models--{repository.replace('/', '--')}")
-    return [downloads_folder() / repository, *theirs]
+    return [path for root in (downloads(), hub_cache()) for path in snapshots(root / _cache_name(repository))]
+
+
+def homes() -> list[Path]:
+    """The user's home folder and, under WSL2, those on the Windows side."""
+    return [Path.home(), *(home for drive in windows_drives() for home in matching(drive, "Users/*"))]
+
+
+def ollama_folders() -> list[Path]:
+    chosen = [Path(folder)] if (folder := os.environ.get("OLLAMA_MODELS")) else []
+    return chosen + [home / ".ollama/models" for home in (*homes(), _OLLAMA_SERVICE_HOME)]
 
 
 @functools.cache
@@ -55,3 +79,11 @@ def windows_drives() -> tuple[Path, ...]:
 
 def on_windows_side(path: Path) -> bool:
     return any(path.resolve().is_relative_to(drive) for drive in windows_drives())
+
+
+def from_windows(path: str) -> str:
+    """Under WSL2, a path with a drive letter as Linux sees it. Any other path stays as it is."""
+    for drive in windows_drives():
+        if path[:2].lower() == f"{drive.name}:":
+            return str(drive) + path[2:].replace("\\", "/")
+    return path

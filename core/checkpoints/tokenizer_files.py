@@ -21,7 +21,7 @@ class NeedsTokenizer(UserError):
 
 
 def is_tokenizer_name(name: str) -> bool:
-    name = name.lower()
+    name = name.rpartition("/")[2].lower()
     return name.endswith(".model") or (name.startswith("tok") and name.endswith((".bin", "izer.json")))
 
 
