@@ -102,10 +102,6 @@ class Backend(Protocol):
         ...
 
 
-def _no_obstacle() -> str | None:
-    return None
-
-
 @dataclass(frozen=True)
 class Compiler:
     """A compile that holds the GIL, so the window has a child process do it and fill the disk cache."""
@@ -122,8 +118,10 @@ class Rung:
     summary: str  # what it does
     lesson: str
     load: Callable[[Weights, Setup, int, Progress], Backend]  # weights at their precision, setup, context
-    obstacle: Callable[[], str | None] = _no_obstacle  # why it cannot run here, and the cure
+    obstacle: Callable[[], str | None] = lambda: None  # why it cannot run here, and the cure
+    objection: Callable[[Weights, Setup], str | None] = lambda weights, setup: None  # or not these weights
     compiler: Compiler | None = None
     on_gpu: bool = False
+    streams: bool = False  # runs on the host, and sends only its matmuls to the GPU
     threaded: bool = False  # follows `Setup.threads`
     expands: bool = False  # holds its weights as f32, whatever the precision

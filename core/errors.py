@@ -7,3 +7,8 @@ class UserError(Exception):
 
 class Cancelled(Exception):
     """Raised by a progress callback to abandon the work that called it."""
+
+
+def explain(error: Exception) -> str:
+    """A `UserError`'s own words; for anything else, its kind as well."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

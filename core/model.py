@@ -127,11 +127,17 @@ def rope_frequencies(head_size: int, theta: float) -> Floats:
     return (theta ** (-np.arange(0, head_size, 2) / head_size)).astype(np.float32)
 
 
-def at_precision(weights: Weights, precision: str) -> Weights:
-    """`weights` with every matrix rounded to `precision` as it is read."""
+def require_precision(precision: str) -> str:
     if precision not in PRECISIONS:
         raise UserError(f"There is no precision '{precision}'. Choose one of {', '.join(PRECISIONS)}.")
-    return weights if precision == "file" else weights.map(lambda tensor: tensor.converted(precision))
+    return precision
+
+
+def at_precision(weights: Weights, precision: str) -> Weights:
+    """`weights` with every matrix rounded to `precision` as it is read."""
+    if require_precision(precision) == "file":
+        return weights
+    return weights.map(lambda tensor: tensor.converted(precision))
 
 
 def main_encoding(weights: Weights) -> str:

@@ -3,6 +3,8 @@
 A fused kernel joins the names of what it does with "+", as in `norm+qkv+rope`.
 """
 
+from collections.abc import Mapping
+
 STAGES = {
     "qkv": "Query, key and value matmuls",
     "out": "Attention output matmul",
@@ -29,3 +31,9 @@ def main_stage(kernel: str) -> str:
     """The stage that a kernel, fused or not, is coloured and compared by: its first in `STAGES`."""
     parts = kernel.split("+")
     return next((stage for stage in STAGES if stage in parts), "other")
+
+
+def gpu_ns(kernel_ns: Mapping[str, int], only_matmuls: bool) -> int:
+    """The part of a GPU backend's time in which the GPU was working."""
+    working = (*MATMULS, "copy_in", "copy_out") if only_matmuls else STAGES.keys() - {"launch", "other"}
+    return sum(ns for kernel, ns in kernel_ns.items() if main_stage(kernel) in working)

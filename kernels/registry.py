@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
-from ..core.backend import Backend, Rung, Setup
-from ..core.model import Weights
-from ..core.progress import Progress
+from ..core.backend import Rung
+from ..core.ladder import Ladder
 from .cpu.build import COMPILER
+from .cuda import driver
 
 
-def _lazy(module: str) -> Callable[[Weights, Setup, int, Progress], Backend]:
-    """The `load` function of `module`."""
-    return lambda *arguments: import_module(module, __package__).load(*arguments)
+def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
+    return lambda *arguments: getattr(import_module(module, __package__), function)(*arguments)
 
 
 RUNGS = (
@@ -54,4 +54,35 @@ RUNGS = (
         compiler=COMPILER,
         threaded=True,
     ),
+    Rung(
+        "cuda-naive",
+        "The reference pass on the host; each matmul copies its weights to the GPU and runs a thread a row",
+        "The bus is the bottleneck",
+        _lazy(".cuda.naive"),
+        driver.obstacle,
+        on_gpu=True,
+        streams=True,
+        expands=True,
+    ),
+    Rung(
+        "cuda-cublas",
+        "The reference pass on the GPU, with resident weights and one library call an operation",
+        "Launch cost",
+        _lazy(".cuda.library"),
+        driver.obstacle,
+        on_gpu=True,
+        expands=True,
+    ),
+    Rung(
+        "cuda",
+        "A graph of fused kernels, with position and sampling on the GPU and many tokens a host call",
+        "Close to the limit",
+        _lazy(".cuda.graph"),
+        driver.obstacle,
+        on_gpu=True,
+    ),
+)
+
+LADDER = Ladder(
+    RUNGS, _lazy(".blas", "reference_logits"), driver.gpu, driver.free_bytes, _lazy(".cpu.isa", "describe")
 )

@@ -1,0 +1,52 @@
+"""Parses the command line, and turns a user's mistake into one message."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from ..errors import UserError
+from .bench import bench
+from .doctor import doctor
+from .generate import generate
+from .options import MODEL_HELP
+from .quality import quality
+from .services import Services
+from .tokenize import tokenize
+from .worker import worker
+
+
+def window(
+    context: typer.Context, model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None
+) -> None:
+    """Open the window. This is what runs when no command is named."""
+    services: Services = context.obj
+    raise typer.Exit(services.gui().run_window(services.ladder, model))
+
+
+_COMMANDS = (window, generate, tokenize, bench, quality, doctor, worker)
+
+
+def run(services: Services, arguments: Sequence[str]) -> NoReturn:
+    app = typer.Typer(
+        help="Shows where the time of every generated token goes. `llamascope [MODEL]` opens the window.",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in _COMMANDS:
+        app.command(hidden=command is worker)(command)
+    if not arguments or arguments[0] not in ("-h", "--help", *(command.__name__ for command in _COMMANDS)):
+        arguments = ["window", *arguments]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        app(arguments, prog_name="llamascope", obj=services)
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    sys.exit(0)

@@ -1,0 +1,95 @@
+"""`llamascope doctor`"""
+
+import platform
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from ..backend import Rung, Setup
+from ..checkpoints.shapes import random_weights
+from ..cores import usable_cores
+from ..errors import explain
+from ..ladder import AUTO, Ladder
+from ..loading import warm
+from ..measure import environment
+from ..measure.check import logit_fault
+from ..measure.nvml import GpuSensors
+from ..model import Config, at_precision
+from ..progress import Progress
+from . import options
+from .services import Services
+
+_SMALL = Config(dim=128, hidden=352, layers=2, heads=4, kv_heads=2, head_size=32, vocab=512, context=64)
+
+
+def _examine(ladder: Ladder, rung: Rung, device: int, progress: Progress) -> dict[str, Any]:
+    setup = ladder.settle(Setup(rung.id, threads=usable_cores(), device=device))
+    weights = random_weights(_SMALL)
+    reason, fault = ladder.obstacle(setup, weights, _SMALL.context), None
+    if reason is None:
+        try:
+            warm(rung, progress)
+            for precision in ("f32",) if rung.expands else ("f32", "f16", "q4_0"):
+                fault = fault or logit_fault(ladder, setup, at_precision(weights, precision), progress)
+        except Exception as error:
+            fault = explain(error)
+    correct = None if reason else fault is None
+    return {
+        "id": rung.id,
+        "available": not reason,
+        "correct": correct,
+        "reason": reason or fault,
+        "lesson": rung.lesson,
+    }
+
+
+def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
+    gpu = report["gpu"]
+    lines = [
+        ("System", report["system"] + (" (WSL2)" if report["wsl2"] else "")),
+        ("CPU", report["cpu"]),
+        ("CPU features", report["cpu_features"]),
+        (
+            "GPU",
+            "{name}, sm_{compute_capability[0]}{compute_capability[1]}".format(**gpu)
+            if gpu
+            else "none found",
+        ),
+        ("Driver", report["driver"] or "none that NVML knows"),
+        ("CUDA", f"up to {report['cuda_version']}" if gpu else "none"),
+        ("Software", ", ".join(f"{name} {version}" for name, version in report["versions"].items())),
+        ("auto", f"is {report['auto']}"),
+        ("", ""),
+    ]
+    for rung in report["backends"]:
+        verdict = {True: "ok", False: "WRONG", None: "unavailable"}[rung["correct"]]
+        lines.append((rung["id"], f"{verdict:<13}{rung['reason'] or rung['lesson']}"))
+    return lines
+
+
+def doctor(context: typer.Context, device: options.Device = 0, as_json: options.Json = False) -> None:
+    """Describe this machine, and check each backend against the reference."""
+    services: Services = context.obj
+    ladder = services.ladder
+    gpu = ladder.gpu(device)
+    with options.terminal_progress() as progress:
+        backends = [_examine(ladder, rung, device, progress) for rung in ladder.rungs]
+    report = {
+        "system": platform.platform(),
+        "wsl2": environment.is_wsl2(),
+        "cpu": environment.cpu_info(),
+        "cpu_features": ladder.cpu_features(),
+        "gpu": asdict(gpu) if gpu else None,
+        "driver": GpuSensors(gpu.pci_bus_id).driver() if gpu else None,
+        "cuda_version": gpu.driver_cuda if gpu else None,
+        "versions": environment.versions(),
+        "auto": ladder.rung(AUTO).id,
+        "backends": backends,
+    }
+    if as_json:
+        options.print_json(report)
+    else:
+        print("\n".join(f"{label:<17}{text}".rstrip() for label, text in _lines(report)))
+    if any(rung["correct"] is False for rung in backends):
+        raise typer.Exit(1)

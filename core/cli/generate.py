@@ -1,0 +1,124 @@
+"""`llamascope generate`"""
+
+import sys
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from ..backend import Setup
+from ..checkpoints.catalogue import DEFAULT_MODEL
+from ..checkpoints.opening import open_model
+from ..cores import usable_cores
+from ..encodings import PRECISIONS
+from ..errors import UserError
+from ..loading import Loaded, Loader
+from ..measure.tally import Tally
+from ..session import Session
+from ..shelf import Shelf
+from ..story import Story
+from ..text.sampler import Sampling
+from . import options
+from .services import Services
+
+
+def _parse_switch(text: str) -> tuple[int, str]:
+    token, _, backend = text.partition(":")
+    if not (token.isdecimal() and len(token) < 10 and backend):
+        raise UserError(f"--switch takes a token number and a backend, as in 20:cpu, not '{text}'.")
+    return int(token), backend
+
+
+def _switch(session: Session, loader: Loader, shelf: Shelf, setup: Setup) -> Loaded:
+    session.park()
+    if (loaded := shelf.get(setup)) is None:
+        shelf.make_room(loader, setup, spare=None)
+        with options.terminal_progress() as progress:
+            loaded = loader.load(setup, progress)
+    shelf.use(loaded)
+    session.switch(loaded.backend)
+    return loaded
+
+
+def generate(
+    context: typer.Context,
+    model: Annotated[str, typer.Argument(help=options.MODEL_HELP)] = DEFAULT_MODEL,
+    prompt: options.Prompt = "",
+    length: Annotated[int, typer.Option("-n", min=0, help="New tokens, at most.")] = 256,
+    temperature: Annotated[float, typer.Option(help="0 takes the likeliest token.")] = Sampling.temperature,
+    top_p: Annotated[float, typer.Option(help="0 and 1 turn it off.")] = Sampling.top_p,
+    seed: Annotated[int, typer.Option(help="0 picks one.")] = 0,
+    tokenizer: options.TokenizerFile = None,
+    backend: options.BackendId = Setup.backend,
+    device: options.Device = 0,
+    threads: options.Threads = None,
+    precision: Annotated[str, typer.Option(help=f"One of {', '.join(PRECISIONS)}.")] = Setup.precision,
+    positions: Annotated[int | None, typer.Option("--context", help="Positions in the KV cache.")] = None,
+    chat: options.Chat = False,
+    switch: Annotated[
+        list[str] | None, typer.Option(metavar="N:ID", help="Have ID make new token N (from 0) and the rest.")
+    ] = None,
+    block_threads: options.BlockThreads = Setup.block_threads,
+    resident: options.Resident = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write text, and say how fast it came."""
+    services: Services = context.obj
+    ladder, sampling = services.ladder, Sampling(temperature, top_p, seed)
+    base = Setup(backend, precision, threads or usable_cores(), device, block_threads, resident)
+    named = [(0, backend), *map(_parse_switch, switch or [])]
+    setups = {token: ladder.settle(replace(base, backend=rung)) for token, rung in named}
+    with options.terminal_progress() as progress:
+        opened = open_model(model, tokenizer, progress)
+    story = Story(opened, prompt, chat)
+    loader = Loader(ladder, opened, opened.context_for(positions, len(story.prompt_tokens) + length))
+    for setup in setups.values():
+        loader.require_possible(setup)
+    session = Session(opened, loader.context)
+    session.begin(story.prompt_tokens, sampling, length)
+    for note in (*opened.notes, *(["These weights are random: the text means nothing."] * opened.random)):
+        print(note, file=sys.stderr)
+
+    shelf, tally, loaded = Shelf(ladder), Tally(), None
+    text, shown, backends, token_us = prompt + "\n" * chat, 0, [], []
+    try:
+        while session.stop_reason is None:
+            setup = setups[max(token for token in setups if token <= session.made)]
+            if loaded is None or loaded.setup != setup:
+                loaded = _switch(session, loader, shelf, setup)
+            if batch := session.advance(
+                min((token for token in setups if token > session.made), default=None)
+            ):
+                tally.add(batch, 0)
+                text += "".join(story.add(batch.tokens.tolist()))
+                backends += [setup.backend] * len(batch.tokens)
+                token_us += (batch.elapsed_ns / 1000).tolist()
+            if not as_json:
+                print(text[shown:], end="", flush=True)
+                shown = len(text)
+    finally:
+        session.interrupt()
+        shelf.clear()
+
+    if as_json:
+        options.print_json(
+            {
+                "prompt_tokens": story.prompt_tokens,
+                "tokens": session.tokens[session.prompt_length :],
+                "text": text,
+                "backends": backends[: session.made],
+                "token_us": token_us[: session.made],
+                "stop_reason": session.stop_reason,
+                "tok_s": tally.tok_s,
+                "seed": session.sampling.seed,
+                "prompt_us": session.prompt_ns / 1000,
+                "random_weights": opened.random,
+            }
+        )
+        return
+    print(text[shown:])
+    speed = f" at {tally.tok_s:,.1f} tok/s on {', '.join(dict.fromkeys(backends))}" if tally.tok_s else ""
+    print(
+        f"{session.made} tokens{speed}; seed {session.sampling.seed}; ended by {session.stop_reason}",
+        file=sys.stderr,
+    )

@@ -1,0 +1,80 @@
+"""Options and output that several commands share."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..encodings import PRECISIONS
+from ..errors import UserError
+from ..loading import COMPILING
+from ..progress import Progress
+
+MODEL_HELP = "A file, a folder, a catalogue name, owner/name[:file] on Hugging Face, or shape:110M."
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Prompt = Annotated[str, typer.Option(help="The text to start from.")]
+Chat = Annotated[
+    bool, typer.Option("--chat", help="Send the prompt as a user's turn, in the model's template.")
+]
+TokenizerFile = Annotated[Path | None, typer.Option(help="The tokenizer, if it is not beside the model.")]
+BackendId = Annotated[str, typer.Option(help="A backend's id; `doctor` lists them.")]
+Device = Annotated[int, typer.Option(min=0, help="CUDA's number for the GPU.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="By default, one for each usable core.")]
+Precisions = Annotated[str, typer.Option(help=f"Any of {', '.join(PRECISIONS)}, with commas between.")]
+BlockThreads = Annotated[int, typer.Option(help="cuda-naive: threads a block.")]
+Resident = Annotated[bool, typer.Option("--resident", help="cuda-naive: keep the weights on the GPU.")]
+
+
+def words(option: str, text: str) -> list[str]:
+    """The items of a list with commas between them."""
+    if items := [item.strip() for item in text.split(",") if item.strip()]:
+        return list(dict.fromkeys(items))
+    raise UserError(f"{option} is empty. Give it one value, or several with commas between.")
+
+
+def counts(option: str, text: str, most: int = 1 << 24) -> list[int]:
+    items = words(option, text)
+    if not all(item.isdecimal() and len(item) < 10 and int(item) <= most for item in items):
+        raise UserError(f"{option} takes whole numbers up to {most:,} with commas between, not '{text}'.")
+    return [int(item) for item in items]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+@contextlib.contextmanager
+def terminal_progress() -> Iterator[Progress]:
+    """A bar on a terminal; anywhere else, a line for each thing that takes over a second."""
+    if not sys.stderr.isatty():
+        yield _SlowLines()
+        return
+    from rich import console, progress
+
+    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+    terminal = console.Console(stderr=True)
+    # It redraws only when told to: a thread of its own would disturb what is being timed.
+    with progress.Progress(
+        *columns, console=terminal, transient=True, auto_refresh=False, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda message, fraction: bar.update(
+            task, description=message, completed=fraction or 0, refresh=True
+        )
+
+
+class _SlowLines:
+    def __init__(self) -> None:
+        self._since: dict[str, float | None] = {}
+
+    def __call__(self, message: str, fraction: float | None) -> None:
+        since = self._since.setdefault(message, time.monotonic())
+        if since is not None and (message == COMPILING or time.monotonic() - since > 1):
+            self._since[message] = None
+            print(message, file=sys.stderr)

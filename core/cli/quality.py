@@ -1,0 +1,64 @@
+"""`llamascope quality`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..backend import Setup
+from ..cores import usable_cores
+from ..measure.quality import Quality, QualityPlan, measure_quality
+from ..model import require_precision
+from ..results.tables import to_markdown
+from ..text.files import read_text
+from . import options
+from .services import Services
+
+
+def _row(result: Quality) -> list[str]:
+    figures = (
+        f"{result.perplexity:,.3f}",
+        f"{result.kl:.5f}",
+        f"{result.top1_agreement:.1%}",
+        f"{result.tok_s:,.1f}",
+    )
+    return [result.model, result.precision, *figures]
+
+
+def quality(
+    context: typer.Context,
+    models: Annotated[list[str], typer.Argument(help=options.MODEL_HELP)],
+    reference: Annotated[
+        str | None, typer.Option(help="The model to compare with; by default the first.")
+    ] = None,
+    backend: options.BackendId = Setup.backend,
+    precision: options.Precisions = Setup.precision,
+    text: Annotated[
+        Path | None, typer.Option(help="A text file to score, in place of the bundled one.")
+    ] = None,
+    length: Annotated[
+        int, typer.Option("-n", min=2, help="Tokens of the text to use.")
+    ] = QualityPlan.max_tokens,
+    threads: options.Threads = None,
+    device: options.Device = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Measure what a precision costs in quality, beside its speed."""
+    services: Services = context.obj
+    precisions = [require_precision(each) for each in options.words("--precision", precision)]
+    words = read_text(text) if text else None
+    plan = QualityPlan(
+        models, precisions, reference, backend, threads or usable_cores(), device, words, length
+    )
+    with options.terminal_progress() as progress:
+        results = list(measure_quality(services.ladder, plan, progress))
+    if as_json:
+        options.print_json([asdict(result) for result in results])
+        return
+    columns, first = ("model", "precision", "perplexity", "KL", "top-1", "tok/s"), results[0]
+    print(to_markdown(columns, map(_row, results), right=columns[2:]))
+    print(
+        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {first.reference} in the f32 pass, "
+        f"with a perplexity of {first.reference_perplexity:,.3f}."
+    )

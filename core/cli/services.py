@@ -1,0 +1,34 @@
+"""What the commands are given by `main.py`, since the core may import neither the kernels nor the window."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..errors import UserError
+from ..ladder import Ladder
+from ..measure.live import LivePlan
+from ..results.records import Record
+
+
+class Gui(Protocol):
+    def run_window(self, ladder: Ladder, reference: str | None) -> int: ...
+
+    def bench_window(self, ladder: Ladder, plan: LivePlan) -> Record: ...
+
+    def save_chart(self, records: Sequence[Record], path: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Services:
+    ladder: Ladder
+    import_gui: Callable[[], Any]
+
+    def gui(self) -> Gui:
+        try:
+            return self.import_gui()
+        except ImportError as error:
+            raise UserError(
+                f"Qt could not be loaded: {error}. On Debian or Ubuntu, scripts/run installs the system libraries "
+                "that it needs; elsewhere, install the one named here."
+            ) from error

@@ -1,0 +1,35 @@
+"""The window's long measurements. Each runs in a child process, which ends when the iterator is closed."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .backend import Setup
+from .child import Child
+from .measure.quality import Quality, QualityPlan
+from .progress import Progress
+from .results.records import Record
+
+_SILENCE_S = 600
+SIZES = ("shape:15M", "shape:42M", "shape:110M")
+
+
+def _run(job: str, arguments: Mapping[str, Any], progress: Progress) -> Iterator[dict[str, Any]]:
+    child = Child(job, arguments, _SILENCE_S)
+    try:
+        yield from child.results(progress)
+    finally:
+        child.kill()
+
+
+def sweep_sizes(
+    setups: Sequence[Setup], progress: Progress, models: Sequence[str] = SIZES
+) -> Generator[Record, None, None]:
+    """A short generation test of each of `models` on each of `setups`."""
+    for fields in _run("sweep", {"models": models, "setups": [asdict(setup) for setup in setups]}, progress):
+        yield Record(**fields)
+
+
+def sweep_quality(plan: QualityPlan, progress: Progress) -> Generator[Quality, None, None]:
+    for fields in _run("quality", asdict(plan), progress):
+        yield Quality(**fields)

@@ -1,0 +1,105 @@
+"""The backends as the rest of the program sees them: which exist, which can run, and which is meant."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import psutil
+
+from .backend import Rung, Setup
+from .encodings import Floats
+from .errors import UserError
+from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    pci_bus_id: str  # how NVML finds the same card, whatever order CUDA puts them in
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    memory_bytes: int
+    driver_cuda: str  # the newest CUDA that the driver runs
+
+
+@dataclass(frozen=True)
+class Need:
+    """The memory that a backend takes."""
+
+    on_gpu: bool
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Ladder:
+    rungs: tuple[Rung, ...]
+    reference_logits: Callable[[Weights, Sequence[int]], Floats]
+    gpu: Callable[[int], Gpu | None]  # by CUDA's number; the first call can take a second
+    free_gpu_bytes: Callable[[int], int]
+    cpu_features: Callable[[], str]
+
+    def rung(self, backend: str) -> Rung:
+        """The rung called `backend`. `auto` is `cuda` where that works, else `threads`."""
+        if backend == AUTO:
+            backend = "cuda" if any(rung.id == "cuda" for rung in self.available()) else "threads"
+        for rung in self.rungs:
+            if rung.id == backend:
+                return rung
+        known = ", ".join([AUTO, *(rung.id for rung in self.rungs)])
+        raise UserError(f"There is no backend '{backend}'. Choose one of {known}.")
+
+    def available(self) -> list[Rung]:
+        return [rung for rung in self.rungs if rung.obstacle() is None]
+
+    def settle(self, setup: Setup) -> Setup:
+        """`setup` with `auto` resolved, and without what its rung ignores, so that equal ones compare equal."""
+        rung = self.rung(setup.backend)
+        if setup.threads < 1:
+            raise UserError(f"The thread count must be at least 1, not {setup.threads}.")
+        if not 1 <= setup.block_threads <= 1024:
+            raise UserError(f"A CUDA block has 1 to 1,024 threads, not {setup.block_threads}.")
+        settled = Setup(rung.id, setup.precision, setup.threads if rung.threaded else 1)
+        if rung.on_gpu:
+            settled = replace(settled, device=setup.device)
+        if rung.streams:
+            settled = replace(settled, block_threads=setup.block_threads, resident=setup.resident)
+        return settled
+
+    def need(self, setup: Setup, weights: Weights, context: int) -> Need:
+        """What `setup` takes to hold `weights`, which are at its precision, and a full cache."""
+        rung = self.rung(setup.backend)
+        held = 4 * parameter_count(weights) if rung.expands else weight_bytes(weights)
+        cache = cache_bytes(weights.config, context, rung.expands or is_f32(weights))
+        return Need(rung.on_gpu and not rung.streams, held + cache)
+
+    def free_bytes(self, need: Need, device: int) -> int:
+        """What is free now, of the memory that `need` is for."""
+        return self.free_gpu_bytes(device) if need.on_gpu else psutil.virtual_memory().available
+
+    def total_bytes(self, need: Need, device: int) -> int:
+        gpu = self.gpu(device) if need.on_gpu else None
+        return gpu.memory_bytes if gpu else psutil.virtual_memory().total
+
+    def obstacle(self, setup: Setup, weights: Weights, context: int) -> str | None:
+        """Why `setup` could not run `weights` even with the machine to itself, and the cure."""
+        rung = self.rung(setup.backend)
+        if reason := rung.obstacle():
+            return reason
+        if rung.on_gpu and self.gpu(setup.device) is None:
+            return f"There is no CUDA device {setup.device}. They are numbered from 0."
+        need = self.need(setup, weights, context)
+        total = self.total_bytes(need, setup.device)
+        return (
+            shortage(rung, need, total, "in all") if need.nbytes > total else rung.objection(weights, setup)
+        )
+
+
+def shortage(rung: Rung, need: Need, have_bytes: int, which: str) -> str:
+    memory = "GPU memory" if need.on_gpu else "memory"
+    cure = "a tuned backend" if rung.expands else "a lower precision"
+    return (
+        f"{rung.id} needs {need.nbytes / 1e9:,.1f} GB of {memory} for this model"
+        f"{' as f32' if rung.expands else ''}, and there is {have_bytes / 1e9:,.1f} GB {which}. "
+        f"Choose {cure}, a shorter context or a smaller model."
+    )

@@ -1,0 +1,97 @@
+"""From a model and a setup to a backend that is compiled, checked and warm."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .backend import Backend, Request, Rung, Setup
+from .errors import UserError
+from .ladder import Ladder, Need, shortage
+from .measure.check import require_correct
+from .model import Model, Weights, at_precision
+from .progress import Progress
+
+COMPILING = "Compiling the CPU kernels for this processor, once"
+
+
+def warm(rung: Rung, progress: Progress) -> None:
+    """Compile what `rung` needs, in this process, unless the disk cache has it."""
+    if rung.compiler and not rung.compiler.is_warm():
+        progress(COMPILING, None)
+        rung.compiler.warm()
+
+
+@dataclass(eq=False)
+class Loaded:
+    backend: Backend
+    rung: Rung
+    setup: Setup  # settled
+    precision: str  # as people know it: "file" is replaced by what the file holds
+    need: Need
+    compile_s: float
+    load_s: float  # the logit check, repacking, upload and warm-up
+    limit_gb_s: float | None = None  # measured when nothing else runs
+
+    def bytes_read(self, start: int, count: int) -> int:
+        """The weights and cache that `count` tokens read, the first of them fed at position `start`."""
+        positions = count * start + count * (count + 1) // 2
+        return count * self.backend.bytes_per_token + positions * self.backend.bytes_per_position
+
+
+@dataclass(eq=False)
+class Loader:
+    """Loads backends for one model. Those at one precision get the same `Weights`, so they can share."""
+
+    ladder: Ladder
+    model: Model
+    context: int
+    _weights: dict[str, Weights] = field(default_factory=dict)
+
+    def weights(self, precision: str) -> Weights:
+        if precision not in self._weights:
+            self._weights[precision] = at_precision(self.model.weights, precision)
+        return self._weights[precision]
+
+    def obstacle(self, setup: Setup) -> str | None:
+        return self.ladder.obstacle(setup, self.weights(setup.precision), self.context)
+
+    def require_possible(self, setup: Setup) -> None:
+        if reason := self.obstacle(setup):
+            raise UserError(f"{setup.backend} cannot run. {reason}")
+
+    def need(self, setup: Setup) -> Need:
+        return self.ladder.need(setup, self.weights(setup.precision), self.context)
+
+    def fits(self, setup: Setup) -> bool:
+        """Whether `setup` fits beside what is loaded now."""
+        need = self.need(setup)
+        return need.nbytes <= self.ladder.free_bytes(need, setup.device)
+
+    def precision(self, setup: Setup) -> str:
+        return self.model.stored_as if setup.precision == "file" else setup.precision
+
+    def load(self, setup: Setup, progress: Progress) -> Loaded:
+        setup = self.ladder.settle(setup)
+        self.require_possible(setup)
+        rung, weights, need = self.ladder.rung(setup.backend), self.weights(setup.precision), self.need(setup)
+        if not self.fits(setup):
+            raise UserError(shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free"))
+        start = time.perf_counter()
+        warm(rung, progress)
+        compiled = time.perf_counter()
+        try:
+            require_correct(self.ladder, setup, weights, progress)
+            backend = rung.load(weights, setup, self.context, progress)
+        except MemoryError as error:
+            raise UserError(
+                shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free")
+            ) from error
+        try:
+            list(backend.generate(Request(0, np.zeros(1, np.float32))))
+            backend.truncate(0)
+        except BaseException:
+            backend.close()
+            raise
+        load_s = time.perf_counter() - compiled
+        return Loaded(backend, rung, setup, self.precision(setup), need, compiled - start, load_s)

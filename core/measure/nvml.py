@@ -1,0 +1,65 @@
+"""Readings of one NVIDIA GPU. Each can be unavailable by itself, and then there is a reason."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+class GpuSensors:
+    def __init__(self, pci_bus_id: str, nvml: Any = None) -> None:
+        """`nvml` stands in for the `pynvml` module in tests."""
+        if nvml is None:
+            import pynvml as nvml
+        self._nvml = nvml
+        self.refusals: dict[str, str] = {}  # reading: why it is None
+        self._handle, self._failure = None, ""
+        try:
+            nvml.nvmlInit()
+            self._handle = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+        except nvml.NVMLError as error:
+            self._failure = f"NVML did not start: {error}"
+
+    def _read(self, reading: str, query: Callable[[Any], Value]) -> Value | None:
+        if self._handle is None:
+            self.refusals[reading] = self._failure
+            return None
+        try:
+            value = query(self._handle)
+        except self._nvml.NVMLError as error:
+            self.refusals[reading] = f"NVML answers: {error}"
+            return None
+        self.refusals.pop(reading, None)
+        return value
+
+    def utilisation_percent(self) -> float | None:
+        """The share of time with any kernel running, however few multiprocessors it fills."""
+        return self._read("utilisation", lambda gpu: self._nvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
+
+    def memory_bytes(self) -> int | None:
+        return self._read("memory", lambda gpu: self._nvml.nvmlDeviceGetMemoryInfo(gpu).used)
+
+    def power_w(self) -> float | None:
+        return self._read("power", lambda gpu: self._nvml.nvmlDeviceGetPowerUsage(gpu) / 1000)
+
+    def power_limit_w(self) -> float | None:
+        return self._read("power limit", lambda gpu: self._nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000)
+
+    def clock_mhz(self) -> int | None:
+        return self._read(
+            "clock", lambda gpu: self._nvml.nvmlDeviceGetClockInfo(gpu, self._nvml.NVML_CLOCK_SM)
+        )
+
+    def throttling(self) -> str | None:
+        """What holds the clock down: empty when nothing does."""
+        bits = self._read("throttling", self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return (
+            None
+            if bits is None
+            else ", ".join(sorted({why for bit, why in _THROTTLES.items() if bits & bit}))
+        )
+
+    def driver(self) -> str | None:
+        return self._read("driver", lambda gpu: self._nvml.nvmlSystemGetDriverVersion())

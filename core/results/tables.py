@@ -1,0 +1,41 @@
+"""Rows as CSV and Markdown."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, Mapping | list | tuple):
+        return json.dumps(value)
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return "'" + value  # A spreadsheet keeps it as text; a reader drops one leading apostrophe.
+    return value
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """None is an empty cell, and a list or mapping is JSON."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def to_markdown(columns: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> str:
+    """A table that also lines up in a terminal. The columns named in `right` are aligned that way."""
+    table = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in (columns, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
+    layout = [(width, name in right) for width, name in zip(widths, columns, strict=True)]
+    table.insert(1, ["-" * (width - 1) + (":" if to_right else "-") for width, to_right in layout])
+
+    def line(row: list[str]) -> str:
+        pairs = zip(row, layout, strict=True)
+        return " | ".join(
+            cell.rjust(width) if to_right else cell.ljust(width) for cell, (width, to_right) in pairs
+        )
+
+    return "".join(f"| {line(row)} |\n" for row in table)

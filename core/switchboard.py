@@ -1,0 +1,232 @@
+"""Brings the model and backend in use into line with the ones that are wanted, without stopping the story."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+from . import events
+from .backend import Rung, Setup
+from .background import Background
+from .checkpoints.opening import NeedsTokenizer, open_model
+from .child import Child
+from .commands import Open
+from .errors import Cancelled, UserError, explain
+from .ladder import Ladder
+from .loading import COMPILING, Loaded, Loader
+from .measure.recording import describe
+from .model import DEFAULT_CONTEXT, parameter_count
+from .progress import Progress
+from .session import Session
+from .shelf import Shelf
+
+_STAND_IN = Setup("numpy")
+_STAND_IN_PARAMETERS = 200_000_000  # above this, loading it would take as long as the compile
+_COMPILE_LIMIT_S = 600
+_READ_SECONDS = 0.03
+
+
+def compile_in_child(rung: Rung, progress: Progress) -> None:
+    child = Child("compile", {"backend": rung.id}, _COMPILE_LIMIT_S)
+    try:
+        list(child.results(lambda message, fraction: progress(COMPILING, None)))
+    finally:
+        child.kill()
+
+
+class Switchboard:
+    """Every method runs on the engine's thread."""
+
+    def __init__(self, ladder: Ladder, background: Background, emit: Callable[[events.Event], None]) -> None:
+        self._ladder, self._background, self._emit = ladder, background, emit
+        self._shelf = Shelf(ladder)
+        self._loader: Loader | None = None
+        self._surveyed = False
+        self._compiled: set[Hashable] = set()
+        self._announced: Setup | None = None
+        self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
+        self.session: Session | None = None
+        self.active: Loaded | None = None
+        self.opening: Open | None = None
+        self.wanted: Setup | None = Setup()  # None after a load was abandoned with nothing to go back to
+        self.obstacles: dict[str, str | None] = {}
+
+    @property
+    def busy(self) -> bool:
+        return self._background.key is not None
+
+    @property
+    def settled(self) -> bool:
+        """Nothing is on its way: what is in use is what there will be."""
+        return not self.busy and self.opening is None
+
+    def select(self, setup: Setup) -> None:
+        self.wanted, self._announced = setup, None
+
+    def try_again(self) -> None:
+        """Want the last setup that was selected."""
+        self.wanted = self.wanted or self._announced or Setup()
+
+    def give_up(self) -> None:
+        """Want what is in use."""
+        self.opening, self.wanted = None, self._in_use if self.active else None
+
+    def reconcile(self) -> None:
+        """Start the next piece of work that is needed, and cancel one that no longer is."""
+        try:
+            step = self._next_step()
+        except UserError as error:
+            self._report(error)
+            self.give_up()
+            step = None
+        if self.busy:
+            if step is None or step[0] != self._background.key:
+                self._background.cancel()
+        elif step:
+            key, work, accept = step
+            self._background.start(
+                key, work, lambda result, error: self._finished(key, accept, result, error)
+            )
+
+    def _next_step(self) -> tuple[Hashable, Callable[[Progress], Any], Callable[[Any], None]] | None:
+        if not self._surveyed:  # The first look at the GPU's driver can take a second.
+            return "survey", lambda progress: self._ladder.available(), lambda rungs: self._survey()
+        setup = self.wanted and self._ladder.settle(self.wanted)
+        if (
+            self.wanted
+            and setup
+            and (named := replace(self.wanted, backend=setup.backend)) != self._announced
+        ):
+            self._announced = named
+            self._emit(events.Selected(named))
+        if command := self.opening:
+            return (
+                command,
+                lambda progress: self._open(command, progress),
+                lambda new: self._adopt(command, new),
+            )
+        if (loader := self._loader) is None or setup is None or (self.active and self.active.setup == setup):
+            return None
+        if loaded := self._shelf.get(setup):
+            self._activate(loaded)
+            return None if self.active else self._next_step()
+        loader.require_possible(setup)
+        rung = self._ladder.rung(setup.backend)
+        if (compiler := rung.compiler) and compiler not in self._compiled and not compiler.is_warm():
+            if self.active or parameter_count(loader.model.weights) > _STAND_IN_PARAMETERS:
+                return (
+                    compiler,
+                    lambda progress: compile_in_child(rung, progress),
+                    lambda _: self._compiled.add(compiler),
+                )
+            setup = _STAND_IN
+        if not self.busy:
+            self._make_room(loader, setup)
+        return (loader, setup), lambda progress: loader.load(setup, progress), self._receive
+
+    def _finished(
+        self, key: Hashable, accept: Callable[[Any], None], result: Any, error: Exception | None
+    ) -> None:
+        if error is None:
+            accept(result)
+        elif not isinstance(error, Cancelled):
+            self._report(error, key.reference if isinstance(key, Open) else None)
+            if not isinstance(key, Open):
+                self.give_up()
+                self._survey()
+            elif key == self.opening:
+                self.opening = None
+        self.reconcile()
+        if not self.busy:
+            self._emit(events.Working(None))
+
+    def _report(self, error: Exception, reference: str | None = None) -> None:
+        if not isinstance(error, UserError):
+            logging.getLogger(__name__).error("Unexpected failure", exc_info=error)
+        self._emit(events.Problem(explain(error), reference if isinstance(error, NeedsTokenizer) else None))
+
+    def _survey(self) -> None:
+        self._surveyed = True
+        loader, wanted = self._loader, self.wanted or Setup()
+        self.obstacles = {
+            rung.id: loader.obstacle(replace(wanted, backend=rung.id)) if loader else rung.obstacle()
+            for rung in self._ladder.rungs
+        }
+        self._emit(events.Obstacles(self.obstacles))
+
+    def _open(self, command: Open, progress: Progress) -> Loader:
+        progress("Opening the model", None)
+        model = open_model(command.reference, command.tokenizer, progress)
+        return Loader(self._ladder, model, model.context_for(command.context, DEFAULT_CONTEXT))
+
+    def _adopt(self, command: Open, loader: Loader) -> None:
+        if command != self.opening:
+            return
+        self.close()
+        self._loader, self.session, self.opening = loader, Session(loader.model, loader.context), None
+        self.try_again()
+        self._emit(events.ModelOpened(loader.model, loader.context))
+        self._survey()
+
+    def _make_room(self, loader: Loader, setup: Setup) -> None:
+        on_gpu = loader.need(setup).on_gpu
+        self._shelf.make_room(loader, setup, self.active)
+        if self.session and self.active and self.active.need.on_gpu == on_gpu and not loader.fits(setup):
+            self.session.park()
+            self._shelf.close(self.active)
+            self.active = None
+
+    def _receive(self, loaded: Loaded) -> None:
+        if self.wanted and (self.active is None or loaded.setup == self._ladder.settle(self.wanted)):
+            self._activate(loaded)
+        else:
+            loaded.backend.close()
+
+    def _activate(self, loaded: Loaded) -> None:
+        assert self.session and self._loader and self.wanted
+        try:
+            self.session.park()
+        except Exception as error:  # The story is not lost: the new backend reads it again.
+            self._drop_active(error)
+        self.active = loaded
+        self._shelf.use(loaded)
+        try:
+            loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
+            self.session.switch(loaded.backend)
+        except Exception as error:
+            self.fail(error)
+            return
+        standing_in = loaded.setup != self._ladder.settle(self.wanted)
+        self._in_use = replace(self.wanted, backend=loaded.rung.id, precision=loaded.setup.precision)
+        self._emit(events.Switched(loaded.setup, describe(self._loader, loaded), standing_in))
+        if not standing_in:
+            self._survey()
+
+    def fail(self, error: Exception) -> None:
+        """The backend in use has raised `error`: go on with a simpler one, if there is one."""
+        assert self.active
+        simpler = "threads" if self.active.rung.on_gpu else _STAND_IN.backend
+        last_resort = self.active.rung.id == simpler
+        self._drop_active(error, "" if last_resort else f" The story goes on with {simpler}.")
+        self.wanted = None if last_resort else replace(self.wanted or Setup(), backend=simpler)
+
+    def _drop_active(self, error: Exception, sequel: str = "") -> None:
+        assert self.session and self.active
+        logging.getLogger(__name__).error("%s failed", self.active.rung.id, exc_info=error)
+        self._emit(events.Problem(f"{self.active.rung.id} failed: {explain(error).rstrip('.')}.{sequel}"))
+        self.session.abandon()
+        with contextlib.suppress(Exception):
+            self._shelf.close(self.active)
+            self._shelf.close_unusable()
+        self.active = None
+        self._survey()
+
+    def close(self) -> None:
+        self._background.cancel()
+        if self.session:
+            with contextlib.suppress(Exception):  # a failure now loses nothing
+                self.session.interrupt()
+            self.session.abandon()
+        self._shelf.clear()
+        self.active = None
