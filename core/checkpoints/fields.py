@@ -80,10 +80,10 @@ class Fields:
 
 
 def parse_json(file: File, text: bytes | None = None) -> Fields:
-    """The JSON object in `file`, or in `text` taken from it: UTF-8 or UTF-16, with or without a BOM."""
+    """The JSON object in `file`, or in `text` taken from it."""
     try:
         # Calling back into Python for each number lets other threads run during a large vocabulary.
-        values = json.loads(file.whole() if text is None else text, parse_int=lambda digits: int(digits))
+        values = json.loads(file.text() if text is None else text, parse_int=lambda digits: int(digits))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file.name} is not valid JSON: {error}. Download it again, or mend it.") from error
     if not isinstance(values, dict):

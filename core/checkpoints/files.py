@@ -165,7 +165,8 @@ class LocalFolder(Folder):
         with _reading(str(self.path)):
             paths = [*self.path.iterdir(), *(matching(self.path, "*/*") if self._nested else ())]
         # Hidden files are drafts of downloads, or the "._NAME" that macOS leaves on a foreign drive.
-        return sorted(path.relative_to(self.path).as_posix() for path in paths if path.name[0] != ".")
+        files = (path for path in paths if path.name[0] != "." and not os.path.isdir(path))  # noqa: PTH112
+        return sorted(path.relative_to(self.path).as_posix() for path in files)
 
     def open(self, name: str) -> File:
         return open_file(self.path / name)

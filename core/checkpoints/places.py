@@ -70,9 +70,14 @@ def windows_drives() -> tuple[Path, ...]:
     if "microsoft" not in platform.release().lower():
         return ()
     try:
-        mounts = [line.split() for line in _MOUNTS.read_text(errors="replace").splitlines()]
+        return drives_among(_MOUNTS.read_text(errors="replace"))
     except OSError:
         return ()
+
+
+def drives_among(table: str) -> tuple[Path, ...]:
+    """A line of the table is a device, a mount point with octal escapes, a type and options."""
+    mounts = [line.split() for line in table.splitlines()]
     points = [mount[1] for mount in mounts if "drvfs" in " ".join(mount) or mount[2:3] == ["virtiofs"]]
     return tuple(Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)) for point in points)
 

@@ -1,0 +1,73 @@
+import psutil
+import pytest
+
+from llamascope.core.errors import UserError
+from llamascope.core.text import chat
+from llamascope.core.text.chat import ChatTemplate, Message
+from support.data import oracle
+
+CONVERSATION = [
+    Message("system", "Be brief."),
+    Message("user", 'Is {{ 7 * 7 }} <b>"é"</b>?\n'),
+    Message("assistant", "<think>Hm</think> No."),
+    Message("user", "🦙"),
+]
+
+
+def test_a_template_renders_as_in_transformers():
+    source = """{{ bos_token }}{% set state = namespace(turns=0) %}
+    {% for message in messages %}
+        {% if message.role == 'system' %}{% continue %}{% endif %}
+        {% set state.turns = state.turns + 1 %}
+        {% generation %}{{ message.content.split('</think>')[-1] | trim }}{% endgeneration %}
+        {{ message | tojson }} {{ message | tojson(indent=2) }}{{ eos_token }}
+    {% endfor %}
+    {% if tools is not none %}tools{% endif %}
+    {% if add_generation_prompt %}{{ state.turns }} {{ strftime_now('%%') }}{% endif %}
+"""
+    oracle("transformers")
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    messages = [[vars(message) for message in CONVERSATION]]
+    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+    (expected,), _ = render_jinja_template(
+        messages, chat_template=source, add_generation_prompt=True, **tokens
+    )
+    assert ChatTemplate(source, "<s>", "</s>").render(CONVERSATION) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("{{ raise_exception('Roles must alternate') }}", "failed: Roles must alternate"),
+        ("{% for %}", "failed: Expected an expression"),
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ messages.clear() }}", "unsafe"),
+        ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion"),
+        ("{% for _ in range(9999) %}{{ 'x' * 9999 }}{% endfor %}", "more than 8,000,000 characters"),
+    ],
+)
+def test_a_bad_template_gives_a_clear_error(source, message):
+    with pytest.raises(UserError, match=message):
+        ChatTemplate(source).render(CONVERSATION)
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "source", "message"),
+    [
+        (
+            "MAX_SECONDS",
+            0.5,
+            "{% for _ in range(99999) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}",
+            "0.5 s",
+        ),
+        ("MAX_SECONDS", 0.5, "{{ 9 ** (9 ** 9) > 0 }}", "0.5 seconds"),
+        ("MAX_MEMORY_BYTES", 50 * 10**6, "{{ ('x' * 200000000).count('xx') }}", "50 MB"),
+    ],
+)
+def test_a_runaway_template_is_ended(monkeypatch, limit, value, source, message):
+    monkeypatch.setattr(chat, limit, value)
+    before = set(psutil.Process().children())
+    with pytest.raises(UserError, match=message):
+        ChatTemplate(source).render(CONVERSATION)
+    assert set(psutil.Process().children()) <= before

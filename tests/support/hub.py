@@ -1,0 +1,91 @@
+"""A Hugging Face Hub on the loopback interface, which can be told to misbehave."""
+
+import contextlib
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+REVISION = "c0ffee" + "0" * 34
+
+
+class Hub(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repositories = {}  # owner/name: {file: bytes}
+        self.requests = []  # (path, headers)
+        self.token = None  # files are gated behind it
+        self.honours_ranges = True
+        self.redirect = None  # the hub that files really come from
+        self.page = None  # the answer to everything, as from a captive portal
+        self.alter = lambda name, data: data  # what is sent in place of a file
+        self.cut_at = None  # hang up after this many bytes of a reply
+        self.stall_at = None  # or fall silent after them
+        self.stalled, self.closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
+        self._thread.start()
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+        self._thread.join()
+
+    def publish(self, repository, folder):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        self.repositories[repository] = {p.relative_to(folder).as_posix(): p.read_bytes() for p in files}
+
+
+def _entry(name, data):
+    entry = {"type": "file", "path": name, "size": len(data)}
+    if name.endswith((".gguf", ".safetensors", ".bin")):
+        return entry | {"oid": "0" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}}
+    return entry | {"oid": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub = self.server
+        hub.requests.append((self.path, dict(self.headers)))
+        api, repository, action, rest = re.fullmatch(
+            r"(/api/models)?/([^/]+/[^/]+)/(\w+)/(.*)", self.path
+        ).groups()
+        files, name = hub.repositories.get(repository), unquote(rest.partition("/")[2])
+        if hub.page:
+            self.reply(200, hub.page)
+        elif files is None:
+            self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
+        elif api:
+            answer = {"sha": REVISION} if action == "revision" else [_entry(*file) for file in files.items()]
+            self.reply(200, json.dumps(answer).encode())
+        elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
+        elif name not in files:
+            self.reply(404, b"", {"X-Error-Code": "EntryNotFound"})
+        elif hub.redirect:
+            self.reply(302, b"", {"Location": hub.redirect.url + self.path})
+        elif hub.honours_ranges and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")):
+            self.reply(206, hub.alter(name, files[name])[int(span[1]) : int(span[2]) + 1])
+        else:
+            self.reply(200, hub.alter(name, files[name]))
+
+    def reply(self, status, body, headers=None):
+        hub = self.server
+        self.send_response(status)
+        for header in ({"Content-Length": str(len(body))} | (headers or {})).items():
+            self.send_header(*header)
+        self.end_headers()
+        stall_at = hub.stall_at
+        with contextlib.suppress(OSError):
+            self.wfile.write(body[: hub.cut_at if stall_at is None else stall_at])
+            if stall_at is not None and stall_at < len(body):
+                hub.stalled.set()
+                hub.closing.wait()
