@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.encodings import BLOCK
 from . import vectors
-from .jit import Floats, Run, call, compiled, external, floats
+from .jit import Float32, Floats, Run, call, compiled, external, floats
 from .layout import STRIP
 from .records import BATCH, QUERY_TOKENS
 from .steps import add, quantise, rms_norm, row, this_layer
@@ -44,42 +44,43 @@ def _cached(run: Run, kv_head: int) -> tuple[int, int]:
 
 
 @compiled
-def _turn(out: Floats, x: Floats, turns: Floats, count: int, scale: float) -> None:
+def _head(run: Run, token: int, matrix: int, head: int) -> Floats:
+    """A head of a token's queries (`matrix` 0), keys (1) or values (2), with its bias and norm applied."""
+    layer, size = this_layer(run), run.head_size
+    strips = (matrix > 0) * layer.wq.strips + (matrix > 1) * layer.wk.strips
+    x = floats(row(run.qkv, token), strips * STRIP + head * size)
+    if layer.qkv_bias:
+        heads_before = (matrix > 0) * run.heads + (matrix > 1) * run.kv_heads
+        add(x, floats(layer.qkv_bias, (heads_before + head) * size), size)
+    if layer.qk_norm and matrix < 2:
+        rms_norm(x, x, floats(layer.qk_norm, matrix * size), size, run.norm_eps)
+    return x
+
+
+@compiled
+def _turn(out: Floats, x: Floats, turns: Floats, count: int, scale: Float32) -> None:
     for pair in range(count // 2):
         a, b, cos, sin = x[2 * pair], x[2 * pair + 1], turns[2 * pair], turns[2 * pair + 1]
         out[2 * pair], out[2 * pair + 1] = (a * cos - b * sin) * scale, (a * sin + b * cos) * scale
 
 
-def rope(run: Run, me: int, token: int) -> None:
-    """Finish a token's queries, and put its keys and values in the cache."""
-    layer, cache, size, position = this_layer(run), run.cache, run.head_size, run.task.position + token
-    group, turns = run.heads // run.kv_heads, row(run.turns, position)
-    q = row(run.qkv, token)
-    k = floats(q, layer.wq.strips * STRIP)
-    v = floats(k, layer.wk.strips * STRIP)
-    if layer.qkv_bias:
-        add(q, floats(layer.qkv_bias, 0), run.heads * size)
-        add(k, floats(layer.qkv_bias, run.heads * size), run.kv_heads * size)
-        add(v, floats(layer.qkv_bias, (run.heads + run.kv_heads) * size), run.kv_heads * size)
+def rope(run: Run, me: int, item: int) -> None:
+    """For one token and key head: turn the queries and the key, and cache the key and the value."""
+    cache, size, group = run.cache, run.head_size, run.heads // run.kv_heads
+    kv_head, token = divmod(item, run.task.tokens)
+    position = run.task.position + token
+    turns, key, value = row(run.turns, position), row(run.scratch, me), _head(run, token, 2, kv_head)
+    keys, values = _cached(run, kv_head)
 
-    for head in range(run.heads):
-        query = floats(q, head * size)
-        if layer.qk_norm:
-            rms_norm(query, query, floats(layer.qk_norm, 0), size, run.norm_eps)
-        turned = row(run.queries, _first_query(run, head // group, token) + head % group)
-        _turn(turned, query, turns, size, np.float32(1 / np.sqrt(size)))
-
-    for head in range(run.kv_heads):
-        key, turned = floats(k, head * size), row(run.scores, me * QUERY_TOKENS * group)
-        if layer.qk_norm:
-            rms_norm(key, key, floats(layer.qk_norm, size), size, run.norm_eps)
-        _turn(turned, key, turns, size, np.float32(1))
-        keys, values = _cached(run, head)
-        keys += position // STRIP * cache.key_strip_bytes + position % STRIP * cache.item_bytes
-        scatter(keys, cache.item_bytes, STRIP, turned, size)
-        for first in range(0, size, STRIP):
-            column = values + first // STRIP * cache.value_strip_bytes + position * STRIP * cache.item_bytes
-            scatter(column, cache.item_bytes, 1, floats(v, head * size + first), min(STRIP, size - first))
+    _turn(key, _head(run, token, 1, kv_head), turns, size, 1)
+    keys += position // STRIP * cache.key_strip_bytes + position % STRIP * cache.item_bytes
+    scatter(keys, cache.item_bytes, STRIP, key, size)
+    for first in range(0, size, STRIP):
+        column = values + first // STRIP * cache.value_strip_bytes + position * STRIP * cache.item_bytes
+        scatter(column, cache.item_bytes, 1, floats(value, first), min(STRIP, size - first))
+    for member in range(group):
+        query = row(run.queries, _first_query(run, kv_head, token) + member)
+        _turn(query, _head(run, token, 0, kv_head * group + member), turns, size, 1 / np.sqrt(size))
 
 
 def attend(run: Run, me: int, item: int) -> None:

@@ -19,7 +19,7 @@ from ...core.progress import Progress, quiet
 
 if TYPE_CHECKING:
     from .isa import Isa
-    from .machine import Library, Target
+    from .machine import Library
 
 _BUILDS_KEPT = 4  # a home folder may serve several machines or installations
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -94,15 +94,22 @@ def _numba_code(module: str) -> bytes:
     return machine.object_code(jit.sources(entries), [entry.__name__ for entry in entries], machine.host())
 
 
-def traced_code(isa: "Isa", target: "Target") -> bytes:
-    """The machine code of every traced kernel."""
-    from . import layout, machine, matmul, system, trace, vectors
+def traced_kernels(isa: "Isa") -> dict[str, Callable[..., Any]]:
+    """Every kernel to trace, by name."""
+    from . import layout, matmul, system, vectors
 
     kernels: dict[str, Callable[..., Any]] = {kernel.__name__: kernel for kernel in system.KERNELS}
     kernels |= {kernel.__name__: functools.partial(kernel, isa) for kernel in vectors.KERNELS}
     for kernel, encoding in itertools.product((matmul.multiply, matmul.unpack_row), layout.ENCODINGS):
         kernels[f"{kernel.__name__}_{encoding}"] = functools.partial(kernel, isa, encoding)
-    return machine.object_code([trace.trace(kernels)], kernels, target)
+    return kernels
+
+
+def _traced_code(isa: "Isa") -> bytes:
+    from . import machine, trace
+
+    kernels = traced_kernels(isa)
+    return machine.object_code([trace.trace(kernels)], kernels, machine.host())
 
 
 def scalar_library(progress: Progress = quiet) -> "Library":
@@ -118,7 +125,7 @@ def tuned_library(progress: Progress = quiet) -> "Library":
     chosen = isa.chosen()
     with _lock:
         machine.provide(system.symbols())
-        kernels = _library(chosen.name, lambda: traced_code(chosen, machine.host()), progress)
+        kernels = _library(chosen.name, lambda: _traced_code(chosen), progress)
         names = [kernel.__name__ for kernel in (*system.KERNELS, *vectors.KERNELS)]
         machine.provide({machine.PREFIX + name: kernels.address(name) for name in names})
         return _library("forward", lambda: _numba_code(".forward"), progress, kernels, chosen.name)

@@ -29,7 +29,7 @@ def _forward(run: Run, position: int, tokens: int, classify: bool) -> None:
         layer = this_layer(run)
         share(run, step.attention_norm, tokens, QKV)
         share(run, step.qkv, layer.wq.strips + layer.wk.strips + layer.wv.strips, QKV)
-        share(run, step.rope, tokens, QKV)
+        share(run, step.rope, tokens * run.kv_heads, QKV)
         if index == run.layers - 1 and not classify:
             return
         share(run, step.attend, attention_items, ATTENTION)

@@ -15,19 +15,29 @@ from numba.extending import intrinsic as _intrinsic
 
 from . import trace
 from .machine import PREFIX
-from .records import RUN
+from .records import MATRIX, ROWS, RUN, SIGNAL
 
 intrinsic: Any = _intrinsic
 _njit: Any = numba.njit
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 FLOATS = types.CPointer(types.float32)
+
+# What compiled functions take, besides int, bool and float.
+Float32: TypeAlias = Annotated[Any, types.float32]
 Floats: TypeAlias = Annotated[Any, FLOATS]
+Matrix: TypeAlias = Annotated[Any, numba.from_dtype(MATRIX)]
+Rows: TypeAlias = Annotated[Any, numba.from_dtype(ROWS)]
+Run: TypeAlias = Annotated[Any, numba.from_dtype(RUN)]
+Signal: TypeAlias = Annotated[Any, numba.from_dtype(SIGNAL)]
+
+_waiting: list[Any] = []
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """A function that other compiled code calls."""
-    return _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+    """A function that other compiled code calls. Define it above its callers."""
+    _waiting.append(_njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function))
+    return _waiting[-1]
 
 
 def vectorised(function: Callable[..., Any]) -> Any:
@@ -35,13 +45,21 @@ def vectorised(function: Callable[..., Any]) -> Any:
     return compiled(function, fastmath={"reassoc", "contract"})
 
 
+def _parameters(function: Callable[..., Any]) -> tuple[Any, ...]:
+    plain = {int: types.int64, bool: types.boolean, float: types.float64}
+    kinds = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    return tuple(plain[kind] if kind in plain else kind.__metadata__[0] for kind in kinds)
+
+
 def sources(entries: Sequence[Callable[..., None]]) -> list[str]:
     """LLVM modules that have each of `entries` as a C function of the same name."""
+    # Left to itself, Numba would compile a function again for every constant that it is called with.
+    while _waiting:
+        _waiting[0].compile(_parameters(_waiting[0].py_func))
+        _waiting.pop(0).disable_compile()
 
     def source(entry: Callable[..., None]) -> str:
-        kinds = [parameter.annotation for parameter in inspect.signature(entry).parameters.values()]
-        arguments: list[Any] = [types.int64 if kind is int else kind.__metadata__[0] for kind in kinds]
-        function: Any = numba.cfunc(types.void(*arguments), **_OPTIONS)(entry)
+        function: Any = numba.cfunc(types.void(*_parameters(entry)), **_OPTIONS)(entry)
         return function.inspect_llvm().replace(function.native_name, entry.__name__)
 
     return [source(entry) for entry in entries]
@@ -59,9 +77,8 @@ def external(kernel: Callable[..., Any]) -> Any:
         trace.Ints: types.CPointer(types.int32),
     }
     result, parameters = trace.signature(kernel)
-    return types.ExternalFunction(
-        PREFIX + kernel.__name__, kinds[result](*[kinds[kind] for kind in parameters])
-    )
+    arguments: list[Any] = [kinds[kind] for kind in parameters]
+    return types.ExternalFunction(PREFIX + kernel.__name__, kinds[result](*arguments))
 
 
 @intrinsic
@@ -101,5 +118,3 @@ def record_in(record: np.dtype[Any]) -> Any:
 
 
 floats, ints, longs, doubles = map(pointer_into, (np.float32, np.int32, np.int64, np.float64))
-
-Run: TypeAlias = Annotated[Any, numba.from_dtype(RUN)]

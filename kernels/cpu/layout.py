@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ...core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encoded_bytes, round_up
 from ...core.tensors import Rows
 
+LINE_BYTES = 64
 STRIP = 32
 QUADS = BLOCK // 4
 PLANE_BYTES = 4 * STRIP

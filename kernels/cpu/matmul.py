@@ -5,23 +5,19 @@ tile waits on memory, and prefetching is all that matters. With more, each weigh
 decoded serves them all, which is what makes a prompt faster than generation.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 
 from ...core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, BlockEncoding
 from . import layout
 from .isa import Isa
-from .layout import PLANE_BYTES, QUADS, STRIP
+from .layout import LINE_BYTES, PLANE_BYTES, QUADS, STRIP
+from .records import BATCH
 from .trace import F32, I8, I16, I32, I64, Bytes, Floats, Int, Pointer, Value, Variable, constant, fma, loop
 
-LINE_BYTES = 64
 _AHEAD_BYTES = 4096
-
-
-def prefetch_ahead(stream: Pointer, size: int) -> None:
-    """Ask for what follows the `size` bytes at `stream`: the hardware's own guesses stop at every page."""
-    for line in range(0, size, LINE_BYTES):
-        (stream + (_AHEAD_BYTES + line)).prefetch(1)
+_UNROLL = 4  # columns a turn, so that stepping the inputs' addresses costs little
+_SHORT = 4  # a tile of up to this many inputs waits on memory
 
 
 def multiply(
@@ -36,35 +32,55 @@ def multiply(
     out_stride: Int,
 ) -> None:
     """`out` (count, 32) = `inputs` (count, columns) × the strip at `weights`."""
-    tile = _float_tile if encoding in FLOAT_TYPES else _quantised_tile
-    done = constant(0, I64)
+    add_products = _add_float_products if encoding in FLOAT_TYPES else _add_quantised_products
+    done, fetched = constant(0, I64), Variable(columns * layout.strip_bytes(encoding, BLOCK) // BLOCK)
     for height, vectors in _tile_shapes(isa, encoding):
         for first in loop(count - (height - 1), height, done):
             xs = [inputs + (first + index) * input_bytes for index in range(height)]
             for row in loop(STRIP, vectors * isa.lanes):
                 rows = [row + index * isa.lanes for index in range(vectors)]
-                for (r, x), total in tile(isa, encoding, weights, columns, rows, xs).items():
+                places = product(range(vectors), range(height))
+                sums = {place: Variable(constant(0, F32, isa.lanes)) for place in places}
+                add_products(_Tile(isa, encoding, weights, fetched, rows, xs, sums), columns)
+                for (r, x), total in sums.items():
                     (out + (first + x) * out_stride + rows[r]).store(total.value)
         done = count - (count - done) % height
 
 
-def _tile_shapes(isa: Isa, encoding: str) -> Iterator[tuple[int, int]]:
+def _tile_shapes(isa: Isa, encoding: str) -> list[tuple[int, int]]:
     """(inputs, vectors of rows) of each tile, tallest first: the short ones take the inputs left over."""
     whole = STRIP // isa.lanes
     if encoding not in FLOAT_TYPES:
-        yield from [(isa.registers // 4, 1), (1, min(whole, 4))]
-        return
-    for height in (8 if isa.lanes == 16 else 6, 4, 3, 2, 1):
-        fitting = 3 * isa.registers // 4 // height
-        yield height, min(whole, 1 << fitting.bit_length() - 1)
+        return [(8, 1), (1, min(whole, 4))]
+    most = 5 * isa.registers // 8  # sums; the other registers hold weights and inputs
+    heights = min(8, most // 2), 4, 3, 2, 1
+    return [(height, max(n for n in (2, 4, 8) if n <= whole and n * height <= most)) for height in heights]
 
 
-Sums = dict[tuple[int, int], Variable]
-"""For each (vector of rows, input)."""
+@dataclass(frozen=True)
+class _Tile:
+    isa: Isa
+    encoding: str
+    strip: Pointer
+    fetched: Variable  # bytes from the strip's start, which tall tiles have asked for
+    rows: list[Value]  # the first row of each vector
+    xs: list[Pointer]  # the inputs
+    sums: dict[tuple[int, int], Variable]  # for each (vector of rows, input)
 
+    def prefetch(self, reading: Pointer, size: int) -> None:
+        """Keep memory busy while the `size` bytes at `reading` are used.
 
-def _zeros(isa: Isa, rows: list[Value], xs: list[Pointer]) -> Sums:
-    return {at: Variable(constant(0, F32, isa.lanes)) for at in product(range(len(rows)), range(len(xs)))}
+        A short tile asks for what it will soon need, since the hardware's guesses stop at every page. Tall
+        tiles go over a cached strip many times, and between them bring in the next one.
+        """
+        if len(self.xs) <= _SHORT:
+            for line in range(0, size, LINE_BYTES):
+                (reading + (_AHEAD_BYTES + line)).prefetch(level=1)
+            return
+        share = -(-size * len(self.sums) * self.isa.lanes // (BATCH * STRIP))
+        for line in range(0, share, LINE_BYTES):
+            (self.strip + self.fetched.value + line).prefetch(level=2)
+        self.fetched.value += share
 
 
 def _floats(isa: Isa, encoding: str, column: Pointer, row: Value | int, lanes: int) -> Value:
@@ -74,17 +90,24 @@ def _floats(isa: Isa, encoding: str, column: Pointer, row: Value | int, lanes: i
     return isa.from_half(bits) if encoding == "f16" else (bits.to(I32, signed=False) << 16).view(F32)
 
 
-def _float_tile(
-    isa: Isa, encoding: str, strip: Pointer, columns: Value, rows: list[Value], xs: list[Pointer]
-) -> Sums:
-    sums, size = _zeros(isa, rows, xs), layout.strip_bytes(encoding, 1)
-    for index in loop(columns):
-        column = strip + index * size
-        prefetch_ahead(column, size)
-        weights = [_floats(isa, encoding, column, row, isa.lanes) for row in rows]
-        for x, r in product(range(len(xs)), range(len(rows))):
-            sums[r, x].value = fma(weights[r], (xs[x].view(F32) + index).load(), sums[r, x].value)
-    return sums
+def _add_float_products(tile: _Tile, columns: Value) -> None:
+    isa, size = tile.isa, layout.strip_bytes(tile.encoding, 1)
+
+    def add_column(first: Value, offset: int) -> None:
+        column = tile.strip + first * size + offset * size
+        weights = [_floats(isa, tile.encoding, column, row, isa.lanes) for row in tile.rows]
+        for x, start in enumerate(tile.xs):
+            value = (start.view(F32) + first + offset).load().spread(isa.lanes)
+            for r, weight in enumerate(weights):
+                tile.sums[r, x].value = fma(weight, value, tile.sums[r, x].value)
+
+    unrolled = columns - columns % _UNROLL
+    for first in loop(unrolled, _UNROLL):
+        tile.prefetch(tile.strip + first * size, _UNROLL * size)
+        for offset in range(_UNROLL):
+            add_column(first, offset)
+    for first in loop(columns, 1, unrolled):
+        add_column(first, 0)
 
 
 class _Block:
@@ -131,20 +154,16 @@ class _Block:
         return total
 
 
-def _quantised_tile(
-    isa: Isa, encoding: str, strip: Pointer, columns: Value, rows: list[Value], xs: list[Pointer]
-) -> Sums:
-    sums, size = _zeros(isa, rows, xs), layout.strip_bytes(encoding, BLOCK)
+def _add_quantised_products(tile: _Tile, columns: Value) -> None:
+    isa, size = tile.isa, layout.strip_bytes(tile.encoding, BLOCK)
     for index in loop((columns + (BLOCK - 1)) // BLOCK):
-        packed = strip + index * size
-        prefetch_ahead(packed, size)
-        for r, row in enumerate(rows):
-            block = _Block(isa, encoding, packed, row, isa.lanes)
-            for x, blocks in enumerate(xs):
-                sums[r, x].value = block.add_product(
-                    isa, blocks + index * layout.INPUT_BLOCK_BYTES, sums[r, x].value
-                )
-    return sums
+        packed = tile.strip + index * size
+        tile.prefetch(packed, size)
+        for r, row in enumerate(tile.rows):
+            block = _Block(isa, tile.encoding, packed, row, isa.lanes)
+            for x, blocks in enumerate(tile.xs):
+                total = tile.sums[r, x]
+                total.value = block.add_product(isa, blocks + index * layout.INPUT_BLOCK_BYTES, total.value)
 
 
 def unpack_row(isa: Isa, encoding: str, strip: Bytes, columns: Int, row: Int, out: Floats) -> None:

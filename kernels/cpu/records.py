@@ -12,7 +12,8 @@ QUERY_TOKENS = 8
 """Tokens of a prompt that share one read of the KV cache."""
 READ_BYTES = 1 << 18
 """The piece of the weights that one thread takes at a time when measuring a plain read."""
-READ_STYLES = 2
+READ_STYLES = ((1, 0), (1, 4096), (4, 0), (4, 1024))
+"""Ways to read plainly, as (streams at once, bytes to prefetch ahead). Which is fastest varies."""
 BINS = 1024
 """Of each of the sampler's two histograms."""
 
@@ -59,9 +60,8 @@ MATRIX = _record("multiply unpack_row address strips strip_bytes columns input_o
 LAYER = _record(" ".join(VECTORS), **dict.fromkeys(MATRICES, MATRIX))  # an absent vector is at address 0
 KV_CACHE = _record("multiply keys values item_bytes key_strip_bytes value_strip_bytes key_bytes value_bytes")
 
-# Threads signal through the first word of these.
 SIGNAL = _apart("value")
-TASK = _apart("ticket step layer position tokens spans span_length read_style")
+TASK = _apart("step layer position tokens spans span_length read_style")
 
 STOPWATCH = _apart("last_ns spent items_posted")  # the leader's; `spent` is an entry's times, or 0
 REQUEST = _record(
@@ -80,7 +80,7 @@ RUN = np.dtype(
     [
         ("task", TASK),
         ("stopwatch", STOPWATCH),
-        *((name, SIGNAL) for name in ("items_done", "active", "abort", "stop", "produced")),
+        *((name, SIGNAL) for name in ("ticket", "items_done", "active", "abort", "stop", "produced")),
         *(
             (name, np.int64)
             for name in ("threads", "cursors", "weights", "weight_bytes", "layer_table", "final_norm")
@@ -88,7 +88,7 @@ RUN = np.dtype(
         *((name, np.int64) for name in ("dim", "layers", "heads", "kv_heads", "head_size", "vocab")),
         *((name, ROWS) for name in ("x", "update", "normed", "qkv", "queries", "scores", "partial", "mixed")),
         *((name, ROWS) for name in ("hidden", "scratch", "turns", "logits")),
-        *((name, np.int64) for name in ("odds", "candidates", "bins")),
+        *((name, np.int64) for name in ("candidates", "bins")),
         ("embedding", MATRIX),
         ("classifier", MATRIX),
         ("cache", KV_CACHE),

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import vectors
 from .attention import exponentiate, largest
-from .jit import Run, compiled, doubles, external, floats, ints
+from .jit import Float32, Run, compiled, doubles, external, floats, ints
 from .records import BINS
 
 between = external(vectors.between)
@@ -18,9 +18,14 @@ _ONE = int(np.float32(1).view(np.int32))  # the bits of the heaviest weight
 
 
 @compiled
+def _bits(number: Float32) -> int:
+    return int(np.float32(number).view(np.int32))
+
+
+@compiled
 def _gather(run: Run, low: int, high: int) -> int:
     """Make candidates of the tokens whose weights have bits from `low` up to `high`."""
-    return between(ints(run.candidates, 0), ints(run.odds, 0), run.vocab, low, high)
+    return between(ints(run.candidates, 0), ints(run.logits.address, 0), run.vocab, low, high)
 
 
 @compiled
@@ -31,10 +36,14 @@ def _tally(run: Run, bins: int, count: int, low: int, high: int) -> int:
         shift += 1
     for index in range(BINS):
         sums[index] = 0
-    candidates, bits, odds = ints(run.candidates, 0), ints(run.odds, 0), floats(run.odds, 0)
+    candidates, bits, weights = (
+        ints(run.candidates, 0),
+        ints(run.logits.address, 0),
+        floats(run.logits.address, 0),
+    )
     for index in range(count):
         token = candidates[index]
-        sums[bits[token] - low >> shift] += odds[token]
+        sums[bits[token] - low >> shift] += weights[token]
     return shift
 
 
@@ -53,7 +62,7 @@ def _passing(run: Run, low: int, shift: int, mark: float) -> tuple[int, float]:
         low += found << shift
         count = _gather(run, low, low + (1 << shift))
         if count == 1 or shift == 0:
-            weight = np.float64(floats(run.odds, ints(run.candidates, 0)[0])[0])
+            weight = np.float64(floats(run.logits.address, ints(run.candidates, 0)[0])[0])
             before = int(max(0.0, min((mark - heavier) / weight, count - 1)))
             return ints(run.candidates, before)[0], heavier + (before + 1) * weight
         bins = run.bins + 8 * BINS
@@ -63,8 +72,7 @@ def _passing(run: Run, low: int, shift: int, mark: float) -> tuple[int, float]:
 @compiled
 def _from_nucleus(run: Run, total: float, top_p: float, draw: float) -> int:
     # Tokens this light cannot be in the nucleus: all of them together weigh under 1 - top_p.
-    floats(run.bins, 0)[0] = min(1.0, total * (1 - top_p) / run.vocab)
-    low = np.int64(ints(run.bins, 0)[0])
+    low = _bits(min(1.0, total * (1 - top_p) / run.vocab))
     shift = _tally(run, run.bins, _gather(run, low, _ONE + 1), low, _ONE + 1)
     _, nucleus = _passing(run, low, shift, top_p * total)
     return _passing(run, low, shift, draw * nucleus)[0]
@@ -72,37 +80,24 @@ def _from_nucleus(run: Run, total: float, top_p: float, draw: float) -> int:
 
 @compiled
 def _from_all(run: Run, mark: float) -> int:
-    odds, running, last = floats(run.odds, 0), 0.0, 0
+    weights, running, last = floats(run.logits.address, 0), 0.0, 0
     for token in range(run.vocab):
-        running += odds[token]
+        running += weights[token]
         if running > mark:
             return token
-        if odds[token] > 0:
+        if weights[token] > 0:
             last = token
     return last
 
 
 @compiled
-def _first_best(run: Run, top: float) -> int:
-    """Logits that differ can round to the same weight, so the heaviest tokens are only candidates."""
-    for index in range(_gather(run, _ONE, _ONE + 1)):
-        token = ints(run.candidates, index)[0]
-        if floats(run.logits.address, token)[0] == top:
-            return token
-    return 0
-
-
-@compiled
 def sample(run: Run, draw: float) -> tuple[int, float]:
-    """The token that `draw` picks from the logits, and its probability."""
-    logits, odds = floats(run.logits.address, 0), floats(run.odds, 0)
-    temperature, top_p = run.request.temperature, run.request.top_p
-    top = largest(logits, run.vocab)
-    total = exponentiate(odds, logits, run.vocab, top, np.float32(1 / temperature if temperature else 1))
-    if temperature == 0 or not np.isfinite(total):
-        token = _first_best(run, top)
-    elif 0 < top_p < 1:
-        token = _from_nucleus(run, total, top_p, draw)
-    else:
-        token = _from_all(run, draw * total)
-    return token, odds[token] / total
+    """The token that `draw` picks, and its probability. The logits are replaced by their weights."""
+    logits, temperature, top_p = floats(run.logits.address, 0), run.request.temperature, run.request.top_p
+    top, token = largest(logits, run.vocab), 0
+    if temperature == 0 and _gather(run, _bits(top), _bits(top) + 1):
+        token = ints(run.candidates, 0)[0]
+    total = exponentiate(logits, logits, run.vocab, top, 1 / temperature if temperature else 1)
+    if temperature and np.isfinite(total):
+        token = _from_nucleus(run, total, top_p, draw) if 0 < top_p < 1 else _from_all(run, draw * total)
+    return token, logits[token] / total

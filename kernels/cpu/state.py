@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from ...core.backend import Cache, Request
 from ...core.encodings import BLOCK, FLOAT_TYPES, Floats, round_up
 from ...core.model import MATRICES, VECTORS, Config, is_f32
-from .layout import INPUT_BLOCK_BYTES, STRIP, strip_count
+from .layout import INPUT_BLOCK_BYTES, LINE_BYTES, STRIP, strip_count
 from .machine import Library
 from .memory import allocate
 from .packed import PackedModel, Strips
 from .records import BATCH, BINS, ENTRY, LAYER, QUERY_TOKENS, RUN, SIGNAL, STEPS
 
-_LINE_FLOATS = 16
+_LINE_FLOATS = LINE_BYTES // 4
 
 
 def zeros(shape: tuple[int, ...], kind: Any) -> NDArray[Any]:
@@ -28,6 +28,9 @@ class KvCache:
         heads, kind, self._size = (config.layers, config.kv_heads), FLOAT_TYPES[encoding], config.head_size
         self.keys = zeros((*heads, strip_count(context), self._size, STRIP), kind)
         self.values = zeros((*heads, strip_count(self._size), context, STRIP), kind)
+        self.keys[:, :, 0] = self.values[:, :, :, 0] = (
+            0  # or the first token would pay for fetching the pages
+        )
 
     def export(self, length: int) -> Cache:
         heads = self.keys.shape[:2]
@@ -147,11 +150,10 @@ class State:
         self._add_rows("queries", BATCH * config.heads, config.head_size)
         self._add_rows("partial", BATCH * config.heads, config.head_size, 2)
         queries = QUERY_TOKENS * config.heads // config.kv_heads
-        self._add_rows("scores", threads * queries, max(context, config.head_size))
-        self._add_rows("scratch", threads, BATCH * 2 * STRIP)
+        self._add_rows("scores", threads * queries, context)
+        self._add_rows("scratch", threads, max(BATCH * 2 * STRIP, config.head_size))
         turns = self.model.network.rope_table(context).reshape(context, -1)
         self._add_rows("turns", context, config.head_size)[:, : config.head_size] = turns
-        for name in ("odds", "candidates"):
-            self.run[name] = self._hold(zeros((round_up(config.vocab, STRIP),), np.int32))
+        self.run["candidates"] = self._hold(zeros((config.vocab,), np.int32))
         self.run["bins"] = self._hold(zeros((2, BINS), np.float64))
         return self._add_rows("logits", 1, config.vocab)[0, : config.vocab]

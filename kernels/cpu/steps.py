@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.encodings import BLOCK
 from . import vectors
-from .jit import Floats, Run, call, compiled, external, floats, record_in, vectorised
+from .jit import Float32, Floats, Matrix, Rows, Run, call, compiled, external, floats, record_in, vectorised
 from .layout import STRIP
 from .records import LAYER, READ_BYTES
 
@@ -15,7 +15,7 @@ layer_at = record_in(LAYER)
 
 
 @compiled
-def row(rows: Any, index: int) -> Floats:
+def row(rows: Rows, index: int) -> Floats:
     return floats(rows.address, index * rows.stride)
 
 
@@ -31,7 +31,7 @@ def add(total: Floats, more: Floats, count: int) -> None:
 
 
 @vectorised
-def rms_norm(out: Floats, x: Floats, gain: Floats, count: int, eps: float) -> None:
+def rms_norm(out: Floats, x: Floats, gain: Floats, count: int, eps: Float32) -> None:
     squares = np.float32(0)
     for i in range(count):
         squares += x[i] * x[i]
@@ -51,7 +51,7 @@ def _norm(run: Run, token: int, gain: int, updated: bool) -> None:
 
 
 @compiled
-def _multiply(run: Run, matrix: Any, strip: int, inputs: Any, out: Floats, out_stride: int) -> None:
+def _multiply(run: Run, matrix: Matrix, strip: int, inputs: Rows, out: Floats, out_stride: int) -> None:
     weights, x = matrix.address + strip * matrix.strip_bytes, inputs.address + matrix.input_offset
     call(matrix.multiply, weights, matrix.columns, x, 4 * inputs.stride, run.task.tokens, out, out_stride)
 

@@ -11,7 +11,7 @@ from typing import Any
 from numba import types
 
 from . import system, vectors
-from .jit import Run, call, compiled, external, intrinsic, longs, record_in
+from .jit import Run, Signal, call, compiled, external, intrinsic, longs, record_in
 from .records import SIGNAL, WAIT
 from .trace import I64
 
@@ -71,7 +71,7 @@ def lap(run: Run, kernel: int) -> None:
 
 
 @compiled
-def _await(run: Run, signal: Any, value: int) -> bool:
+def _await(run: Run, signal: Signal, value: int, leading: bool) -> bool:
     """Spin, then yield, then sleep, until `signal` reaches `value`. False if the work ended first."""
     since_ns = 0
     while True:
@@ -79,7 +79,7 @@ def _await(run: Run, signal: Any, value: int) -> bool:
             if load(signal) >= value:
                 return True
             relax()
-        if load(run.abort) or not load(run.active):
+        if load(run.abort) or not (leading or load(run.active)):
             return False
         now = clock_ns()
         since_ns = since_ns or now
@@ -123,17 +123,17 @@ def share(run: Run, step: int, items: int, kernel: int) -> None:
         return
     run.task.step = step
     run.stopwatch.items_posted += items
-    ticket = ((run.task.ticket >> _ITEM_BITS) + 1 << _ITEM_BITS) + items
-    store(run.task, ticket)
+    ticket = ((run.ticket.value >> _ITEM_BITS) + 1 << _ITEM_BITS) + items
+    store(run.ticket, ticket)
     _work(run, 0, ticket)
     lap(run, kernel)
-    _await(run, run.items_done, run.stopwatch.items_posted)
+    _await(run, run.items_done, run.stopwatch.items_posted, True)
     lap(run, WAIT)
 
 
 def follow(run: Run, me: int) -> None:
     """The life of every thread but the leader, for as long as the run is active."""
     ticket = 0
-    while _await(run, run.task, ticket + 1):
-        ticket = load(run.task)
+    while _await(run, run.ticket, ticket + 1, False):
+        ticket = load(run.ticket)
         _work(run, me, ticket)

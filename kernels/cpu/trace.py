@@ -61,8 +61,8 @@ class Value:
 
     def spread(self, lanes: int) -> "Value":
         """This number in each of `lanes` lanes."""
-        first = constant(0, self.element, lanes).with_lane(0, self).code
-        return Value(_builder.get().shuffle_vector(first, first, constant(0, I32, lanes).code))
+        single = Value(vector(self.element, 1)(None)).with_lane(0, self).code
+        return Value(_builder.get().shuffle_vector(single, single, vector(I32, lanes)(None)))
 
     def view(self, element: Type) -> "Value":
         """The same bits, read as another type."""
@@ -91,7 +91,7 @@ def constant(numbers: Any, element: Type, lanes: int = 0) -> Value:
     """A number, in `lanes` lanes if any are asked for, or a list of numbers as a vector."""
     if isinstance(numbers, list):
         return Value(vector(element, len(numbers))([element(number) for number in numbers]))
-    return constant([numbers] * lanes, element) if lanes else Value(element(numbers))
+    return Value(element(numbers)).spread(lanes) if lanes else Value(element(numbers))
 
 
 def _value(number: Value | float, element: Type) -> Value:

@@ -86,11 +86,13 @@ class TunedBackend:
 
         def rate(style: int) -> float:
             return best_gb_s(
-                lambda: state.call("read_weights", style), state.model.streamed.size, seconds / READ_STYLES
+                lambda: state.call("read_weights", style),
+                state.model.streamed.size,
+                seconds / len(READ_STYLES),
             )
 
         with self._pool.awake():
-            return max(map(rate, range(READ_STYLES)))
+            return max(map(rate, range(len(READ_STYLES))))
 
     def close(self) -> None:
         if self._end_threads.alive:

@@ -6,7 +6,8 @@ import operator
 from ...core.encodings import BLOCK
 from . import layout
 from .isa import Isa
-from .matmul import LINE_BYTES, prefetch_ahead
+from .layout import LINE_BYTES
+from .records import READ_STYLES
 from .trace import (
     F32,
     F64,
@@ -122,6 +123,8 @@ def quantise(isa: Isa, row: Floats, width: Int, first_block: Int, last_block: In
 
 def scatter(isa: Isa, out: Bytes, item_bytes: Int, stride: Int, values: Floats, count: Int) -> None:
     """Write `values` to every `stride`th element of `out`, as f32 or f16 according to `item_bytes`."""
+    for index in loop(count):  # stores that miss the cache wait in line, and prefetches do not
+        (out + index * stride * item_bytes).prefetch(1)
     for index in loop(where(item_bytes > 2, count, 0)):
         (out.view(F32) + index * stride).store((values + index).load())
     for index in loop(where(item_bytes > 2, 0, count)):
@@ -130,12 +133,15 @@ def scatter(isa: Isa, out: Bytes, item_bytes: Int, stride: Int, values: Floats, 
 
 
 def plain_read(isa: Isa, data: Bytes, size: Int, style: Int) -> Int:
-    """Read `size` bytes as fast as one style can: 0 leaves prefetching to the hardware, and 1 does not."""
+    """Read `size` bytes in one of `READ_STYLES`."""
     seen = Variable(constant(0, I32, LINE_BYTES // 4))
-    for prefetches in (0, 1):
-        for first in loop(where((style ^ prefetches) > 0, 0, size), LINE_BYTES):
-            prefetch_ahead(data + first, prefetches * LINE_BYTES)
-            seen.value ^= (data + first).view(I32).load(LINE_BYTES // 4)
+    for index, (streams, ahead) in enumerate(READ_STYLES):
+        length = where((style ^ index) > 0, 0, size // streams)
+        for first in loop(length - (LINE_BYTES - 1), LINE_BYTES):
+            for line in (data + (first + stream * length) for stream in range(streams)):
+                if ahead:
+                    (line + ahead).prefetch(1)
+                seen.value ^= line.view(I32).load(LINE_BYTES // 4)
     return fold(operator.xor, seen.value).to(I64)
 
 

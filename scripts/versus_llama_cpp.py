@@ -1,0 +1,206 @@
+"""Run Llamascope and llama.cpp in alternation on the same GGUF files, and print the ratios as Markdown.
+
+    python scripts/versus_llama_cpp.py path/to/llama-bench model.gguf shape:1B --types Q8_0,Q4_0
+
+A `shape:` model is written once as a GGUF of random weights, in Llamascope's cache folder.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from llamascope.core import paths
+from llamascope.core.checkpoints import shapes
+from llamascope.core.cores import usable_cores
+from llamascope.core.errors import UserError
+from llamascope.core.model import Weights
+from llamascope.core.tensors import Tensor
+
+PLAIN_TYPES = {"F32": np.dtype(np.float32), "F16": np.dtype(np.float16)}
+LAYER_TENSORS = {
+    "attn_norm": "attention_norm",
+    "attn_q": "wq",
+    "attn_k": "wk",
+    "attn_v": "wv",
+    "attn_output": "wo",
+    "ffn_norm": "ffn_norm",
+    "ffn_gate": "gate",
+    "ffn_up": "up",
+    "ffn_down": "down",
+}
+COLUMNS = ("Model", "Test", "llama.cpp tok/s", "Llamascope tok/s", "Ratio (range)", "Share of read bandwidth")
+
+Row = dict[str, Any]
+
+
+def run(command: Sequence[object]) -> str:
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise UserError(f"Could not start {words[0]}: {error.strerror}. Check its path.") from error
+    if done.returncode:
+        raise UserError(f"`{' '.join(words)}` failed:\n{done.stderr[-2000:].strip()}")
+    return done.stdout
+
+
+def describe(writer: gguf.GGUFWriter, weights: Weights) -> None:
+    """The sizes, and the least vocabulary that both programs accept."""
+    config = weights.config
+    writer.add_context_length(config.context)
+    writer.add_embedding_length(config.dim)
+    writer.add_feed_forward_length(config.hidden)
+    writer.add_block_count(config.layers)
+    writer.add_head_count(config.heads)
+    writer.add_head_count_kv(config.kv_heads)
+    writer.add_layer_norm_rms_eps(config.norm_eps)
+    kind = gguf.TokenType
+    pieces = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}
+    pieces |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)}
+    pieces |= {f"▁{token}": kind.NORMAL for token in range(len(pieces), config.vocab)}
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(pieces))
+    writer.add_token_types(list(pieces.values()))
+    writer.add_token_scores([0.0] * len(pieces))
+
+
+def write_gguf(weights: Weights, kind: np.dtype[Any], path: Path) -> None:
+    """Write `weights` with one matrix in memory at a time."""
+    tensors = {"token_embd": weights.embedding, "output_norm": weights.final_norm}
+    tensors |= {} if weights.tied else {"output": weights.classifier}
+    for index, layer in enumerate(weights.layers):
+        tensors |= {f"blk.{index}.{name}": getattr(layer, field) for name, field in LAYER_TENSORS.items()}
+    writer = gguf.GGUFWriter(path, "llama")
+    describe(writer, weights)
+    for name, tensor in tensors.items():
+        is_matrix = isinstance(tensor, Tensor)
+        shape, stored = ((tensor.rows, tensor.columns), kind) if is_matrix else (tensor.shape, tensor.dtype)
+        writer.add_tensor_info(f"{name}.weight", shape, stored, int(np.prod(shape)) * stored.itemsize)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    for tensor in tensors.values():
+        writer.write_tensor_data(tensor.expanded().astype(kind) if isinstance(tensor, Tensor) else tensor)
+    writer.close()
+
+
+def shape_file(shape: str, kind: str, llama_bench: Path) -> Path:
+    """The GGUF of `shape` in llama.cpp's type `kind`, made if it is not there yet."""
+    model = shapes.open_shape(shape)
+    path = paths.cache() / "shapes" / f"random-{model.source.removeprefix(shapes.PREFIX)}-{kind}.gguf"
+    if not path.exists():
+        print(f"Writing {path}", file=sys.stderr)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".part")
+        if kind in PLAIN_TYPES:
+            write_gguf(model.weights, PLAIN_TYPES[kind], draft)
+        else:
+            quantize = llama_bench.with_stem("llama-quantize")
+            run([quantize, shape_file(shape, "F16", llama_bench), draft, kind])
+        draft.replace(path)
+    return path
+
+
+def files(options: argparse.Namespace) -> Iterator[Path]:
+    for model in options.models:
+        if model.startswith(shapes.PREFIX):
+            yield from (
+                shape_file(model, kind, options.llama_bench) for kind in options.types.upper().split(",")
+            )
+        elif Path(model).is_file():
+            yield Path(model)
+        else:
+            raise UserError(f"There is no file {model}. Give a GGUF file, or a shape such as shape:1B.")
+
+
+def by_test(output: str) -> dict[str, Row]:
+    """The rows of either program's JSON, by llama-bench's name for their test."""
+    rows = {}
+    for row in json.loads(output):
+        if row.get("error"):
+            raise UserError(row["error"])
+        work = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
+        rows[work + (f" @ d{row['n_depth']}" if row["n_depth"] else "")] = row
+    return rows
+
+
+def compare(path: Path, options: argparse.Namespace) -> Iterator[list[str]]:
+    """A line for each test. A ratio is taken within a round, in which the programs take turns to go first."""
+    work = ["-p", options.p, "-n", options.n, "-d", options.d, "-r", options.r, "-o", "json"]
+    layers_on_gpu = 999 if options.backend.startswith("cuda") else 0
+    theirs = [options.llama_bench, "-m", path, "-t", options.threads, "-ngl", layers_on_gpu]
+    ours = [sys.executable, paths.PACKAGE / "main.py", "bench", path, "--backend", options.backend]
+    commands = {"theirs": theirs, "ours": [*ours, "--threads", options.threads]}
+    rounds: dict[str, list[dict[str, Row]]] = {"theirs": [], "ours": []}
+    for index in range(options.rounds):
+        print(f"{path.name}: round {index + 1} of {options.rounds}", file=sys.stderr)
+        for side in sorted(commands, reverse=index % 2 == 1):
+            rounds[side].append(by_test(run(commands[side] + work)))
+    for test in rounds["ours"][0]:
+        yield [
+            path.stem,
+            test,
+            *figures(*([rows[test] for rows in rounds[side]] for side in ("theirs", "ours"))),
+        ]
+
+
+def figures(theirs: Sequence[Row], ours: Sequence[Row]) -> list[str]:
+    """Medians over the rounds. A prompt is not bound by reading, so it has no share of the bandwidth."""
+    ratios = [own["avg_ts"] / peer["avg_ts"] for peer, own in zip(theirs, ours, strict=True)]
+    speeds = [f"{statistics.median(row['avg_ts'] for row in rows):,.1f}" for rows in (theirs, ours)]
+    ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+    measured = [row for row in ours if row["n_gen"] and row.get("limit_gb_s")]
+    if not measured:
+        return [*speeds, ratio, ""]
+    share = statistics.median(row["gb_s"] / row["limit_gb_s"] for row in measured)
+    return [
+        *speeds,
+        ratio,
+        f"{share:.0%} of {statistics.median(row['limit_gb_s'] for row in measured):,.1f} GB/s",
+    ]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("llama_bench", type=lambda text: Path(shutil.which(text) or text).absolute())
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="a GGUF file, or a shape such as shape:1B")
+    parser.add_argument("--types", default="F16,Q8_0,Q4_0,Q4_K_M", help="of each shape (%(default)s)")
+    parser.add_argument("--backend", default="threads", help="a cuda backend needs a CUDA llama-bench")
+    parser.add_argument("--threads", type=positive, default=usable_cores())
+    parser.add_argument("-p", type=int, default=512, help="prompt tokens, or 0 for no prompt test")
+    parser.add_argument("-n", type=int, default=128, help="generated tokens, or 0 for no generation test")
+    parser.add_argument("-d", type=int, default=0, help="positions already in the cache")
+    parser.add_argument("-r", type=positive, default=2, help="repetitions in a round")
+    parser.add_argument("--rounds", type=positive, default=3)
+    options = parser.parse_args(arguments)
+    try:
+        found = list(files(options))
+        print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+        for path in found:
+            for cells in compare(path, options):
+                print("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |", flush=True)
+    except UserError as error:
+        print(error, file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
