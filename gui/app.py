@@ -1,0 +1,157 @@
+"""What main.py calls: open the window, measure it, or draw a chart without it."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QEventLoop, QObject, Qt, QTimer
+from PySide6.QtWidgets import QApplication
+
+from ..core.errors import UserError
+from ..core.ladder import Ladder
+from ..core.measure.live import LivePlan, LiveTrial
+from ..core.results.records import Record
+from ..core.settings import Settings
+from . import export, style, theme
+from .charts.bench import BenchChart
+from .window import Window
+
+_SWITCH_INTERVAL_S = 0.0002
+_COLLECT_MS = 250
+_FULL_COLLECTION_S = 60
+
+
+def has_display() -> bool:
+    named = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
+    return named or sys.platform in ("win32", "darwin")
+
+
+def application(offscreen: bool = False) -> QApplication:
+    """Windows and macOS always have a display, and their offscreen plug-in has no fonts."""
+    if isinstance(existing := QApplication.instance(), QApplication):
+        return existing
+    offscreen = (offscreen and sys.platform not in ("win32", "darwin")) or not has_display()
+    app = QApplication(["llamascope", *(("-platform", "offscreen") if offscreen else ())])
+    app.setApplicationName("Llamascope")
+    app.setStyle("Fusion")
+    return app
+
+
+@contextlib.contextmanager
+def showing(window: Window) -> Iterator[None]:
+    """Show `window` and start its engine, with the interpreter set up for a window beside a busy thread.
+
+    A frame takes the GIL hundreds of times, and by default would wait 5 ms for each. And the cycle collector
+    must not destroy Qt's objects on the engine's thread, nor make a full pass while a story is being timed.
+    """
+    interval_s, collecting, last_full_s = sys.getswitchinterval(), gc.isenabled(), time.monotonic()
+
+    def collect() -> None:
+        nonlocal last_full_s
+        full = window.bridge.state != "running" and time.monotonic() - last_full_s > _FULL_COLLECTION_S
+        gc.collect(2 if full else 1)
+        last_full_s = time.monotonic() if full else last_full_s
+
+    collector = QTimer(window, interval=_COLLECT_MS)
+    collector.timeout.connect(collect)
+    collector.start()
+    gc.disable()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    try:
+        window.show()
+        window.bridge.start()
+        yield
+    finally:
+        collector.stop()
+        if window.isVisible():
+            window.close()
+        sys.setswitchinterval(interval_s)
+        if collecting:
+            gc.enable()
+
+
+def run_window(ladder: Ladder, reference: str | None) -> int:
+    if not has_display():
+        raise UserError(
+            "There is no display to open the window on. Set DISPLAY, or use a command that needs none, "
+            "such as `generate` or `bench`."
+        )
+    app = application()
+    window = Window(ladder, Settings.load())
+    signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
+    if reference:
+        window.open_model(reference)
+    elif window.settings.recent:
+        window.open_model(window.settings.recent[0], run=False)
+    with showing(window):
+        return app.exec()
+
+
+class FrameWatch(QObject):
+    """Counts the times that a window is drawn, and finds the longest that its event loop was held up."""
+
+    def __init__(self, window: Window) -> None:
+        super().__init__(window)
+        self.frames, self.longest_stall_ms = 0, 0.0
+        self._last_s = time.perf_counter()
+        window.installEventFilter(self)
+        window.bridge.frame.connect(self._tick)
+
+    def _tick(self) -> None:
+        """The time from one frame to the next, so never less than a frame's 33 ms."""
+        then, self._last_s = self._last_s, time.perf_counter()
+        self.longest_stall_ms = max(self.longest_stall_ms, 1000 * (self._last_s - then))
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        self.frames += event.type() == QEvent.Type.UpdateRequest
+        return False
+
+
+def bench_window(ladder: Ladder, plan: LivePlan) -> Record:
+    application()
+    window, loop = Window(ladder, Settings()), QEventLoop()
+    trial, watch = LiveTrial(plan, window.bridge.send), FrameWatch(window)
+
+    def follow() -> None:
+        if not trial.measuring:
+            watch.frames, watch.longest_stall_ms = 0, 0.0
+        if trial.done:
+            loop.quit()
+
+    window.bridge.listeners.append(trial.hear)
+    window.bridge.frame.connect(follow)
+    window.closed.connect(loop.quit)
+    with showing(window):
+        loop.exec()
+    window.deleteLater()
+    if not trial.done:
+        raise UserError("The window was closed before the run had finished.")
+    return replace(trial.record("window"), frames_drawn=watch.frames, longest_stall_ms=watch.longest_stall_ms)
+
+
+def save_chart(records: Sequence[Record], path: Path) -> None:
+    """A chart for each test in `records`, in the light scheme."""
+    measured = [record for record in records if record.avg_ts]
+    if not measured:
+        raise UserError(f"Nothing could be measured, so there is no chart to save as {path}.")
+    application(offscreen=True)
+    theme.use(theme.LIGHT)
+    tests = dict.fromkeys(record.test for record in measured)
+    charts = [BenchChart([record for record in measured if record.test == test]) for test in tests]
+    for chart in charts:
+        chart.setStyleSheet(style.sheet(theme.LIGHT))
+        chart.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
+        chart.show()
+    hardware = dict.fromkeys(name for one in measured for name in (one.cpu_info, one.gpu_info) if name)
+    try:
+        export.save_png(charts, "; ".join(hardware), path)
+    finally:
+        for chart in charts:
+            chart.close()
+            chart.deleteLater()

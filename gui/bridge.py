@@ -1,0 +1,213 @@
+"""The window's one link to other threads: the engine, telemetry and long jobs.
+
+They never touch Qt. They append to a queue, which a timer drains on the window's own thread.
+"""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+
+from ..core import commands, events, jobs
+from ..core.backend import Setup
+from ..core.checkpoints import library
+from ..core.engine import Engine
+from ..core.errors import Cancelled, UserError, explain
+from ..core.ladder import Gpu, Ladder
+from ..core.measure.quality import Quality, QualityPlan
+from ..core.measure.recording import hardware
+from ..core.measure.telemetry import Telemetry
+from ..core.progress import Progress
+from ..core.results.records import Record
+
+FRAME_MS = 33
+_JOIN_S = 3.0
+
+Work = Callable[[Progress], Generator[Any, None, None]]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An event: the hardware is known."""
+
+    caption: str
+    gpu: Gpu | None
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """An event: a sweep has the machine to itself; or, when `message` is None, has ended."""
+
+    message: str | None
+    fraction: float | None = None
+
+
+class Job:
+    """Work on a thread of its own. `found` and `ended` are called on the window's thread."""
+
+    def __init__(self, found: Callable[[Any], None], ended: Callable[[str | None], None]) -> None:
+        self.found, self.ended = found, ended
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+
+@dataclass(frozen=True)
+class _Found:
+    job: Job
+    result: object
+
+
+@dataclass(frozen=True)
+class _Ended:
+    job: Job
+    problem: str | None
+
+
+class Bridge(QObject):
+    frame = Signal()  # everything that was waiting has been heard
+
+    def __init__(self, ladder: Ladder, parent: QObject) -> None:
+        super().__init__(parent)
+        self.ladder = ladder
+        self.listeners: list[Callable[[Any], None]] = []  # each hears every event and reading
+        self.state: events.State = "idle"
+        self.machine = Machine("", None)
+        self._inbox: deque[object] = deque()
+        self._jobs: dict[Job, threading.Thread] = {}
+        self._sweep: Job | None = None
+        self._held: list[commands.Command] = []
+        self._engine = Engine(ladder, self._inbox.append)
+        self._worker = threading.Thread(target=self._engine.run, name="engine", daemon=True)
+        self._telemetry: Telemetry | None = None
+        self._timer = QTimer(self, interval=FRAME_MS, timerType=Qt.TimerType.PreciseTimer)
+        self._timer.timeout.connect(self._drain)
+
+    def start(self) -> None:
+        def find_machine(progress: Progress) -> Generator[Machine, None, None]:
+            yield Machine(hardware(self.ladder), self.ladder.gpu(0))
+
+        self._worker.start()
+        self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._inbox.append)
+        self._begin(find_machine, Job(self.announce, self._complain))
+        self._timer.start()
+
+    def close(self) -> None:
+        self._timer.stop()
+        self._engine.close()
+        for job in self._jobs:
+            job.cancel()
+        if self._telemetry:
+            self._telemetry.close()
+        deadline = time.monotonic() + _JOIN_S
+        for thread in (self._worker, *self._jobs.values()):
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def send(self, command: commands.Command) -> None:
+        """During a sweep, commands wait for its end."""
+        if self._sweep:
+            self._held.append(command)
+        else:
+            self._engine.send(command)
+
+    def announce(self, event: object) -> None:
+        """Have every listener hear `event`, in its turn."""
+        self._inbox.append(event)
+
+    def cancel(self) -> None:
+        """Abandon the sweep if there is one, and otherwise what is being loaded."""
+        if self._sweep:
+            self._sweep.cancel()
+        else:
+            self._engine.send(commands.CancelLoading())
+
+    def sweep_sizes(self, setups: Sequence[Setup], found: Callable[[Record], None]) -> None:
+        self._measure(lambda progress: jobs.sweep_sizes(setups, progress), found)
+
+    def sweep_quality(self, plan: QualityPlan, found: Callable[[Quality], None]) -> None:
+        self._measure(lambda progress: jobs.sweep_quality(plan, progress), found)
+
+    def list_models(self, references: Sequence[str], discover: bool, job: Job) -> None:
+        """Find a `Listing` for each of `references`, and with `discover` for all else there is."""
+
+        def listings(progress: Progress) -> Generator[library.Listing, None, None]:
+            for reference in references:
+                try:
+                    yield library.describe(reference)
+                except UserError as error:
+                    name = reference.replace("\\", "/").rstrip("/").rpartition("/")[2]
+                    yield library.Listing(reference, name or reference, "", problem=str(error))
+            if discover:
+                yield from library.discover()
+
+        self._begin(listings, job)
+
+    def _measure(self, work: Work, found: Callable[[Any], None]) -> None:
+        """Run `work` with the Live page paused, so that neither disturbs the other."""
+        if self._sweep:
+            return
+        if self.state == "running":
+            self._engine.send(commands.Pause())
+            self._held.append(commands.Continue())
+        self._sweep = Job(found, self._end_sweep)
+        self.announce(Measuring("Starting"))
+        self._begin(work, self._sweep, lambda message, fraction: self.announce(Measuring(message, fraction)))
+
+    def _end_sweep(self, problem: str | None) -> None:
+        held, self._held, self._sweep = self._held, [], None
+        self.announce(Measuring(None))
+        self._complain(problem)
+        for command in held:
+            self.send(command)
+
+    def _complain(self, problem: str | None) -> None:
+        if problem:
+            self.announce(events.Problem(problem))
+
+    def _begin(self, work: Work, job: Job, report: Progress | None = None) -> None:
+        def progress(message: str, fraction: float | None) -> None:
+            if job.cancelled:
+                raise Cancelled
+            if report:
+                report(message, fraction)
+
+        def run() -> None:
+            problem = None
+            try:
+                with contextlib.suppress(Cancelled), contextlib.closing(work(progress)) as results:
+                    for result in results:
+                        self.announce(_Found(job, result))
+                        if job.cancelled:
+                            break
+            except Exception as error:
+                problem = explain(error)
+            self.announce(_Ended(job, problem))
+
+        self._jobs[job] = threading.Thread(target=run, name="job", daemon=True)
+        self._jobs[job].start()
+
+    def _drain(self) -> None:
+        for _ in range(len(self._inbox)):
+            match event := self._inbox.popleft():
+                case _Found(job, result):
+                    if not job.cancelled:
+                        job.found(result)
+                    continue
+                case _Ended(job, problem):
+                    self._jobs.pop(job).join()
+                    job.ended(problem)
+                    continue
+                case events.StateChanged():
+                    self.state = event.state
+                case Machine():
+                    self.machine = event
+            for hear in self.listeners:
+                hear(event)
+        self.frame.emit()

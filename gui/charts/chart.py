@@ -1,0 +1,110 @@
+"""What every chart has: a card with a title, a legend, a plot, a note, and rows to export."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from PySide6.QtCore import QCoreApplication, QEvent, QPoint, Qt, Signal
+from PySide6.QtGui import QImage, QRegion
+from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
+
+from .. import theme
+from ..widgets.basics import Card, Elided, button, column, label, row
+from .legend import Key, Legend
+from .plot import Plot
+
+
+class Row(NamedTuple):
+    """One measured value."""
+
+    metric: str
+    value: float
+    unit: str
+    time_s: float | None = None
+    kernel: str | None = None
+    model: str | None = None
+    model_n_params: int | None = None
+    random_weights: bool | None = None
+    backend: str | None = None
+    precision: str | None = None
+    n_threads: int | None = None
+    block_threads: int | None = None
+    resident: bool | None = None
+    method: str | None = None
+    reference: str | None = None
+
+    def of(self, record: object) -> "Row":
+        """The same, with the columns that say what ran filled from a `Record` or a `Quality`."""
+        return self._replace(
+            **{name: getattr(record, name) for name in self._fields if hasattr(record, name)}
+        )
+
+
+class Chart(Card):
+    """A subclass gives `draw`, `rows` and, if its data changes, `revision`."""
+
+    export_asked = Signal(str)  # "png" or "csv"
+    name = ""  # in file names and the CSV
+    period_s = 0.25  # the least time between two drawings
+
+    def __init__(self, title: str, *controls: QWidget) -> None:
+        super().__init__()
+        self.title, self.subject = label(title, "title"), Elided("small")
+        self.legend, self.plot = Legend(), Plot()
+        self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
+        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._drawn: Hashable = None
+
+        export = button("Export", "quiet", "Save this chart as a picture or as a table")
+        export.setMenu(menu := QMenu(export))
+        menu.addAction("PNG…", lambda: self.export_asked.emit("png"))
+        menu.addAction("CSV…", lambda: self.export_asked.emit("csv"))
+        self._controls = QWidget()
+        self._controls.setLayout(row(*controls, export, spacing=0))
+
+        layout = column(row(self.title, self.subject, self._controls), self.legend, spacing=2)
+        layout.setContentsMargins(12, 7, 8, 6)
+        layout.addWidget(self.plot, 1)
+        layout.addWidget(self.empty, 1)
+        layout.addWidget(self.note)
+        self.setLayout(layout)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.setMinimumSize(340, 170)
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def rows(self) -> Iterable[Row]:
+        raise NotImplementedError
+
+    def revision(self) -> Hashable:
+        """Something that changes whenever the drawing would."""
+        return 0
+
+    @property
+    def stale(self) -> bool:
+        return self._drawn != (self.revision(), theme.current().dark)
+
+    def refresh(self) -> None:
+        self._drawn = self.revision(), theme.current().dark
+        self.draw()
+
+    def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:
+        """Set the words around the plot. With `empty`, that stands in its place."""
+        self.legend.show_keys(keys)
+        for words, text in ((self.note, note), (self.empty, empty)):
+            words.setText(text)
+            words.setVisible(bool(text))
+        self.plot.setVisible(not empty)
+
+    def picture(self, scale: float) -> QImage:
+        """The chart as it is now, without its buttons, at `scale` pixels to a point."""
+        self.refresh()
+        self._controls.hide()
+        for _ in range(3):  # the legend's height, then the plot's, then its axes'
+            QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+        image = QImage(self.size() * scale, QImage.Format.Format_ARGB32_Premultiplied)
+        image.setDevicePixelRatio(scale)
+        image.fill(0)
+        self.render(image, QPoint(), QRegion(), QWidget.RenderFlag.DrawChildren)
+        self._controls.show()
+        return image

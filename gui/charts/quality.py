@@ -1,0 +1,97 @@
+"""What each precision loses, against the speed that it buys."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from PySide6.QtCore import Qt
+
+from ...core.measure.quality import Quality
+from .. import figures, theme
+from . import scales
+from .chart import Chart, Row
+from .legend import Key
+from .plot import Caption
+from .sizes import SYMBOLS
+
+# field: title, which way is better, axis label, unit in the CSV
+METRICS = {
+    "perplexity": ("Perplexity", "lower is better", "perplexity", "perplexity"),
+    "kl": ("KL divergence", "lower is better", "nats a token", "nats/token"),
+    "top1_agreement": ("Top-1 agreement", "higher is better", "of tokens", "share"),
+}
+
+
+def written(metric: str, value: float) -> str:
+    return {"perplexity": f"{value:,.3f}", "kl": f"{value:.2g}", "top1_agreement": f"{value:.1%}"}[metric]
+
+
+class QualityChart(Chart):
+    def __init__(self, metric: str, results: Sequence[Quality]) -> None:
+        """`results` belongs to the page, which adds to it."""
+        super().__init__(METRICS[metric][0])
+        self.name, self._results = metric, results
+        self.subject.setText(METRICS[metric][1])
+        self.setMinimumWidth(280)
+
+    def revision(self) -> Hashable:
+        return tuple(self._results)
+
+    def _y(self, values: list[float]) -> scales.Scale:
+        label = METRICS[self.name][2]
+        if self.name == "top1_agreement":
+            scale = scales.linear(min(*values, 0.99), 1, label, lambda share: f"{100 * share:.4g}%")
+            ticks = tuple(tick for tick in scale.ticks if tick[0] <= 1 + 1e-9)
+            return scales.Scale(scale.low, 1 + (1 - scale.low) * 0.08, ticks, label)
+        if self.name == "kl" and min(values) > 0:
+            return scales.logarithmic(
+                min(values), max(values), f"{label} (log)", lambda value: f"{value:.2g}"
+            )
+        return scales.linear(min(values), max(values), label)
+
+    def draw(self) -> None:
+        if not (results := self._results):
+            return self.explain([], empty="Press Measure.")
+        colours, values = theme.current(), [getattr(result, self.name) for result in results]
+        baseline = [results[0].reference_perplexity] if self.name == "perplexity" else []
+        x, y = (
+            scales.linear(0, 1.1 * max(result.tok_s for result in results), "tok/s"),
+            self._y(values + baseline),
+        )
+        models = list(dict.fromkeys(result.model for result in results))
+        keys, captions = {}, []
+        with self.plot.drawing(x, y):
+            if baseline:
+                self.plot.line([x.low, x.high], baseline * 2, colours.muted, 1, Qt.PenStyle.DashLine)
+                keys[None] = Key("reference", colours.muted, Qt.PenStyle.DashLine)
+            for result, value in zip(results, values, strict=True):
+                colour, symbol = (
+                    colours.backend(result.backend),
+                    SYMBOLS[models.index(result.model) % len(SYMBOLS)],
+                )
+                self.plot.dots([result.tok_s], [value], colour, symbol, result.random_weights)
+                captions.append(
+                    Caption(result.tok_s, float(y.place(value)), [result.precision], colours.text)
+                )
+                name = f"{figures.model_name(result.model, result.random_weights)} on {result.backend}"
+                keys[name] = Key(name, colour, symbol, result.random_weights)
+            self.plot.captions(captions)
+            self.plot.hint_with(
+                lambda: (
+                    (
+                        self.plot.spot(one.tok_s, value),
+                        f"{one.model}, {one.precision}: {written(self.name, value)}",
+                    )
+                    for one, value in zip(results, values, strict=False)
+                )
+            )
+        self.explain(list(keys.values()))
+
+    def rows(self) -> Iterator[Row]:
+        for result in self._results:
+            measured = [
+                (self.name, getattr(result, self.name), METRICS[self.name][3]),
+                ("speed", result.tok_s, "tok/s"),
+            ]
+            if self.name == "perplexity":
+                measured.append(("reference_perplexity", result.reference_perplexity, "perplexity"))
+                measured.append(("tokens", result.n_tokens, "tokens"))
+            yield from (Row(*one).of(result) for one in measured)

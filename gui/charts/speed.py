@@ -1,0 +1,116 @@
+"""Tokens a second over time, with a marker at each switch and the limit as a dashed line."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+from PySide6.QtCore import QRectF, Qt
+
+from .. import figures, theme
+from ..history import History, Point
+from . import scales
+from .chart import Chart, Row
+from .legend import Key
+from .plot import Plot
+from .scales import Scale
+
+
+def stretches(history: History, x: Scale) -> list[list[Point]]:
+    """The points in view, in groups that were made without a break."""
+    in_view = [*itertools.takewhile(lambda point: point.end_s >= x.low, reversed(history.points))][::-1]
+    return [list(group) for _, group in itertools.groupby(in_view, lambda point: point.stretch)]
+
+
+def mark_switches(plot: Plot, groups: list[list[Point]], y: Scale) -> None:
+    """A band in each backend's colour, which starts with a line where the setup changed."""
+    boxes, colours, before = [], [], None
+    for group in groups:
+        record, start = group[0].record, group[0].start_s
+        colour = theme.current().backend(record.backend)
+        boxes.append(QRectF(start, y.low, group[-1].end_s - start, y.high - y.low))
+        colours.append(theme.faded(colour, 0.1))
+        if before is not None and record is not before:
+            boxes.append(QRectF(start, y.low, plot.pixel_width(), y.high - y.low))
+            colours.append(theme.faded(colour, 0.8))
+        before = record
+    plot.boxes(boxes, colours)
+
+
+def _limit(point: Point) -> float | None:
+    return point.tally.limit_tok_s(point.record.limit_gb_s)
+
+
+def _describe(point: Point) -> str:
+    record = point.record
+    return (
+        f"{figures.variant(record)}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s\n"
+        f"Memory would allow {figures.number(_limit(point))} tok/s\n"
+        f"{figures.model_name(record.model, record.random_weights)}"
+    )
+
+
+class SpeedChart(Chart):
+    name = "speed"
+
+    def __init__(self, history: History) -> None:
+        super().__init__("Speed")
+        self._history = history
+
+    def revision(self) -> Hashable:
+        return self._history.token_revision, scales.timeline(self._history.now_s)
+
+    def draw(self) -> None:
+        colours, x = theme.current(), scales.timeline(self._history.now_s)
+        groups = stretches(self._history, x)
+        lines: dict[str, list[tuple[float, float | None, float | None]]] = defaultdict(list)
+        for group in groups:
+            line = lines[group[0].record.backend]
+            line.append((group[0].start_s, group[0].tally.tok_s, _limit(group[0])))
+            line += [(point.end_s, point.tally.tok_s, _limit(point)) for point in group]
+            line.append((group[-1].end_s, None, None))
+        rates = [rate for line in lines.values() for _, *both in line for rate in both if rate]
+        if not rates:
+            self.subject.setText("")
+            return self.explain(
+                [], empty="Press Run to see tokens a second, and switch backend as it writes."
+            )
+        y = scales.fitting(rates, "tok/s")
+        with self.plot.drawing(x, y):
+            mark_switches(self.plot, groups, y)
+            times, _, limits = zip(*itertools.chain(*lines.values()), strict=True)
+            self.plot.line(times, limits, colours.muted, 1, Qt.PenStyle.DashLine)
+            for backend, line in lines.items():
+                times, speeds, _ = zip(*line, strict=True)
+                self.plot.line(times, speeds, colours.backend(backend))
+                if brief := [g[-1] for g in groups if len(g) < 3 and g[0].record.backend == backend]:
+                    self.plot.dots(
+                        [p.end_s for p in brief],
+                        [p.tally.tok_s or 0 for p in brief],
+                        colours.backend(backend),
+                    )
+            self.plot.hint_with(partial(self._hints, groups, y))
+        models = (figures.model_name(g[0].record.model, g[0].record.random_weights) for g in groups)
+        self.subject.setText(", then ".join(dict.fromkeys(models)))
+        keys = [Key(backend, colours.backend(backend)) for backend in lines]
+        self.explain([*keys, Key("memory limit", colours.muted, Qt.PenStyle.DashLine)])
+
+    @staticmethod
+    def _hints(groups: list[list[Point]], y: Scale) -> Iterator[tuple[QRectF, str]]:
+        for point in itertools.chain(*groups):
+            yield QRectF(point.start_s, y.low, point.end_s - point.start_s, y.high - y.low), _describe(point)
+
+    def rows(self) -> Iterator[Row]:
+        for point in self._history.points:
+            for metric, value, unit in (
+                ("speed", point.tally.tok_s, "tok/s"),
+                ("speed_limit", _limit(point), "tok/s"),
+                ("read_rate", point.tally.gb_s, "GB/s"),
+                ("tokens", point.tally.tokens, "tokens"),
+            ):
+                if value is not None:
+                    yield (
+                        Row(metric, value, unit, round(point.end_s, 3))
+                        .of(point.record)
+                        ._replace(method="live")
+                    )

@@ -1,0 +1,57 @@
+"""Numbers as people read them. What was not measured is a dash."""
+
+import math
+
+from ..core.backend import Setup
+from ..core.results.records import Record
+
+DASH = "–"
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or every digit before the point."""
+    if value is None or not math.isfinite(value):
+        return DASH
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+
+
+def _in_units(value: float | None, units: tuple[str, ...], short: bool) -> str:
+    if value is None:
+        return DASH
+    step = sum(value >= 999.5 * 1000**power for power in range(len(units) - 1))
+    scaled: float = value / 1000**step
+    return (f"{scaled:.3g}" if short and scaled < 1000 else number(scaled)) + units[step]
+
+
+def duration(us: float | None, short: bool = False) -> str:
+    return _in_units(us, (" µs", " ms", " s"), short)
+
+
+def size(nbytes: float | None) -> str:
+    return _in_units(nbytes, (" B", " kB", " MB", " GB", " TB"), True)
+
+
+def count(value: float | None) -> str:
+    return _in_units(value, ("", "k", "M", "B"), True)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return DASH
+    return f"{share:.0%}" if share >= 0.0995 or not share else f"{100 * share:.2g}%"
+
+
+def variant(record: Record) -> str:
+    """The backend, with the settings that set this run apart from its others."""
+    parts = [record.backend]
+    if record.n_threads > 1:
+        parts.append(f"×{record.n_threads}")
+    if record.block_threads not in (None, Setup.block_threads):
+        parts.append(f"block {record.block_threads}")
+    if record.resident:
+        parts.append("resident")
+    return " ".join(parts)
+
+
+def model_name(name: str, random: bool | None) -> str:
+    return f"{name} (random weights)" if random and "random" not in name else name

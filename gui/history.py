@@ -1,0 +1,148 @@
+"""What the Live page has measured, within bounds. No Qt: the tiles and charts are views of this."""
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+from ..core import events
+from ..core.measure.tally import Tally
+from ..core.measure.telemetry import PERIOD_S, Reading
+from ..core.results.records import Record
+from .figures import variant
+
+_KEPT = round(600 / PERIOD_S)  # ten minutes of points
+_LINGER_S = 0.6  # the clock runs on after a story, so that even the shortest has some readings
+_RECENT_POINTS = 5
+
+
+@dataclass(eq=False)
+class Run:
+    """Everything that one model has generated with one setup."""
+
+    record: Record
+    tally: Tally = field(default_factory=Tally)
+
+    def result(self) -> Record:
+        tally = self.tally
+        figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
+        return replace(self.record, method="live", n_gen=tally.tokens, **figures)
+
+
+@dataclass(eq=False)
+class Point:
+    """A fifth of a second of tokens."""
+
+    start_s: float
+    end_s: float
+    record: Record
+    stretch: int  # points are joined by a line while this stays the same
+    tally: Tally = field(default_factory=Tally)
+
+
+def _identity(record: Record) -> tuple[str, str, str]:
+    return record.model_filename, variant(record), record.precision
+
+
+class History:
+    """Its clock stands still while no tokens count, so what was drawn stays in view."""
+
+    def __init__(self) -> None:
+        self.points: deque[Point] = deque(maxlen=_KEPT)
+        self.readings: deque[tuple[float, Reading]] = deque(maxlen=_KEPT)
+        self.latest_reading: Reading | None = None
+        self.run: Run | None = None  # the one that is being added to
+        self.first_token_ns: int | None = None
+        self.provisional = False
+        self.now_s = 0.0
+        self.token_revision = self.reading_revision = 0  # these rise with each change
+        self._runs: dict[tuple[str, str, str], Run] = {}
+        self._swept: dict[tuple[str, str, str], Record] = {}
+        self._stretch = 0
+        self._skipped_s = 0.0  # how far the clock is behind time.monotonic()
+        self._stops_at_s = 0.0  # by time.monotonic(); never, while tokens are coming
+
+    def hear(self, event: object) -> None:
+        match event:
+            case events.Tokens():
+                self._add(event)
+            case Reading():
+                self._add_reading(event)
+            case events.StateChanged() if event.state != "running":
+                self._stop_clock(time.monotonic() + _LINGER_S)
+            case events.Switched():
+                self.run = self._runs.pop(_identity(event.record), None) or Run(event.record)
+                self.run.record = event.record
+                self._runs[_identity(event.record)] = self.run
+                self._stretch += 1
+                self.token_revision += 1
+            case events.ModelOpened():
+                self._stop_clock(time.monotonic())
+                self.run = self.first_token_ns = None
+                self.token_revision += 1
+
+    def add_swept(self, record: Record) -> None:
+        self._swept[_identity(record)] = record
+        self.token_revision += 1
+
+    def clear(self) -> None:
+        for kept in (self.points, self.readings, self._runs, self._swept):
+            kept.clear()
+        if self.run:
+            self.run = self._runs[_identity(self.run.record)] = Run(self.run.record)
+        self._skipped_s = self._stops_at_s = self.now_s = 0.0
+        self.first_token_ns = None
+        self.token_revision += 1
+        self.reading_revision += 1
+
+    def _stop_clock(self, at_s: float) -> None:
+        self._stops_at_s = min(self._stops_at_s, at_s)
+
+    def _add_reading(self, reading: Reading) -> None:
+        self.reading_revision += self.latest_reading is None
+        self.latest_reading = reading
+        if reading.at_s < self._stops_at_s:
+            self.now_s = max(self.now_s, reading.at_s - self._skipped_s)
+            self.readings.append((self.now_s, reading))
+            self.reading_revision += 1
+
+    def _add(self, tokens: events.Tokens) -> None:
+        self.token_revision += 1
+        self.provisional = tokens.provisional
+        if tokens.provisional or self.run is None:
+            return self._stop_clock(self.now_s + self._skipped_s)
+        began_at_s = tokens.at_s - int(tokens.batch.elapsed_ns.sum()) / 1e9
+        if began_at_s > self._stops_at_s:
+            self._skipped_s += began_at_s - self._stops_at_s
+            self._stretch += 1
+        self._stops_at_s = math.inf
+        end_s = tokens.at_s - self._skipped_s
+        self.now_s = max(self.now_s, end_s)
+        last = self.points[-1] if self.points else None
+        if last is None or last.stretch != self._stretch or last.end_s - last.start_s >= PERIOD_S:
+            start_s = max(began_at_s - self._skipped_s, last.end_s if last else 0.0)
+            self.points.append(last := Point(start_s, start_s, self.run.record, self._stretch))
+        last.end_s = max(end_s, last.end_s)
+        last.tally.add(tokens.batch, tokens.bytes_read)
+        self.run.tally.add(tokens.batch, tokens.bytes_read)
+        self.first_token_ns = tokens.first_token_ns or self.first_token_ns
+
+    def recent(self) -> Tally:
+        """The last second or so of the run in use."""
+        total = Tally()
+        for back in range(1, min(_RECENT_POINTS, len(self.points)) + 1):
+            point = self.points[-back]
+            if self.run is None or _identity(point.record) != _identity(self.run.record):
+                break
+            total.tokens += point.tally.tokens
+            total.elapsed_ns += point.tally.elapsed_ns
+            total.bytes_read += point.tally.bytes_read
+        return total
+
+    def live_results(self) -> list[Record]:
+        """One for each model and setup that has run, the latest last."""
+        return [run.result() for run in self._runs.values() if run.tally.elapsed_ns]
+
+    def results(self) -> list[Record]:
+        """The same and the sweep's, which is preferred where both measured the same thing."""
+        return list(({_identity(record): record for record in self.live_results()} | self._swept).values())

@@ -1,0 +1,154 @@
+"""The Live page: a story on the left, and on the right what it costs."""
+
+import time
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QSplitter
+
+from ...core import events
+from ...core.backend import Setup
+from ...core.results.records import Record
+from ...core.settings import Settings
+from .. import figures
+from ..bridge import Bridge, Measuring
+from ..charts.kernels import KernelChart
+from ..charts.sizes import SizeChart
+from ..charts.speed import SpeedChart
+from ..charts.utilisation import UtilisationChart
+from ..history import History
+from ..transcript import Transcript
+from ..widgets.basics import Card, Elided, button, column, holding, label, row
+from ..widgets.composer import Composer
+from ..widgets.story import StoryView
+from ..widgets.tiles import Tiles
+
+_TOO_QUICK_S = 1.0
+_TILE_PERIOD_S = 0.25
+_FLOOD = 200  # characters in a frame: more than anyone reads, so the text is drawn less often
+_FLOOD_PERIOD_S = 0.15
+_ENDINGS = {
+    "length": "reached the length",
+    "eos": "the model ended it",
+    "context": "the context is full",
+    "stop": "stopped",
+    "tour": "the tour is over",
+}
+
+
+class LivePage(QSplitter):
+    def __init__(self, bridge: Bridge, settings: Settings, setups: Callable[[], list[Setup]]) -> None:
+        super().__init__(childrenCollapsible=False, handleWidth=8)
+        self._bridge = bridge
+        self.history, self.transcript = History(), Transcript()
+        self.story, self.tiles = StoryView(self.transcript), Tiles(self.history)
+        self.composer = Composer(bridge, settings)
+        self.progress, self.hint = Elided("small"), label("", "small", wrap=True)
+        self.copy = button("Copy", "quiet", "Copy the whole story, however long")
+        backends = [rung.id for rung in bridge.ladder.rungs]
+        self.size_chart = SizeChart(self.history, backends)
+        self.charts = (
+            SpeedChart(self.history),
+            UtilisationChart(self.history),
+            KernelChart(self.history, backends),
+            self.size_chart,
+        )
+        self._due_s = dict.fromkeys((*self.charts, self.tiles, self.story), 0.0)
+        self._state = events.StateChanged("idle")
+        self._made = self._story_ns = self._text_end = 0
+        self._lay_out()
+
+        self.composer.asked.connect(self._expect_story)
+        self.composer.cleared.connect(self.transcript.clear)
+        self.copy.clicked.connect(lambda: QApplication.clipboard().setText(self.transcript.story()))
+        self.size_chart.sweep.clicked.connect(lambda: bridge.sweep_sizes(setups(), self._add_swept))
+        bridge.listeners += [self.history.hear, self.transcript.hear, self._hear]
+        bridge.frame.connect(self._draw_frame)
+
+    def _lay_out(self) -> None:
+        composer = self.composer
+        header = row(composer.mode, None, composer.restart, self.copy, spacing=2)
+        left = column(header, self.story, self.progress, self.hint, composer, spacing=6)
+        left.setContentsMargins(12, 7, 12, 12)
+        left.setStretch(1, 1)
+        grid = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
+        for pair in (self.charts[:2], self.charts[2:]):
+            grid.addWidget(holding(row(*pair)))
+        grid.setSizes([4500, 5500])
+        for chart in self.charts:
+            chart.refresh()
+        right = column(self.tiles, grid)
+        right.setStretch(1, 1)
+        self.addWidget(Card(left))
+        self.addWidget(holding(right))
+        self.setSizes([2700, 7300])
+        self.hint.hide()
+        composer.restart.hide()
+
+    def _expect_story(self) -> None:
+        self.transcript.expect_story()
+        if not self.composer.chatting:
+            self.story.setFocus()  # so that the number keys switch backend
+
+    def _add_swept(self, record: Record) -> None:
+        if record.error:
+            self._bridge.announce(events.Problem(f"{record.model} on {record.backend}: {record.error}"))
+        else:
+            self.history.add_swept(record)
+
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.Tokens():
+                self._made = event.first + len(event.texts)
+                self._story_ns += int(event.batch.elapsed_ns.sum())
+            case events.StoryBegan():
+                self._made = self._story_ns = 0
+            case events.StateChanged():
+                self._state = event
+                self._point_to_pace()
+            case Measuring():
+                self.size_chart.sweep.setEnabled(event.message is None)
+
+    def _point_to_pace(self) -> None:
+        over = self._state.reason in ("length", "eos", "context")
+        too_quick = over and self._story_ns < _TOO_QUICK_S * 1e9 and not self.composer.reading.isChecked()
+        self.hint.setText(
+            f"That took {figures.duration(self._story_ns / 1000)}. For time to switch backend, "
+            "turn on Keep going or Reading pace."
+        )
+        self.hint.setVisible(too_quick)
+
+    def _draw_frame(self) -> None:
+        """The text, and at most one other thing: what the window draws, the engine waits for."""
+        if not self.isVisible() or self.window().isMinimized():
+            return
+        now, due_s = time.monotonic(), self._due_s
+        flooding, self._text_end = self.transcript.end - self._text_end > _FLOOD, self.transcript.end
+        if now >= due_s[self.story]:
+            self.story.refresh(self._state.state == "running")
+            if flooding:
+                due_s[self.story] = now + _FLOOD_PERIOD_S
+                return
+        if now >= due_s[self.tiles]:
+            due_s[self.tiles] = now + _TILE_PERIOD_S
+            self.tiles.refresh(self.composer.reading.isChecked())
+            self.progress.setText(self._progress())
+            return
+        waiting = [chart for chart in self.charts if chart.stale]
+        if self._state.state == "running":
+            waiting = [chart for chart in waiting if now >= due_s[chart]]
+        if chart := min(waiting, key=due_s.__getitem__, default=None):
+            due_s[chart] = now + chart.period_s
+            chart.refresh()
+
+    def _progress(self) -> str:
+        if self.transcript.seed is None:
+            return ""
+        state = self._state
+        how = _ENDINGS.get(state.reason or "") or ("paused" if state.state == "paused" else "")
+        parts = (
+            f"{self._made:,} tokens",
+            f"seed {self.transcript.seed}",
+            how or ("touring" if state.touring else ""),
+        )
+        return " · ".join(filter(None, parts))

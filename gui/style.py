@@ -1,0 +1,114 @@
+"""Dresses Qt's widgets in a theme. A widget chooses its look by its `role` property."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QFont, QPalette
+from PySide6.QtWidgets import QApplication
+
+from ..core.paths import PACKAGE
+from . import theme
+from .theme import Theme
+
+RESOURCES = PACKAGE / "resources"
+
+
+def font(pixels: int, bold: bool = False) -> QFont:
+    result = QApplication.font()
+    result.setPixelSize(pixels)
+    result.setBold(bold)
+    return result
+
+
+def theme_for(scheme: str) -> Theme:
+    system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+    return theme.DARK if scheme == "dark" or (scheme == "system" and system_is_dark) else theme.LIGHT
+
+
+def palette(t: Theme) -> QPalette:
+    role, result = QPalette.ColorRole, QPalette(QColor(t.card), QColor(t.window))
+    for colour, roles in (
+        (t.text, (role.WindowText, role.Text, role.ButtonText, role.ToolTipText)),
+        (t.card, (role.Base, role.ToolTipBase)),
+        (t.accent, (role.Highlight, role.Accent, role.Link)),
+        (t.on_accent, (role.HighlightedText,)),
+        (t.faint, (role.PlaceholderText,)),
+    ):
+        for one in roles:
+            result.setColor(one, QColor(colour))
+    for one in (role.WindowText, role.Text, role.ButtonText):
+        result.setColor(QPalette.ColorGroup.Disabled, one, QColor(t.faint))
+    return result
+
+
+def sheet(t: Theme) -> str:
+    up, down = (f'url("{(RESOURCES / f"chevron-{way}.svg").as_posix()}")' for way in ("up", "down"))
+    return f"""
+    QWidget {{ font-size: 12px; color: {t.text}; }}
+    QWidget:disabled {{ color: {t.faint}; }}
+    QMainWindow, QDialog, QMenuBar, QStatusBar {{ background: {t.window}; }}
+    QStatusBar::item {{ border: none; }}
+    QToolTip {{ background: {t.card}; border: 1px solid {t.border}; padding: 5px; }}
+    QSplitter::handle {{ background: transparent; }}
+
+    [role=card], [role=notice], [role=problem] {{
+        background: {t.card}; border: 1px solid {t.border}; border-radius: 8px; }}
+    [role=notice] {{ border-color: {t.accent}; }}
+    [role=problem] {{ border-color: {t.trouble}; }}
+    [role=target] {{ border: 1px dashed {t.faint}; border-radius: 8px; padding: 12px; color: {t.muted}; }}
+    [role=headline] {{ font-size: 26px; font-weight: bold; }}
+    [role=figure] {{ font-size: 22px; font-weight: bold; }}
+    [role=heading] {{ font-size: 14px; font-weight: bold; }}
+    [role=title] {{ font-weight: bold; }}
+    [role=muted] {{ color: {t.muted}; }}
+    [role=small] {{ color: {t.muted}; font-size: 11px; }}
+
+    QPushButton, QComboBox, QAbstractSpinBox, QLineEdit, QPlainTextEdit {{
+        background: {t.card}; border: 1px solid {t.border}; border-radius: 6px; }}
+    QPushButton {{ padding: 5px 11px; outline: none; }}
+    QComboBox, QAbstractSpinBox, QLineEdit {{ padding: 4px 6px; min-height: 16px; }}
+    QPushButton:hover, QComboBox:hover {{ background: {t.raised}; }}
+    QPushButton:focus, QComboBox:focus, QAbstractSpinBox:focus, QLineEdit:focus, QPlainTextEdit:focus {{
+        border-color: {t.accent}; }}
+    QPushButton:checked {{ background: {t.raised}; border-color: {t.accent}; color: {t.accent}; }}
+    QPushButton[role=primary] {{
+        background: {t.accent}; border-color: {t.accent}; color: {t.on_accent}; font-weight: bold; }}
+    QPushButton[role=primary]:focus {{ border-color: {t.text}; }}
+    QPushButton[role=primary]:disabled {{
+        background: {t.raised}; border-color: {t.border}; color: {t.faint}; }}
+    QPushButton[role=quiet], QComboBox[role=quiet] {{
+        border-color: transparent; color: {t.muted}; font-size: 11px; padding: 2px 5px; min-height: 14px; }}
+    QPushButton[role=quiet]:focus, QComboBox[role=quiet]:focus {{ border-color: {t.accent}; }}
+    QPushButton[role=quiet]:disabled {{ color: {t.faint}; }}
+    QPushButton::menu-indicator {{ image: none; width: 0; }}
+    QPlainTextEdit {{ font-size: 13px; padding: 2px; }}
+    QPlainTextEdit[role=story] {{ border: none; font-size: 14px; padding: 0; }}
+
+    QComboBox::drop-down, QAbstractSpinBox::up-button, QAbstractSpinBox::down-button {{
+        border: none; width: 16px; }}
+    QComboBox::down-arrow, QAbstractSpinBox::down-arrow {{ image: {down}; width: 8px; height: 5px; }}
+    QAbstractSpinBox::up-arrow {{ image: {up}; width: 8px; height: 5px; }}
+    QComboBox QAbstractItemView, QMenu {{ background: {t.card}; border: 1px solid {t.border}; padding: 3px; }}
+    QMenu::item {{ padding: 5px 18px; }}
+    QMenu::item:selected, QMenuBar::item:selected {{ background: {t.raised}; border-radius: 4px; }}
+
+    QTabBar::tab {{
+        padding: 5px 12px; color: {t.muted}; font-size: 13px; font-weight: bold;
+        border-bottom: 2px solid transparent; }}
+    QTabBar::tab:selected {{ color: {t.text}; border-color: {t.accent}; }}
+    QProgressBar {{ background: {t.border}; border: none; border-radius: 2px; max-height: 5px; }}
+    QProgressBar::chunk {{ background: {t.accent}; border-radius: 2px; }}
+
+    QTreeView {{ background: {t.card}; border: 1px solid {t.border}; border-radius: 8px; padding: 4px;
+        outline: none; }}
+    QTreeView::item {{ padding: 5px 6px; }}
+    QTreeView::item:hover, QTreeView::item:selected {{ background: {t.raised}; }}
+    QTreeView::item:selected {{ color: {t.accent}; }}
+    QHeaderView, QHeaderView::section {{ background: {t.card}; border: none; }}
+    QHeaderView::section {{ color: {t.muted}; padding: 5px 8px; border-bottom: 1px solid {t.border}; }}
+
+    QScrollBar {{ background: transparent; }}
+    QScrollBar:vertical {{ width: 8px; }}
+    QScrollBar:horizontal {{ height: 8px; }}
+    QScrollBar::handle {{ background: {t.border}; border-radius: 4px; min-height: 24px; min-width: 8px; }}
+    QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
+    QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
+    """

@@ -1,0 +1,134 @@
+"""Small widgets and layouts. Every text that passes through these is shown as plain text, never as HTML."""
+
+import html
+import textwrap
+from collections.abc import Mapping
+from typing import TypeVar
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent, QPalette
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QSizePolicy,
+    QSpinBox,
+    QVBoxLayout,
+    QWidget,
+)
+
+Box = TypeVar("Box", bound=QBoxLayout)
+Part = QWidget | QLayout | None
+"""None is space that stretches."""
+
+
+def as_tooltip(text: str) -> str:
+    """Qt guesses whether a tooltip is HTML, so it is given HTML that says exactly `text`."""
+    lines = "\n".join(textwrap.fill(line, 80) for line in text.splitlines())
+    return text and f"<p style='white-space:pre'>{html.escape(lines)}</p>"
+
+
+def as_caption(text: str) -> str:
+    """On a button, a single & would mark a shortcut."""
+    return text.replace("&", "&&")
+
+
+def label(text: str = "", role: str = "", wrap: bool = False) -> QLabel:
+    result = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    result.setProperty("role", role)
+    return result
+
+
+def button(text: str, role: str = "", tip: str = "", checkable: bool = False) -> QPushButton:
+    result = QPushButton(as_caption(text), autoDefault=False)
+    result.setProperty("role", role)
+    result.setToolTip(as_tooltip(tip))
+    result.setCheckable(checkable)
+    result.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    return result
+
+
+def choice(options: Mapping[str, object], role: str = "", tip: str = "") -> QComboBox:
+    result = QComboBox()
+    result.setProperty("role", role)
+    result.setToolTip(as_tooltip(tip))
+    result.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    result.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    for text, value in options.items():
+        result.addItem(text, value)
+    return result
+
+
+def whole_number(low: int, high: int, value: int, tip: str) -> QSpinBox:
+    result = QSpinBox(minimum=low, maximum=high, value=value)
+    result.setKeyboardTracking(False)
+    result.setToolTip(as_tooltip(tip))
+    return result
+
+
+def _filled(layout: Box, parts: tuple[Part, ...], spacing: int, margin: int) -> Box:
+    layout.setSpacing(spacing)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    for part in parts:
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part)
+        else:
+            layout.addWidget(part)
+    return layout
+
+
+def row(*parts: Part, spacing: int = 8, margin: int = 0) -> QHBoxLayout:
+    return _filled(QHBoxLayout(), parts, spacing, margin)
+
+
+def column(*parts: Part, spacing: int = 8, margin: int = 0) -> QVBoxLayout:
+    return _filled(QVBoxLayout(), parts, spacing, margin)
+
+
+def holding(layout: QLayout) -> QWidget:
+    result = QWidget()
+    result.setLayout(layout)
+    return result
+
+
+class Card(QFrame):
+    def __init__(self, layout: QLayout | None = None, role: str = "card") -> None:
+        super().__init__()
+        self.setProperty("role", role)
+        if layout is not None:
+            self.setLayout(layout)
+
+
+class Elided(QWidget):
+    """One line that takes the room there is. A change of its text moves nothing, so it is cheap."""
+
+    def __init__(self, role: str = "", text: str = "") -> None:
+        super().__init__()
+        self.setProperty("role", role)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.alignment = Qt.AlignmentFlag.AlignLeft
+        self._text = text
+
+    def text(self) -> str:
+        return self._text
+
+    def setText(self, text: str) -> None:
+        if text != self._text:
+            self._text = text
+            self.update()
+
+    def sizeHint(self) -> QSize:
+        return QSize(20, self.fontMetrics().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        shown = self.fontMetrics().elidedText(self._text, Qt.TextElideMode.ElideRight, self.width())
+        self.setToolTip("" if shown == self._text else as_tooltip(self._text))
+        with QPainter(self) as painter:
+            painter.setPen(self.palette().color(QPalette.ColorRole.WindowText))
+            painter.drawText(self.rect(), self.alignment | Qt.AlignmentFlag.AlignVCenter, shown)

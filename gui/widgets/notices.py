@@ -1,0 +1,68 @@
+"""How the window speaks without blocking: a banner for messages, and a strip for work in progress."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QProgressBar, QWidget
+
+from ...core import events
+from ..bridge import Bridge, Measuring
+from .basics import Card, Elided, button, label, row
+
+
+class Banner(Card):
+    """One message at a time, until it is dismissed or replaced."""
+
+    def __init__(self) -> None:
+        super().__init__(role="notice")
+        self.message = label(wrap=True)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.action, dismiss = button("Choose a tokenizer…"), button("Dismiss", "quiet")
+        dismiss.clicked.connect(self.hide)
+        layout = row(self.message, self.action, dismiss)
+        layout.setContentsMargins(12, 6, 6, 6)
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+        self.hide()
+
+    def say(self, message: str, role: str = "notice", with_action: bool = False) -> None:
+        self.message.setText(message)
+        self.action.setVisible(with_action)
+        self.setProperty("role", role)
+        self.style().polish(self)
+        self.show()
+
+
+class Activity(QWidget):
+    """What is being downloaded, compiled, loaded or measured, with a way to cancel it."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self.message, self.cancel = Elided("muted"), button("Cancel", "quiet")
+        self.bar = QProgressBar(textVisible=False)
+        self.bar.setFixedWidth(140)
+        self._doing: dict[type, events.Working | Measuring] = {}
+        self._resting = ""
+        self.setLayout(row(self.bar, self.cancel, self.message))
+        self.setFixedHeight(24)
+        self.cancel.clicked.connect(bridge.cancel)
+        bridge.listeners.append(self._hear)
+        self._show()
+
+    def rest_with(self, text: str) -> None:
+        """What is said while nothing is being done."""
+        self._resting = text
+        self._show()
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, events.Working | Measuring):
+            self._doing[type(event)] = event
+            self._show()
+
+    def _show(self) -> None:
+        both = self._doing.get(Measuring), self._doing.get(events.Working)
+        doing = next((one for one in both if one and one.message), None)
+        self.bar.setVisible(doing is not None)
+        self.cancel.setVisible(doing is not None)
+        self.message.setText(doing.message or "" if doing else self._resting)
+        if doing:
+            self.bar.setMaximum(0 if doing.fraction is None else 1000)
+            self.bar.setValue(round(1000 * (doing.fraction or 0)))

@@ -1,0 +1,161 @@
+"""The controls that choose a `Setup`: a button for each backend, the precision, and its settings."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QPen, QShortcut
+from PySide6.QtWidgets import QAbstractButton, QSizePolicy, QWidget
+
+from ...core import commands, events
+from ...core.backend import Rung, Setup
+from ...core.cores import threads_beside_window, usable_cores
+from ...core.encodings import PRECISIONS
+from .. import theme
+from ..bridge import Bridge, Measuring
+from ..style import font
+from .basics import as_tooltip, button, choice, holding, label, row, whole_number
+
+
+class BackendButton(QAbstractButton):
+    """One that cannot run is greyed, but can still be pressed, to learn why."""
+
+    def __init__(self, rung: Rung, key: str) -> None:
+        super().__init__()
+        self.rung, self.key = rung, key
+        self.selected = False
+        self.obstacle: str | None = None
+        self.setText(rung.id)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
+        self.set_obstacle(None)
+
+    def set_obstacle(self, obstacle: str | None) -> None:
+        self.obstacle, rung = obstacle, self.rung
+        self.setToolTip(as_tooltip(f"{rung.summary}.\n" + (obstacle or f"Its lesson: {rung.lesson}.")))
+        self.update()
+
+    def sizeHint(self) -> QSize:
+        return QSize(QFontMetrics(font(12, bold=True)).horizontalAdvance(self.text()) + 40, 32)
+
+    def paintEvent(self, e: QPaintEvent) -> None:
+        colours, usable = theme.current(), self.isEnabled() and not self.obstacle
+        colour = colours.backend(self.rung.id)
+        outline = QRectF(self.rect()).adjusted(1, 1, -1, -1)
+        text_font = font(12, bold=self.selected)
+        left = (self.width() - QFontMetrics(text_font).horizontalAdvance(self.text()) - 22) / 2
+        badge = QRectF(left, outline.center().y() - 8, 16, 16)
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            edge = colours.accent if self.hasFocus() else colour if self.selected else colours.border
+            painter.setPen(QPen(QColor(edge), 2 if self.selected else 1))
+            fill = colours.window if not usable else colours.raised if self.underMouse() else colours.card
+            painter.setBrush(theme.faded(colour, 0.18) if self.selected else QColor(fill))
+            painter.drawRoundedRect(outline, 7, 7)
+
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colour if usable else colours.border))
+            painter.drawRoundedRect(badge, 4, 4)
+            painter.setFont(font(10, bold=True))
+            painter.setPen(theme.ink_on(colour) if usable else colours.faint)
+            painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, self.key)
+
+            painter.setFont(text_font)
+            painter.setPen(colours.text if usable else colours.faint)
+            painter.drawText(QPointF(left + 22, outline.center().y() + 4), self.text())
+
+
+class SetupControls(QObject):
+    """`ladder` and `options` are its two widgets, which the window places."""
+
+    refused = Signal(str)
+    changed = Signal()
+
+    def __init__(self, bridge: Bridge, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._bridge = bridge
+        self.setup = Setup(threads=threads_beside_window())
+        self.rung: Rung | None = None
+        self.buttons = {
+            rung.id: BackendButton(rung, str(number) if number < 10 else "")
+            for number, rung in enumerate(bridge.ladder.rungs, 1)
+        }
+        self.ladder = holding(row(*self.buttons.values(), spacing=4))
+        for one in self.buttons.values():
+            one.clicked.connect(partial(self._pick, one))
+            if one.key:  # The second works while typing, too.
+                shortcut = QShortcut(one)
+                shortcut.setKeys([QKeySequence(one.key), QKeySequence(f"Ctrl+{one.key}")])
+                shortcut.activated.connect(one.click)
+
+        self.precision = choice(
+            {"as stored" if name == "file" else name: name for name in PRECISIONS},
+            tip="The weights are converted from the file's, in the background.",
+        )
+        self.threads = whole_number(
+            1,
+            max(8, 2 * (os.cpu_count() or 1)),
+            self.setup.threads,
+            f"Of {usable_cores()} usable cores, the default leaves one to draw the window.",
+        )
+        self.block_threads = whole_number(1, 1024, self.setup.block_threads, "CUDA threads in a block")
+        self.resident = button(
+            "Keep weights on the GPU", tip="Rather than copy them for each matmul", checkable=True
+        )
+        self._threaded = holding(row(label("Threads", "muted"), self.threads))
+        self._streaming = holding(row(self.resident, label("Threads a block", "muted"), self.block_threads))
+        precision = row(label("Precision", "muted"), self.precision)
+        self.options = holding(row(self._streaming, self._threaded, precision, spacing=14))
+        self._streaming.hide()
+
+        self.precision.activated.connect(lambda: self._select(precision=self.precision.currentData()))
+        self.threads.valueChanged.connect(lambda count: self._select(threads=count))
+        self.block_threads.valueChanged.connect(lambda count: self._select(block_threads=count))
+        self.resident.clicked.connect(lambda: self._select(resident=self.resident.isChecked()))
+        bridge.listeners.append(self._hear)
+        self._select()
+
+    def usable_setups(self) -> list[Setup]:
+        """The setup in use, on each backend that this machine can run, whatever the model."""
+        return [replace(self.setup, backend=rung.id) for rung in self._bridge.ladder.available()]
+
+    def _pick(self, picked: BackendButton) -> None:
+        if picked.obstacle:
+            self.refused.emit(f"{picked.rung.id} cannot run. {picked.obstacle}")
+        else:
+            self._select(backend=picked.rung.id)
+
+    def _select(self, **changes: object) -> None:
+        self.setup = replace(self.setup, **changes)
+        self._bridge.send(commands.Select(self.setup))
+
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.Obstacles():
+                for name, one in self.buttons.items():
+                    one.set_obstacle(event.reasons.get(name))
+            case events.Selected():
+                self._show(event.setup)
+            case events.ModelOpened():
+                self.precision.setItemText(0, f"as stored ({event.model.stored_as})")
+            case Measuring():
+                self.ladder.setEnabled(event.message is None)
+                self.options.setEnabled(event.message is None)
+
+    def _show(self, setup: Setup) -> None:
+        self.setup, self.rung = setup, self.buttons[setup.backend].rung
+        for one in self.buttons.values():
+            one.selected = one.rung is self.rung
+            one.update()
+        self.precision.setCurrentIndex(self.precision.findData(setup.precision))
+        self.resident.setChecked(setup.resident)
+        for box, value in ((self.threads, setup.threads), (self.block_threads, setup.block_threads)):
+            box.blockSignals(True)
+            box.setValue(value)
+            box.blockSignals(False)
+        self._threaded.setEnabled(self.rung.threaded)
+        self._threaded.setVisible(not self.rung.streams)
+        self._streaming.setVisible(self.rung.streams)
+        self.changed.emit()

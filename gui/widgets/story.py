@@ -1,0 +1,83 @@
+"""The text, tinted by the backend that made it. It holds only the transcript's tail."""
+
+import itertools
+
+from PySide6.QtCore import QEvent, QPoint, Qt
+from PySide6.QtGui import QColor, QFont, QHelpEvent, QTextCharFormat, QTextCursor
+from PySide6.QtWidgets import QPlainTextEdit, QToolTip
+
+from .. import theme
+from ..transcript import Transcript
+from .basics import as_tooltip
+
+TAIL_RUNNING, TAIL_AT_REST = 4000, 30_000
+"""The most characters in the widget: laying them out costs the engine time."""
+
+
+def _format(look: tuple[str, bool] | None) -> QTextCharFormat:
+    result, colours = QTextCharFormat(), theme.current()
+    if look is None:
+        result.setFontWeight(QFont.Weight.Bold)
+    elif look[1]:
+        result.setFontItalic(True)
+        result.setForeground(QColor(colours.faint))
+    else:
+        result.setBackground(theme.faded(colours.backend(look[0]), 0.26 if colours.dark else 0.2))
+    return result
+
+
+class StoryView(QPlainTextEdit):
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__(readOnly=True, undoRedoEnabled=False)
+        self.setProperty("role", "story")
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setPlaceholderText("The text appears here, tinted by the backend that made it.")
+        self._transcript = transcript
+        self._end = 0  # in the transcript
+        self._dark = theme.current().dark
+
+    @property
+    def _start(self) -> int:
+        return self._end - (self.document().characterCount() - 1)
+
+    def refresh(self, running: bool) -> None:
+        """Add what is new, in one piece for each tint."""
+        transcript, tail = self._transcript, TAIL_RUNNING if running else TAIL_AT_REST
+        wanted = max(transcript.start, transcript.end - tail)
+        recoloured, self._dark = self._dark != theme.current().dark, theme.current().dark
+        afresh = recoloured or not self._start <= wanted < self._end
+        if not afresh and self._end == transcript.end and self._start >= transcript.start:
+            return
+        if afresh and self._start == self._end == wanted == transcript.end:
+            return
+        bar = self.verticalScrollBar()
+        following = afresh or bar.value() >= bar.maximum() - 1
+        cursor = QTextCursor(self.document())
+        cursor.beginEditBlock()
+        if afresh:
+            cursor.select(QTextCursor.SelectionType.Document)
+        elif self._start < transcript.start or wanted - self._start > tail // 2:
+            cursor.setPosition(wanted - self._start, QTextCursor.MoveMode.KeepAnchor)
+        cursor.removeSelectedText()
+        cursor.movePosition(QTextCursor.MoveOperation.End)
+        passages = transcript.since(wanted if afresh else self._end)
+        for look, same in itertools.groupby(passages, lambda passage: passage.look):
+            text = "".join(passage.text for passage in same)[-tail:]
+            cursor.insertText(text.replace("\r", " "), _format(look))  # Qt would fold \r\n into one
+        self._end = transcript.end
+        cursor.endEditBlock()
+        if following:
+            bar.setValue(bar.maximum())
+
+    def hint_at(self, pointer: QPoint) -> str:
+        cursor = self.cursorForPosition(pointer)
+        edge = self.cursorRect(cursor)
+        if abs(edge.center().y() - pointer.y()) > edge.height():
+            return ""
+        return self._transcript.describe(self._start + cursor.position() - (pointer.x() < edge.x())) or ""
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            QToolTip.showText(event.globalPos(), as_tooltip(self.hint_at(event.pos())), self)
+            return True
+        return super().viewportEvent(event)

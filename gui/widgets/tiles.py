@@ -1,0 +1,58 @@
+"""The four headline figures, and the sentence that explains them."""
+
+from dataclasses import replace
+
+from .. import figures
+from ..history import History
+from ..verdict import share_of_limit, verdict
+from .basics import Card, Elided, as_tooltip, column, holding, row
+
+_TILES = (
+    ("tokens a second", "Over the last second of generation. Loading, the prompt and pauses are left out."),
+    ("to the first token", "Reading the prompt, and making one token."),
+    ("read from memory", "The weights and KV cache that the tokens read, over their time."),
+    (
+        "of the memory limit",
+        "The limit is the rate at which this backend's threads or GPU can plainly read these weights.",
+    ),
+)
+
+
+class Tiles(Card):
+    def __init__(self, history: History) -> None:
+        super().__init__()
+        self._history = history
+        self.speed, self.first_token, self.bandwidth, self.share = values = [Elided("figure") for _ in _TILES]
+        self._captions = [Elided("small", caption) for caption, _ in _TILES]
+        self.sentence = Elided()
+        tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self._captions, strict=True)]
+        for tile, (_, tip) in zip(tiles, _TILES, strict=True):
+            tile.setToolTip(as_tooltip(tip))
+        layout = column(row(*tiles), self.sentence, spacing=6)
+        layout.setContentsMargins(14, 8, 14, 9)
+        self.setLayout(layout)
+        self.refresh(reading_pace=False)
+
+    def refresh(self, reading_pace: bool) -> None:
+        history = self._history
+        recent, run, first_ns = history.recent(), history.run, history.first_token_ns
+        limit_gb_s = run.record.limit_gb_s if run else None
+        self.speed.setText(figures.number(recent.tok_s))
+        self.first_token.setText(figures.duration(first_ns and first_ns / 1000))
+        self.bandwidth.setText(f"{figures.number(recent.gb_s)} GB/s" if recent.gb_s else figures.DASH)
+        self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
+        who = f" on {figures.variant(run.record)}" if run else ""
+        self._captions[0].setText("tok/s, waits left out" if reading_pace else f"tok/s{who}")
+        self._captions[3].setText(
+            f"of the {figures.number(limit_gb_s)} GB/s limit" if limit_gb_s else _TILES[3][0]
+        )
+        if history.provisional:
+            self.sentence.setText(
+                "The grey words were made while something was loading, and no figure counts them."
+            )
+        elif run and recent.tokens:
+            self.sentence.setText(verdict(replace(run.result(), gb_s=recent.gb_s)))
+        else:
+            self.sentence.setText(
+                "Each token reads every weight once, so the speed of memory sets the limit."
+            )
