@@ -5,6 +5,9 @@
 A `shape:` model is written once as a GGUF of random weights, in Llamascope's cache folder.
 """
 
+# The package has its name only once it is installed, which the type checker cannot see.
+# pyright: reportMissingImports=false
+
 import argparse
 import json
 import shutil

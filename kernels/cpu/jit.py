@@ -90,7 +90,8 @@ def call(typing: Any, address: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
 
-    return types.void(types.int64, types.StarArgTuple.from_types(arguments)), emit
+    bundle: Any = types.StarArgTuple.from_types(arguments)
+    return types.void(types.int64, bundle), emit
 
 
 def _indexer(kind: Any, size: int) -> Any:
