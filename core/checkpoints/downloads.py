@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import os
 import queue
+import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,14 +33,17 @@ class Unreachable(UserError):
 def use_mirror(url: str | None) -> None:
     """Download from `url` rather than from HF_ENDPOINT or huggingface.co; None undoes that."""
     global _mirror
-    url = (url or "").strip()
-    if url and not url.lower().startswith(("http://", "https://")):
-        raise UserError(f"The mirror '{url}' is not a web address. It must begin with https:// or http://.")
-    _mirror = url or None
+    _mirror = _address(url) if url and url.strip() else None
 
 
 def endpoint() -> str:
-    return (_mirror or os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    return _mirror or _address(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
+
+
+def _address(url: str) -> str:
+    if not re.fullmatch(r"(?i)https?://[^/\s]\S*", url.strip()):
+        raise UserError(f"The mirror '{url}' is not a web address. It must begin with https:// or http://.")
+    return url.strip().rstrip("/")
 
 
 @dataclass(frozen=True)

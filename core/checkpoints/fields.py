@@ -65,7 +65,7 @@ class Fields:
 
     def list_of(self, key: str, kind: type, default: list[Any] | None = None) -> list[Any]:
         items = self.get(key, list, default)
-        if not all(type(item) is kind for item in items):
+        if not set(map(type, items)) <= {kind}:
             raise self.wrong(key, f"a list in which each item is {_KINDS[kind]}")
         return items
 
@@ -79,7 +79,7 @@ class Fields:
         )
 
 
-def parse_json(file: File, text: bytes | None = None) -> Fields:
+def parse_json(file: File, text: str | bytes | None = None) -> Fields:
     """The JSON object in `file`, or in `text` taken from it."""
     try:
         # Calling back into Python for each number lets other threads run during a large vocabulary.

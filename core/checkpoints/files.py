@@ -18,8 +18,11 @@ from .places import matching, on_windows_side
 
 Bytes = NDArray[np.uint8]
 
-MAX_HEADER_BYTES = 100 * 10**6
-"""For a GGUF or safetensors header, and for each text file of a model."""
+MAX_VOCABULARY_BYTES = 64 * 10**6
+"""For whatever holds a vocabulary: a tokenizer's file, or a GGUF header."""
+
+MAX_TEXT_BYTES = 10 * 10**6
+"""For a safetensors header, and for a model's other text files."""
 
 _IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
@@ -70,15 +73,15 @@ class File(ABC):
             if re.match(mark, start):
                 raise UserError(f"{self.name} is {verdict}.")
 
-    def whole(self) -> bytes:
+    def whole(self, limit: int = MAX_VOCABULARY_BYTES) -> bytes:
         """All of a small file."""
-        if self.size > MAX_HEADER_BYTES:
-            raise self.damaged(f"it has {self.size:,} bytes, and the limit for it is {MAX_HEADER_BYTES:,}")
+        if self.size > limit:
+            raise self.damaged(f"it has {self.size:,} bytes, and the limit for it is {limit:,}")
         return self.head(self.size)
 
-    def text(self) -> str:
+    def text(self, limit: int = MAX_TEXT_BYTES) -> str:
         """All of a small text file: UTF-8 or UTF-16, with or without a BOM."""
-        data = self.whole()
+        data = self.whole(limit)
         try:
             return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         except UnicodeDecodeError as error:

@@ -12,12 +12,12 @@ import gguf
 from ..encodings import round_up
 from ..errors import UserError
 from .fields import Fields, brief
-from .files import MAX_HEADER_BYTES, File
+from .files import MAX_VOCABULARY_BYTES, File
 from .gguf_blocks import reader_of
 from .stored import MAX_TENSORS, Stored
 
 MAX_KEYS = 10_000
-MAX_ITEMS = 3_000_000
+MAX_ITEMS = 2_000_000
 """In all arrays together."""
 
 _STRING, _ARRAY = 8, 9
@@ -34,11 +34,11 @@ class _Cursor:
 
     def _reach(self, end: int) -> bytes:
         file, have = self._file, len(self._data)
-        if end > MAX_HEADER_BYTES:
-            raise file.damaged(f"its header claims {end:,} bytes, and the limit is {MAX_HEADER_BYTES:,}")
+        if end > MAX_VOCABULARY_BYTES:
+            raise file.damaged(f"its header claims {end:,} bytes, and the limit is {MAX_VOCABULARY_BYTES:,}")
         if end > have:
             file.require(end)
-            ahead = min(max(end, 2 * have, 1 << 20), file.size, MAX_HEADER_BYTES)
+            ahead = min(max(end, 2 * have, 1 << 20), file.size, MAX_VOCABULARY_BYTES)
             self._data += file.read(have, ahead - have).tobytes()
         return self._data
 
@@ -47,14 +47,13 @@ class _Cursor:
         return struct.unpack_from("<" + layout, self._reach(self.at), start)
 
     def strings(self, count: int) -> list[str]:
-        found, data, at, length = [], self._data, self.at, _LENGTH.unpack_from
+        """The hot loop: a large vocabulary and its merges are 400,000 strings."""
+        found, data, have, at, length = [], self._data, len(self._data), self.at, _LENGTH.unpack_from
         for _ in range(count):
-            start = at + 8
-            if start > len(data):
-                data = self._reach(start)
-            at = start + length(data, at)[0]
-            if at > len(data):
-                data = self._reach(at)
+            if (start := at + 8) > have:
+                have = len(data := self._reach(start))
+            if (at := start + length(data, at)[0]) > have:
+                have = len(data := self._reach(at))
             found.append(data[start:at].decode("utf-8", "replace"))
         self.at = at
         return found

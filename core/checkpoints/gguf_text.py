@@ -9,7 +9,7 @@ from .fields import Fields, brief
 from .tokenizer_files import NeedsTokenizer, check_fit
 
 _KEY = "tokenizer.ggml."
-_UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 2, 3, 4, 5
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 
 _LLAMA3 = Splitting((LLAMA3_WORDS,), whole_words=True)
 _SPLITTINGS = {
@@ -49,9 +49,9 @@ def embedded_tokenizer(fields: Fields, vocab: int) -> PieceTokenizer:
             raise fields.wrong(_KEY + key, f"a list of {len(pieces):,} values")
         return values
 
-    kinds = list(enumerate(one_each("token_type", int)))
-    added = {pieces[token]: token for token, kind in kinds if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)}
-    hidden = frozenset(token for token, kind in kinds if kind in (_UNKNOWN, _CONTROL, _UNUSED))
+    kinds = {token: kind for token, kind in enumerate(one_each("token_type", int)) if kind != _NORMAL}
+    added = {pieces[token]: token for token in kinds if kinds[token] in (_UNKNOWN, _CONTROL, _USER_DEFINED)}
+    hidden = frozenset(token for token in kinds if kinds[token] in (_UNKNOWN, _CONTROL, _UNUSED))
     bos = fields.get(
         _KEY + "bos_token_id", int, fields.get(_KEY + "eos_token_id", int, 0) if splitting else 1
     )

@@ -14,7 +14,7 @@ from ..progress import Progress
 from .contents import choose, files_of, read_checkpoint
 from .downloads import Remote, download, endpoint, stream
 from .fields import Fields
-from .files import MAX_HEADER_BYTES, Bytes, File, Folder, LocalFolder
+from .files import MAX_VOCABULARY_BYTES, Bytes, File, Folder, LocalFolder
 from .places import copies_of, download_folder
 
 
@@ -78,7 +78,7 @@ class Repository(Folder):
         for chunk in stream(url, self._repository, waiting, start, stop):
             data += chunk
             waiting()
-            if len(data) > MAX_HEADER_BYTES:
+            if len(data) > MAX_VOCABULARY_BYTES:
                 raise _not_a_hub()
         return data
 

@@ -7,14 +7,14 @@ import math
 
 from ..encodings import FLOAT_TYPES
 from .fields import Fields, brief, parse_json
-from .files import MAX_HEADER_BYTES, File
+from .files import MAX_TEXT_BYTES, File
 from .stored import MAX_TENSORS, Stored, float_tensor
 
 
 def read_safetensors(file: File) -> dict[str, Stored]:
     length = int.from_bytes(file.read(0, 8), "little")
-    if length > MAX_HEADER_BYTES:
-        raise file.damaged(f"its header claims {length:,} bytes, and the limit is {MAX_HEADER_BYTES:,}")
+    if length > MAX_TEXT_BYTES:
+        raise file.damaged(f"its header claims {length:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
     header = parse_json(file, file.read(8, length).tobytes())
     if len(header.values) > MAX_TENSORS:
         raise file.damaged(f"it lists {len(header.values):,} tensors, and the limit is {MAX_TENSORS:,}")

@@ -8,7 +8,7 @@ from ..errors import UserError
 from ..text.sentence_pieces import SPACE, ModelFileTokenizer, ScoredTokenizer
 from ..text.vocabulary import PieceTokenizer, Vocabulary
 from .fields import Fields, parse_json
-from .files import File, LocalFolder, open_file
+from .files import MAX_VOCABULARY_BYTES, File, LocalFolder, open_file
 from .tokenizer_json import MAX_TOKENS, added_tokens, read_tokenizer_json
 
 _NO_SETTINGS = Fields("", {})
@@ -37,7 +37,7 @@ def read_tokenizer(path: Path, vocab: int, settings: Fields = _NO_SETTINGS) -> P
     """The tokenizer in `path`, for a model of `vocab` tokens. `settings` is a tokenizer_config.json."""
     file = open_file(path)
     if path.suffix.lower() == ".json":
-        tokenizer = read_tokenizer_json(parse_json(file), vocab, settings)
+        tokenizer = read_tokenizer_json(parse_json(file, file.text(MAX_VOCABULARY_BYTES)), vocab, settings)
     elif path.suffix.lower() == ".model":
         tokenizer = _read_model_file(file, vocab, settings)
     else:

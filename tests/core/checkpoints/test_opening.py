@@ -122,6 +122,12 @@ def test_a_pipe_is_refused_rather_than_waited_on(tmp_path):
         open_model(str(tmp_path / "m.gguf"))
 
 
+def test_an_enormous_config_is_refused_unread(tmp_path):
+    os.truncate(write_folder(tmp_path) / "config.json", 10**7 + 1)
+    with pytest.raises(UserError, match="the limit for it is 10,000,000"):
+        open_model(str(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("kind", "header"),
     [
