@@ -98,7 +98,7 @@ def _work(run: Run, me: int, ticket: int) -> None:
         owner = (me + turn) % threads
         first, last = items * owner // threads, items * (owner + 1) // threads
         cursor, done = signal_at(run.cursors, owner), 0
-        while True:
+        while first < last:
             # An older step's cursor counts as untouched, and a newer one's as used up.
             seen = load(cursor)
             taken = max(seen - serial, 0)
@@ -109,6 +109,8 @@ def _work(run: Run, me: int, ticket: int) -> None:
                 done += 1
         if done:
             add(run.items_done, done)
+        if load(run.ticket) != ticket:
+            return
 
 
 @compiled
