@@ -36,10 +36,13 @@ def save_csv(charts: Sequence[Chart], hardware: str, path: Path) -> None:
 def save_png(charts: Sequence[Chart], caption: str, path: Path) -> None:
     """`charts` in a grid, at twice the screen's resolution, above `caption`."""
     scale, colours = 2 * charts[0].devicePixelRatioF(), theme.current()
-    columns = 3 if len(charts) == 3 else 2
-    pictures = [chart.picture(scale) for chart in charts]
-    cell = QSize(max(c.width() for c in charts) + _MARGIN, max(c.height() for c in charts) + _MARGIN)
-    width, top = cell.width() * min(columns, len(charts)), cell.height() * -(-len(charts) // columns)
+    columns, corners, width, top = 3 if len(charts) == 3 else 2, [], 0, 0
+    for first in range(0, len(charts), columns):
+        left, across = 0, charts[first : first + columns]
+        for chart in across:
+            corners.append(QPoint(left + _MARGIN, top + _MARGIN))
+            left += chart.width() + _MARGIN
+        width, top = max(width, left), top + max(chart.height() for chart in across) + _MARGIN
     wrap, area = Qt.TextFlag.TextWordWrap, QRect(_MARGIN + 2, top + _MARGIN, width - _MARGIN - 4, 10_000)
     text_height = QFontMetrics(font(11)).boundingRect(area, wrap, caption).height()
 
@@ -49,9 +52,8 @@ def save_png(charts: Sequence[Chart], caption: str, path: Path) -> None:
     image.setDevicePixelRatio(scale)
     image.fill(colours.window)
     with QPainter(image) as painter:
-        for index, picture in enumerate(pictures):
-            row, column = divmod(index, columns)
-            painter.drawImage(QPoint(_MARGIN + column * cell.width(), _MARGIN + row * cell.height()), picture)
+        for corner, chart in zip(corners, charts, strict=True):
+            painter.drawImage(corner, chart.picture(scale))
         painter.setFont(font(11))
         painter.setPen(colours.muted)
         painter.drawText(area, wrap, caption)

@@ -12,7 +12,8 @@ def number(value: float | None) -> str:
     """Three significant digits, or every digit before the point."""
     if value is None or not math.isfinite(value):
         return DASH
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+    exponent = int(f"{value:.2e}".partition("e")[2])
+    return f"{value:,.{max(0, 2 - exponent) if value else 0}f}"
 
 
 def _in_units(value: float | None, units: tuple[str, ...], short: bool) -> str:

@@ -13,20 +13,6 @@ from .figures import variant
 
 _KEPT = round(600 / PERIOD_S)  # ten minutes of points
 _LINGER_S = 0.6  # the clock runs on after a story, so that even the shortest has some readings
-_RECENT_POINTS = 5
-
-
-@dataclass(eq=False)
-class Run:
-    """Everything that one model has generated with one setup."""
-
-    record: Record
-    tally: Tally = field(default_factory=Tally)
-
-    def result(self) -> Record:
-        tally = self.tally
-        figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
-        return replace(self.record, method="live", n_gen=tally.tokens, **figures)
 
 
 @dataclass(eq=False)
@@ -38,6 +24,29 @@ class Point:
     record: Record
     stretch: int  # points are joined by a line while this stays the same
     tally: Tally = field(default_factory=Tally)
+
+
+@dataclass(eq=False)
+class Run:
+    """Everything that one model has generated with one setup."""
+
+    record: Record
+    tally: Tally = field(default_factory=Tally)
+    last_points: deque[Point] = field(default_factory=lambda: deque(maxlen=round(1 / PERIOD_S)))
+
+    def result(self) -> Record:
+        tally = self.tally
+        figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
+        return replace(self.record, method="live", n_gen=tally.tokens, **figures)
+
+    def recent(self) -> Tally:
+        """Its last second or so."""
+        total = Tally()
+        for point in self.last_points:
+            total.tokens += point.tally.tokens
+            total.elapsed_ns += point.tally.elapsed_ns
+            total.bytes_read += point.tally.bytes_read
+        return total
 
 
 def _identity(record: Record) -> tuple[str, str, str]:
@@ -52,7 +61,7 @@ class History:
         self.readings: deque[tuple[float, Reading]] = deque(maxlen=_KEPT)
         self.latest_reading: Reading | None = None
         self.run: Run | None = None  # the one that is being added to
-        self.first_token_ns: int | None = None
+        self.first_token: tuple[int, Record] | None = None  # its nanoseconds, and what made it
         self.provisional = False
         self.now_s = 0.0
         self.token_revision = self.reading_revision = 0  # these rise with each change
@@ -74,11 +83,12 @@ class History:
                 self.run = self._runs.pop(_identity(event.record), None) or Run(event.record)
                 self.run.record = event.record
                 self._runs[_identity(event.record)] = self.run
+                self.provisional = False
                 self._stretch += 1
                 self.token_revision += 1
             case events.ModelOpened():
                 self._stop_clock(time.monotonic())
-                self.run = self.first_token_ns = None
+                self.run = self.first_token = None
                 self.token_revision += 1
 
     def add_swept(self, record: Record) -> None:
@@ -91,7 +101,7 @@ class History:
         if self.run:
             self.run = self._runs[_identity(self.run.record)] = Run(self.run.record)
         self._skipped_s = self._stops_at_s = self.now_s = 0.0
-        self.first_token_ns = None
+        self.first_token = None
         self.token_revision += 1
         self.reading_revision += 1
 
@@ -122,22 +132,12 @@ class History:
         if last is None or last.stretch != self._stretch or last.end_s - last.start_s >= PERIOD_S:
             start_s = max(began_at_s - self._skipped_s, last.end_s if last else 0.0)
             self.points.append(last := Point(start_s, start_s, self.run.record, self._stretch))
+            self.run.last_points.append(last)
         last.end_s = max(end_s, last.end_s)
         last.tally.add(tokens.batch, tokens.bytes_read)
         self.run.tally.add(tokens.batch, tokens.bytes_read)
-        self.first_token_ns = tokens.first_token_ns or self.first_token_ns
-
-    def recent(self) -> Tally:
-        """The last second or so of the run in use."""
-        total = Tally()
-        for back in range(1, min(_RECENT_POINTS, len(self.points)) + 1):
-            point = self.points[-back]
-            if self.run is None or _identity(point.record) != _identity(self.run.record):
-                break
-            total.tokens += point.tally.tokens
-            total.elapsed_ns += point.tally.elapsed_ns
-            total.bytes_read += point.tally.bytes_read
-        return total
+        if tokens.first_token_ns:
+            self.first_token = tokens.first_token_ns, self.run.record
 
     def live_results(self) -> list[Record]:
         """One for each model and setup that has run, the latest last."""

@@ -29,8 +29,15 @@ def _fit(need: int | None, total: int | None) -> str:
     return figures.DASH if need is None or total is None else "fits" if need <= total else "too big"
 
 
+def _repeats(listing: Listing, known: Listing) -> bool:
+    """A catalogue model is also known by its path, once it has been opened."""
+    fetched = listing.origin == "Catalogue" and listing.downloaded
+    alike = (listing.name, listing.precision) == (known.name, known.precision)
+    return listing.reference == known.reference or (fetched and alike)
+
+
 class Library(QDialog):
-    picked = Signal(str)
+    picked = Signal(str, object)  # a reference, and a context or None
 
     def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
         super().__init__(parent)
@@ -97,7 +104,7 @@ class Library(QDialog):
             self.details.setText(problem)
 
     def _add_found(self, listing: Listing) -> None:
-        if all(listing.reference != known.reference for known in self.listings):
+        if not any(_repeats(listing, known) for known in self.listings):
             recent = listing.reference in self._settings.recent
             self.listings.append(replace(listing, origin="Recent") if recent else listing)
             self._add_row(self.listings[-1])
@@ -187,11 +194,11 @@ class Library(QDialog):
 
     def _open_selected(self) -> None:
         if (listing := self._selected()) and not listing.problem:
-            self._pick(listing.reference)
+            self._pick(listing.reference, listing.max_context)
 
-    def _pick(self, reference: str) -> None:
-        if reference:
-            self.picked.emit(reference)
+    def _pick(self, reference: str, max_context: int | None = None) -> None:
+        context = self._settings.context
+        self.picked.emit(reference, context and min(context, max_context or context))
 
     def _hear(self, event: object) -> None:
         match event:

@@ -20,7 +20,8 @@ def _add(menu: QMenu, text: str, keys: str, act: Callable[[], object]) -> None:
     action.triggered.connect(lambda: act())
 
 
-def add_menus(window: "Window") -> None:
+def add_menus(window: "Window") -> QMenu:
+    """Gives the Run menu, which is of no use until a model is open."""
     bar, composer = window.menuBar(), window.live.composer
 
     menu = bar.addMenu("&File")
@@ -33,7 +34,7 @@ def add_menus(window: "Window") -> None:
     menu.addSeparator()
     _add(menu, "&Quit", "Ctrl+Q", window.close)
 
-    menu = bar.addMenu("&Run")
+    run_menu = bar.addMenu("&Run")
     for text, keys, control in (
         ("&Run", "Ctrl+R", composer.run),
         ("&Pause or continue", "Ctrl+P", composer.pause),
@@ -42,7 +43,7 @@ def add_menus(window: "Window") -> None:
         ("&New conversation", "Ctrl+N", composer.restart),
         ("S&weep sizes", "", window.live.size_chart.sweep),
     ):
-        _add(menu, text, keys, control.click)
+        _add(run_menu, text, keys, control.click)
 
     menu = bar.addMenu("&View")
     schemes = QActionGroup(menu)
@@ -58,3 +59,4 @@ def add_menus(window: "Window") -> None:
         action.setChecked(scheme == window.settings.scheme)
     menu.addSeparator()
     _add(menu, "&Clear the charts", "Ctrl+K", window.live.history.clear)
+    return run_menu

@@ -7,15 +7,15 @@ from PySide6.QtGui import QColor
 
 # name: (on light, on dark). Neighbours differ in lightness too, so they stay apart without red or green.
 _BACKENDS = {
-    "numpy": ("#7d8694", "#9aa3b2"),
-    "cpu-naive": ("#e69f00", "#f5c242"),
+    "numpy": ("#7c828e", "#7f8ba0"),
+    "cpu-naive": ("#e69f00", "#ffd04f"),
     "threads-condvar": ("#c8500a", "#ee7733"),
-    "cpu": ("#56b4e9", "#8fd3ff"),
-    "threads": ("#1f5fd0", "#4d8dff"),
-    "cuda-naive": ("#d98cb8", "#f2a7cf"),
-    "cuda-cublas": ("#882255", "#c4508f"),
-    "cuda": ("#009e73", "#2fd6a3"),
-    "cuda-persistent": ("#3b2394", "#a58cff"),
+    "cpu": ("#5ab5ed", "#8fcbfd"),
+    "threads": ("#1f5fd0", "#3483f9"),
+    "cuda-naive": ("#e293c1", "#f6a7ce"),
+    "cuda-cublas": ("#882255", "#bc4378"),
+    "cuda": ("#009e73", "#33d6a0"),
+    "cuda-persistent": ("#3b2394", "#b195ff"),
 }
 
 # In the order of a bar. Matmuls are blue, the other arithmetic warm or green, and overheads pink or grey.
@@ -30,12 +30,12 @@ STAGE_COLOURS = {
     "embed": "#14664f",
     "norm": "#3fb896",
     "rope": "#b5e6cf",
-    "swiglu": "#7d8a2e",
-    "copy_in": "#c9432f",
+    "swiglu": "#8b983e",
+    "copy_in": "#b12d1c",
     "copy_out": "#f4aba0",
     "launch": "#8a3b7c",
-    "wait": "#cf86bd",
-    "other": "#8b93a1",
+    "wait": "#d28cca",
+    "other": "#8b8e97",
 }
 
 

@@ -52,7 +52,8 @@ class Window(QMainWindow):
         self.model_button = button("", tip="Model library (Ctrl+L)")
         self.banner, self.activity, self.hardware = Banner(), Activity(self.bridge), Elided("small")
         self._lay_out()
-        add_menus(self)
+        self._run_menu = add_menus(self)
+        self._run_menu.setEnabled(False)
         self._connect()
         try:
             use_mirror(settings.mirror)
@@ -121,13 +122,15 @@ class Window(QMainWindow):
 
     def _ask_tokenizer(self) -> None:
         if path := files.ask_file(self, "Choose the model's tokenizer", files.TOKENIZERS):
-            self.open_model(self._needs_tokenizer, tokenizer=path)
+            self.open_model(self._needs_tokenizer, self._opening and self._opening.context, tokenizer=path)
 
-    def open_model(self, reference: str, run: bool = True, tokenizer: str | None = None) -> None:
+    def open_model(
+        self, reference: str, context: int | None = None, *, run: bool = True, tokenizer: str | None = None
+    ) -> None:
         if reference:
             tokenizer = tokenizer or self.settings.tokenizers.get(reference)
             still_there = Path(tokenizer) if tokenizer and Path(tokenizer).exists() else None
-            self._opening = commands.Open(reference, still_there, self.settings.context)
+            self._opening = commands.Open(reference, still_there, context)
             self._run_when_open = run
             self.banner.hide()
             self.bridge.send(self._opening)
@@ -154,6 +157,7 @@ class Window(QMainWindow):
         self.model_button.setToolTip(
             as_tooltip(f"{model.source}\nContext of {context:,}\nChoose another (Ctrl+L)")
         )
+        self._run_menu.setEnabled(True)
         self.welcome.hide()
         self._explorer.show()
         self.statusBar().show()

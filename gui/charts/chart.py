@@ -84,7 +84,8 @@ class Chart(Card):
     def stale(self) -> bool:
         return self._drawn != (self.revision(), theme.current().dark)
 
-    def refresh(self) -> None:
+    def refresh(self, density: float | None = None) -> None:
+        self.plot.density = density or self.devicePixelRatioF()
         self._drawn = self.revision(), theme.current().dark
         self.draw()
 
@@ -98,7 +99,7 @@ class Chart(Card):
 
     def picture(self, scale: float) -> QImage:
         """The chart as it is now, without its buttons, at `scale` pixels to a point."""
-        self.refresh()
+        self.refresh(scale)
         self._controls.hide()
         for _ in range(3):  # the legend's height, then the plot's, then its axes'
             QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
@@ -107,4 +108,5 @@ class Chart(Card):
         image.fill(0)
         self.render(image, QPoint(), QRegion(), QWidget.RenderFlag.DrawChildren)
         self._controls.show()
+        self.refresh()
         return image

@@ -54,7 +54,7 @@ class _Captions(pg.GraphicsObject):
                 box = QRectF(0, 0, metrics.horizontalAdvance(text) + 4, metrics.height())
                 if caption.until is None:
                     steps = (
-                        (side * (box.width() / 2 + 6), rise) for rise in (0, -12, 12) for side in (1, -1)
+                        (side * (box.width() / 2 + 6), rise) for rise in (-8, 8, -20, 20) for side in (1, -1)
                     )
                     places, within = [at + QPointF(*step) for step in steps], area
                 else:
@@ -73,10 +73,19 @@ class _Captions(pg.GraphicsObject):
                     break
 
 
+class _Axis(pg.AxisItem):
+    def boundingRect(self) -> QRectF:
+        """With a grid, pyqtgraph leaves no room for the labels at the two ends, and drops them."""
+        across, down = (20, 0) if self.orientation == "bottom" else (0, 8)
+        return super().boundingRect().adjusted(-across, -down, across, down)
+
+
 class Plot(pg.GraphicsView):
     def __init__(self) -> None:
         super().__init__()
-        self._item: Any = pg.PlotItem(enableMenu=False)
+        self._item: Any = pg.PlotItem(
+            enableMenu=False, axisItems={side: _Axis(side) for side in ("left", "bottom")}
+        )
         self._item.setMouseEnabled(False, False)
         self._item.hideButtons()
         self._item.disableAutoRange()
@@ -89,6 +98,7 @@ class Plot(pg.GraphicsView):
         self._used: list[Any] = []
         self._hints: Hints = list
         self._x = self._y = Scale(0, 1, ())
+        self.density = 1.0  # device pixels to a point, which pens count in
 
     @contextlib.contextmanager
     def drawing(self, x: Scale, y: Scale, right: Scale | None = None) -> Iterator[None]:
@@ -143,13 +153,16 @@ class Plot(pg.GraphicsView):
         style: Qt.PenStyle = Qt.PenStyle.SolidLine,
     ) -> None:
         """None in `y` is a gap."""
-        pen = pg.mkPen(colour, width=width, style=style)
+        pen = pg.mkPen(colour, width=width * self.density, style=style)
         self._next(pg.PlotCurveItem).setData(
             self._x.place(x), self._y.place(y), pen=pen, connect="finite", antialias=True
         )
 
     def dots(self, x: ArrayLike, y: ArrayLike, colour: str, symbol: str = "o", hollow: bool = False) -> None:
-        pen, brush = pg.mkPen(colour, width=1.5), pg.mkBrush(theme.current().card if hollow else colour)
+        pen, brush = (
+            pg.mkPen(colour, width=1.5 * self.density),
+            pg.mkBrush(theme.current().card if hollow else colour),
+        )
         self._next(pg.ScatterPlotItem, useCache=False).setData(
             self._x.place(x), self._y.place(y), pen=pen, brush=brush, symbol=symbol, size=7, antialias=True
         )

@@ -24,7 +24,7 @@ from ..widgets.story import StoryView
 from ..widgets.tiles import Tiles
 
 _TOO_QUICK_S = 1.0
-_TILE_PERIOD_S = 0.25
+_TEXT_PERIOD_S, _TILE_PERIOD_S = 0.05, 0.25
 _FLOOD = 200  # characters in a frame: more than anyone reads, so the text is drawn less often
 _FLOOD_PERIOD_S = 0.15
 _ENDINGS = {
@@ -126,8 +126,8 @@ class LivePage(QSplitter):
         flooding, self._text_end = self.transcript.end - self._text_end > _FLOOD, self.transcript.end
         if now >= due_s[self.story]:
             self.story.refresh(self._state.state == "running")
+            due_s[self.story] = now + (_FLOOD_PERIOD_S if flooding else _TEXT_PERIOD_S)
             if flooding:
-                due_s[self.story] = now + _FLOOD_PERIOD_S
                 return
         if now >= due_s[self.tiles]:
             due_s[self.tiles] = now + _TILE_PERIOD_S

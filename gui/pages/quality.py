@@ -76,9 +76,9 @@ class QualityPage(QWidget):
             ),
             1,
         )
-        layout = column(Card(column(what, how, margin=12)), row(*self.charts), self.table, self.summary)
-        layout.setStretch(1, 3)
-        layout.setStretch(2, 2)
+        layout = column(Card(column(what, how, margin=12)), row(*self.charts), self.summary, self.table)
+        layout.setStretch(1, 4)
+        layout.setStretch(3, 2)
         self.table.setMinimumHeight(100)
         self.setLayout(layout)
         self._start_afresh()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ...core.measure.tally import Tally
 from .. import figures
 from ..history import History
 from ..verdict import share_of_limit, verdict
@@ -23,9 +24,9 @@ class Tiles(Card):
         super().__init__()
         self._history = history
         self.speed, self.first_token, self.bandwidth, self.share = values = [Elided("figure") for _ in _TILES]
-        self._captions = [Elided("small", caption) for caption, _ in _TILES]
+        self.captions = [Elided("small", caption) for caption, _ in _TILES]
         self.sentence = Elided()
-        tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self._captions, strict=True)]
+        tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self.captions, strict=True)]
         for tile, (_, tip) in zip(tiles, _TILES, strict=True):
             tile.setToolTip(as_tooltip(tip))
         layout = column(row(*tiles), self.sentence, spacing=6)
@@ -34,18 +35,24 @@ class Tiles(Card):
         self.refresh(reading_pace=False)
 
     def refresh(self, reading_pace: bool) -> None:
-        history = self._history
-        recent, run, first_ns = history.recent(), history.run, history.first_token_ns
-        limit_gb_s = run.record.limit_gb_s if run else None
+        history, run = self._history, self._history.run
+        recent, limit_gb_s = (run.recent(), run.record.limit_gb_s) if run else (Tally(), None)
+        first_ns, first_by = history.first_token or (None, None)
         self.speed.setText(figures.number(recent.tok_s))
         self.first_token.setText(figures.duration(first_ns and first_ns / 1000))
         self.bandwidth.setText(f"{figures.number(recent.gb_s)} GB/s" if recent.gb_s else figures.DASH)
         self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
-        who = f" on {figures.variant(run.record)}" if run else ""
-        self._captions[0].setText("tok/s, waits left out" if reading_pace else f"tok/s{who}")
-        self._captions[3].setText(
-            f"of the {figures.number(limit_gb_s)} GB/s limit" if limit_gb_s else _TILES[3][0]
-        )
+        captions = [caption for caption, _ in _TILES]
+        if run:
+            captions[0] = (
+                "tok/s, waits left out" if reading_pace else f"tok/s on {figures.variant(run.record)}"
+            )
+        if run and first_by and first_by.backend != run.record.backend:
+            captions[1] = f"to first token on {first_by.backend}"
+        if limit_gb_s:
+            captions[3] = f"of the {figures.number(limit_gb_s)} GB/s limit"
+        for widget, caption in zip(self.captions, captions, strict=True):
+            widget.setText(caption)
         if history.provisional:
             self.sentence.setText(
                 "The grey words were made while something was loading, and no figure counts them."

@@ -1,0 +1,137 @@
+import contextlib
+import csv
+import gc
+import threading
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtWidgets import QApplication, QFileDialog
+
+from llamascope.core import events
+from llamascope.core.checkpoints import places
+from llamascope.core.checkpoints.downloads import use_mirror
+from llamascope.core.measure.telemetry import Reading
+from llamascope.core.settings import Settings
+from llamascope.gui import app, export
+from llamascope.gui.window import Window
+from llamascope.kernels.registry import LADDER
+from support.data import data_file
+
+PATIENCE_MS = 120_000  # a tour may have to compile the CUDA kernels
+
+
+class User:
+    """Works the real window, and keeps everything that it has heard."""
+
+    def __init__(self, qtbot, monkeypatch, window):
+        self.qtbot, self.monkeypatch, self.window = qtbot, monkeypatch, window
+        self.live, self.composer = window.live, window.live.composer
+        self.heard = []
+        window.bridge.listeners.append(self.heard.append)
+
+    def all(self, kind):
+        return [event for event in self.heard if isinstance(event, kind)]
+
+    def wait(self, condition):
+        def check():
+            assert condition(), [
+                event for event in self.heard if not isinstance(event, Reading | events.Tokens)
+            ][-4:]
+
+        self.qtbot.waitUntil(check, timeout=PATIENCE_MS)
+
+    def click(self, widget):
+        assert widget.isVisible() and widget.isEnabled()
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
+
+    def menu(self, words):
+        actions = [action for menu in self.window.menuBar().actions() for action in menu.menu().actions()]
+        next(action for action in actions if words in action.text().replace("&", "")).trigger()
+
+    def will_pick(self, path):
+        self.monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_, **__: (str(path), ""))
+
+    def will_save(self, path):
+        self.monkeypatch.setattr(export, "ask_where", lambda *_: path)
+
+    def until_ended(self, act):
+        """Do `act`, and wait for the end of the story that it starts to be on the screen."""
+        before = len(self.all(events.StateChanged))
+        act()
+        self.wait(lambda: any(one.state == "ended" for one in self.all(events.StateChanged)[before:]))
+        self.qtbot.wait(200)
+
+    def open(self, path):
+        self.will_pick(path)
+        self.until_ended(lambda: self.menu("Open file"))
+
+    def use(self, backend):
+        self.click(self.window.controls.buttons[backend])
+        self.wait(lambda: self.live.history.run and self.live.history.run.record.backend == backend)
+
+    def points_over(self, widget):
+        return [QPointF(x, y) for x in range(0, widget.width(), 24) for y in range(0, widget.height(), 24)]
+
+    def problem(self):
+        self.wait(self.window.banner.isVisible)
+        return self.window.banner.message.text()
+
+    def exported_rows(self, path):
+        self.will_save(path)
+        self.menu("as CSV")
+        with path.open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="session")
+def qapp():
+    if not (compiler := LADDER.rung("cpu").compiler).is_warm():
+        compiler.warm()
+    return app.application()
+
+
+@pytest.fixture
+def stories():
+    return data_file("stories260K.bin")
+
+
+@pytest.fixture
+def launch(qtbot, monkeypatch, tmp_path):
+    """Opens windows, on `numpy` and with short greedy stories. None may leave a thread or a widget behind."""
+    monkeypatch.setattr(places, "hub_cache", lambda: tmp_path / "hub")
+    monkeypatch.setattr(places, "downloads", lambda: tmp_path / "downloads")
+    monkeypatch.setattr(places, "homes", lambda: [tmp_path / "home"])
+    monkeypatch.setattr(places, "ollama_folders", list[Path])
+    threads, windows = set(threading.enumerate()), []
+
+    def launch(ladder=LADDER):
+        windows.append(window := Window(ladder, Settings.load()))
+        user = User(qtbot, monkeypatch, window)
+        window.controls.buttons["numpy"].click()
+        user.composer.temperature.setValue(0)
+        user.composer.length.setValue(24)
+        stack.enter_context(app.showing(window))
+        user.wait(lambda: user.all(events.Obstacles) and window.bridge.machine.caption)
+        return user
+
+    with contextlib.ExitStack() as stack:
+        yield launch
+    use_mirror(None)
+    for window in windows:
+        window.deleteLater()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    gc.collect()
+    assert not [widget for widget in QApplication.topLevelWidgets() if widget.isVisible()]
+
+    def ours():
+        return [
+            thread for thread in set(threading.enumerate()) - threads if "process_request" not in thread.name
+        ]
+
+    qtbot.waitUntil(lambda: not ours(), timeout=10_000)
+
+
+@pytest.fixture
+def user(launch):
+    return launch()

@@ -1,0 +1,60 @@
+import pytest
+from PySide6.QtGui import QImage
+
+from llamascope.core import paths
+from llamascope.core.backend import Setup
+from llamascope.core.errors import UserError
+from llamascope.core.measure.live import LivePlan
+from llamascope.core.results.records import Record
+from llamascope.gui import app, theme
+from llamascope.kernels.registry import LADDER
+
+
+def result(model, backend, tok_s, **test):
+    record = Record(f"{model}M", f"shape:{model}M", backend, "f32", 1, model_n_params=model * 10**6, **test)
+    return record.with_samples([0.9 * tok_s, 1.1 * tok_s])
+
+
+def pixels_of(image, colour):
+    return [
+        (x, y)
+        for x in range(image.width())
+        for y in range(0, image.height(), 3)
+        if image.pixelColor(x, y).name() == colour
+    ]
+
+
+def test_the_window_is_measured_while_it_draws_and_settings_are_left_alone(qapp, stories):
+    record = app.bench_window(LADDER, LivePlan(str(stories), Setup("numpy"), 8, 1))
+    assert (record.method, record.backend) == ("window", "numpy")
+    assert record.avg_ts > 0 and record.frames_drawn > 0 and record.longest_stall_ms > 0
+    assert not list(paths.home().iterdir())
+
+
+def test_a_model_that_will_not_open_ends_the_measurement(qapp):
+    with pytest.raises(UserError, match="There is no shape"):
+        app.bench_window(LADDER, LivePlan("shape:3", Setup("numpy"), 8, 1))
+
+
+def test_one_model_gives_bars_as_long_as_the_speeds(qapp, tmp_path):
+    app.save_chart([result(15, "cpu", 100, n_gen=8), result(15, "threads", 300, n_gen=8)], tmp_path / "a.png")
+    image = QImage(str(tmp_path / "a.png"))
+    slow, fast = (len(pixels_of(image, theme.LIGHT.backend(name))) for name in ("cpu", "threads"))
+    assert fast / slow == pytest.approx(3, rel=0.15)
+
+
+def test_several_models_give_lines_with_prompt_and_generation_apart(qapp, tmp_path):
+    records = [result(size, "cuda", 9000 / size, n_prompt=8) for size in (15, 110)]
+    records += [result(size, "cpu", 900 / size, n_gen=8) for size in (15, 110)]
+    app.save_chart([*records, Record("7B", "shape:7B", "cpu", "f32", 1, error="Too big")], tmp_path / "a.png")
+    image = QImage(str(tmp_path / "a.png"))
+    prompt, generation = (
+        [x for x, _ in pixels_of(image, theme.LIGHT.backend(name))] for name in ("cuda", "cpu")
+    )
+    assert max(prompt) < image.width() / 2 < min(generation)
+    assert max(prompt) - min(prompt) > image.width() / 4
+
+
+def test_a_chart_of_nothing_is_refused(qapp, tmp_path):
+    with pytest.raises(UserError, match="Nothing could be measured"):
+        app.save_chart([Record("7B", "shape:7B", "cpu", "f32", 1, error="Too big")], tmp_path / "a.png")

@@ -1,0 +1,165 @@
+"""The histories and their views, fed with events whose figures are known."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from llamascope.core import commands, events
+from llamascope.core.backend import Batch, Setup
+from llamascope.core.ladder import Gpu
+from llamascope.core.measure.telemetry import Reading
+from llamascope.core.results.records import Record
+from llamascope.core.stages import STAGES
+from llamascope.core.text.sampler import Sampling
+from llamascope.gui import figures, theme
+from llamascope.gui.charts import scales
+from llamascope.gui.charts.utilisation import UtilisationChart
+from llamascope.gui.history import History
+from llamascope.gui.transcript import EARLIER_STORIES, Transcript
+from llamascope.gui.verdict import verdict
+from llamascope.gui.widgets.story import TAIL_RUNNING, StoryView
+from llamascope.gui.widgets.tiles import Tiles
+from llamascope.kernels.registry import LADDER
+
+RECORD = Record("m", "/m", "cpu", "f32", 1, limit_gb_s=10)
+SWITCHED = events.Switched(Setup("cpu"), RECORD, False)
+BEGAN = events.StoryBegan(commands.Start("Hi", Sampling(), 9), 1, 7)
+
+
+def tokens(texts, at_s=100.0, each_ms=10, provisional=False, first_token_ns=None):
+    count = len(texts)
+    elapsed_ns = np.full(count, each_ms * 10**6)
+    batch = Batch(np.arange(count, dtype=np.int32), np.full(count, 0.25, np.float32), elapsed_ns, {})
+    return events.Tokens(batch, texts, 0, 0, at_s, count * 4 * 10**7, provisional, first_token_ns)
+
+
+def hearing(listener, *heard):
+    for event in heard:
+        listener.hear(event)
+    return listener
+
+
+def test_the_tiles_leave_out_provisional_tokens(qapp):
+    counted = tokens("abcd", first_token_ns=38_000_000)
+    history = hearing(History(), SWITCHED, counted, tokens("ef", 101, 500, True, 9 * 10**9))
+    tiles = Tiles(history)
+    shown = [tile.text() for tile in (tiles.speed, tiles.first_token, tiles.bandwidth, tiles.share)]
+    assert shown == ["100", "38.0 ms", "4.00 GB/s", "40%"]
+    assert "no figure counts them" in tiles.sentence.text()
+    assert history.results()[0].n_gen == 4
+
+
+def test_the_clock_stands_while_no_tokens_count_and_history_is_bounded():
+    history = hearing(History(), SWITCHED, tokens("abcd", 100), tokens("e", 130, provisional=True))
+    hearing(history, Reading(140, 50), tokens("fg", 160))
+    assert history.now_s == pytest.approx(0.06) and not history.readings
+    hearing(history, *(tokens("a", 161 + second, 1000) for second in range(4000)))
+    assert len(history.points) == 3000 and history.results()[0].n_gen == 4006
+
+
+@pytest.mark.parametrize(
+    ("gb_s", "kernel_us", "words"),
+    [
+        (8.7, {"down": 9}, "Memory-bound: it reads at 87%"),
+        (2, {"norm+qkv+rope": 3, "down": 3, "attention": 4}, "matmuls: they take 60% of a token, and 80%"),
+        (1, {"copy_in": 5, "copy_out": 3, "qkv": 2}, "the bus: copies to and from the GPU take 80%"),
+        (None, {"launch": 3, "qkv": 1}, "launches: the GPU waits for the host for 75%"),
+        (1, {}, "not timed"),
+    ],
+)
+def test_the_sentence_follows_from_the_figures(gb_s, kernel_us, words):
+    assert words in verdict(replace(RECORD, gb_s=gb_s, kernel_us=kernel_us))
+
+
+def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
+    transcript, words = hearing(Transcript(), SWITCHED, BEGAN), [f" 🦙{number}\r\n" for number in range(9000)]
+    qtbot.addWidget(view := StoryView(transcript))
+    for start in range(0, len(words), 100):
+        transcript.hear(tokens(words[start : start + 100]))
+        view.refresh(running=True)
+        assert view.document().characterCount() < 2 * TAIL_RUNNING
+    assert transcript.story() == "Hi" + "".join(words)
+    assert view.toPlainText().endswith("".join(words[-200:]).replace("\r", " "))
+    view.show()
+    view.setTextCursor(found := view.document().find("8998"))
+    found.setPosition(found.selectionStart() + 1)
+    hint = view.hint_at(view.cursorRect(found).center())
+    assert "8998" in hint and "id 98" in hint and "10.0 ms, probability 25%" in hint
+    hearing(transcript, BEGAN)
+    assert transcript.story() == "Hi" and transcript.end - transcript.start <= EARLIER_STORIES + 2
+
+
+def test_provisional_words_look_different(qtbot):
+    transcript = hearing(Transcript(), SWITCHED, BEGAN, tokens(["a"]), tokens(["b"], provisional=True))
+    qtbot.addWidget(view := StoryView(transcript))
+    view.refresh(running=True)
+    assert [part.format.fontItalic() for part in view.document().begin().textFormats()] == [
+        False,
+        False,
+        True,
+    ]
+    assert "left out of the figures" in transcript.describe(3)
+
+
+def test_what_nvml_refuses_is_a_gap_with_a_reason(qtbot):
+    gpu = Gpu("A GPU", "0", (8, 6), 28, 12 * 10**9, "12.4")
+    refusals = dict.fromkeys(("utilisation", "power"), "NVML answers: Not Supported")
+    history = hearing(
+        History(), SWITCHED, tokens("a"), Reading(100.1, 20, gpu, 75, 3 * 10**9, None, None, refusals)
+    )
+    qtbot.addWidget(chart := UtilisationChart(history))
+    chart.refresh()
+    assert [key.text for key in chart.legend.keys] == ["CPU 20%", "GPU 75%", "memory 3.0 of 12 GB"]
+    assert all(words in chart.note.text() for words in ("own time stamps", "No GPU power", "Not Supported"))
+    assert [row.metric for row in chart.rows()] == ["cpu_utilisation", "gpu_busy_time", "gpu_memory"]
+
+
+@pytest.mark.parametrize(("low", "high"), [(5, 5), (0.02, 0.03), (90, 110), (1, 13), (2, 25_000), (41, 590)])
+def test_an_axis_holds_its_values_and_has_ticks(low, high):
+    for scale in (scales.fitting([low, high], "tok/s"), scales.logarithmic(low, high)):
+        assert scale.low < scale.place(low) <= scale.place(high) < scale.high
+        assert 1 <= len(scale.ticks) <= 8
+    assert scales.fitting([low, high], "").log == (high > 12 * low)
+
+
+def test_figures_are_rounded_into_the_next_unit():
+    assert [figures.duration(us) for us in (0.5, 999.7, 2.5e6, None)] == [
+        "0.500 µs",
+        "1.00 ms",
+        "2.50 s",
+        "–",
+    ]
+    assert [figures.number(value) for value in (25000.4, 99.96, 0)] == ["25,000", "100", "0"]
+
+
+# Linear RGB as it is seen without one kind of cone (Machado, Oliveira and Fernandes, 2009).
+VISIONS = {
+    "typical": np.eye(3),
+    "protan": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deutan": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+    "tritan": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
+}
+
+
+def lab(colour, vision):
+    rgb = np.array(list(bytes.fromhex(colour[1:]))) / 255
+    linear = np.clip(np.array(VISIONS[vision]) @ ((rgb + 0.055) / 1.055) ** 2.4, 0, 1)
+    x, y, z = np.cbrt(
+        np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]]) @ linear
+    )
+    return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+
+@pytest.mark.parametrize("vision", VISIONS)
+def test_colours_stay_apart_for_colour_blind_readers(vision):
+    backends = {*(rung.id for rung in LADDER.rungs), "cuda-persistent"}
+    pairs = [
+        pair
+        for t in (theme.LIGHT, theme.DARK)
+        for pair in itertools.combinations(map(t.backend, backends), 2)
+    ]
+    pairs += itertools.pairwise(theme.STAGE_COLOURS.values())
+    assert theme.STAGE_COLOURS.keys() == STAGES.keys()
+    assert [pair for pair in pairs if np.linalg.norm(lab(pair[0], vision) - lab(pair[1], vision)) < 15] == []

@@ -1,0 +1,160 @@
+import json
+import shutil
+import threading
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent, QImage, QTextDocument
+from PySide6.QtWidgets import QLabel
+
+from llamascope.core import events, paths
+from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
+from llamascope.gui import theme
+from llamascope.kernels.registry import LADDER
+from support.data import data_file
+
+MARKUP = "<b>bold<i> &amp; co"
+
+
+def colours_in(image):
+    return {
+        image.pixelColor(x, y).name() for x in range(0, image.width(), 2) for y in range(0, image.height(), 2)
+    }
+
+
+def test_pick_run_switch_export_and_close(user, stories, tmp_path):
+    window = user.window
+    assert window.welcome.offers[DEFAULT_MODEL].text() == "Download and run"
+    user.will_pick(stories)
+    user.until_ended(lambda: user.click(window.welcome.open_file))
+    assert user.live.story.toPlainText().startswith("Once upon a time, there was a little girl named Lily.")
+    user.use("cpu")
+    user.until_ended(lambda: user.click(user.composer.pause))
+    user.wait(lambda: user.live.history.readings)
+
+    rows = user.exported_rows(tmp_path / "all.csv")
+    assert {row["chart"] for row in rows} == {"speed", "utilisation", "kernels", "sizes"}
+    assert all(row["unit"] and row["hardware"] and row["version"] == "1" for row in rows)
+    first, second = (tokens := user.all(events.Tokens))[:24], tokens[24:]
+    for backend, batches in (("numpy", first), ("cpu", second)):
+        seconds = sum(int(one.batch.elapsed_ns.sum()) for one in batches) / 1e9
+        mine = [row for row in rows if row["backend"] == backend]
+        [speed] = [float(row["value"]) for row in mine if (row["chart"], row["metric"]) == ("sizes", "speed")]
+        assert speed == pytest.approx(24 / seconds)
+        assert sum(int(row["value"]) for row in mine if row["metric"] == "tokens") == 24
+        kernels_us = sum(float(row["value"]) for row in mine if row["chart"] == "kernels")
+        assert kernels_us == pytest.approx(1e6 * seconds / 24, rel=0.3)
+
+    for name, act, across in (
+        ("all.png", lambda: user.menu("as PNG"), 2),
+        ("one.png", lambda: user.live.charts[0].export_asked.emit("png"), 1),
+    ):
+        user.will_save(tmp_path / name)
+        act()
+        image = QImage(str(tmp_path / name))
+        assert image.width() == pytest.approx(2 * across * user.live.charts[0].width(), abs=70)
+        assert {theme.LIGHT.backend("numpy"), theme.LIGHT.backend("cpu")} <= colours_in(image)
+        assert image.text("Description") == window.hardware.text() != ""
+
+    window.close()
+    assert not {"engine", "telemetry", "job"} & {thread.name for thread in threading.enumerate()}
+    stored = json.loads((paths.home() / "settings.json").read_text())
+    assert stored["recent"] == [str(stories)]
+    assert stored["best_gb_s"]["cpu"] > 0
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "There is no file"),
+        (lambda whole: whole[:500_000], "cut short"),
+        (lambda whole: b"<!DOCTYPE html><html>Not found</html>", "page"),
+    ],
+    ids=["missing", "cut-off", "foreign"],
+)
+def test_a_bad_file_gives_one_message_and_the_window_carries_on(user, stories, tmp_path, content, cause):
+    user.open(stories)
+    story, bad = user.live.story.toPlainText(), tmp_path / "bad.bin"
+    if content:
+        bad.write_bytes(content(stories.read_bytes()))
+    user.will_pick(bad)
+    user.menu("Open file")
+    assert cause in user.problem() and "bad.bin" in user.problem()
+    assert user.live.story.toPlainText() == story
+    user.until_ended(lambda: user.click(user.composer.run))
+    assert user.live.story.toPlainText() == story
+    assert len(user.all(events.Problem)) == 1
+
+
+def test_a_tokenizer_is_asked_for_once_and_remembered(launch, stories, tmp_path):
+    lone, user = shutil.copy(stories, tmp_path), launch()
+    user.window.open_model(lone)
+    assert "needs a tokenizer" in user.problem()
+    user.will_pick(data_file("tok512.bin"))
+    user.until_ended(lambda: user.click(user.window.banner.action))
+    user.window.close()
+    again = launch()
+    again.open(lone)
+    assert "Lily" in again.live.story.toPlainText()
+
+
+def test_names_and_text_that_look_like_markup_stay_plain(user, stories, tmp_path):
+    model = shutil.copy(stories, tmp_path / f"={MARKUP}.bin")
+    shutil.copy(data_file("tok512.bin"), tmp_path)
+    user.composer.prompt.setPlainText(MARKUP)
+    user.open(model)
+    assert user.live.story.toPlainText().startswith(MARKUP)
+    assert user.window.model_button.text() == "=<b>bold<i> &&amp; co"
+    tip = QTextDocument()
+    tip.setHtml(user.window.model_button.toolTip())
+    assert "".join(MARKUP.split()) in "".join(tip.toPlainText().split())
+    labels = [label for label in user.window.findChildren(QLabel) if not label.objectName().startswith("qt")]
+    assert {label.textFormat() for label in labels} == {Qt.TextFormat.PlainText}
+    models = {row["model"] for row in user.exported_rows(tmp_path / "out.csv")}
+    assert models - {""} == {f"'={MARKUP}"}
+
+
+def test_a_dropped_file_opens(user, stories):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(stories)])
+    modifiers = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    drop = QDropEvent(QPointF(QPoint(9, 9)), Qt.DropAction.CopyAction, data, *modifiers)
+    user.until_ended(lambda: user.window.dropEvent(drop))
+    assert user.window.windowTitle().startswith("stories260K")
+
+
+def test_a_greyed_backend_gives_its_reason_and_is_not_selected(launch, stories):
+    reason = "It needs a part that is missing. Fit the part."
+    rungs = [replace(rung, obstacle=lambda: reason) if rung.id == "cpu" else rung for rung in LADDER.rungs]
+    user = launch(replace(LADDER, rungs=tuple(rungs)))
+    user.open(stories)
+    user.click(user.window.controls.buttons["cpu"])
+    assert user.problem() == f"cpu cannot run. {reason}"
+    assert "Fit the part" in user.window.controls.buttons["cpu"].toolTip()
+    assert user.window.controls.setup.backend == "numpy"
+
+
+def test_an_export_that_cannot_be_made_says_why(user, stories, tmp_path):
+    user.will_save(tmp_path / "gone" / "out.png")
+    user.menu("as PNG")
+    assert "nothing to export" in user.problem()
+    user.open(stories)
+    user.menu("as PNG")
+    assert "Could not write" in user.problem()
+
+
+def test_the_scheme_recolours_the_charts_and_is_remembered(launch, stories):
+    user = launch()
+    user.open(stories)
+    user.menu("Dark")
+    user.wait(lambda: not any(chart.stale for chart in user.live.charts))
+    seen = colours_in(user.live.charts[0].grab().toImage())
+    assert theme.DARK.card in seen and theme.LIGHT.card not in seen
+    user.window.close()
+    assert launch().window.settings.scheme == "dark"
+
+
+def test_damaged_settings_are_reported(launch):
+    (paths.home() / "settings.json").write_text("{")
+    assert "settings.damaged-1.json" in launch().problem()
