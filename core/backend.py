@@ -119,7 +119,7 @@ class Rung:
     lesson: str
     load: Callable[[Weights, Setup, int, Progress], Backend]  # weights at their precision, setup, context
     obstacle: Callable[[], str | None] = lambda: None  # why it cannot run here, and the cure
-    objection: Callable[[Weights, Setup], str | None] = lambda weights, setup: None  # or not these weights
+    objection: Callable[[Weights], str | None] = lambda weights: None  # or not these weights
     compiler: Compiler | None = None
     on_gpu: bool = False
     streams: bool = False  # runs on the host, and sends only its matmuls to the GPU

@@ -53,7 +53,7 @@ class Ladder:
         return [rung for rung in self.rungs if rung.obstacle() is None]
 
     def settle(self, setup: Setup) -> Setup:
-        """`setup` with `auto` resolved, and without what its rung ignores, so that equal ones compare equal."""
+        """`setup` with `auto` resolved, and without what its rung ignores: equal ones compare equal."""
         rung = self.rung(setup.backend)
         if setup.threads < 1:
             raise UserError(f"The thread count must be at least 1, not {setup.threads}.")
@@ -90,9 +90,7 @@ class Ladder:
             return f"There is no CUDA device {setup.device}. They are numbered from 0."
         need = self.need(setup, weights, context)
         total = self.total_bytes(need, setup.device)
-        return (
-            shortage(rung, need, total, "in all") if need.nbytes > total else rung.objection(weights, setup)
-        )
+        return shortage(rung, need, total, "in all") if need.nbytes > total else rung.objection(weights)
 
 
 def shortage(rung: Rung, need: Need, have_bytes: int, which: str) -> str:

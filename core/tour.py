@@ -19,7 +19,7 @@ class Itinerary:
         self._leave_at_s = self._leave_at_s or self._clock() + self._seconds_each
 
     def proceed(self) -> bool:
-        """Move on if it is time to. False when the tour is over, and the user's own backend is selected again."""
+        """Move on if it is time to. False at the end, when the user's own backend is selected again."""
         board = self._board
         if board.opening or not board.obstacles:
             return True

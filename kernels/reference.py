@@ -29,7 +29,7 @@ def softmax(scores: Floats) -> Floats:
 
 
 def silu(x: Floats) -> Floats:
-    return x * (0.5 + 0.5 * np.tanh(0.5 * x))  # the sigmoid, in a form that cannot overflow
+    return x * (1 + np.tanh(x / 2)) / 2  # x times its sigmoid, in a form that cannot overflow
 
 
 def rope(x: Floats, turns: Floats) -> Floats:
@@ -38,7 +38,7 @@ def rope(x: Floats, turns: Floats) -> Floats:
 
 
 def attend(queries: Floats, keys: Floats, values: Floats) -> Floats:
-    """Mix `values` (kv_head, position, head_size) by how well `keys` match `queries` (token, head, head_size).
+    """Mix `values` (kv_head, position, size) by how well `keys` match `queries` (token, head, size).
 
     The queries belong to the last positions. Neighbouring query heads share a key and value head.
     """

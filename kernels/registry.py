@@ -8,6 +8,7 @@ from ..core.backend import Rung
 from ..core.ladder import Ladder
 from .cpu.build import COMPILER
 from .cuda import driver
+from .cuda.objections import graph_objection, persistent_objection
 
 
 def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
@@ -79,6 +80,16 @@ RUNGS = (
         "Close to the limit",
         _lazy(".cuda.graph"),
         driver.obstacle,
+        graph_objection,
+        on_gpu=True,
+    ),
+    Rung(
+        "cuda-persistent",
+        "One kernel for many tokens, which fetches the next weights while it waits",
+        "No launches left",
+        _lazy(".cuda.persistent"),
+        driver.obstacle,
+        persistent_objection,
         on_gpu=True,
     ),
 )

@@ -64,15 +64,20 @@ class TeachingBackend:
         watch: Stopwatch | None = None,
         threads: int = 1,
         on_close: Callable[[], None] | None = None,
+        read_gb_s: Callable[[float], float] | None = None,
         xp: Any = np,
     ) -> None:
-        """`threads` is how many the matmul uses; `on_close` ends them."""
+        """`threads` is how many the matmul uses; `on_close` ends them.
+
+        `read_gb_s` measures the limit, and `xp` is the array module, where these are not the host's.
+        """
         self.transformer = Transformer(network, context, matmul, xp)
         self.watch = watch or Stopwatch()
         self.length = 0
         self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
         self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
         self._threads, self._on_close, self._xp = threads, on_close, xp
+        self._read_gb_s = read_gb_s
 
     def to_host(self, array: Floats) -> Floats:
         return array
@@ -121,6 +126,9 @@ class TeachingBackend:
         self.transformer.values[:, :, : self.length] = self._xp.asarray(cache.values)
 
     def measure_read_gb_s(self, seconds: float) -> float:
+        if self._read_gb_s:
+            return self._read_gb_s(seconds)
+
         def read_share(thread: int) -> None:
             for matrix in self.transformer.network.multiplied():
                 np.array_split(matrix, self._threads)[thread].view(np.uint32).max(initial=0)
@@ -132,4 +140,4 @@ class TeachingBackend:
     def close(self) -> None:
         if self._on_close:
             self._on_close()
-        del self.transformer
+        del self.transformer, self._read_gb_s

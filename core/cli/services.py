@@ -29,6 +29,6 @@ class Services:
             return self.import_gui()
         except ImportError as error:
             raise UserError(
-                f"Qt could not be loaded: {error}. On Debian or Ubuntu, scripts/run installs the system libraries "
-                "that it needs; elsewhere, install the one named here."
+                f"Qt could not be loaded: {error}. On Debian or Ubuntu, scripts/run installs the system "
+                "libraries that it needs; elsewhere, install the one named here."
             ) from error

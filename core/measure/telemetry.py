@@ -29,7 +29,9 @@ class Reading:
 
 
 class Sampler:
-    def __init__(self, gpu: Gpu | None, gpu_busy_ns: Callable[[], int], sensors: GpuSensors | None = None):
+    def __init__(
+        self, gpu: Gpu | None, gpu_busy_ns: Callable[[], int], sensors: GpuSensors | None = None
+    ) -> None:
         """`gpu_busy_ns` is the running total of our own work on the GPU."""
         self._gpu, self._gpu_busy_ns = gpu, gpu_busy_ns
         self._sensors = sensors or (GpuSensors(gpu.pci_bus_id) if gpu else None)

@@ -1,4 +1,4 @@
-"""Asks the NVIDIA driver what is there, without importing CuPy, and says why CUDA cannot run when it cannot."""
+"""Asks the NVIDIA driver what is there, without importing CuPy, and says what keeps CUDA from running."""
 
 import ctypes
 import functools
@@ -7,6 +7,7 @@ import sys
 from ...core.ladder import Gpu
 from ...core.measure.environment import CUPY_PACKAGES, is_wsl2, versions
 
+LIBRARY_NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OLDEST = (7, 5)
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76  # CUdevice_attribute
 
@@ -16,7 +17,7 @@ _fault: str | None = None
 @functools.cache
 def library() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL(LIBRARY_NAME)
     except OSError:
         return None
 
@@ -75,7 +76,7 @@ def diagnose(has_driver: bool, found: Gpu | None, cupy_packages: list[str]) -> s
         where = " on the Windows side" if is_wsl2() else ""
         return f"No NVIDIA driver was found. With an NVIDIA GPU, install its driver{where} and start again."
     if found is None:
-        return "The NVIDIA driver shows no GPU. Check `nvidia-smi`, and that CUDA_VISIBLE_DEVICES does not hide it."
+        return "The NVIDIA driver shows no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
     if found.compute_capability < _OLDEST:
         return f"{found.name} is too old: the kernels need a GTX 16 or RTX 20 series GPU (sm_75), or newer."
     major = int(found.driver_cuda.partition(".")[0])
@@ -88,5 +89,5 @@ def diagnose(has_driver: bool, found: Gpu | None, cupy_packages: list[str]) -> s
     if len(cupy_packages) > 1:
         return f"Several CuPy packages are installed over each other. Run {remove}, then {install}."
     if cupy_packages == ["cupy-cuda13x"] and major < 13:
-        return f"CuPy is built for CUDA 13 and the driver runs {found.driver_cuda}. Run {remove}, then {install}."
+        return f"CuPy needs CUDA 13; the driver runs {found.driver_cuda}. Run {remove}, then {install}."
     return None

@@ -22,6 +22,8 @@ TUNED_RUNGS = [available(rung) for rung in RUNGS if not rung.expands]
 
 def loaded(rung, weights, context, **setup):
     """A context manager for `rung` on `weights`, with three threads where it takes a count."""
+    if objection := rung.objection(weights):
+        pytest.skip(f"{rung.id}: {objection}")
     setup = Setup(rung.id, **{"threads": 3 if rung.threaded else 1} | setup)
     return contextlib.closing(rung.load(weights, setup, context, quiet))
 

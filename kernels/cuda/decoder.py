@@ -1,0 +1,181 @@
+"""The backend behind both tuned CUDA rungs, which differ only in how they queue a run of tokens."""
+
+import contextlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import cupy as cp
+import numpy as np
+
+from ...core.backend import Backend, Batch, Cache, Request
+from ...core.encodings import Floats
+from ...core.errors import UserError
+from ...core.model import Weights, cache_bytes, is_f32
+from ...core.progress import Progress
+from .bandwidth import Reader
+from .buffers import Buffers
+from .courier import Courier
+from .launch import Kernel, Program, call, pinned
+from .prompt import PromptReader
+from .shape import decoding_source
+from .tuning import Hardware, Tuning, tuning_for
+from .upload import Uploaded, upload
+
+_FEWEST_FOR_MATMUL = 5  # A shorter prompt is quicker token by token.
+
+
+class Stages:
+    """The compiled stages of one model, and what they run on."""
+
+    def __init__(self, uploaded: Uploaded, context: int, hardware: Hardware, tuning: Tuning) -> None:
+        self.uploaded, self.tuning, self._hardware = uploaded, tuning, hardware
+        self.program = Program(*decoding_source(uploaded.layout, tuning))
+        self.stream = cp.cuda.Stream(non_blocking=True)
+        self.buffers = Buffers(uploaded, context, tuning)
+
+    def kernel(self, name: str, attribute: int | None) -> Kernel:
+        shared_bytes, most = self.program.shared_bytes(name), self._hardware.shared_bytes
+        if shared_bytes > most:
+            raise UserError(
+                f"This model's rows need {shared_bytes // 1024} KB of shared memory, and the GPU has "
+                f"{most // 1024} KB a block. Choose q8_0 or q4_0, which need half as much."
+            )
+        return self.program.kernel(name, self.stream, self.tuning.threads, shared_bytes, attribute)
+
+
+class Schedule(Protocol):
+    unit: int  # tokens that are cheapest queued together
+    gap: str  # what the time between two tokens is, as in `core.stages`
+
+    def queue(self, tokens: int, sampled: bool) -> None: ...
+
+
+class Decoder:
+    def __init__(self, stages: Stages, schedule: Schedule) -> None:
+        self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
+        layout = stages.uploaded.layout
+        self._head_size = layout.weights.config.head_size
+        self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
+        self._courier = Courier(self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None)
+        self._prompt = PromptReader(stages.uploaded, self._buffers, self._stream)
+        self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
+        self._draws = pinned(self._buffers.draws.shape, np.float32)
+        self.length, self.prefill_chunk = 0, self._prompt.capacity
+        self.bytes_per_token = layout.read_bytes
+        self.bytes_per_position = cache_bytes(layout.weights.config, 1, is_f32(layout.weights))
+        cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
+        self._prompt.read([0] * min(16, self._prompt.capacity), 0)  # cuBLAS loads its kernels on first use
+        self._stream.synchronize()
+
+    def _feed(self, token: int) -> None:
+        self._begin(1, self._buffers.model, int(token), self.length, 0.0, 1.0)
+        self._schedule.queue(1, False)
+        self.length += 1
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        for start in range(0, len(tokens), self.prefill_chunk):
+            piece = tokens[start : start + self.prefill_chunk]
+            if len(piece) >= _FEWEST_FOR_MATMUL:
+                self._prompt.read(piece, self.length)
+                self.length += len(piece)
+            else:
+                for token in piece:
+                    self._feed(token)
+        self._stream.synchronize()
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        logits = np.empty((len(tokens), len(self._buffers.logits)), np.float32)
+        for token, row in zip(tokens, logits, strict=True):
+            self._feed(token)
+            self._buffers.logits.get(self._stream, out=row)
+        return logits
+
+    def generate(self, request: Request) -> Generator[Batch, None, None]:
+        total, sampled, stops = len(request.draws), request.temperature > 0, list(request.stop_tokens)
+        if sampled:
+            self._draws[:total] = request.draws
+            addresses = self._buffers.draws.data.ptr, self._draws.ctypes.data
+            call("cuMemcpyHtoDAsync_v2", *addresses, 4 * total, self._stream.ptr)
+        sampling = float(request.temperature), float(request.top_p)
+        self._begin(1, self._buffers.model, int(request.token), self.length, *sampling)
+        schedule = self._schedule
+        batches = self._courier.deliver(total, lambda count: schedule.queue(count, sampled), schedule.unit)
+        with contextlib.closing(batches):
+            for batch in batches:
+                self.length += len(batch.tokens)
+                if stops and len(stopped := np.flatnonzero(np.isin(batch.tokens, stops))):
+                    yield _until(batch, int(stopped[0]) + 1)
+                    return
+                yield batch
+
+    def truncate(self, length: int) -> None:
+        self.length = min(self.length, length)
+
+    def export_cache(self) -> Cache:
+        return Cache(*(self._copy_out(half) for half in (self._buffers.keys, self._buffers.values)))
+
+    def _copy_rows(self, half: Any, host: np.ndarray, kind: int) -> None:
+        """Copy the first `length` positions of every head between the GPU and `host`, either way."""
+        if not host.size:
+            return
+        ends = [(half.data.ptr, half.strides[1]), (host.ctypes.data, host[0, 0].nbytes)]
+        target, source = ends if kind == cp.cuda.runtime.memcpyHostToDevice else ends[::-1]
+        heads = host.shape[0] * host.shape[1]
+        cp.cuda.runtime.memcpy2DAsync(*target, *source, host[0, 0].nbytes, heads, kind, self._stream.ptr)
+        self._stream.synchronize()
+
+    def _host_rows(self, half: Any) -> np.ndarray:
+        return np.zeros((*half.shape[:2], self.length, half.shape[3]), half.dtype)
+
+    def _copy_out(self, half: Any) -> Floats:
+        host = self._host_rows(half)
+        self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
+        return host[..., : self._head_size].astype(np.float32)
+
+    def import_cache(self, cache: Cache) -> None:
+        self.length = cache.length
+        for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
+            host = self._host_rows(half)
+            host[..., : self._head_size] = given
+            self._copy_rows(half, host, cp.cuda.runtime.memcpyHostToDevice)
+
+    def measure_read_gb_s(self, seconds: float) -> float:
+        return self._reader.gb_s(seconds)
+
+    def close(self) -> None:
+        self._stream.synchronize()
+        self._prompt.close()
+        del self._schedule, self._buffers, self._courier, self._prompt, self._reader
+
+
+def _until(batch: Batch, count: int) -> Batch:
+    """The first `count` tokens. The kernel times were summed over more, so they are scaled to these."""
+    share = batch.elapsed_ns[:count].sum() / batch.elapsed_ns.sum()
+    kernel_ns = {name: int(ns * share) for name, ns in batch.kernel_ns.items()}
+    return Batch(batch.tokens[:count], batch.probabilities[:count], batch.elapsed_ns[:count], kernel_ns)
+
+
+def this_hardware() -> Hardware:
+    device = cp.cuda.Device()
+    facts = device.attributes
+    sizes = facts["MultiProcessorCount"], facts["L2CacheSize"], facts["MaxSharedMemoryPerBlockOptin"]
+    return Hardware(int(device.compute_capability), *sizes)
+
+
+def load_decoder(
+    weights: Weights,
+    context: int,
+    progress: Progress,
+    schedule: Callable[[Stages], Schedule],
+    persistent: bool,
+    hardware: Hardware | None = None,
+    **changes: Any,
+) -> Backend:
+    """`hardware` may describe a smaller GPU than this one, and `changes` override the tuning."""
+    hardware, uploaded = hardware or this_hardware(), upload(weights, progress)
+    progress("Compiling the CUDA kernels for this model", None)
+    stages = Stages(
+        uploaded, context, hardware, replace(tuning_for(hardware, uploaded.layout, persistent), **changes)
+    )
+    return Decoder(stages, schedule(stages))

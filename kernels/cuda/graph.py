@@ -1,0 +1,80 @@
+"""The `cuda` rung: the kernels of several tokens, recorded once as a graph and replayed with one call."""
+
+import ctypes
+from typing import Any
+
+from ...core.backend import Backend, Setup
+from ...core.model import Weights
+from ...core.progress import Progress
+from .decoder import Stages, load_decoder
+from .guard import guarded
+from .launch import DEPENDENT, call
+from .layout import Part
+
+_NODES, _MOST_TOKENS = 1024, 16  # in a graph
+
+
+class _Matrix(ctypes.Structure):
+    _fields_ = (
+        ("weights", ctypes.c_uint64),
+        ("ahead", ctypes.c_uint64),
+        ("layer", ctypes.c_int),
+        ("first_output", ctypes.c_int),
+    )
+
+
+class Graphs:
+    gap = "launch"
+
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._layout = stages, stages.uploaded.layout
+        parts = self._layout.multiplied()
+        names = {"attention", "weigh_tokens", "next_token", *(part.kernel for part in parts)}
+        attribute = DEPENDENT if stages.tuning.dependent_launch else None
+        self._kernels = {name: stages.kernel(name, attribute) for name in names}
+        for kernel in self._kernels.values():
+            kernel.prefer_shared(50)
+        self.unit = min(max(1, _NODES // (len(parts) + len(self._layout.layers) + 2)), _MOST_TOKENS)
+        self._graphs = {
+            (tokens, sampled): self._record(tokens, sampled)
+            for tokens in {1, self.unit}
+            for sampled in (False, True)
+        }
+
+    def _record(self, tokens: int, sampled: bool) -> Any:
+        stream = self._stages.stream
+        stream.begin_capture()
+        try:
+            for _ in range(tokens):
+                self._launch_token(sampled)
+        finally:
+            graph = stream.end_capture()
+        graph.upload(stream)
+        return graph
+
+    def _launch_token(self, sampled: bool) -> None:
+        kernels, model, tuning = self._kernels, self._stages.buffers.model, self._stages.tuning
+        layers = self._layout.layers
+        prefetch = tuning.prefetch_layer and self._layout.uniform
+        for layer, parts in enumerate(layers):
+            for index, part in enumerate(parts):
+                if part.stage == "out":
+                    kernels["attention"](tuning.attend_grid, model, layer)
+                self._project(part, layer, layers[(layer + 1) % len(layers)][index] if prefetch else None)
+        self._project(self._layout.classifier, len(layers), None)
+        if sampled:
+            kernels["weigh_tokens"](tuning.grid, model)
+        kernels["next_token"](1, model)
+
+    def _project(self, part: Part, layer: int, ahead: Part | None) -> None:
+        stages, address = self._stages, self._stages.uploaded.address
+        matrix = _Matrix(address(part), address(ahead) if ahead else 0, layer, part.first_output)
+        self._kernels[part.kernel](stages.tuning.grid, stages.buffers.model, matrix)
+
+    def queue(self, tokens: int, sampled: bool) -> None:
+        for size in [self.unit] * (tokens // self.unit) + [1] * (tokens % self.unit):
+            call("cuGraphLaunch", self._graphs[size, sampled].graphExec, self._stages.stream.ptr)
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:
+    return guarded(setup.device, lambda: load_decoder(weights, context, progress, Graphs, False, **tuning))

@@ -1,0 +1,30 @@
+"""The `cuda-persistent` rung: one cooperative launch makes a few milliseconds' worth of tokens."""
+
+from typing import Any
+
+from ...core.backend import Backend, Setup
+from ...core.model import Weights
+from ...core.progress import Progress
+from .buffers import ARRIVALS_OFFSET
+from .decoder import Stages, load_decoder
+from .guard import guarded
+from .launch import COOPERATIVE, call, words
+
+
+class OneKernel:
+    unit, gap = 1, "wait"
+
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._kernel = stages, stages.kernel("decode", COOPERATIVE)
+        layout = stages.uploaded.layout
+        matrices = map(stages.uploaded.address, (*layout.layers[0], layout.classifier))
+        self._weights = words(*matrices, layout.layer_bytes)
+
+    def queue(self, tokens: int, sampled: bool) -> None:
+        stages = self._stages
+        call("cuMemsetD32Async", stages.buffers.control.data.ptr + ARRIVALS_OFFSET, 0, 1, stages.stream.ptr)
+        self._kernel(stages.tuning.grid, stages.buffers.model, self._weights, tokens)
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:
+    return guarded(setup.device, lambda: load_decoder(weights, context, progress, OneKernel, True, **tuning))

@@ -1,0 +1,96 @@
+"""Reads a prompt many tokens at a time, so that each weight is fetched once and used on the tensor cores."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from ...core.encodings import BLOCK, round_up
+from .buffers import Buffers
+from .launch import Program
+from .layout import Part
+from .packing import chunk_columns
+from .shape import shape_header
+from .tuning import Tuning
+from .upload import Uploaded
+
+cublas: Any = cp.cuda.cublas
+
+MOST_TOKENS = 512
+_TOKENS_A_BLOCK = 4 * Tuning.threads // 32  # in attend_rows
+_ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
+_DATA_TYPES = {4: cp.cuda.runtime.CUDA_R_32F, 2: cp.cuda.runtime.CUDA_R_16F}
+
+
+class PromptReader:
+    def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
+        self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
+        layout = uploaded.layout
+        self._config = config = layout.weights.config
+        self._native = "f32" if buffers.cache_type is np.float32 else "f16"  # what cuBLAS reads as it lies
+        self._foreign = [part for part in layout.multiplied()[:-1] if part.encoding != self._native]
+        program = Program("prompt.cu", shape_header(layout))
+        names = {"embed_rows", "norm_rows", "rope_rows", "attend_rows", "swiglu_rows"}
+        names |= {part.expansion_kernel for part in self._foreign}
+        self._kernels = {name: program.kernel(name, stream, Tuning.threads) for name in names}
+        self.capacity = min(MOST_TOKENS, len(buffers.draws))
+
+        def rows(columns: int, kind: type = buffers.cache_type) -> Any:
+            return cp.zeros((self.capacity, columns), kind)
+
+        self._tokens = cp.zeros(self.capacity, np.int32)
+        self._x, self._qkv = rows(config.dim, np.float32), rows(config.q_dim + 2 * config.kv_dim, np.float32)
+        self._normed, self._mixed = rows(round_up(config.dim, BLOCK)), rows(round_up(config.q_dim, BLOCK))
+        self._gate_up, self._hidden = rows(2 * config.hidden), rows(round_up(config.hidden, BLOCK))
+        largest = max((part.rows * round_up(part.columns, BLOCK) for part in self._foreign), default=0)
+        self._expanded = cp.empty(min(largest, max(1 << 23, layout.nbytes // 64)), np.float16)
+        self._handle = cublas.create()
+
+    def close(self) -> None:
+        cublas.destroy(self._handle)
+
+    def read(self, tokens: Sequence[int], position: int) -> None:
+        """Queue the work that adds up to `capacity` tokens to the cache."""
+        kernels, model, count = self._kernels, self._model, len(tokens)
+        layers = self._uploaded.layout.layers
+        with self._stream:
+            self._tokens[:count].set(np.array(tokens, np.int32), self._stream)
+            kernels["embed_rows"](count, model, self._tokens, self._x)
+            for layer, (*qkv, out, gate_up, down) in enumerate(layers):
+                kernels["norm_rows"](count, model, layer, 0, self._x, self._normed)
+                for part in qkv:
+                    self._multiply(self._qkv, part, self._normed, count)
+                kernels["rope_rows"](count, model, layer, position, self._qkv)
+                if layer == len(layers) - 1:
+                    return  # Nothing after the last keys and values is ever read.
+                blocks = self._config.heads * -(-count // _TOKENS_A_BLOCK)
+                kernels["attend_rows"](blocks, model, layer, position, count, self._qkv, self._mixed)
+                self._multiply(self._x, out, self._mixed, count, keep=_ONE)
+                kernels["norm_rows"](count, model, layer, 1, self._x, self._normed)
+                self._multiply(self._gate_up, gate_up, self._normed, count)
+                kernels["swiglu_rows"](count, self._gate_up, self._hidden)
+                self._multiply(self._x, down, self._hidden, count, keep=_ONE)
+
+    def _multiply(self, y: Any, part: Part, x: Any, count: int, keep: np.ndarray = _ZERO) -> None:
+        """`y = keep × y + x @ part.T`, for the first `count` rows, with sums in f32."""
+        columns, kind, native = x.shape[1], _DATA_TYPES[x.itemsize], part.encoding == self._native
+        step = part.rows if native else self._expanded.size // columns
+        step -= step % 256 if 256 < step < part.rows else 0
+        for first in range(0, part.rows, step):
+            rows, address = (
+                min(step, part.rows - first),
+                self._uploaded.address(part) + first * part.row_bytes,
+            )
+            if not native:
+                blocks = -(-rows * columns // chunk_columns(part.encoding) // Tuning.threads)
+                self._kernels[part.expansion_kernel](blocks, ctypes.c_uint64(address), rows, self._expanded)
+                address = self._expanded.data.ptr
+            target = y.data.ptr + (part.first_output + first) * y.itemsize
+            cublas.gemmEx(
+                self._handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, rows, count, columns,
+                _ONE.ctypes.data, address, kind, columns, x.data.ptr, kind, columns,
+                keep.ctypes.data, target, _DATA_TYPES[y.itemsize], y.shape[1],
+                cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT,
+            )  # fmt: skip

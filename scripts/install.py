@@ -1,0 +1,121 @@
+"""Makes `.venv` ready for `scripts/run` or `scripts/test`. It needs only the standard library.
+
+    python3 scripts/install.py run|test
+
+Everything it says goes to standard error. It leaves `.venv/ready-run` or `.venv/ready-test`, which the
+two scripts look for so as to skip it.
+"""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+
+# What Qt's wheel links to and does not bring, with Debian's package for each.
+QT_LIBRARIES = {
+    "libEGL.so.1": "libegl1",
+    "libGL.so.1": "libgl1",
+    "libX11-xcb.so.1": "libx11-xcb1",
+    "libdbus-1.so.3": "libdbus-1-3",
+    "libfontconfig.so.1": "libfontconfig1",
+    "libglib-2.0.so.0": "libglib2.0-0",
+    "libxcb-cursor.so.0": "libxcb-cursor0",
+    "libxcb-icccm.so.4": "libxcb-icccm4",
+    "libxcb-image.so.0": "libxcb-image0",
+    "libxcb-keysyms.so.1": "libxcb-keysyms1",
+    "libxcb-randr.so.0": "libxcb-randr0",
+    "libxcb-render-util.so.0": "libxcb-render-util0",
+    "libxcb-shape.so.0": "libxcb-shape0",
+    "libxcb-xkb.so.1": "libxcb-xkb1",
+    "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
+}
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def succeeds(*command: object) -> bool:
+    return (
+        subprocess.run([str(word) for word in command], stdout=sys.stderr, cwd=ROOT, check=False).returncode
+        == 0
+    )
+
+
+def loads(library: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(library)
+    except OSError:
+        return None
+
+
+def cuda_extra() -> str | None:
+    """The CuPy that suits the NVIDIA driver, if there is one that is new enough."""
+    driver, version = loads("libcuda.so.1"), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)) or version.value < 12000:
+        return None
+    return "cuda13" if version.value >= 13000 else "cuda12"
+
+
+def apt_install(packages: list[str], purpose: str) -> None:
+    """Install `packages` on Debian or Ubuntu, asking first unless we are root."""
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    if not shutil.which("apt-get"):
+        say(f"{purpose} needs what Debian calls {', '.join(packages)}. Install your system's equivalents.")
+        return
+    install = [*sudo, "apt-get", "install", "-y", "-qq", "--no-install-recommends", *packages]
+    if sudo:
+        say(f"{purpose} needs system packages:\n  {' '.join(install)}")
+        if not sys.stdin.isatty():
+            return
+        say("Run that now? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            return
+    succeeds(*sudo, "apt-get", "update", "-qq")
+    if not succeeds(*install):
+        say(f"That failed. {purpose} may not work until those packages are installed.")
+
+
+def make_venv() -> None:
+    if PYTHON.exists() and (VENV / "bin" / "pip").exists():
+        return
+    say("Making .venv")
+    if not succeeds(sys.executable, "-m", "venv", VENV):
+        apt_install([f"python3.{sys.version_info.minor}-venv"], "Python's venv module")
+        if not succeeds(sys.executable, "-m", "venv", VENV):
+            sys.exit("Could not make .venv. Install Python's venv module, and run this again.")
+
+
+def main(purpose: str) -> None:
+    if sys.platform == "linux":
+        missing = [package for library, package in QT_LIBRARIES.items() if not loads(library)]
+        if not any(Path("/usr/share/fonts").rglob("*.[ot]t[fc]")):
+            missing.append("fonts-dejavu-core")
+        if missing:
+            apt_install(missing, "The window")
+    make_venv()
+    cuda = cuda_extra()
+    extras = [cuda] if cuda else []
+    if purpose == "test":
+        extras += ["dev"] if cuda else ["dev", "nvrtc"]
+        extras += ["oracles"] if os.environ.get("CI") else []
+    if cuda == "cuda13" and any(VENV.glob("lib/*/site-packages/cupy_cuda12x-*")):
+        succeeds(
+            PYTHON, "-m", "pip", "uninstall", "-qy", "cupy-cuda12x"
+        )  # The two would overwrite each other.
+    target = f".[{','.join(extras)}]" if extras else "."
+    say(f"Installing {target} into .venv; this takes a few minutes, once")
+    if not succeeds(PYTHON, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", target):
+        sys.exit("The install failed; pip's reason is above. Mend that, and run this again.")
+    for ready in {"run", purpose}:
+        (VENV / f"ready-{ready}").touch()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,139 @@
+import itertools
+import os
+import subprocess
+import sys
+
+import pytest
+
+from llamascope.core import paths
+from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
+from llamascope.core.checkpoints.opening import open_model
+from llamascope.kernels.registry import LADDER
+from support import stories
+from support.backends import EVERY_RUNG
+from support.data import oracle
+
+
+def like(story):
+    sampling = "--temperature", story["temperature"], "--top-p", story["top_p"], "--seed", story["seed"]
+    return (
+        "generate",
+        stories.checkpoint(),
+        "--prompt",
+        story["prompt"],
+        "-n",
+        story["n"],
+        *sampling,
+        "--json",
+    )
+
+
+def assert_same_story(result, story):
+    assert [result[key] for key in ("prompt_tokens", "tokens", "text")] == [
+        story[key] for key in ("prompt_tokens", "tokens", "text")
+    ]
+    assert len(result["token_us"]) == story["n"]
+    assert result["tok_s"] == pytest.approx(1e6 * story["n"] / sum(result["token_us"]))
+    assert result["stop_reason"] == "length"
+
+
+@pytest.mark.parametrize("rung", EVERY_RUNG)
+@pytest.mark.parametrize("case", stories.CASES)
+def test_every_backend_writes_llama2_c_s_story(cli, rung, case):
+    story = stories.expected(case)
+    result = cli.json(*like(story), "--backend", rung.id)
+    assert_same_story(result, story)
+    assert result["backends"] == [rung.id] * story["n"]
+
+
+@pytest.mark.parametrize("case", stories.CASES)
+def test_the_story_is_the_same_when_the_backend_changes_every_three_tokens(cli, case):
+    story = stories.expected(case)
+    turns = dict(zip(range(0, story["n"], 3), itertools.cycle(rung.id for rung in LADDER.available())))
+    result = cli.json(*like(story), *(f"--switch={token}:{backend}" for token, backend in turns.items()))
+    assert_same_story(result, story)
+    assert result["backends"] == [turns[token - token % 3] for token in range(story["n"])]
+
+
+def test_the_default_model_gives_transformers_greedy_tokens_raw_and_in_chat(cli):
+    torch, transformers = oracle("torch"), oracle("transformers")
+    if os.environ.get("HF_HUB_OFFLINE"):
+        pytest.skip("it needs a download")
+    folder = open_model(DEFAULT_MODEL).source
+    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    words = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    question = [{"role": "user", "content": "Why is the sky blue?"}]
+    turn = words.apply_chat_template(question, add_generation_prompt=True, tokenize=False)
+    for text, flags in (
+        ("The sea is", ["--prompt=The sea is"]),
+        (turn, ["--chat", "--prompt=Why is the sky blue?"]),
+    ):
+        prompt = words(text).input_ids
+        tokens = peer.generate(torch.tensor([prompt]), max_new_tokens=24, do_sample=False)[0].tolist()
+        for precision in ("file", "f32"):
+            result = cli.json(
+                "generate", *flags, "-n", 24, "--temperature=0", "--precision", precision, "--json"
+            )
+            assert result["prompt_tokens"] + result["tokens"] == tokens
+
+
+def test_seed_0_picks_a_seed_that_repeats_the_story(cli):
+    command = "generate", stories.checkpoint(), "-n", 30, "--backend", "numpy", "--json"
+    first = cli.json(*command)
+    assert first["seed"] != 0
+    assert cli.json(*command, "--seed", first["seed"])["tokens"] == first["tokens"]
+
+
+def test_generation_ends_at_the_context_with_the_tokens_that_fit(cli):
+    story = stories.expected(0)
+    result = cli.json(*like(story), "--context", 10)
+    assert (result["stop_reason"], result["tokens"]) == ("context", story["tokens"][:10])
+
+
+def test_the_stop_token_ends_the_story_and_is_left_out(cli):
+    result = cli.json("generate", stories.checkpoint(), "-n", 500, "--temperature", 0, "--json")
+    assert result["stop_reason"] == "eos"
+    assert 1 not in result["tokens"]
+    assert len(result["tokens"]) == len(result["backends"]) == len(result["token_us"]) < 500
+
+
+def test_a_shape_is_labelled_and_its_context_grows(cli):
+    result = cli.json("generate", "shape:15M", "-n", 260, "--precision", "q4_0", "--json")
+    assert (result["random_weights"], result["stop_reason"], len(result["tokens"])) == (True, "length", 260)
+
+
+def test_tokenize_gives_the_prompt_tokens(cli):
+    story = stories.expected(1)
+    tokens = cli.json("tokenize", stories.checkpoint(), "--prompt", story["prompt"], "--json")
+    assert tokens == {"tokens": story["prompt_tokens"]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--backend", "fast"], "no backend 'fast'"),
+        (["--switch", "5:fast"], "no backend 'fast'"),
+        (["--switch", "cpu"], "--switch takes"),
+        (["--precision", "q3"], "no precision 'q3'"),
+        (["--temperature", "-1"], "temperature"),
+        (["--temperature", "nan"], "temperature"),
+        (["--top-p", "nan"], "Top-p"),
+        (["--top-p", "-0.1"], "Top-p"),
+        (["--seed", "-1"], "seed"),
+        (["--threads", "0"], "--threads"),
+        (["--context", "9999"], "trained on 512"),
+        (["--context", "4", "--prompt", "One day, Tom"], "has 6 tokens and the context holds 4"),
+        (["--chat"], "no chat template"),
+        (["--backend", "cuda", "--device", "99"], "cuda cannot run"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(cli, flags, cause):
+    assert cause in cli.refusal("generate", stories.checkpoint(), *flags)
+
+
+def test_main_py_runs_as_a_script_and_prints_only_the_text(tmp_path):
+    story = stories.expected(0)
+    command = [sys.executable, paths.PACKAGE / "main.py", *map(str, like(story)[:-1]), "--backend", "numpy"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == story["text"] + "\n"
+    assert "tok/s" in done.stderr

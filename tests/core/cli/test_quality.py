@@ -1,0 +1,64 @@
+import math
+import os
+
+import pytest
+
+from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
+from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.measure.quality import bundled_text
+from support import stories
+from support.data import oracle
+
+TEXT = "Once upon a time, there was a café.\nIt had a big red door.\n" * 3
+
+
+def test_perplexity_agrees_with_transformers(cli):
+    torch, transformers = oracle("torch"), oracle("transformers")
+    if os.environ.get("HF_HUB_OFFLINE"):
+        pytest.skip("it needs a download")
+    folder = open_model(DEFAULT_MODEL).source
+    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens = torch.tensor(
+        [transformers.PreTrainedTokenizerFast.from_pretrained(folder)(bundled_text()).input_ids[:100]]
+    )
+    with torch.no_grad():
+        expected = math.exp(peer(tokens, labels=tokens).loss)
+    (row,) = cli.json("quality", folder, "--precision", "f32", "-n", 100, "--json")
+    assert row["n_tokens"] == 99
+    assert row["perplexity"] == pytest.approx(expected, rel=1e-3)
+    assert row["reference_perplexity"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_fewer_bits_stray_further_from_the_reference(cli):
+    full, eight, four = cli.json(
+        "quality", stories.checkpoint(), "--precision=f32,q8_0,q4_0", "-n", 700, "--json"
+    )
+    assert full["kl"] < 1e-6 < eight["kl"] < four["kl"]
+    assert full["top1_agreement"] == 1 > four["top1_agreement"]
+    assert full["n_tokens"] == 699  # two windows, each opened by BOS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_a_text_scores_the_same_however_it_was_saved(cli, tmp_path, encoding, newline):
+    def perplexity(name, **how):
+        (tmp_path / name).write_text(TEXT, **how)
+        return cli.json("quality", stories.checkpoint(), "--text", tmp_path / name, "--json")[0]["perplexity"]
+
+    assert perplexity("saved.txt", encoding=encoding, newline=newline) == perplexity(
+        "clean.txt", encoding="utf-8"
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"", "too short"), (b"\x89PNG\0\0\xff", "UTF-8"), (None, "Could not read")]
+)
+def test_a_text_that_cannot_be_scored_is_refused(cli, tmp_path, data, cause):
+    if data is not None:
+        (tmp_path / "text").write_bytes(data)
+    assert cause in cli.refusal("quality", stories.checkpoint(), "--text", tmp_path / "text")
+
+
+def test_another_model_is_no_reference(cli):
+    assert "different tokens" in cli.refusal("quality", stories.checkpoint(), "--reference", "shape:15M")

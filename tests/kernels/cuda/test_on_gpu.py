@@ -1,0 +1,85 @@
+"""The tuned CUDA rungs beyond the conformance suite: real shapes, long stories, small GPUs and faults."""
+
+import functools
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from llamascope.core.backend import Request
+from llamascope.core.checkpoints.shapes import open_shape, random_weights
+from llamascope.core.model import Config, at_precision
+from llamascope.core.text.sampler import Draws, sample
+from llamascope.kernels.blas import reference_logits
+from llamascope.kernels.cuda.tuning import Hardware
+from llamascope.kernels.registry import LADDER
+from support import stories
+from support.backends import assert_close, available, loaded, some_tokens
+
+tuned = pytest.mark.parametrize(
+    "rung", [available(LADDER.rung(name)) for name in ("cuda", "cuda-persistent")]
+)
+RTX_4060 = Hardware(89, 24, 24 << 20, 48 << 10)
+
+
+def on_a_small_gpu(rung):
+    from llamascope.kernels.cuda import graph, persistent
+
+    return replace(
+        rung, load=functools.partial((graph if rung.id == "cuda" else persistent).load, hardware=RTX_4060)
+    )
+
+
+def check(rung, weights, prompt):
+    tokens = some_tokens(weights, prompt + 4)
+    with loaded(rung, weights, len(tokens)) as backend:
+        backend.prefill(tokens[:prompt])
+        assert_close(reference_logits(weights, tokens)[prompt:], backend.logits(tokens[prompt:]), exact=False)
+
+
+@tuned
+@pytest.mark.parametrize(("shape", "precision"), [("1B", "q4_0"), ("7B", "f16")])
+def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(rung, shape, precision):
+    check(on_a_small_gpu(rung), at_precision(open_shape(shape).weights.cut(2), precision), prompt=8)
+
+
+@tuned
+def test_attention_is_right_when_the_cache_is_split_many_ways(rung):
+    check(rung, at_precision(random_weights(Config(256, 256, 2, 8, 2, 64, 300, 4096)), "f16"), prompt=2500)
+
+
+@tuned
+@pytest.mark.parametrize(("temperature", "top_p"), [(1, 0.9), (0.2, 0.95), (1, 1)])
+def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(rung, temperature, top_p):
+    """It outlasts the ring that carries results, and crosses into split attention."""
+    weights, draws = random_weights(Config(64, 64, 1, 4, 2, 16, 128256, 1100)), Draws(9).between(0, 1100)
+    with loaded(rung, weights, len(draws)) as backend:
+        tokens = np.concatenate(
+            [b.tokens for b in backend.generate(Request(5, draws, temperature, top_p))]
+        ).tolist()
+        backend.truncate(0)
+        fed = enumerate([5, *tokens[:-1]])
+        rows = ((step, backend.logits([token])[0]) for step, token in fed)
+        same = [
+            tokens[step] == sample(row, temperature, top_p, draws[step])[0]
+            for step, row in rows
+            if step % 5 == 0
+        ]
+    # Among so many tokens, a draw now and then falls within an exp's rounding of the line between two.
+    assert np.mean(same) >= 0.97
+
+
+@pytest.mark.parametrize("rung", [available(LADDER.rung("cuda"))])
+def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
+    script = Path(__file__).with_name("illegal_address.py")
+    done = subprocess.run(
+        [sys.executable, script, stories.checkpoint()], capture_output=True, text=True, check=True
+    )
+    problem, obstacle, backends, tokens = done.stdout.splitlines()
+    assert "ILLEGAL_ADDRESS" in problem.upper().replace("ILLEGALADDRESS", "ILLEGAL_ADDRESS")
+    assert "Restart" in obstacle
+    assert (backends, tokens) == ("cuda threads", str(stories.expected(0)["tokens"]))
+    assert "Exception ignored" not in done.stderr

@@ -1,0 +1,72 @@
+"""The CUDA rungs with no GPU: that they compile, and what they say when they cannot run."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from llamascope.core.checkpoints.shapes import open_shape
+from llamascope.core.encodings import BLOCK_ENCODINGS
+from llamascope.core.ladder import Gpu
+from llamascope.core.model import at_precision
+from llamascope.kernels.cuda.driver import diagnose
+from llamascope.kernels.cuda.layout import Layout
+from llamascope.kernels.cuda.objections import persistent_objection
+from llamascope.kernels.cuda.shape import decoding_source, shape_header
+from llamascope.kernels.cuda.tuning import Hardware, tuning_for
+from support.data import oracle
+from support.networks import NETWORKS, quantised
+
+MIXED = quantised(NETWORKS["qk-norm"], *BLOCK_ENCODINGS, "f16", "f32", "bf16")
+
+
+@pytest.mark.parametrize(
+    ("hardware", "weights"),
+    [
+        (Hardware(75, 22, 1 << 20, 64 << 10), MIXED),
+        (Hardware(86, 28, 3 << 20, 99 << 10), NETWORKS["wide-heads-bias"]),
+        (Hardware(89, 24, 24 << 20, 99 << 10), at_precision(open_shape("135M").weights, "q4_0")),
+        (Hardware(90, 132, 50 << 20, 227 << 10), at_precision(open_shape("7B").weights, "f16")),
+    ],
+    ids=["sm_75", "sm_86", "sm_89", "sm_90"],
+)
+def test_every_source_compiles(hardware, weights, tmp_path, monkeypatch):
+    oracle("cupy")
+    from llamascope.kernels.cuda.compiler import FOLDER, compile_cubin
+
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
+    layout = Layout(weights)
+    shapes = dict(
+        decoding_source(layout, tuning_for(hardware, layout, persistent)) for persistent in (False, True)
+    )
+
+    def build(path):
+        return compile_cubin(path.name, hardware.architecture, shapes.get(path.name, shape_header(layout)))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert {cubin[:4] for cubin in pool.map(build, FOLDER.glob("*.cu"))} == {b"\x7fELF"}
+
+
+def test_one_kernel_for_all_layers_declines_a_mix_of_types():
+    assert "mixes types" in persistent_objection(MIXED)
+    assert persistent_objection(at_precision(MIXED, "q8_0")) is None
+
+
+GPU = Gpu("RTX 4060", "0000:01:00.0", (8, 9), 24, 8 << 30, "12.9")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "packages", "cure"),
+    [
+        (None, [], "CUDA_VISIBLE_DEVICES"),
+        (replace(GPU, compute_capability=(6, 1)), ["cupy-cuda12x"], "too old"),
+        (replace(GPU, driver_cuda="11.8"), ["cupy-cuda12x"], "Update the driver"),
+        (GPU, [], ".[cuda12]"),
+        (replace(GPU, driver_cuda="13.0"), [], ".[cuda13]"),
+        (GPU, ["cupy-cuda13x"], "pip uninstall cupy-cuda13x"),
+        (GPU, ["cupy", "cupy-cuda12x"], "pip uninstall cupy cupy-cuda12x"),
+    ],
+)
+def test_what_keeps_cuda_from_running_comes_with_its_cure(gpu, packages, cure):
+    assert cure in diagnose(True, gpu, packages)
+    assert diagnose(True, GPU, ["cupy-cuda12x"]) is None
