@@ -5,8 +5,8 @@ from .jit import Run, call, compiled, floats, ints, record_in
 from .layout import STRIP
 from .records import ATTENTION, DOWN, ENTRY, GATE_UP, LOGITS, OUT, QKV, READ_BYTES, SAMPLE, STEPS
 from .sampler import sample
-from .steps import row, this_layer
-from .team import lap, load, share, store
+from .steps import layer_at, row, this_layer
+from .team import expect, lap, load, share, store
 
 entry_at = record_in(ENTRY)
 _ENTRY_BYTES = ENTRY.itemsize
@@ -27,16 +27,21 @@ def _forward(run: Run, position: int, tokens: int, classify: bool) -> None:
     for index in range(run.layers):
         run.task.layer = index
         layer = this_layer(run)
+        qkv_strips = layer.wq.strips + layer.wk.strips + layer.wv.strips
         share(run, step.attention_norm, tokens, QKV)
-        share(run, step.qkv, layer.wq.strips + layer.wk.strips + layer.wv.strips, QKV)
+        expect(run, layer.wo, layer.wo.strips)
+        share(run, step.qkv, qkv_strips, QKV)
         share(run, step.rope, tokens * run.kv_heads, QKV)
         if index == run.layers - 1 and not classify:
             return
         share(run, step.attend, attention_items, ATTENTION)
         share(run, step.merge, tokens, ATTENTION)
+        expect(run, layer.gate, layer.gate.strips)
         share(run, step.out, layer.wo.strips, OUT)
         share(run, step.ffn_norm, tokens, GATE_UP)
+        expect(run, layer.down, layer.down.strips)
         share(run, step.gate_up, layer.gate.strips, GATE_UP)
+        expect(run, layer_at(run.layer_table, (index + 1) % run.layers).wq, qkv_strips)
         share(run, step.down, layer.down.strips, DOWN)
     share(run, step.final_norm, tokens, LOGITS)
     share(run, step.classify, run.classifier.strips, LOGITS)

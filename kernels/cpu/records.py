@@ -61,7 +61,9 @@ LAYER = _record(" ".join(VECTORS), **dict.fromkeys(MATRICES, MATRIX))  # an abse
 KV_CACHE = _record("multiply keys values item_bytes key_strip_bytes value_strip_bytes key_bytes value_bytes")
 
 SIGNAL = _apart("value")
-TASK = _apart("step layer position tokens spans span_length read_style")
+TASK = _apart(
+    "step layer position tokens spans span_length read_style next_address next_strips next_strip_bytes"
+)
 
 STOPWATCH = _apart("last_ns spent items_posted")  # the leader's; `spent` is an entry's times, or 0
 REQUEST = _record(

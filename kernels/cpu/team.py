@@ -11,16 +11,17 @@ from typing import Any
 from numba import types
 
 from . import system, vectors
-from .jit import Run, Signal, call, compiled, external, intrinsic, longs, record_in
+from .jit import Matrix, Run, Signal, call, compiled, external, intrinsic, longs, record_in
 from .records import SIGNAL, WAIT
 from .trace import I64
 
 clock_ns, give_way, nap = map(external, system.KERNELS)
-relax = external(vectors.relax)
+fetch, relax = map(external, (vectors.fetch, vectors.relax))
 signal_at = record_in(SIGNAL)
 
 _SPIN_NS = 20_000  # a wait this short is the usual one
 _YIELD_NS = 1_000_000  # after this, whoever is awaited is not running
+_FETCH_BYTES, _FETCH_LIMIT = 512, 1 << 16  # between two looks at a signal, and in one wait
 _ITEM_BITS = 24  # a ticket and a cursor hold the step's serial number above a count of items
 
 
@@ -71,15 +72,32 @@ def lap(run: Run, kernel: int) -> None:
 
 
 @compiled
-def _await(run: Run, signal: Signal, value: int, leading: bool) -> bool:
-    """Spin, then yield, then sleep, until `signal` reaches `value`. False if the work ended first."""
-    since_ns = 0
+def expect(run: Run, matrix: Matrix, strips: int) -> None:
+    """Say which strips will be shared after those that are about to be. It is only a hint."""
+    run.task.next_address, run.task.next_strip_bytes = matrix.address, matrix.strip_bytes
+    run.task.next_strips = strips
+
+
+@compiled
+def _await(run: Run, me: int, signal: Signal, value: int) -> bool:
+    """Spin, then yield, then sleep, until `signal` reaches `value`. False if the work ended first.
+
+    Memory would be idle meanwhile, so the thread starts by fetching its part of the next weights.
+    """
+    task, since_ns = run.task, 0
+    ahead = task.next_address + task.next_strips * me // run.threads * task.next_strip_bytes
+    end = task.next_address + task.next_strips * (me + 1) // run.threads * task.next_strip_bytes
+    end = min(end, ahead + _FETCH_LIMIT)
     while True:
         for _ in range(32):
             if load(signal) >= value:
                 return True
-            relax()
-        if load(run.abort) or not (leading or load(run.active)):
+            if ahead < end:
+                fetch(ahead, _FETCH_BYTES)
+                ahead += _FETCH_BYTES
+            else:
+                relax()
+        if load(run.abort) or not (me == 0 or load(run.active)):
             return False
         now = clock_ns()
         since_ns = since_ns or now
@@ -129,13 +147,13 @@ def share(run: Run, step: int, items: int, kernel: int) -> None:
     store(run.ticket, ticket)
     _work(run, 0, ticket)
     lap(run, kernel)
-    _await(run, run.items_done, run.stopwatch.items_posted, True)
+    _await(run, 0, run.items_done, run.stopwatch.items_posted)
     lap(run, WAIT)
 
 
 def follow(run: Run, me: int) -> None:
     """The life of every thread but the leader, for as long as the run is active."""
     ticket = 0
-    while _await(run, run.ticket, ticket + 1, False):
+    while _await(run, me, run.ticket, ticket + 1):
         ticket = load(run.ticket)
         _work(run, me, ticket)

@@ -145,8 +145,14 @@ def plain_read(isa: Isa, data: Bytes, size: Int, style: Int) -> Int:
     return fold(operator.xor, seen.value).to(I64)
 
 
+def fetch(isa: Isa, data: Bytes, size: Int) -> None:
+    """Start bringing `size` bytes into this core's second-level cache."""
+    for first in loop(size, LINE_BYTES):
+        (data + first).prefetch(level=2)
+
+
 def relax(isa: Isa) -> None:
     isa.relax()
 
 
-KERNELS = (largest, exponentiate, between, swiglu, quantise, scatter, plain_read, relax)
+KERNELS = (largest, exponentiate, between, swiglu, quantise, scatter, plain_read, fetch, relax)
