@@ -10,7 +10,7 @@ from .encodings import Floats
 from .errors import UserError
 from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
 
-AUTO = "auto"
+AUTO, AUTO_ON_GPU, AUTO_ON_CPU = "auto", "cuda", "threads"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Ladder:
     def rung(self, backend: str) -> Rung:
         """The rung called `backend`. `auto` is `cuda` where that works, else `threads`."""
         if backend == AUTO:
-            backend = "cuda" if any(rung.id == "cuda" for rung in self.available()) else "threads"
+            works = any(rung.id == AUTO_ON_GPU for rung in self.available())
+            backend = AUTO_ON_GPU if works else AUTO_ON_CPU
         for rung in self.rungs:
             if rung.id == backend:
                 return rung

@@ -1,18 +1,21 @@
 """From a model and a setup to a backend that is compiled, checked and warm."""
 
+import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .backend import Backend, Request, Rung, Setup
-from .errors import UserError
-from .ladder import Ladder, Need, shortage
+from .errors import Cancelled, UserError, explain
+from .ladder import AUTO, AUTO_ON_CPU, Ladder, Need, shortage
 from .measure.check import require_correct
 from .model import Model, Weights, at_precision
 from .progress import Progress
 
 COMPILING = "Compiling the CPU kernels for this processor, once"
+
+_log = logging.getLogger(__name__)
 
 
 def warm(rung: Rung, progress: Progress) -> None:
@@ -47,6 +50,7 @@ class Loader:
     model: Model
     context: int
     _weights: dict[str, Weights] = field(default_factory=dict)
+    _failed: set[Setup] = field(default_factory=set)
 
     def weights(self, precision: str) -> Weights:
         if precision not in self._weights:
@@ -55,6 +59,13 @@ class Loader:
 
     def obstacle(self, setup: Setup) -> str | None:
         return self.ladder.obstacle(setup, self.weights(setup.precision), self.context)
+
+    def settle(self, setup: Setup) -> Setup:
+        """As `Ladder.settle`, but `auto` also passes over a GPU that cannot run this model."""
+        settled = self.ladder.settle(setup)
+        if setup.backend == AUTO and (settled in self._failed or self.obstacle(settled)):
+            return self.ladder.settle(replace(setup, backend=AUTO_ON_CPU))
+        return settled
 
     def require_possible(self, setup: Setup) -> None:
         if reason := self.obstacle(setup):
@@ -72,7 +83,20 @@ class Loader:
         return self.model.stored_as if setup.precision == "file" else setup.precision
 
     def load(self, setup: Setup, progress: Progress) -> Loaded:
-        setup = self.ladder.settle(setup)
+        """If `auto` meant the GPU and that fails to load, it means the CPU from then on."""
+        settled = self.settle(setup)
+        try:
+            return self._load(settled, progress)
+        except Cancelled:
+            raise
+        except Exception as error:
+            self._failed.add(settled)
+            if self.settle(setup) == settled:
+                raise
+            _log.warning("%s did not load, so auto is %s. %s", settled.backend, AUTO_ON_CPU, explain(error))
+        return self.load(setup, progress)
+
+    def _load(self, setup: Setup, progress: Progress) -> Loaded:
         self.require_possible(setup)
         rung, weights, need = self.ladder.rung(setup.backend), self.weights(setup.precision), self.need(setup)
         if not self.fits(setup):

@@ -13,7 +13,7 @@ from .checkpoints.opening import NeedsTokenizer, open_model
 from .child import Child
 from .commands import Open
 from .errors import Cancelled, UserError, explain
-from .ladder import Ladder
+from .ladder import AUTO_ON_CPU, Ladder
 from .loading import COMPILING, Loaded, Loader
 from .measure.recording import describe
 from .model import DEFAULT_CONTEXT, parameter_count
@@ -89,10 +89,13 @@ class Switchboard:
                 key, work, lambda result, error: self._finished(key, accept, result, error)
             )
 
+    def _settle(self, setup: Setup) -> Setup:
+        return (self._loader or self._ladder).settle(setup)
+
     def _next_step(self) -> tuple[Hashable, Callable[[Progress], Any], Callable[[Any], None]] | None:
         if not self._surveyed:  # The first look at the GPU's driver can take a second.
             return "survey", lambda progress: self._ladder.available(), lambda rungs: self._survey()
-        setup = self.wanted and self._ladder.settle(self.wanted)
+        setup = self.wanted and self._settle(self.wanted)
         if (
             self.wanted
             and setup
@@ -133,7 +136,11 @@ class Switchboard:
         elif not isinstance(error, Cancelled):
             self._report(error, key.reference if isinstance(key, Open) else None)
             if not isinstance(key, Open):
-                self.give_up()
+                # After a failure `auto` may mean another backend, which is tried next.
+                if not (self.wanted and self._announced) or (
+                    self._settle(self.wanted).backend == self._announced.backend
+                ):
+                    self.give_up()
                 self._survey()
             elif key == self.opening:
                 self.opening = None
@@ -178,7 +185,7 @@ class Switchboard:
             self.active = None
 
     def _receive(self, loaded: Loaded) -> None:
-        if self.wanted and (self.active is None or loaded.setup == self._ladder.settle(self.wanted)):
+        if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
             self._activate(loaded)
         else:
             loaded.backend.close()
@@ -197,7 +204,7 @@ class Switchboard:
         except Exception as error:
             self.fail(error)
             return
-        standing_in = loaded.setup != self._ladder.settle(self.wanted)
+        standing_in = loaded.setup != self._settle(self.wanted)
         self._in_use = replace(self.wanted, backend=loaded.rung.id, precision=loaded.setup.precision)
         self._emit(events.Switched(loaded.setup, describe(self._loader, loaded), standing_in))
         if not standing_in:
@@ -206,7 +213,7 @@ class Switchboard:
     def fail(self, error: Exception) -> None:
         """The backend in use has raised `error`: go on with a simpler one, if there is one."""
         assert self.active
-        simpler = "threads" if self.active.rung.on_gpu else _STAND_IN.backend
+        simpler = AUTO_ON_CPU if self.active.rung.on_gpu else _STAND_IN.backend
         last_resort = self.active.rung.id == simpler
         self._drop_active(error, "" if last_resort else f" The story goes on with {simpler}.")
         self.wanted = None if last_resort else replace(self.wanted or Setup(), backend=simpler)

@@ -7,6 +7,8 @@ A trial is SHAPE:PRECISION:BACKEND, then any fields of `Tuning`; a/b tries both.
 Each trial makes 128 tokens, which must be the same in every repetition.
 """
 
+# pyright: reportMissingImports=false
+
 import contextlib
 import itertools
 import statistics

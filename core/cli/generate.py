@@ -31,8 +31,8 @@ def _parse_switch(text: str) -> tuple[int, str]:
 
 def _switch(session: Session, loader: Loader, shelf: Shelf, setup: Setup) -> Loaded:
     session.park()
-    if (loaded := shelf.get(setup)) is None:
-        shelf.make_room(loader, setup, spare=None)
+    if (loaded := shelf.get(loader.settle(setup))) is None:
+        shelf.make_room(loader, loader.settle(setup), spare=None)
         with options.terminal_progress() as progress:
             loaded = loader.load(setup, progress)
     shelf.use(loaded)
@@ -67,31 +67,33 @@ def generate(
     ladder, sampling = services.ladder, Sampling(temperature, top_p, seed)
     base = Setup(backend, precision, threads or usable_cores(), device, block_threads, resident)
     named = [(0, backend), *map(_parse_switch, switch or [])]
-    setups = {token: ladder.settle(replace(base, backend=rung)) for token, rung in named}
+    setups = {token: replace(base, backend=rung) for token, rung in named}
+    for setup in setups.values():
+        ladder.settle(setup)  # A mistyped name is refused before any download.
     with options.terminal_progress() as progress:
         opened = open_model(model, tokenizer, progress)
     story = Story(opened, prompt, chat)
     loader = Loader(ladder, opened, opened.context_for(positions, len(story.prompt_tokens) + length))
     for setup in setups.values():
-        loader.require_possible(setup)
+        loader.require_possible(loader.settle(setup))
     session = Session(opened, loader.context)
     session.begin(story.prompt_tokens, sampling, length)
     for note in (*opened.notes, *(["These weights are random: the text means nothing."] * opened.random)):
         print(note, file=sys.stderr)
 
-    shelf, tally, loaded = Shelf(ladder), Tally(), None
+    shelf, tally, loaded, in_use = Shelf(ladder), Tally(), None, None
     text, shown, backends, token_us = prompt + "\n" * chat, 0, [], []
     try:
         while session.stop_reason is None:
             setup = setups[max(token for token in setups if token <= session.made)]
-            if loaded is None or loaded.setup != setup:
-                loaded = _switch(session, loader, shelf, setup)
+            if loaded is None or setup != in_use:
+                loaded, in_use = _switch(session, loader, shelf, setup), setup
             if batch := session.advance(
                 min((token for token in setups if token > session.made), default=None)
             ):
                 tally.add(batch, 0)
                 text += "".join(story.add(batch.tokens.tolist()))
-                backends += [setup.backend] * len(batch.tokens)
+                backends += [loaded.rung.id] * len(batch.tokens)
                 token_us += (batch.elapsed_ns / 1000).tolist()
             if not as_json:
                 print(text[shown:], end="", flush=True)

@@ -276,3 +276,15 @@ def test_a_second_chat_turn_reads_only_what_is_new(rig, monkeypatch):
     first, second = rig.of(events.StoryBegan)
     assert second.prompt_tokens == first.prompt_tokens + 30 + 3
     assert rig.spies["numpy"].fed - fed == 3 + 30
+
+
+def test_auto_goes_on_to_the_cpu_when_the_gpu_does_not_load():
+    def refuse(*_):
+        raise RuntimeError("no kernel image")
+
+    rig = Rig(replace(NUMPY, id="cuda", load=refuse))
+    story = rig.begin("auto")
+    rig.run()
+    assert "no kernel image" in rig.of(events.Problem)[0].message
+    assert [each.setup.backend for each in rig.of(events.Switched)] == ["threads"]
+    assert rig.tokens() == story["tokens"]

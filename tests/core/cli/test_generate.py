@@ -70,11 +70,14 @@ def test_the_default_model_gives_transformers_greedy_tokens_raw_and_in_chat(cli)
     ):
         prompt = words(text).input_ids
         tokens = peer.generate(torch.tensor([prompt]), max_new_tokens=24, do_sample=False)[0].tolist()
-        for precision in ("file", "f32"):
-            result = cli.json(
-                "generate", *flags, "-n", 24, "--temperature=0", "--precision", precision, "--json"
-            )
-            assert result["prompt_tokens"] + result["tokens"] == tokens
+        command = "generate", *flags, "-n", 24, "--temperature=0", "--json"
+        exact = cli.json(*command, "--precision=f32")
+        assert exact["prompt_tokens"] + exact["tokens"] == tokens
+        # As stored, in bf16, the KV cache is f16: a tie closer than its rounding may fall the other way.
+        stored = cli.json(*command)["tokens"]
+        with torch.no_grad():
+            logits = peer(torch.tensor([prompt + stored])).logits[0, len(prompt) - 1 : -1]
+        assert (logits.max(dim=1).values - logits[range(24), stored]).max() < 0.01
 
 
 def test_seed_0_picks_a_seed_that_repeats_the_story(cli):
