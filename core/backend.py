@@ -31,7 +31,7 @@ class Request:
     token: int
     draws: Floats  # uniform in [0, 1); unused at temperature 0
     temperature: float = 0.0
-    top_p: float = 1.0
+    top_p: float = 1.0  # a value that f32 holds exactly
     stop_tokens: frozenset[int] = frozenset()  # one of these is delivered, and ends the request
 
 

@@ -118,7 +118,11 @@ class Session:
             draws, sampling = self._draws.between(self.made, self._stream_end), self.sampling
             self._stream = backend.generate(
                 Request(
-                    self.tokens[-1], draws, sampling.f32_temperature, sampling.top_p, self.model.stop_tokens
+                    self.tokens[-1],
+                    draws,
+                    sampling.f32_temperature,
+                    sampling.f32_top_p,
+                    self.model.stop_tokens,
                 )
             )
         batch = next(self._stream)

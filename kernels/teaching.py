@@ -16,6 +16,8 @@ from ..core.text.sampler import sample
 from .loading import best_gb_s, with_progress
 from .reference import Matmul, Transformer
 
+_BYTES_A_READ = 64 << 20
+
 
 class Stopwatch:
     """Splits a token's time among its stages."""
@@ -129,13 +131,19 @@ class TeachingBackend:
         if self._read_gb_s:
             return self._read_gb_s(seconds)
 
+        blocks = [matrix.reshape(-1).view(np.uint32) for matrix in self.transformer.network.multiplied()]
+        laps = max(1, _BYTES_A_READ // self.bytes_per_token)
+        if laps > 1:  # A small model is read as one block, many times over, or Python would set the pace.
+            blocks = [np.concatenate(blocks)]
+
         def read_share(thread: int) -> None:
-            for matrix in self.transformer.network.multiplied():
-                np.array_split(matrix, self._threads)[thread].view(np.uint32).max(initial=0)
+            for block in blocks:
+                share = np.array_split(block, self._threads)[thread]
+                np.broadcast_to(share, (laps, len(share))).max(axis=1, initial=0)
 
         with ThreadPoolExecutor(self._threads) as pool:
-            threads = range(self._threads)
-            return best_gb_s(lambda: list(pool.map(read_share, threads)), self.bytes_per_token, seconds)
+            threads, nbytes = range(self._threads), laps * self.bytes_per_token
+            return best_gb_s(lambda: list(pool.map(read_share, threads)), nbytes, seconds)
 
     def close(self) -> None:
         if self._on_close:

@@ -32,6 +32,11 @@ class Sampling:
         return self if self.seed else replace(self, seed=1 + secrets.randbelow(999_999_999))
 
     @property
+    def f32_top_p(self) -> float:
+        """Top-p as llama2.c and the GPU hold it, so that every backend cuts the nucleus in the same place."""
+        return float(np.float32(self.top_p))
+
+    @property
     def f32_temperature(self) -> float:
         """The temperature, kept where its reciprocal is an ordinary f32."""
         return min(max(self.temperature, _COLDEST), _HOTTEST) if self.temperature else 0.0

@@ -35,6 +35,7 @@ class GatedStopwatch(Stopwatch):
         super().__init__()
 
     def start(self) -> None:
+        super().start()
         self._on_gpu_ns.clear()
         self._tokens += 1
         if self._tokens % _TIMED_ONE_IN == 2:  # The first token compiles CuPy's kernels, and is no sample.

@@ -9,7 +9,7 @@ from llamascope.core.backend import Request
 from llamascope.core.encodings import BLOCK_ENCODINGS
 from llamascope.core.model import at_precision, is_f32
 from llamascope.core.stages import STAGES
-from llamascope.core.text.sampler import Draws, sample
+from llamascope.core.text.sampler import Draws, Sampling, sample
 from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.registry import RUNGS
 from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, some_tokens
@@ -100,7 +100,7 @@ def test_the_cache_can_change_hands_at_every_position(rung, precision):
     [(0, 0.9), (1, 0.9), (0.3, 0.5), (0.8, 1), (1, 0), (1, 1e-9), (1e-9, 0.9), (1e-30, 1), (1e30, 0.9)],
 )
 def test_sampling_picks_what_the_plain_sampler_picks(rung, temperature, top_p):
-    draws = Draws(7).between(0, 40)
+    draws, top_p = Draws(7).between(0, 40), Sampling(top_p=top_p).f32_top_p
     draws[3], draws[4] = 0, 1 - 2**-24
     with loaded(rung, WEIGHTS, CONTEXT) as backend:
         batches = list(backend.generate(Request(5, draws, temperature, top_p)))
