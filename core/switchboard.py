@@ -1,10 +1,11 @@
 """Brings the model and backend in use into line with the ones that are wanted, without stopping the story."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import events
 from .backend import Rung, Setup
@@ -33,6 +34,12 @@ def compile_in_child(rung: Rung, progress: Progress) -> None:
         list(child.results(lambda message, fraction: progress(COMPILING, None)))
     finally:
         child.kill()
+
+
+class _Job(NamedTuple):
+    key: Hashable  # equal for equal work
+    work: Callable[[Progress], Any]  # runs in the background
+    accept: Callable[[Any], None]  # takes its result, on the engine's thread
 
 
 class Switchboard:
@@ -72,79 +79,76 @@ class Switchboard:
         """Want what is in use."""
         self.opening, self.wanted = None, self._in_use if self.active else None
 
-    def reconcile(self) -> None:
-        """Start the next piece of work that is needed, and cancel one that no longer is."""
+    def reconcile(self, failed: Hashable = None) -> None:
+        """Start the job that is needed next, and cancel one that no longer is. `failed` is not retried."""
         try:
-            step = self._next_step()
+            job = self._next_job()
+            if job and job.key == failed and self.opening:
+                self.opening = None
+                job = self._next_job()
         except UserError as error:
             self._report(error)
-            self.give_up()
-            step = None
-        if self.busy:
-            if step is None or step[0] != self._background.key:
-                self._background.cancel()
-        elif step:
-            key, work, accept = step
-            self._background.start(
-                key, work, lambda result, error: self._finished(key, accept, result, error)
-            )
+            self._back_down()
+            job = None
+        if job and job.key == failed:
+            self._back_down()
+        elif job and not self.busy:
+            self._background.start(job.key, job.work, functools.partial(self._finished, job))
+        elif self.busy and (job is None or job.key != self._background.key):
+            self._background.cancel()
+
+    def _back_down(self) -> None:
+        self.give_up()
+        self._announce()
+        self._survey()
 
     def _settle(self, setup: Setup) -> Setup:
         return (self._loader or self._ladder).settle(setup)
 
-    def _next_step(self) -> tuple[Hashable, Callable[[Progress], Any], Callable[[Any], None]] | None:
-        if not self._surveyed:  # The first look at the GPU's driver can take a second.
-            return "survey", lambda progress: self._ladder.available(), lambda rungs: self._survey()
-        setup = self.wanted and self._settle(self.wanted)
-        if (
-            self.wanted
-            and setup
-            and (named := replace(self.wanted, backend=setup.backend)) != self._announced
-        ):
+    def _announce(self) -> None:
+        named = self.wanted and replace(self.wanted, backend=self._settle(self.wanted).backend)
+        if named and named != self._announced:
             self._announced = named
             self._emit(events.Selected(named))
+
+    def _next_job(self) -> _Job | None:
+        """A backend that is on the shelf needs none, and is switched to at once."""
+        if not self._surveyed:  # The first look at the GPU's driver can take a second.
+            return _Job("survey", lambda progress: self._ladder.available(), lambda rungs: self._survey())
+        self._announce()
         if command := self.opening:
-            return (
-                command,
-                lambda progress: self._open(command, progress),
-                lambda new: self._adopt(command, new),
+            return _Job(
+                command, functools.partial(self._open, command), functools.partial(self._adopt, command)
             )
-        if (loader := self._loader) is None or setup is None or (self.active and self.active.setup == setup):
+        if (loader := self._loader) is None or self.wanted is None:
+            return None
+        setup = loader.settle(self.wanted)
+        if self.active and self.active.setup == setup:
             return None
         if loaded := self._shelf.get(setup):
             self._activate(loaded)
-            return None if self.active else self._next_step()
+            return self._next_job()
         loader.require_possible(setup)
         rung = self._ladder.rung(setup.backend)
         if (compiler := rung.compiler) and compiler not in self._compiled and not compiler.is_warm():
             if self.active or parameter_count(loader.model.weights) > _STAND_IN_PARAMETERS:
-                return (
+                return _Job(
                     compiler,
-                    lambda progress: compile_in_child(rung, progress),
+                    functools.partial(compile_in_child, rung),
                     lambda _: self._compiled.add(compiler),
                 )
             setup = _STAND_IN
         if not self.busy:
             self._make_room(loader, setup)
-        return (loader, setup), lambda progress: loader.load(setup, progress), self._receive
+        return _Job((loader, setup), functools.partial(loader.load, setup), self._receive)
 
-    def _finished(
-        self, key: Hashable, accept: Callable[[Any], None], result: Any, error: Exception | None
-    ) -> None:
+    def _finished(self, job: _Job, result: Any, error: Exception | None) -> None:
+        failed = error is not None and not isinstance(error, Cancelled)
         if error is None:
-            accept(result)
-        elif not isinstance(error, Cancelled):
-            self._report(error, key.reference if isinstance(key, Open) else None)
-            if not isinstance(key, Open):
-                # After a failure `auto` may mean another backend, which is tried next.
-                if not (self.wanted and self._announced) or (
-                    self._settle(self.wanted).backend == self._announced.backend
-                ):
-                    self.give_up()
-                self._survey()
-            elif key == self.opening:
-                self.opening = None
-        self.reconcile()
+            job.accept(result)
+        elif failed:
+            self._report(error, job.key.reference if isinstance(job.key, Open) else None)
+        self.reconcile(job.key if failed else None)
         if not self.busy:
             self._emit(events.Working(None))
 
