@@ -9,6 +9,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -79,9 +81,11 @@ class Bridge(QObject):
         self.listeners: list[Callable[[Any], None]] = []  # each hears every event and reading
         self.state: events.State = "idle"
         self.machine = Machine("", None)
+        self.can_plot = False  # pyqtgraph takes over half a second to import, so a job does that
         self._inbox: deque[object] = deque()
         self._jobs: dict[Job, threading.Thread] = {}
         self._sweep: Job | None = None
+        self._importing: Job | None = None
         self._held: list[commands.Command] = []
         self._engine = Engine(ladder, self._inbox.append)
         self._worker = threading.Thread(target=self._engine.run, name="engine", daemon=True)
@@ -167,6 +171,16 @@ class Bridge(QObject):
         for command in held:
             self.send(command)
 
+    def _import_plotting(self) -> None:
+        """Not sooner than this: opening a model needs the GIL, and loading its weights hardly does."""
+
+        def work(progress: Progress) -> Generator[bool, None, None]:
+            yield bool(import_module(".charts.plot", __package__))
+
+        if self._importing is None:
+            self._importing = Job(partial(setattr, self, "can_plot"), self._complain)
+            self._begin(work, self._importing)
+
     def _complain(self, problem: str | None) -> None:
         if problem:
             self.announce(events.Problem(problem))
@@ -206,6 +220,8 @@ class Bridge(QObject):
                     continue
                 case events.StateChanged():
                     self.state = event.state
+                case events.ModelOpened() | events.Working(message=None):
+                    self._import_plotting()
                 case Machine():
                     self.machine = event
             for hear in self.listeners:

@@ -55,6 +55,7 @@ class Window(QMainWindow):
         self._run_menu = add_menus(self)
         self._run_menu.setEnabled(False)
         self._connect()
+        self._explorer.grab()  # The first drawing is the slowest: do it before a model's loading competes.
         try:
             use_mirror(settings.mirror)
         except UserError as error:

@@ -21,7 +21,7 @@ class BenchChart(Chart):
         self.resize(640, max(220, 130 + 26 * len(records)) if self._one_model else 420)
 
     def draw(self) -> None:
-        keys = self._draw_bars() if self._one_model else draw_sizes(self.plot, self._records)
+        keys = self._draw_bars() if self._one_model else draw_sizes(self, self._records)
         spread = any(record.stddev_ts is not None for record in self._records)
         self.explain(keys, "Whiskers reach one standard deviation each way." if spread else "")
 

@@ -1,7 +1,7 @@
 """What every chart has: a card with a title, a legend, a plot, a note, and rows to export."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QCoreApplication, QEvent, QPoint, Qt, Signal
 from PySide6.QtGui import QImage, QRegion
@@ -10,7 +10,9 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 from .. import theme
 from ..widgets.basics import Card, Elided, button, column, label, row
 from .legend import Key, Legend
-from .plot import Plot
+
+if TYPE_CHECKING:
+    from .plot import Plot
 
 
 class Row(NamedTuple):
@@ -44,12 +46,14 @@ class Chart(Card):
 
     export_asked = Signal(str)  # "png" or "csv"
     name = ""  # in file names and the CSV
-    period_s = 0.25  # the least time between two drawings
+    period_s = 0.38  # the least time between two drawings
 
     def __init__(self, title: str, *controls: QWidget) -> None:
         super().__init__()
         self.title, self.subject = label(title, "title"), Elided("small")
-        self.legend, self.plot = Legend(), Plot()
+        self.legend = Legend()
+        self._plot: Plot | None = None
+        self._density = 1.0
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._drawn: Hashable = None
@@ -61,14 +65,33 @@ class Chart(Card):
         self._controls = QWidget()
         self._controls.setLayout(row(*controls, export, spacing=0))
 
-        layout = column(row(self.title, self.subject, self._controls), self.legend, spacing=2)
+        self._layout = layout = column(row(self.title, self.subject, self._controls), self.legend, spacing=2)
         layout.setContentsMargins(12, 7, 8, 6)
-        layout.addWidget(self.plot, 1)
         layout.addWidget(self.empty, 1)
         layout.addWidget(self.note)
         self.setLayout(layout)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.setMinimumSize(340, 170)
+
+    @property
+    def prepared(self) -> bool:
+        return self._plot is not None
+
+    def prepare(self) -> "Plot":
+        """Make the plot. That is put off, so that the window can appear without pyqtgraph."""
+        from .plot import Plot
+
+        self._plot = Plot()
+        self._plot.hide()
+        self._layout.insertWidget(2, self._plot, 1)
+        self._plot.ensurePolished()
+        return self._plot
+
+    @property
+    def plot(self) -> "Plot":
+        plot = self._plot or self.prepare()
+        plot.density = self._density
+        return plot
 
     def draw(self) -> None:
         raise NotImplementedError
@@ -85,7 +108,7 @@ class Chart(Card):
         return self._drawn != (self.revision(), theme.current().dark)
 
     def refresh(self, density: float | None = None) -> None:
-        self.plot.density = density or self.devicePixelRatioF()
+        self._density = density or self.devicePixelRatioF()
         self._drawn = self.revision(), theme.current().dark
         self.draw()
 
@@ -95,7 +118,8 @@ class Chart(Card):
         for words, text in ((self.note, note), (self.empty, empty)):
             words.setText(text)
             words.setVisible(bool(text))
-        self.plot.setVisible(not empty)
+        if self._plot:
+            self._plot.setVisible(not empty)
 
     def picture(self, scale: float) -> QImage:
         """The chart as it is now, without its buttons, at `scale` pixels to a point."""

@@ -16,9 +16,9 @@ from ..history import History
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
 from . import scales
+from .captions import Caption
 from .chart import Chart, Row
 from .legend import Key
-from .plot import Caption
 
 _MOST_ROWS = 10
 _VISIBLE_SHARE = 0.01
@@ -43,7 +43,7 @@ def _describe(record: Record, kernel: str, us: float, share: float) -> str:
 
 class KernelChart(Chart):
     name = "kernels"
-    period_s = 0.7
+    period_s = 1.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
         view = choice({"Shares": "shares", "Times": "times"}, "quiet")

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
@@ -15,6 +15,7 @@ from PySide6.QtWidgets import QToolTip
 from .. import theme
 from ..style import font
 from ..widgets.basics import as_tooltip
+from .captions import Caption, place
 from .scales import Scale
 
 _TICK_PIXELS = 10
@@ -22,16 +23,6 @@ _REACH_PIXELS = 14
 
 Hints = Callable[[], Iterable[tuple[QRectF, str]]]
 """Gives tooltips and their places on the axes. It is called only when the pointer rests."""
-
-
-class Caption(NamedTuple):
-    """Text inside a bar from `x` to `until`, left out if it does not fit; or else beside the point."""
-
-    x: float
-    y: float
-    texts: Sequence[str]  # the first that fits is drawn
-    colour: str
-    until: float | None = None
 
 
 class _Captions(pg.GraphicsObject):
@@ -47,30 +38,9 @@ class _Captions(pg.GraphicsObject):
         to_pixels = painter.transform()
         painter.resetTransform()
         painter.setFont(font(_TICK_PIXELS))
-        metrics, area, taken = painter.fontMetrics(), to_pixels.mapRect(self.area), list[QRectF]()
-        for caption in self.captions:
-            at = to_pixels.map(QPointF(caption.x, caption.y))
-            for text in caption.texts:
-                box = QRectF(0, 0, metrics.horizontalAdvance(text) + 4, metrics.height())
-                if caption.until is None:
-                    steps = (
-                        (side * (box.width() / 2 + 6), rise) for rise in (-8, 8, -20, 20) for side in (1, -1)
-                    )
-                    places, within = [at + QPointF(*step) for step in steps], area
-                else:
-                    end = to_pixels.map(QPointF(caption.until, caption.y))
-                    places, within = [(at + end) / 2], QRectF(at - QPointF(0, 99), end + QPointF(0, 99))
-                boxes = (box.translated(place - box.center()) for place in places)
-                free = (
-                    b
-                    for b in boxes
-                    if within.contains(b) and (caption.until or not any(map(b.intersects, taken)))
-                )
-                if found := next(free, None):
-                    taken.append(found)
-                    painter.setPen(caption.colour)
-                    painter.drawText(found, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextDontClip, text)
-                    break
+        for box, text, colour in place(self.captions, to_pixels, self.area, painter.fontMetrics()):
+            painter.setPen(colour)
+            painter.drawText(box, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextDontClip, text)
 
 
 class _Axis(pg.AxisItem):

@@ -7,9 +7,9 @@ from PySide6.QtCore import Qt
 from ...core.measure.quality import Quality
 from .. import figures, theme
 from . import scales
+from .captions import Caption
 from .chart import Chart, Row
 from .legend import Key
-from .plot import Caption
 from .sizes import SYMBOLS
 
 # field: title, which way is better, axis label, unit in the CSV

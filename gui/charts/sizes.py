@@ -15,7 +15,6 @@ from ..widgets.basics import button, choice
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
-from .plot import Plot
 
 SYMBOLS = ("o", "s", "t1", "d", "t", "p", "star")
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
@@ -36,7 +35,7 @@ def _describe(record: Record, stage: str | None) -> str:
     )
 
 
-def draw_sizes(plot: Plot, records: Sequence[Record], stage: str | None = None) -> list[Key]:
+def draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
     """Colour is the backend, shape is the precision, and random weights are hollow. Gives the legend."""
     records = [record for record in records if record.model_n_params and _value(record, stage)]
     if not records:
@@ -53,6 +52,7 @@ def draw_sizes(plot: Plot, records: Sequence[Record], stage: str | None = None) 
     for size, value, record in zip(sizes, values, records, strict=True):
         lines[record.backend, figures.variant(record), record.precision].append((size, value, record))
     keys: dict[str, Key] = {}
+    plot = chart.plot
     with plot.drawing(x, y):
         for (backend, variant, precision), points in lines.items():
             colour = colours.backend(backend)
@@ -81,7 +81,7 @@ def draw_sizes(plot: Plot, records: Sequence[Record], stage: str | None = None) 
 
 class SizeChart(Chart):
     name = "sizes"
-    period_s = 1.5
+    period_s = 2.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
         metric = choice({"tok/s": None} | {stage: stage for stage in STAGES}, "quiet")
@@ -95,7 +95,7 @@ class SizeChart(Chart):
     def draw(self) -> None:
         records = sorted(self._history.results(), key=lambda record: self._backends.index(record.backend))
         stage = self.shown.currentData()
-        keys = draw_sizes(self.plot, records, stage)
+        keys = draw_sizes(self, records, stage)
         self.subject.setText(f"time in {stage}" if stage else "")
         empty = (
             "Each model and backend that you run adds a point. Sweep sizes measures three sizes on them all."

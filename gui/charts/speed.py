@@ -12,7 +12,6 @@ from ..history import History, Point
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
-from .plot import Plot
 from .scales import Scale
 
 
@@ -22,7 +21,7 @@ def stretches(history: History, x: Scale) -> list[list[Point]]:
     return [list(group) for _, group in itertools.groupby(in_view, lambda point: point.stretch)]
 
 
-def mark_switches(plot: Plot, groups: list[list[Point]], y: Scale) -> None:
+def mark_switches(chart: Chart, groups: list[list[Point]], y: Scale) -> None:
     """A band in each backend's colour, which starts with a line where the setup changed."""
     boxes, colours, before = [], [], None
     for group in groups:
@@ -31,10 +30,10 @@ def mark_switches(plot: Plot, groups: list[list[Point]], y: Scale) -> None:
         boxes.append(QRectF(start, y.low, group[-1].end_s - start, y.high - y.low))
         colours.append(theme.faded(colour, 0.1))
         if before is not None and record is not before:
-            boxes.append(QRectF(start, y.low, plot.pixel_width(), y.high - y.low))
+            boxes.append(QRectF(start, y.low, chart.plot.pixel_width(), y.high - y.low))
             colours.append(theme.faded(colour, 0.8))
         before = record
-    plot.boxes(boxes, colours)
+    chart.plot.boxes(boxes, colours)
 
 
 def _limit(point: Point) -> float | None:
@@ -77,7 +76,7 @@ class SpeedChart(Chart):
             )
         y = scales.fitting(rates, "tok/s")
         with self.plot.drawing(x, y):
-            mark_switches(self.plot, groups, y)
+            mark_switches(self, groups, y)
             times, _, limits = zip(*itertools.chain(*lines.values()), strict=True)
             self.plot.line(times, limits, colours.muted, 1, Qt.PenStyle.DashLine)
             for backend, line in lines.items():

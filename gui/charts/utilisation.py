@@ -56,7 +56,7 @@ def _caveats(reading: Reading | None) -> str:
 
 class UtilisationChart(Chart):
     name = "utilisation"
-    period_s = 0.4
+    period_s = 0.58
 
     def __init__(self, history: History) -> None:
         super().__init__("Utilisation")
@@ -77,7 +77,7 @@ class UtilisationChart(Chart):
         ticks = tuple((top * quarter / 4, f"{top * quarter // 4}%") for quarter in range(5))
         y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, "of capacity"), []
         with self.plot.drawing(x, y):
-            mark_switches(self.plot, stretches(history, x), y)
+            mark_switches(self, stretches(history, x), y)
             for sensor, words in _words(readings[-1][1]).items():
                 style, colour = _DASHED.get(sensor, Qt.PenStyle.SolidLine), colours.sensors[sensor]
                 self.plot.line(

@@ -24,9 +24,9 @@ from ..widgets.story import StoryView
 from ..widgets.tiles import Tiles
 
 _TOO_QUICK_S = 1.0
-_TEXT_PERIOD_S, _TILE_PERIOD_S = 0.05, 0.25
+_TEXT_PERIOD_S, _TILE_PERIOD_S = 0.09, 0.3
 _FLOOD = 200  # characters in a frame: more than anyone reads, so the text is drawn less often
-_FLOOD_PERIOD_S = 0.15
+_FLOOD_PERIOD_S = 0.2
 _ENDINGS = {
     "length": "reached the length",
     "eos": "the model ended it",
@@ -133,6 +133,10 @@ class LivePage(QSplitter):
             due_s[self.tiles] = now + _TILE_PERIOD_S
             self.tiles.refresh(self.composer.reading.isChecked())
             self.progress.setText(self._progress())
+            return
+        if unprepared := [chart for chart in self.charts if not chart.prepared]:
+            if self._bridge.can_plot:
+                unprepared[0].prepare()
             return
         waiting = [chart for chart in self.charts if chart.stale]
         if self._state.state == "running":

@@ -169,5 +169,9 @@ class QualityPage(QWidget):
         )
 
     def _draw_frame(self) -> None:
-        if self.isVisible() and (chart := next((chart for chart in self.charts if chart.stale), None)):
+        if (
+            self.isVisible()
+            and self._bridge.can_plot
+            and (chart := next((chart for chart in self.charts if chart.stale), None))
+        ):
             chart.refresh()

@@ -112,7 +112,9 @@ def launch(qtbot, monkeypatch, tmp_path):
         user.composer.temperature.setValue(0)
         user.composer.length.setValue(24)
         stack.enter_context(app.showing(window))
-        user.wait(lambda: user.all(events.Obstacles) and window.bridge.machine.caption)
+        user.wait(
+            lambda: user.all(events.Obstacles) and window.bridge.machine.caption and window.bridge.can_plot
+        )
         return user
 
     with contextlib.ExitStack() as stack:

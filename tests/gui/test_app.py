@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from PySide6.QtGui import QImage
 
@@ -58,3 +61,23 @@ def test_several_models_give_lines_with_prompt_and_generation_apart(qapp, tmp_pa
 def test_a_chart_of_nothing_is_refused(qapp, tmp_path):
     with pytest.raises(UserError, match="Nothing could be measured"):
         app.save_chart([Record("7B", "shape:7B", "cpu", "f32", 1, error="Too big")], tmp_path / "a.png")
+
+
+def test_the_window_is_built_without_anything_heavy():
+    heavy = {
+        "pyqtgraph",
+        "numba",
+        "cupy",
+        "tokenizers",
+        "requests",
+        "gguf",
+        "jinja2",
+        "scipy",
+    }
+    script = (
+        "import sys; from llamascope.gui import app; from llamascope.kernels.registry import LADDER;"
+        "app.application(); app.Window(LADDER, app.Settings()).grab(); print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
+    assert "PySide6.QtWidgets" in done.stdout.split()
+    assert heavy.isdisjoint(done.stdout.split())

@@ -4,9 +4,9 @@ import threading
 from dataclasses import replace
 
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDropEvent, QImage, QTextDocument
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QApplication, QFileDialog, QLabel, QLineEdit
 
 from llamascope.core import events, paths
 from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
@@ -158,3 +158,16 @@ def test_the_scheme_recolours_the_charts_and_is_remembered(launch, stories):
 def test_damaged_settings_are_reported(launch):
     (paths.home() / "settings.json").write_text("{")
     assert "settings.damaged-1.json" in launch().problem()
+
+
+def test_the_save_dialog_adds_the_suffix(user, stories, tmp_path):
+    def answer():
+        dialog = user.window.findChild(QFileDialog)
+        dialog.findChild(QLineEdit).setText(str(tmp_path / "mine"))
+        dialog.accept()
+
+    user.open(stories)
+    QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
+    QTimer.singleShot(0, answer)
+    user.live.charts[2].export_asked.emit("csv")
+    assert (tmp_path / "mine.csv").read_text().splitlines()[1].startswith("kernels,kernel_time,")
