@@ -101,7 +101,6 @@ class History:
         if self.run:
             self.run = self._runs[_identity(self.run.record)] = Run(self.run.record)
         self._skipped_s = self._stops_at_s = self.now_s = 0.0
-        self.first_token = None
         self.token_revision += 1
         self.reading_revision += 1
 

@@ -55,7 +55,6 @@ class Window(QMainWindow):
         self._run_menu = add_menus(self)
         self._run_menu.setEnabled(False)
         self._connect()
-        self._explorer.grab()  # The first drawing is the slowest: do it before a model's loading competes.
         try:
             use_mirror(settings.mirror)
         except UserError as error:
@@ -73,7 +72,6 @@ class Window(QMainWindow):
         self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         top = row(self.tabs, None, self.controls.options, self.model_button, spacing=14)
         self._explorer = holding(column(top, self.controls.ladder, self._stack))
-        self._explorer.hide()
         layout = column(self.banner, self.welcome, self._explorer)
         layout.setContentsMargins(10, 2, 10, 0)
         layout.setStretch(1, 1)
@@ -87,6 +85,10 @@ class Window(QMainWindow):
         self.statusBar().addWidget(holding(status), 1)
         self.statusBar().setSizeGripEnabled(False)
         self.statusBar().hide()
+        self.welcome.hide()
+        self._explorer.grab()  # The first drawing is the slowest: do it before a model's loading competes.
+        self._explorer.hide()
+        self.welcome.show()
         self.resize(*(min(side, 16384) for side in self.settings.window_size))
 
     def _connect(self) -> None:

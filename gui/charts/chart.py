@@ -103,13 +103,16 @@ class Chart(Card):
         """Something that changes whenever the drawing would."""
         return 0
 
+    def _inputs(self) -> Hashable:
+        return self.revision(), theme.current().dark, self.width(), self.height()
+
     @property
     def stale(self) -> bool:
-        return self._drawn != (self.revision(), theme.current().dark)
+        return self._drawn != self._inputs()
 
     def refresh(self, density: float | None = None) -> None:
         self._density = density or self.devicePixelRatioF()
-        self._drawn = self.revision(), theme.current().dark
+        self._drawn = self._inputs()
         self.draw()
 
     def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:

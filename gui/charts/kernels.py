@@ -21,6 +21,7 @@ from .chart import Chart, Row
 from .legend import Key
 
 _MOST_ROWS = 10
+_THICKEST_PIXELS = 48
 _VISIBLE_SHARE = 0.01
 _SHARES = scales.Scale(0, 1, tuple((quarter / 4, f"{25 * quarter}%") for quarter in range(5)), grid=False)
 
@@ -81,11 +82,12 @@ class KernelChart(Chart):
 
     def _draw_shares(self, records: list[Record], y: scales.Scale, totals: scales.Scale) -> None:
         boxes, colours, captions, kernels = [], [], [], []
+        thickness = min(0.84, _THICKEST_PIXELS * (y.high - y.low) / self.height())
         for index, record in enumerate(records):
             left = 0.0
             for name, us, share in _kernels(record):
                 stage = main_stage(name)
-                boxes.append(QRectF(left, -index - 0.42, share, 0.84))
+                boxes.append(QRectF(left, -index - thickness / 2, share, thickness))
                 colours.append(STAGE_COLOURS[stage])
                 kernels.append((record, name, us, share))
                 if share > 0.04:

@@ -20,7 +20,7 @@ def _format(look: tuple[str, bool] | None) -> QTextCharFormat:
         result.setFontWeight(QFont.Weight.Bold)
     elif look[1]:
         result.setFontItalic(True)
-        result.setForeground(QColor(colours.faint))
+        result.setForeground(QColor(colours.muted))
     else:
         result.setBackground(theme.faded(colours.backend(look[0]), 0.26 if colours.dark else 0.2))
     return result
@@ -35,6 +35,9 @@ class StoryView(QPlainTextEdit):
         self._transcript = transcript
         self._end = 0  # in the transcript
         self._dark = theme.current().dark
+        self._following = True
+        self.verticalScrollBar().rangeChanged.connect(self._follow)
+        self.verticalScrollBar().actionTriggered.connect(self._scrolled)
 
     @property
     def _start(self) -> int:
@@ -50,8 +53,7 @@ class StoryView(QPlainTextEdit):
             return
         if afresh and self._start == self._end == wanted == transcript.end:
             return
-        bar = self.verticalScrollBar()
-        following = afresh or bar.value() >= bar.maximum() - 1
+        self._following |= afresh
         cursor = QTextCursor(self.document())
         cursor.beginEditBlock()
         if afresh:
@@ -66,8 +68,16 @@ class StoryView(QPlainTextEdit):
             cursor.insertText(text.replace("\r", " "), _format(look))  # Qt would fold \r\n into one
         self._end = transcript.end
         cursor.endEditBlock()
-        if following:
-            bar.setValue(bar.maximum())
+        self._follow()
+
+    def _follow(self) -> None:
+        if self._following:
+            self.verticalScrollBar().setValue(self.verticalScrollBar().maximum())
+
+    def _scrolled(self) -> None:
+        """The end stays in view until the user scrolls away from it."""
+        bar = self.verticalScrollBar()
+        self._following = bar.sliderPosition() >= bar.maximum()
 
     def hint_at(self, pointer: QPoint) -> str:
         cursor = self.cursorForPosition(pointer)

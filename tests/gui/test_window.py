@@ -60,6 +60,7 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
     window.close()
     assert not {"engine", "telemetry", "job"} & {thread.name for thread in threading.enumerate()}
     stored = json.loads((paths.home() / "settings.json").read_text())
+    assert stored["window_size"] == [1280, 720]  # nothing has pushed it larger
     assert stored["recent"] == [str(stories)]
     assert stored["best_gb_s"]["cpu"] > 0
 
