@@ -78,6 +78,8 @@ INLINE void receive(const Model& m, Pass& pass, const float* box, u32 tag, int f
     }
     return complete;
   });
+  UNROLL for (int i = 0; PERSISTENT && i < N; i++) UNROLL for (float& value : packs[i].at)
+    value = __uint_as_float(__float_as_uint(value) & ~3u);  // or the result would depend on the tag
 }
 
 // The persistent kernel's meeting of all blocks, with everything written before it visible after it.
