@@ -1,8 +1,10 @@
-"""Runs work that would disturb the window in a child process, which answers in JSON lines."""
+"""Runs a job in a child process, here or on another host. The child answers in JSON lines."""
 
+import contextlib
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -11,73 +13,109 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import paths
+from . import hosts
 from .errors import UserError
 from .progress import Progress
 
+_SHELL_SIGNAL = 128  # a shell adds this to the number of the signal that killed its command
+_ENDINGS = {"SIGKILL": "was killed (SIGKILL), as the system does when memory runs out"}
+
+
+class ChildDied(UserError):
+    """The job had begun, and then its process crashed or fell silent. Another child could go on."""
+
+
+def how_it_ended(code: int) -> str:
+    """What an exit code says, to follow a subject."""
+    with contextlib.suppress(ValueError):
+        name = signal.Signals(-code if code < 0 else code - _SHELL_SIGNAL).name
+        return _ENDINGS.get(name, f"crashed ({name})")
+    return f"ended with code {code}"
+
 
 class Child:
-    """One job of `main.py worker`. The child ends by itself if this process dies."""
+    """One job of `main.py worker`. The child ends by itself if this process or the connection dies."""
 
-    def __init__(self, job: str, arguments: Mapping[str, Any], limit_s: float) -> None:
-        """`limit_s` is the longest that it may go without a word."""
-        self._limit_s = limit_s
+    def __init__(
+        self, job: str, arguments: Mapping[str, Any], limit_s: float, host: str | None = None
+    ) -> None:
+        self.limit_s = limit_s  # the longest that it may go without a word
+        self._host, self._greeted = host, False
         self._messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._noise: deque[str] = deque(maxlen=1)
+        command, preamble = hosts.remote_worker(host) if host else (hosts.local_worker(), "")
+        self._request = preamble + json.dumps({"job": job, "arguments": arguments}) + "\n"
         self._process = subprocess.Popen(
-            [sys.executable, os.fspath(paths.PACKAGE / "main.py"), "worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         self._heard_at = time.monotonic()
-        self._request = json.dumps({"job": job, "arguments": arguments})
         threading.Thread(target=self._listen, name="child", daemon=True).start()
 
     def _listen(self) -> None:
         try:
             with self._process as process:
                 assert process.stdin and process.stdout
-                print(self._request, file=process.stdin, flush=True)
+                with contextlib.suppress(OSError):  # it has ended already, and its last words say why
+                    process.stdin.write(os.fsencode(self._request))
+                    process.stdin.flush()
                 for line in process.stdout:
-                    self._heard_at = time.monotonic()
                     try:
                         self._messages.put(json.loads(line)["llamascope"])
+                        self._heard_at = time.monotonic()
                     except (ValueError, KeyError, TypeError):
-                        self._noise.append(line.strip())
+                        if words := line.decode(errors="replace").strip():
+                            self._noise.append(words)
         except OSError as error:
-            self._noise.append(str(error))
+            if not self._noise:
+                self._noise.append(str(error))
         finally:
             self._messages.put(None)
 
     def results(self, progress: Progress) -> Iterator[Any]:
         """What the job yields. `progress` is called ten times a second; if it raises, the job goes on."""
-        doing: tuple[str, float | None] = ("Starting", None)
+        doing: tuple[str, float | None] = (f"Reaching {self._host}" if self._host else "Starting", None)
         while True:
             progress(*doing)
             try:
                 message = self._messages.get(timeout=0.1)
             except queue.Empty:
-                if time.monotonic() - self._heard_at > self._limit_s:
+                if time.monotonic() - self._heard_at > self.limit_s:
                     self.kill()
-                    raise UserError(
-                        f"The work gave no sign for {self._limit_s:.0f} s, and was stopped."
+                    raise ChildDied(
+                        f"The work gave no sign for {self.limit_s:.0f} s, and was stopped."
                     ) from None
                 continue
             match message:
+                case None:
+                    self._messages.put(None)
+                    return self._require_good_end()
+                case _ if not self._greeted:
+                    self._greet(message.get("build"))
                 case {"progress": [text, fraction]}:
                     doing = text, fraction
                 case {"result": result}:
                     yield result
                 case {"error": text}:
-                    raise UserError(text)
-                case _:
-                    self._messages.put(None)
-                    if code := self._process.wait():
-                        raise UserError(f"The child process ended with code {code}. {''.join(self._noise)}")
-                    return
+                    raise UserError(f"On {self._host}: {text}" if self._host else text)
+
+    def _greet(self, build: object) -> None:
+        if self._host and build != hosts.build():
+            raise hosts.needs_setup(
+                self._host, f"The Llamascope on {self._host} is not the same as this one."
+            )
+        self._greeted = True
+
+    def _require_good_end(self) -> None:
+        code, host, said = self._process.wait(), self._host, "".join(self._noise)
+        if host and not self._greeted:
+            if code == hosts.SSH_FAILED:
+                raise hosts.unreachable(host, said)
+            fault = "is not installed" if code == hosts.NOT_FOUND else f"did not start ({said or code})"
+            raise hosts.needs_setup(host, f"Llamascope {fault} on {host}.")
+        if host and (code == hosts.SSH_FAILED or code < 0):
+            raise UserError(f"The connection to {host} was lost. What had finished is kept.")
+        if code:
+            raise ChildDied(f"The child process {how_it_ended(code)}. {said}".strip())
 
     def kill(self) -> None:
         self._process.kill()
@@ -86,12 +124,14 @@ class Child:
 
 def say(**message: Any) -> None:
     """The child's side: send one message."""
-    print("\n" + json.dumps({"llamascope": message}), flush=True)
+    sys.stdout.write("\n" + json.dumps({"llamascope": message}) + "\n")
+    sys.stdout.flush()
 
 
 def receive_job() -> tuple[str, dict[str, Any]]:
     """The child's side: read the job, and from then on exit as soon as the parent has gone."""
     request = json.loads(sys.stdin.readline())
+    say(build=hosts.build())
 
     def outlive_nobody() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -1,6 +1,6 @@
-"""The window's long measurements. Each runs in a child process, which ends when the iterator is closed."""
+"""Long measurements. Each runs in a child process, which ends when the iterator is closed."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,8 +14,11 @@ _SILENCE_S = 600
 SIZES = ("shape:15M", "shape:42M", "shape:110M")
 
 
-def _run(job: str, arguments: Mapping[str, Any], progress: Progress) -> Iterator[dict[str, Any]]:
-    child = Child(job, arguments, _SILENCE_S)
+def run(
+    job: str, arguments: Mapping[str, Any], progress: Progress, host: str | None = None
+) -> Generator[Any, None, None]:
+    """What one of the jobs in `cli/worker.py` yields, on `host` or else on this machine."""
+    child = Child(job, arguments, _SILENCE_S, host)
     try:
         yield from child.results(progress)
     finally:
@@ -26,10 +29,10 @@ def sweep_sizes(
     setups: Sequence[Setup], progress: Progress, models: Sequence[str] = SIZES
 ) -> Generator[Record, None, None]:
     """A short generation test of each of `models` on each of `setups`."""
-    for fields in _run("sweep", {"models": models, "setups": [asdict(setup) for setup in setups]}, progress):
+    for fields in run("sweep", {"models": models, "setups": [asdict(setup) for setup in setups]}, progress):
         yield Record(**fields)
 
 
 def sweep_quality(plan: QualityPlan, progress: Progress) -> Generator[Quality, None, None]:
-    for fields in _run("quality", asdict(plan), progress):
+    for fields in run("quality", asdict(plan), progress):
         yield Quality(**fields)

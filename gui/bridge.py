@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -26,6 +27,7 @@ from ..core.measure.recording import hardware
 from ..core.measure.telemetry import Telemetry
 from ..core.progress import Progress
 from ..core.results.records import Record
+from ..core.results.store import Store
 
 FRAME_MS = 33
 _JOIN_S = 3.0
@@ -47,6 +49,11 @@ class Measuring:
 
     message: str | None
     fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class RunsChanged:
+    """An event: a run was stored, named or deleted."""
 
 
 class Job:
@@ -75,9 +82,9 @@ class _Ended:
 class Bridge(QObject):
     frame = Signal()  # everything that was waiting has been heard
 
-    def __init__(self, ladder: Ladder, parent: QObject) -> None:
+    def __init__(self, ladder: Ladder, store: Store, parent: QObject) -> None:
         super().__init__(parent)
-        self.ladder = ladder
+        self.ladder, self.store = ladder, store
         self.listeners: list[Callable[[Any], None]] = []  # each hears every event and reading
         self.state: events.State = "idle"
         self.machine = Machine("", None)
@@ -87,6 +94,7 @@ class Bridge(QObject):
         self._sweep: Job | None = None
         self._importing: Job | None = None
         self._held: list[commands.Command] = []
+        self._clerk = ThreadPoolExecutor(1, "store")
         self._engine = Engine(ladder, self._inbox.append)
         self._worker = threading.Thread(target=self._engine.run, name="engine", daemon=True)
         self._telemetry: Telemetry | None = None
@@ -113,6 +121,7 @@ class Bridge(QObject):
         for thread in (self._worker, *self._jobs.values()):
             if thread.is_alive():
                 thread.join(max(0, deadline - time.monotonic()))
+        self._clerk.shutdown()
 
     def send(self, command: commands.Command) -> None:
         """During a sweep, commands wait for its end."""
@@ -133,10 +142,10 @@ class Bridge(QObject):
             self._engine.send(commands.CancelLoading())
 
     def sweep_sizes(self, setups: Sequence[Setup], found: Callable[[Record], None]) -> None:
-        self._measure(lambda progress: jobs.sweep_sizes(setups, progress), found)
+        self.measure(lambda progress: jobs.sweep_sizes(setups, progress), found)
 
     def sweep_quality(self, plan: QualityPlan, found: Callable[[Quality], None]) -> None:
-        self._measure(lambda progress: jobs.sweep_quality(plan, progress), found)
+        self.measure(lambda progress: jobs.sweep_quality(plan, progress), found)
 
     def list_models(self, references: Sequence[str], discover: bool, job: Job) -> None:
         """Find a `Listing` for each of `references`, and with `discover` for all else there is."""
@@ -153,8 +162,25 @@ class Bridge(QObject):
 
         self._begin(listings, job)
 
-    def _measure(self, work: Work, found: Callable[[Any], None]) -> None:
-        """Run `work` with the Live page paused, so that neither disturbs the other."""
+    def with_store(
+        self, act: Callable[[Store], Any], done: Callable[[Any], None] | None = None, changes: bool = False
+    ) -> None:
+        """Do `act` off the window's thread, in the order of asking, and give its result to `done` on it."""
+
+        def run() -> None:
+            try:
+                result = act(self.store)
+            except Exception as error:
+                return self._complain(explain(error))
+            if done:
+                self.announce(_Found(Job(done, self._complain), result))
+            if changes:
+                self.announce(RunsChanged())
+
+        self._clerk.submit(run)
+
+    def measure(self, work: Work, found: Callable[[Any], None]) -> None:
+        """Run `work` with the Live page paused, so that neither disturbs the other. One runs at a time."""
         if self._sweep:
             return
         if self.state == "running":

@@ -15,6 +15,7 @@ from ..core.cores import threads_beside_window, usable_cores
 from ..core.errors import UserError
 from ..core.ladder import Ladder
 from ..core.model import Model
+from ..core.results.store import Store
 from ..core.settings import Settings
 from . import export, figures, style, theme
 from .bridge import Bridge, Machine
@@ -33,9 +34,9 @@ from .widgets.setup import SetupControls
 class Window(QMainWindow):
     closed = Signal()
 
-    def __init__(self, ladder: Ladder, settings: Settings) -> None:
+    def __init__(self, ladder: Ladder, settings: Settings, store: Store | None = None) -> None:
         super().__init__()
-        self.settings, self.bridge = settings, Bridge(ladder, self)
+        self.settings, self.bridge = settings, Bridge(ladder, store or Store(), self)
         self.model: Model | None = None
         self.library: Library | None = None
         self._opening: commands.Open | None = None

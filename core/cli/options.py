@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 import contextlib
+import functools
 import json
 import sys
 import time
@@ -24,6 +25,9 @@ Chat = Annotated[
 ]
 TokenizerFile = Annotated[Path | None, typer.Option(help="The tokenizer, if it is not beside the model.")]
 BackendId = Annotated[str, typer.Option(help="A backend's id; `doctor` lists them.")]
+Host = Annotated[
+    str | None, typer.Option(metavar="USER@BOX", help="Run on this machine, through ssh and your own keys.")
+]
 Device = Annotated[int, typer.Option(min=0, help="CUDA's number for the GPU.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="By default, one for each usable core.")]
 Precisions = Annotated[str, typer.Option(help=f"Any of {', '.join(PRECISIONS)}, with commas between.")]
@@ -64,9 +68,12 @@ def terminal_progress() -> Iterator[Progress]:
         *columns, console=terminal, transient=True, auto_refresh=False, redirect_stdout=False
     ) as bar:
         task = bar.add_task("", total=1)
-        yield lambda message, fraction: bar.update(
-            task, description=message, completed=fraction or 0, refresh=True
-        )
+
+        @functools.lru_cache(maxsize=1)  # A child's progress is repeated ten times a second.
+        def show(message: str, fraction: float | None) -> None:
+            bar.update(task, description=message, completed=fraction or 0, refresh=True)
+
+        yield show
 
 
 class _SlowLines:

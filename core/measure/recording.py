@@ -1,12 +1,11 @@
 """Fills in the part of a record that says what ran, and where."""
 
 import platform
-from datetime import UTC, datetime
 
 from ..ladder import Ladder
 from ..loading import Loaded, Loader
 from ..model import parameter_count, weight_bytes
-from ..results.records import Record
+from ..results.records import Record, now
 from .environment import cpu_info, on_battery, versions
 from .nvml import GpuSensors
 
@@ -40,7 +39,7 @@ def describe(loader: Loader, loaded: Loaded) -> Record:
         on_battery=on_battery(),
         system=platform.platform(),
         versions=versions(),
-        test_time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        test_time=now(),
     )
 
 

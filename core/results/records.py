@@ -3,9 +3,15 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
 
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class Record:
     system: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
     test_time: str = ""  # UTC
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Record":
+        """From what `asdict` gave, without any field that a later release added."""
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
 
     @property
     def test(self) -> str:

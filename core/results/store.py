@@ -1,0 +1,224 @@
+"""The run history: one SQLite file, which several instances may share.
+
+Every call is one transaction on a connection of its own. So any thread may call, and a crash or a full
+disk loses at most that call's work. A store that cannot be read is never written to.
+"""
+
+import contextlib
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import paths
+from ..errors import UserError
+from .records import Record, now
+
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"LLSC")
+_BUSY_S = 20
+
+# What brings a store from each version to the next. A released step never changes.
+_STEPS = (
+    (
+        """CREATE TABLE runs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
+            kind TEXT NOT NULL, host TEXT, started_at TEXT NOT NULL, n_results INTEGER NOT NULL DEFAULT 0,
+            models TEXT NOT NULL DEFAULT '', backends TEXT NOT NULL DEFAULT '',
+            machine TEXT NOT NULL DEFAULT '')""",
+        """CREATE TABLE results (
+            id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+            test_time TEXT NOT NULL, record TEXT NOT NULL)""",
+        "CREATE INDEX results_of_run ON results (run_id)",
+        "CREATE INDEX results_by_time ON results (test_time)",
+        """CREATE TABLE profiles (
+            run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, document TEXT NOT NULL)""",
+    ),
+)
+
+
+class Run(NamedTuple):
+    """One sweep, `bench`, stretch of Live, profile or imported file."""
+
+    id: int  # in this store; never given twice
+    uid: str  # the same on every machine that it is imported on
+    name: str
+    kind: str  # "bench", "live", "profile" or "import"
+    host: str | None
+    started_at: str  # UTC
+    n_results: int
+    models: str
+    backends: str
+    machine: str
+    has_profile: bool
+
+    @property
+    def title(self) -> str:
+        return f"#{self.id} {self.name}".strip()
+
+
+def _text(words: str) -> str:
+    """Without the lone surrogates of a file name that is not UTF-8, which SQLite refuses."""
+    return words.encode(errors="replace").decode()
+
+
+class Store:
+    def __init__(self, path: Path | None = None) -> None:
+        """Nothing is opened or made until it is needed."""
+        self.path = path or paths.home() / "runs.sqlite"
+
+    def runs(self, ids: Sequence[int] | None = None) -> list[Run]:
+        """All of them, the latest first; or those with `ids`, in that order."""
+        query = (
+            "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, "
+            "id IN (SELECT run_id FROM profiles) FROM runs"
+        )
+        with self._transaction() as db:
+            if ids is None:
+                rows = db.execute(f"{query} ORDER BY id DESC").fetchall()
+            else:
+                rows = [db.execute(f"{query} WHERE id = ?", [_known(db, one)]).fetchone() for one in ids]
+        return [Run._make((*row[:-1], bool(row[-1]))) for row in rows]
+
+    def records(self, run_id: int) -> list[Record]:
+        with self._transaction() as db:
+            return _records(db, "run_id", _known(db, run_id))
+
+    def profile(self, run_id: int) -> Any:
+        """The document that was kept with the run, or None."""
+        with self._transaction() as db:
+            row = db.execute(
+                "SELECT document FROM profiles WHERE run_id = ?", [_known(db, run_id)]
+            ).fetchone()
+            return row and json.loads(row[0])
+
+    def keep(
+        self,
+        kind: str,
+        records: Sequence[Record],
+        name: str = "",
+        host: str | None = None,
+        profile: Any = None,
+        uid: str | None = None,
+    ) -> int:
+        """Start a run, or add to the one with `uid`, and give its id. `profile` is anything JSON holds."""
+        with self._transaction(writing=True) as db:
+            run_id = _add(db, uid or new_uid(), name, kind, host, records)
+            if profile is not None:
+                db.execute("REPLACE INTO profiles VALUES (?, ?)", [run_id, json.dumps(profile)])
+        return run_id
+
+    def rename(self, run_id: int, name: str) -> None:
+        with self._transaction(writing=True) as db:
+            db.execute("UPDATE runs SET name = ? WHERE id = ?", [_text(name), _known(db, run_id)])
+
+    def delete(self, ids: Iterable[int]) -> None:
+        """All of them, or if one is not there, none."""
+        with self._transaction(writing=True) as db:
+            db.executemany("DELETE FROM runs WHERE id = ?", [[_known(db, one)] for one in ids])
+
+    @contextlib.contextmanager
+    def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            if writing:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            place = self.path if writing or self.path.exists() else ":memory:"
+            with contextlib.closing(sqlite3.connect(place, _BUSY_S, isolation_level=None)) as db:
+                db.execute("PRAGMA foreign_keys = ON")
+                db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                if self._version(db) < VERSION:
+                    self._upgrade(db)
+                yield db
+                db.execute("COMMIT")
+        except OSError as error:
+            raise UserError(f"Could not use {self.path}: {error.strerror}.") from error
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise UserError(self._explain(error)) from error
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        version, owner = (
+            db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
+        )
+        if owner != _APPLICATION_ID and (version or db.execute("SELECT 1 FROM sqlite_master").fetchone()):
+            raise sqlite3.DatabaseError("it is another program's database")
+        if version > VERSION:
+            raise UserError(
+                f"{self.path} is from a later Llamascope: it has version {version}, and this one knows "
+                f"{VERSION}. Upgrade, or set LLAMASCOPE_HOME to another folder."
+            )
+        return version
+
+    def _upgrade(self, db: sqlite3.Connection) -> None:
+        db.execute("COMMIT")
+        db.execute("BEGIN IMMEDIATE")  # Another instance may have got there first, so look again.
+        for step in _STEPS[self._version(db) :]:
+            for statement in step:
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {VERSION}")
+
+    def _explain(self, error: Exception) -> str:
+        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                cure = "Free some space on that disk; the runs that it held are safe"
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                cure = "Close the program that has it open, and try again"
+            case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
+                cure = "Check its permissions and its disk's space, or set LLAMASCOPE_HOME to another folder"
+            case _:
+                return (
+                    f"The run store {self.path} is damaged: {error}. It has been left as it is. Restore it "
+                    "from a backup, or rename it to start a new one."
+                )
+        return f"Could not use the run store {self.path}: {error}. {cure}."
+
+
+def new_uid() -> str:
+    """It starts with a letter, so that no spreadsheet takes it for a number."""
+    return f"r{uuid.uuid4().hex[:16]}"
+
+
+def _known(db: sqlite3.Connection, run_id: int) -> int:
+    if not (0 < run_id < 2**63 and db.execute("SELECT 1 FROM runs WHERE id = ?", [run_id]).fetchone()):
+        raise UserError(f"There is no run {run_id}. `llamascope runs list` shows those that there are.")
+    return run_id
+
+
+def _records(db: sqlite3.Connection, column: str, value: object) -> list[Record]:
+    rows = db.execute(f"SELECT record FROM results WHERE {column} = ? ORDER BY id", [value])
+    return [Record.of(json.loads(text)) for (text,) in rows]
+
+
+def _add(
+    db: sqlite3.Connection, uid: str, name: str, kind: str, host: str | None, records: Sequence[Record]
+) -> int:
+    if row := db.execute("SELECT id FROM runs WHERE uid = ?", [uid]).fetchone():
+        (run_id,) = row
+    else:
+        started_at = min((one.test_time for one in records if one.test_time), default=now())
+        run_id = db.execute(
+            "INSERT INTO runs (uid, name, kind, host, started_at) VALUES (?, ?, ?, ?, ?)",
+            [uid, _text(name), kind, host, started_at],
+        ).lastrowid
+    assert run_id is not None
+    whole = [*_records(db, "run_id", run_id), *records]
+    db.executemany(
+        "INSERT INTO results (run_id, test_time, record) VALUES (?, ?, ?)",
+        [(run_id, one.test_time, json.dumps(asdict(one))) for one in records],
+    )
+    summaries = (
+        _text(", ".join(dict.fromkeys(filter(None, names))))
+        for names in (
+            (one.model for one in whole),
+            (one.backend for one in whole),
+            (name for one in whole for name in (one.cpu_info, one.gpu_info)),
+        )
+    )
+    db.execute(
+        "UPDATE runs SET n_results = ?, models = ?, backends = ?, machine = ? WHERE id = ?",
+        [len(whole), *summaries, run_id],
+    )
+    return run_id

@@ -1,0 +1,60 @@
+"""Chooses the machine that a measurement runs on."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QInputDialog
+
+from ...core import events
+from ...core.errors import UserError
+from ...core.hosts import require_host
+from ...core.settings import Settings
+from ..bridge import Bridge
+from .basics import as_tooltip
+
+_MOST = 8
+
+
+class HostPicker(QComboBox):
+    """This machine, the hosts that any picker has been given, and a way to name another."""
+
+    changed = Signal()
+
+    def __init__(self, bridge: Bridge, settings: Settings) -> None:
+        super().__init__()
+        self._bridge, self._settings = bridge, settings
+        self.host: str | None = None  # None is this machine
+        self.setToolTip(
+            as_tooltip("Where to measure. Another machine is reached with ssh and your own keys.")
+        )
+        self.setMaximumWidth(220)
+        self.activated.connect(self._activated)
+        self._list()
+
+    def _list(self) -> None:
+        self.clear()
+        self.addItem("This machine")
+        for host in dict.fromkeys(filter(None, (*self._settings.hosts, self.host))):
+            self.addItem(host, host)
+        self.addItem("Another machine…")
+        self.setCurrentIndex(self.findData(self.host) if self.host else 0)
+
+    def showPopup(self) -> None:
+        self._list()
+        super().showPopup()
+
+    def _activated(self, index: int) -> None:
+        if index < self.count() - 1:
+            return self.use(self.itemData(index))
+        text, given = QInputDialog.getText(self, "Another machine", "USER@BOX, as you would give it to ssh:")
+        try:
+            self.use(require_host(text) if given and text.strip() else self.host)
+        except UserError as error:
+            self._list()
+            self._bridge.announce(events.Problem(str(error)))
+
+    def use(self, host: str | None) -> None:
+        before, self.host = self.host, host
+        if host:
+            self._settings.hosts = list(dict.fromkeys([host, *self._settings.hosts]))[:_MOST]
+        self._list()
+        if host != before:
+            self.changed.emit()
