@@ -13,6 +13,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import psutil
+
 from . import hosts
 from .errors import UserError
 from .progress import Progress
@@ -31,6 +33,14 @@ def how_it_ended(code: int) -> str:
         name = signal.Signals(-code if code < 0 else code - _SHELL_SIGNAL).name
         return _ENDINGS.get(name, f"crashed ({name})")
     return f"ended with code {code}"
+
+
+def _kill_descendants(pid: int) -> None:
+    """Such as a llama-bench that a job has started."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 class Child:
@@ -118,6 +128,8 @@ class Child:
             raise ChildDied(f"The child process {how_it_ended(code)}. {said}".strip())
 
     def kill(self) -> None:
+        if self._process.poll() is None:
+            _kill_descendants(self._process.pid)
         self._process.kill()
         self._process.wait()
 
@@ -135,6 +147,7 @@ def receive_job() -> tuple[str, dict[str, Any]]:
 
     def outlive_nobody() -> None:
         os.read(sys.stdin.fileno(), 1)
+        _kill_descendants(os.getpid())
         os._exit(1)
 
     # On Windows a blocked read of stdin hangs the loading of DLLs; there the next `say` fails instead.

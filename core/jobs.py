@@ -6,6 +6,8 @@ from typing import Any
 
 from .backend import Setup
 from .child import Child
+from .compare import isolation
+from .measure.plan import Plan, Work
 from .measure.quality import Quality, QualityPlan
 from .progress import Progress
 from .results.records import Record
@@ -29,8 +31,7 @@ def sweep_sizes(
     setups: Sequence[Setup], progress: Progress, models: Sequence[str] = SIZES
 ) -> Generator[Record, None, None]:
     """A short generation test of each of `models` on each of `setups`."""
-    for fields in run("sweep", {"models": models, "setups": [asdict(setup) for setup in setups]}, progress):
-        yield Record(**fields)
+    return isolation.sweep(Plan(models, setups, [Work(n_gen=128)], repetitions=3, budget_s=0.25), progress)
 
 
 def sweep_quality(plan: QualityPlan, progress: Progress) -> Generator[Quality, None, None]:

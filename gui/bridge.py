@@ -19,6 +19,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from ..core import commands, events, jobs
 from ..core.backend import Setup
 from ..core.checkpoints import library
+from ..core.compare.sweep import Keeper
 from ..core.engine import Engine
 from ..core.errors import Cancelled, UserError, explain
 from ..core.ladder import Gpu, Ladder
@@ -107,7 +108,7 @@ class Bridge(QObject):
 
         self._worker.start()
         self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._inbox.append)
-        self._begin(find_machine, Job(self.announce, self._complain))
+        self._begin(find_machine, Job(self.announce, self.complain))
         self._timer.start()
 
     def close(self) -> None:
@@ -142,7 +143,9 @@ class Bridge(QObject):
             self._engine.send(commands.CancelLoading())
 
     def sweep_sizes(self, setups: Sequence[Setup], found: Callable[[Record], None]) -> None:
-        self.measure(lambda progress: jobs.sweep_sizes(setups, progress), found)
+        settled = [self.ladder.settle(setup) for setup in setups]
+        keeper = Keeper(self.store, self.complain, "Sweep sizes")
+        self.measure(lambda progress: keeper.keep(jobs.sweep_sizes(settled, progress)), found)
 
     def sweep_quality(self, plan: QualityPlan, found: Callable[[Quality], None]) -> None:
         self.measure(lambda progress: jobs.sweep_quality(plan, progress), found)
@@ -171,9 +174,9 @@ class Bridge(QObject):
             try:
                 result = act(self.store)
             except Exception as error:
-                return self._complain(explain(error))
+                return self.complain(explain(error))
             if done:
-                self.announce(_Found(Job(done, self._complain), result))
+                self.announce(_Found(Job(done, self.complain), result))
             if changes:
                 self.announce(RunsChanged())
 
@@ -193,7 +196,8 @@ class Bridge(QObject):
     def _end_sweep(self, problem: str | None) -> None:
         held, self._held, self._sweep = self._held, [], None
         self.announce(Measuring(None))
-        self._complain(problem)
+        self.announce(RunsChanged())
+        self.complain(problem)
         for command in held:
             self.send(command)
 
@@ -204,10 +208,10 @@ class Bridge(QObject):
             yield bool(import_module(".charts.plot", __package__))
 
         if self._importing is None:
-            self._importing = Job(partial(setattr, self, "can_plot"), self._complain)
+            self._importing = Job(partial(setattr, self, "can_plot"), self.complain)
             self._begin(work, self._importing)
 
-    def _complain(self, problem: str | None) -> None:
+    def complain(self, problem: str | None) -> None:
         if problem:
             self.announce(events.Problem(problem))
 

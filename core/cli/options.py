@@ -49,6 +49,10 @@ def counts(option: str, text: str, most: int = 1 << 24) -> list[int]:
     return [int(item) for item in items]
 
 
+def warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
@@ -61,7 +65,8 @@ def terminal_progress() -> Iterator[Progress]:
         return
     from rich import console, progress
 
-    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+    words = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(), progress.TimeElapsedColumn(), words
     terminal = console.Console(stderr=True)
     # It redraws only when told to: a thread of its own would disturb what is being timed.
     with progress.Progress(

@@ -6,12 +6,12 @@ from typing import Any
 
 import typer
 
-from ..backend import Setup
 from ..child import receive_job, say
+from ..compare.isolation import bench_job
+from ..compare.survey import survey_job
 from ..errors import explain
 from ..ladder import Ladder
 from ..loading import warm
-from ..measure.bench import Plan, Work, bench
 from ..measure.quality import QualityPlan, measure_quality
 from ..progress import Progress
 from .services import Services
@@ -22,12 +22,6 @@ def _compile(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> I
     return ()
 
 
-def _sweep(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
-    setups = [Setup(**fields) for fields in arguments["setups"]]
-    plan = Plan(arguments["models"], setups, [Work(n_gen=128)], repetitions=3, budget_s=0.25)
-    return map(asdict, bench(ladder, plan, progress))
-
-
 def _quality(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
     return map(asdict, measure_quality(ladder, QualityPlan(**arguments), progress))
 
@@ -35,7 +29,8 @@ def _quality(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> I
 # A job takes JSON and yields JSON.
 _JOBS: dict[str, Callable[[Ladder, dict[str, Any], Progress], Iterable[Any]]] = {
     "compile": _compile,
-    "sweep": _sweep,
+    "survey": survey_job,
+    "bench": bench_job,
     "quality": _quality,
 }
 

@@ -1,154 +1,190 @@
-"""Prompt and generation speed, measured as llama-bench measures them."""
+"""Prompt and generation speed, measured as llama-bench measures them.
 
-import itertools
+Before each step it says which cells are at stake and how long the step should take. So whoever watches
+from another process knows what to blame for a crash or a hang, and can go on without it.
+"""
+
+import platform
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from ..backend import Request, Setup
+from ..backend import Setup
 from ..checkpoints.opening import open_model
 from ..errors import Cancelled, UserError, explain
-from ..ladder import Ladder
+from ..ladder import AUTO, Ladder
 from ..loading import Loaded, Loader
-from ..model import Model
+from ..model import Model, parameter_count
 from ..progress import Progress
-from ..results.records import Record
-from .recording import describe
-from .tally import Tally
+from ..results.llama_bench import LLAMA_BENCH
+from ..results.records import Record, now
+from .contestants import Contestant, LlamaBench, OwnBackend
+from .environment import cpu_info
+from .plan import Cell, Plan, Work
 
-_LIMIT_SECONDS = 0.1  # of plain reading, after each repetition
-
-
-@dataclass(frozen=True)
-class Work:
-    """One test: a prompt or a generation, after `n_depth` untimed tokens."""
-
-    n_prompt: int = 0
-    n_gen: int = 0
-    n_depth: int = 0
-
-    @property
-    def positions(self) -> int:
-        return self.n_depth + self.n_prompt + self.n_gen
+FEWEST_TOKENS = 2
+_COMPILE_S, _START_S, _LOAD_PARAMETERS_S = 60, 6, 2e8  # what a step of unknown length should take
+_SAMPLE_POSITIONS = 64
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Every model, on every setup, at every test."""
-
-    models: Sequence[str]
-    setups: Sequence[Setup]
-    works: Sequence[Work]
-    repetitions: int = 5
-    budget_s: float | None = None  # a slow backend generates fewer tokens, to keep a repetition this short
+class Began(NamedTuple):
+    stakes: Mapping[int, Record]  # by cell: its record, should the step fail
+    expected_s: float
 
 
-def failure(model: str, source: str, setup: Setup, work: Work, error: Exception) -> Record:
-    """The record of a cell that could not run."""
-    counts = work.n_prompt, work.n_gen, work.n_depth
-    return Record(model, source, setup.backend, setup.precision, setup.threads, *counts, error=explain(error))
+class Finished(NamedTuple):
+    cell: int
+    record: Record
+    spoiled: bool = False  # its failure has left this process unable to run the backend again
 
 
-@dataclass
-class _Cell:
-    loaded: Loaded
-    work: Work
-    tokens: list[int]
-    samples_ts: list[float] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
-
-    def warm_up(self, budget_s: float | None) -> None:
-        backend, work = self.loaded.backend, self.work
-        backend.truncate(0)
-        backend.prefill(self.tokens[: work.n_depth])
-        tok_s = self._run(replace(work, n_gen=min(work.n_gen, 2)), Tally())
-        if budget_s and work.n_gen:
-            self.work = replace(work, n_gen=min(work.n_gen, max(2, int(tok_s * budget_s))))
-
-    def repeat(self) -> None:
-        self.samples_ts.append(self._run(self.work, self.tally))
-        if self.work.n_gen:
-            read_gb_s = self.loaded.backend.measure_read_gb_s(_LIMIT_SECONDS)
-            self.loaded.limit_gb_s = max(read_gb_s, self.loaded.limit_gb_s or 0)
-
-    def _run(self, work: Work, tally: Tally) -> float:
-        """Tokens a second by the host's clock, until the last one has reached the host."""
-        backend = self.loaded.backend
-        backend.truncate(work.n_depth)
-        start = time.perf_counter()
-        if work.n_prompt:
-            *prompt, last = self.tokens[work.n_depth : work.positions]
-            backend.prefill(prompt)
-            backend.logits([last])
-            return work.n_prompt / (time.perf_counter() - start)
-        batches = list(backend.generate(Request(self.tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
-        elapsed_s = time.perf_counter() - start
-        for batch in batches:
-            tally.add(batch, 0)
-        return work.n_gen / elapsed_s
-
-    def record(self, loader: Loader) -> Record:
-        work, record = self.work, describe(loader, self.loaded).with_samples(self.samples_ts)
-        record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
-        if not work.n_gen or record.avg_ts is None:
-            return replace(record, limit_gb_s=None)
-        gb_s = self.loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen * record.avg_ts / 1e9
-        return replace(record, gb_s=gb_s, kernel_us=self.tally.kernel_us())
+def blank(model: Model, setup: Setup, work: Work) -> Record:
+    """The record of a cell, with no figures."""
+    return Record(
+        model.name,
+        model.source,
+        setup.backend,
+        model.stored_as if setup.precision == "file" else setup.precision,
+        setup.threads,
+        work.n_prompt,
+        work.n_gen,
+        work.n_depth,
+        model_n_params=parameter_count(model.weights),
+        random_weights=model.random,
+        cpu_info=cpu_info(),
+        system=platform.platform(),
+    )
 
 
-def _measure(
-    loader: Loader, group: list[Loaded], work: Work, plan: Plan, progress: Progress
-) -> Iterator[Record]:
-    """One test on every backend of `group`, their repetitions interleaved so that noise hits all alike."""
-    model = loader.model
-    tokens = np.random.default_rng(0).integers(0, model.config.vocab, work.positions).tolist()
-    cells, failed = [_Cell(loaded, work, tokens) for loaded in group], {}
-    for turn, cell in itertools.product(range(plan.repetitions + 1), cells):
-        setup = cell.loaded.setup
-        if setup in failed:
-            continue
-        progress(f"{model.name} on {setup.backend}", turn / (plan.repetitions + 1))
+def failed(record: Record, error: Exception) -> Record:
+    return replace(record, error=explain(error), test_time=now())
+
+
+def _fit(contestant: Contestant, work: Work, budget_s: float) -> Work:
+    """`work`, with as many tokens as `budget_s` allows. A short run understates the speed, so it grows."""
+    tried = work.cut_to(FEWEST_TOKENS)
+    while True:
+        allowed = work.cut_to(max(FEWEST_TOKENS, int(contestant.warm_up(tried) * budget_s)))
+        if allowed == work or allowed.tokens < 4 * tried.tokens:
+            return allowed
+        tried = allowed.cut_to(8 * tried.tokens)
+
+
+class _ModelBench:
+    def __init__(self, ladder: Ladder, model: Model, plan: Plan, progress: Progress) -> None:
+        needed = max(_SAMPLE_POSITIONS if plan.sample_text else 2, *(work.positions for work in plan.works))
+        self._loader = Loader(ladder, model, needed if model.random else min(needed, model.config.context))
+        self._model, self._plan, self._progress = model, plan, progress
+        self._unknown_s = _START_S + parameter_count(model.weights) / _LOAD_PARAMETERS_S
+        self._sampled: set[str] = set()  # precisions
+
+    def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
+        """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
+        waiting = list(dict.fromkeys(cell.setup for cell in cells))
+        while waiting:
+            group: dict[Setup, Loaded | None] = {}
+            try:
+                while waiting and (not group or self._can_join(waiting[0])):
+                    setup = waiting.pop(0)
+                    yield from self._load(setup, [cell for cell in cells if cell.setup == setup], group)
+                for work in self._plan.works:
+                    ready = [cell for cell in cells if cell.work == work and cell.setup in group]
+                    yield from self._interleave(ready, group)
+            finally:
+                for loaded in filter(None, group.values()):
+                    loaded.backend.close()
+
+    def _can_join(self, setup: Setup) -> bool:
+        if setup.backend == LLAMA_BENCH:  # It needs about what our own best backend does.
+            setup = self._loader.settle(Setup(AUTO))
+        return bool(self._loader.obstacle(setup)) or self._loader.fits(setup)
+
+    def _began(self, cells: Sequence[Cell], expected_s: float) -> Began:
+        return Began({cell.number: blank(self._model, cell.setup, cell.work) for cell in cells}, expected_s)
+
+    def _failed(self, cell: Cell, error: Exception, spoiled: bool) -> Finished:
+        return Finished(cell.number, failed(blank(self._model, cell.setup, cell.work), error), spoiled)
+
+    def _load(
+        self, setup: Setup, cells: Sequence[Cell], group: dict[Setup, Loaded | None]
+    ) -> Iterator[Began | Finished]:
+        if setup.backend == LLAMA_BENCH:
+            group[setup] = None
+            return
+        rung = self._loader.ladder.rung(setup.backend)
+        usable, cold = rung.obstacle() is None, rung.compiler and not rung.compiler.is_warm()
+        yield self._began(cells, self._unknown_s + (_COMPILE_S if cold else 0))
+        self._progress(f"Loading {self._model.name} on {setup.backend}", None)
         try:
-            if work.positions > loader.context:
-                raise UserError(
-                    f"This test needs {work.positions:,} positions and {model.name} has {loader.context:,}. "
-                    "Lower -p, -n or -d."
-                )
-            if turn:
-                cell.repeat()
-            else:
-                cell.warm_up(plan.budget_s)
+            group[setup] = self._loader.load(setup, self._progress)
+        except Cancelled:
+            raise
         except Exception as error:
-            failed[setup] = failure(model.name, model.source, setup, work, error)
-    yield from (failed.get(cell.loaded.setup) or cell.record(loader) for cell in cells)
+            spoiled = usable and rung.obstacle() is not None
+            yield from (self._failed(cell, error, spoiled and cell is cells[-1]) for cell in cells)
+
+    def _interleave(
+        self, cells: Sequence[Cell], group: Mapping[Setup, Loaded | None]
+    ) -> Iterator[Began | Finished]:
+        """One test on every backend of `group`. They take turns, so that noise hits all alike."""
+        turns = [(cell, self._steps(cell, group[cell.setup]), self._unknown_s) for cell in cells]
+        while turns:
+            cell, steps, expected_s = turns.pop(0)
+            yield self._began([cell], expected_s)
+            self._progress(f"{self._model.name} on {cell.setup.backend}", None)
+            try:
+                outcome = next(steps)
+            except Exception as error:
+                loaded = group[cell.setup]
+                yield self._failed(cell, error, bool(loaded and loaded.rung.obstacle()))
+                continue
+            if isinstance(outcome, Record):
+                yield Finished(cell.number, outcome)
+            else:
+                turns.append((cell, steps, outcome))
+
+    def _steps(self, cell: Cell, loaded: Loaded | None) -> Iterator[float | Record]:
+        """After each step, the seconds that the next should take at most; after the last, the record."""
+        plan, loader, work = self._plan, self._loader, cell.work
+        if work.positions > loader.context:
+            raise UserError(
+                f"This test needs {work.positions:,} positions and {self._model.name} has "
+                f"{loader.context:,}. Lower -p, -n or -d."
+            )
+        own = loaded and OwnBackend(loader, loaded, work.positions)
+        contestant = own or LlamaBench(plan.llama_bench, self._model, cell.setup)
+        start_s = time.perf_counter()
+        token_s = 1 / contestant.warm_up(Work(n_gen=1))
+        overhead_s = time.perf_counter() - start_s
+        yield overhead_s + token_s * work.positions
+
+        contestant.deepen(work.n_depth, quickly=bool(plan.budget_s))
+        if plan.budget_s:
+            work = _fit(contestant, work, plan.budget_s)
+        if not plan.budget_s or work == cell.work:
+            contestant.warm_up(work.cut_to(FEWEST_TOKENS) if work.n_gen else work)
+        samples_ts: list[float] = []
+        for _ in range(plan.repetitions):
+            yield overhead_s + token_s * (work.tokens if own else work.positions)
+            samples_ts.append(contestant.repeat(work))
+
+        record = contestant.record(work, samples_ts)
+        record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
+        if work != cell.work:
+            record = replace(record, cut_from=cell.work.tokens)
+        if plan.sample_text and own and not loaded.rung.expands and loaded.precision not in self._sampled:
+            self._sampled.add(loaded.precision)
+            yield token_s * _SAMPLE_POSITIONS
+            record = replace(record, sample_text=own.sample_text())
+        yield record
 
 
-def bench_model(ladder: Ladder, model: Model, plan: Plan, progress: Progress) -> Iterator[Record]:
-    """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
-    needed = max(2, *(work.positions for work in plan.works))
-    loader = Loader(ladder, model, needed if model.random else min(needed, model.config.context))
-    waiting = list(dict.fromkeys(map(ladder.settle, plan.setups)))
-    while waiting:
-        group: list[Loaded] = []
-        try:
-            while waiting and (not group or loader.obstacle(waiting[0]) or loader.fits(waiting[0])):
-                setup = waiting.pop(0)
-                try:
-                    group.append(loader.load(setup, progress))
-                except Cancelled:
-                    raise
-                except Exception as error:
-                    yield from (failure(model.name, model.source, setup, work, error) for work in plan.works)
-            for work in plan.works:
-                yield from _measure(loader, group, work, plan, progress)
-        finally:
-            for loaded in group:
-                loaded.backend.close()
-
-
-def bench(ladder: Ladder, plan: Plan, progress: Progress) -> Iterator[Record]:
-    """Every model is opened first, so that a mistyped name does not waste a sweep."""
-    for model in [open_model(reference, None, progress) for reference in plan.models]:
-        yield from bench_model(ladder, model, plan, progress)
+def bench(
+    ladder: Ladder, plan: Plan, progress: Progress, done: Collection[int] = ()
+) -> Iterator[Began | Finished]:
+    """The cells that are not `done`. Every model is opened first, so that a mistyped name wastes nothing."""
+    cells = [cell for cell in plan.cells() if cell.number not in done]
+    models = {name: open_model(name, None, progress) for name in dict.fromkeys(cell.model for cell in cells)}
+    for name, model in models.items():
+        yield from _ModelBench(ladder, model, plan, progress).run([one for one in cells if one.model == name])

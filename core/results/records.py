@@ -1,17 +1,26 @@
 """One measured speed, with what is needed to repeat it. The names follow llama-bench's where it has one."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from ..backend import Setup
+
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""
 
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
 
 def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.now(UTC).strftime(TIME_FORMAT)
+
+
+def deviation(samples: Sequence[float]) -> float | None:
+    return statistics.stdev(samples) if len(samples) > 1 else None
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Record:
     limit_gb_s: float | None = None
     kernel_us: Mapping[str, float] = field(default_factory=dict)  # a token
     error: str | None = None
-    method: str = "bench"  # or "live", or "window"
+    method: str = "bench"  # or "live", "window" or "profile"
     model_size: int | None = None  # bytes of weights, as this backend holds them
     model_n_params: int | None = None
     random_weights: bool | None = None
@@ -53,20 +62,80 @@ class Record:
     system: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
     test_time: str = ""  # UTC
+    cut_from: int | None = None  # the tokens that were asked for, where a time budget allowed fewer
+    kernel_stddev_us: Mapping[str, float] = field(default_factory=dict)  # over the repetitions
+    stage_bytes: Mapping[str, int] = field(default_factory=dict)  # read a token
+    gpu_power_w: float | None = None
+    tok_j: float | None = None  # tokens for a joule of the whole GPU's energy
+    stddev_tok_j: float | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)  # llama-bench's own, such as n_gpu_layers
+    sample_text: str | None = None
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Record":
         """From what `asdict` gave, without any field that a later release added."""
         return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
 
+    def _label(self, n_prompt: int, n_gen: int) -> str:
+        name = "+".join([f"pp{n_prompt}"] * bool(n_prompt) + [f"tg{n_gen}"] * bool(n_gen))
+        return f"{name} @ d{self.n_depth}" if self.n_depth else name
+
     @property
     def test(self) -> str:
         """llama-bench's label: `pp512`, or `tg128 @ d4096`."""
-        name = f"tg{self.n_gen}" if self.n_gen else f"pp{self.n_prompt}"
-        return f"{name} @ d{self.n_depth}" if self.n_depth else name
+        return self._label(self.n_prompt, self.n_gen)
+
+    @property
+    def asked_test(self) -> str:
+        """What results must share to be compared: the test before any cut, or else the method."""
+        if self.method != "bench":
+            return self.method
+        return self._label(*(count and (self.cut_from or count) for count in (self.n_prompt, self.n_gen)))
+
+    @property
+    def generates(self) -> bool:
+        return not self.n_prompt
+
+    @property
+    def variant(self) -> str:
+        """The backend, with the settings that set this run apart from its others."""
+        parts = [self.backend]
+        if self.n_threads > 1:
+            parts.append(f"×{self.n_threads}")
+        if self.block_threads not in (None, Setup.block_threads):
+            parts.append(f"block {self.block_threads}")
+        if self.resident:
+            parts.append("resident")
+        return " ".join(parts)
+
+    @property
+    def share_of_limit(self) -> float | None:
+        return self.gb_s / self.limit_gb_s if self.gb_s and self.limit_gb_s else None
+
+    @property
+    def machine(self) -> str:
+        return "; ".join(filter(None, (self.cpu_info, self.gpu_info)))
+
+    def is_copy_of(self, other: "Record") -> bool:
+        """Whether these are one measurement, perhaps after a spreadsheet has rounded its figures."""
+        same = (
+            "test_time",
+            "model_filename",
+            "variant",
+            "precision",
+            "test",
+            "method",
+            "cpu_info",
+            "settings",
+        )
+        return all(getattr(self, name) == getattr(other, name) for name in same) and math.isclose(
+            self.avg_ts or 0, other.avg_ts or 0, rel_tol=0.005, abs_tol=0.5 if self.test_time else 0.005
+        )
+
+    def with_spread(self, avg_ts: float, stddev_ts: float | None) -> "Record":
+        noisy = None if stddev_ts is None else stddev_ts > NOISY_ABOVE * avg_ts
+        return replace(self, avg_ts=avg_ts, stddev_ts=stddev_ts, noisy=noisy)
 
     def with_samples(self, samples_ts: Sequence[float]) -> "Record":
-        mean = statistics.fmean(samples_ts)
-        deviation = statistics.stdev(samples_ts) if len(samples_ts) > 1 else None
-        noisy = None if deviation is None else deviation > NOISY_ABOVE * mean
-        return replace(self, samples_ts=list(samples_ts), avg_ts=mean, stddev_ts=deviation, noisy=noisy)
+        sampled = replace(self, samples_ts=list(samples_ts))
+        return sampled.with_spread(statistics.fmean(samples_ts), deviation(samples_ts))

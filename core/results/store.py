@@ -8,7 +8,8 @@ import contextlib
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,16 +29,26 @@ _STEPS = (
             id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
             kind TEXT NOT NULL, host TEXT, started_at TEXT NOT NULL, n_results INTEGER NOT NULL DEFAULT 0,
             models TEXT NOT NULL DEFAULT '', backends TEXT NOT NULL DEFAULT '',
-            machine TEXT NOT NULL DEFAULT '')""",
+            machine TEXT NOT NULL DEFAULT '', command TEXT NOT NULL)""",
         """CREATE TABLE results (
             id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
             test_time TEXT NOT NULL, record TEXT NOT NULL)""",
         "CREATE INDEX results_of_run ON results (run_id)",
         "CREATE INDEX results_by_time ON results (test_time)",
         """CREATE TABLE profiles (
-            run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, document TEXT NOT NULL)""",
+            run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, document BLOB NOT NULL)""",
     ),
 )
+
+
+class Heading(NamedTuple):
+    """What a new run is given. The fields are `Run`'s."""
+
+    uid: str
+    name: str
+    kind: str
+    host: str | None
+    command: str
 
 
 class Run(NamedTuple):
@@ -50,9 +61,10 @@ class Run(NamedTuple):
     host: str | None
     started_at: str  # UTC
     n_results: int
-    models: str
+    models: str  # this and the next two list their names, a line each
     backends: str
     machine: str
+    command: str  # that repeats it, where one is known
     has_profile: bool
 
     @property
@@ -73,7 +85,7 @@ class Store:
     def runs(self, ids: Sequence[int] | None = None) -> list[Run]:
         """All of them, the latest first; or those with `ids`, in that order."""
         query = (
-            "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, "
+            "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, command, "
             "id IN (SELECT run_id FROM profiles) FROM runs"
         )
         with self._transaction() as db:
@@ -85,7 +97,7 @@ class Store:
 
     def records(self, run_id: int) -> list[Record]:
         with self._transaction() as db:
-            return _records(db, "run_id", _known(db, run_id))
+            return _records(db, "run_id = ?", _known(db, run_id))
 
     def profile(self, run_id: int) -> Any:
         """The document that was kept with the run, or None."""
@@ -93,7 +105,7 @@ class Store:
             row = db.execute(
                 "SELECT document FROM profiles WHERE run_id = ?", [_known(db, run_id)]
             ).fetchone()
-            return row and json.loads(row[0])
+            return row and json.loads(zlib.decompress(row[0]))
 
     def keep(
         self,
@@ -103,13 +115,33 @@ class Store:
         host: str | None = None,
         profile: Any = None,
         uid: str | None = None,
+        command: str = "",
     ) -> int:
         """Start a run, or add to the one with `uid`, and give its id. `profile` is anything JSON holds."""
         with self._transaction(writing=True) as db:
-            run_id = _add(db, uid or new_uid(), name, kind, host, records)
+            run_id = _add(db, Heading(uid or new_uid(), name, kind, host, command), records)
             if profile is not None:
-                db.execute("REPLACE INTO profiles VALUES (?, ?)", [run_id, json.dumps(profile)])
+                document = zlib.compress(json.dumps(profile).encode())
+                db.execute("REPLACE INTO profiles VALUES (?, ?)", [run_id, document])
         return run_id
+
+    def merge(self, runs: Mapping[Heading, Sequence[Record]]) -> dict[int, int]:
+        """Add the records that no run has yet, all or none. Gives, by run's id, how many were added."""
+        with self._transaction(writing=True) as db:
+            times = {record.test_time for records in runs.values() for record in records}
+            known = {time: _records(db, "test_time = ?", time) for time in times}
+            added = {}
+            for heading, records in runs.items():
+                unique = {json.dumps(asdict(record)): record for record in records}.values()
+                if new := [one for one in unique if not any(map(one.is_copy_of, known[one.test_time]))]:
+                    run_id = _add(db, heading, new)
+                    added[run_id] = added.get(run_id, 0) + len(new)
+        return added
+
+    def latest(self, count: int) -> list[Record]:
+        """The records that were stored last, the latest last."""
+        with self._transaction() as db:
+            return _records(db, "id > (SELECT max(id) FROM results) - ?", count)
 
     def rename(self, run_id: int, name: str) -> None:
         with self._transaction(writing=True) as db:
@@ -135,7 +167,7 @@ class Store:
                 db.execute("COMMIT")
         except OSError as error:
             raise UserError(f"Could not use {self.path}: {error.strerror}.") from error
-        except (sqlite3.Error, ValueError, TypeError) as error:
+        except (sqlite3.Error, zlib.error, ValueError, TypeError) as error:
             raise UserError(self._explain(error)) from error
 
     def _version(self, db: sqlite3.Connection) -> int:
@@ -187,38 +219,35 @@ def _known(db: sqlite3.Connection, run_id: int) -> int:
     return run_id
 
 
-def _records(db: sqlite3.Connection, column: str, value: object) -> list[Record]:
-    rows = db.execute(f"SELECT record FROM results WHERE {column} = ? ORDER BY id", [value])
+def _records(db: sqlite3.Connection, condition: str, value: object) -> list[Record]:
+    rows = db.execute(f"SELECT record FROM results WHERE {condition} ORDER BY id", [value])
     return [Record.of(json.loads(text)) for (text,) in rows]
 
 
-def _add(
-    db: sqlite3.Connection, uid: str, name: str, kind: str, host: str | None, records: Sequence[Record]
-) -> int:
-    if row := db.execute("SELECT id FROM runs WHERE uid = ?", [uid]).fetchone():
-        (run_id,) = row
-    else:
+def _add(db: sqlite3.Connection, heading: Heading, records: Sequence[Record]) -> int:
+    find = "SELECT id, models, backends, machine FROM runs WHERE uid = ?"
+    if not db.execute(find, [heading.uid]).fetchone():
         started_at = min((one.test_time for one in records if one.test_time), default=now())
-        run_id = db.execute(
-            "INSERT INTO runs (uid, name, kind, host, started_at) VALUES (?, ?, ?, ?, ?)",
-            [uid, _text(name), kind, host, started_at],
-        ).lastrowid
-    assert run_id is not None
-    whole = [*_records(db, "run_id", run_id), *records]
+        db.execute(
+            "INSERT INTO runs (uid, name, kind, host, command, started_at) VALUES (?, ?, ?, ?, ?, ?)",
+            [*(text and _text(text) for text in heading), started_at],
+        )
+    run_id, *listed = db.execute(find, [heading.uid]).fetchone()
     db.executemany(
         "INSERT INTO results (run_id, test_time, record) VALUES (?, ?, ?)",
         [(run_id, one.test_time, json.dumps(asdict(one))) for one in records],
     )
-    summaries = (
-        _text(", ".join(dict.fromkeys(filter(None, names))))
-        for names in (
-            (one.model for one in whole),
-            (one.backend for one in whole),
-            (name for one in whole for name in (one.cpu_info, one.gpu_info)),
-        )
+    added = (
+        [one.model for one in records],
+        [one.backend for one in records],
+        [name or "" for one in records for name in (one.cpu_info, one.gpu_info)],
+    )
+    lists = (
+        "\n".join(dict.fromkeys(filter(None, [*old.split("\n"), *map(_text, new)])))
+        for old, new in zip(listed, added, strict=True)
     )
     db.execute(
-        "UPDATE runs SET n_results = ?, models = ?, backends = ?, machine = ? WHERE id = ?",
-        [len(whole), *summaries, run_id],
+        "UPDATE runs SET n_results = n_results + ?, models = ?, backends = ?, machine = ? WHERE id = ?",
+        [len(records), *lists, run_id],
     )
     return run_id

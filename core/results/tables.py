@@ -5,13 +5,13 @@ import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def _cell(value: object) -> object:
     if isinstance(value, Mapping | list | tuple):
         return json.dumps(value)
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
         return "'" + value  # A spreadsheet keeps it as text; a reader drops one leading apostrophe.
     return value
 

@@ -1,0 +1,1 @@
+"""Sweeps that survive their cells, experiments, and the differences between runs."""

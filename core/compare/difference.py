@@ -1,0 +1,99 @@
+"""How much faster one run is than another, and whether that is more than noise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from ..results.records import Record
+
+DRIFT = 0.015
+"""The least deviation assumed between two runs, however steady each is: clocks, heat, memory placement."""
+
+_ASSUMED_REPETITIONS = 5  # llama-bench's default; its CSV does not say
+# Student's t at 97.5%, by degrees of freedom.
+_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
+COLUMNS = ("model", "test", "first", "second", "tok/s", "then", "change", "95% interval", "verdict")
+
+
+class Difference(NamedTuple):
+    first: Record
+    second: Record
+    ratio: float  # the second's speed over the first's
+    interval: tuple[float, float] | None  # of the ratio; None if either has a single sample
+
+    @property
+    def verdict(self) -> str:
+        if self.interval is None:
+            return "too few samples"
+        low, high = self.interval
+        return "faster" if low > 1 else "slower" if high < 1 else "within noise"
+
+    def cells(self) -> list[str]:
+        """For `COLUMNS`."""
+        pair = self.first, self.second
+        return [
+            " / ".join(dict.fromkeys(one.model for one in pair)),
+            " / ".join(dict.fromkeys(one.asked_test for one in pair)),
+            *(f"{one.variant} {one.precision}" for one in pair),
+            *(f"{one.avg_ts:,.1f}" for one in pair),
+            f"{self.ratio - 1:+.1%}",
+            " to ".join(f"{end - 1:+.1%}" for end in self.interval or ()),
+            self.verdict,
+        ]
+
+
+def difference(first: Record, second: Record) -> Difference:
+    """A 95% interval on the logarithm of the ratio, as in Welch's test but for one thing.
+
+    A run's repetitions follow each other within seconds, and share whatever state the machine is in. They are
+    not independent draws, so their deviation is not divided by the root of their number.
+    """
+    assert first.avg_ts and second.avg_ts
+    ratio = second.avg_ts / first.avg_ts
+    variances, freedoms = [], []
+    for record in (first, second):
+        if record.stddev_ts is None:
+            return Difference(first, second, ratio, None)
+        variances.append((record.stddev_ts / (record.avg_ts or 1)) ** 2 + DRIFT**2)
+        freedoms.append(max(1, (len(record.samples_ts) or _ASSUMED_REPETITIONS) - 1))
+    freedom = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, freedoms, strict=True))
+    t = _T[max(known for known in _T if known <= max(1, freedom + 1e-9))]
+    reach = math.exp(min(50, t * math.sqrt(sum(variances))))
+    return Difference(first, second, ratio, (ratio / reach, ratio * reach))
+
+
+def _size(record: Record) -> Hashable:
+    """The same for one model in any file: counts differ a little with what a format stores."""
+    return f"{record.model_n_params:.3g}" if record.model_n_params else record.model
+
+
+# What two results must share to be a pair, strictest first.
+_LIKENESSES: tuple[Callable[[Record], Hashable], ...] = (
+    lambda one: (one.model, one.asked_test, one.variant, one.precision.lower(), *one.settings.items()),
+    lambda one: (_size(one), one.asked_test, one.variant, one.precision.lower()),
+    lambda one: (_size(one), one.asked_test, one.backend, one.precision.lower()),
+    lambda one: (_size(one), one.asked_test, one.backend),
+    lambda one: (_size(one), one.asked_test, one.precision.lower()),
+    lambda one: (_size(one), one.asked_test),
+    lambda one: (_size(one), one.generates, one.n_depth, one.backend),
+    lambda one: (one.generates, one.n_depth),
+)
+
+
+def differences(first: Sequence[Record], second: Sequence[Record]) -> list[Difference]:
+    """Pairs like with like. A looser likeness pairs what is left only where there is no choice to make."""
+    left, right = ({index: one for index, one in enumerate(run) if one.avg_ts} for run in (first, second))
+    found: dict[int, Difference] = {}
+    for likeness in _LIKENESSES:
+        groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, records in enumerate((left, right)):
+            for index, record in records.items():
+                groups[likeness(record)][side].append(index)
+        for ours, theirs in groups.values():
+            if likeness is _LIKENESSES[0] or len(ours) == len(theirs) == 1:
+                for one, other in zip(ours, theirs, strict=False):
+                    found[one] = difference(left.pop(one), right.pop(other))
+        if found and likeness is _LIKENESSES[2]:
+            break  # These are runs of the same things, and what is left over has no partner.
+    return [found[index] for index in sorted(found)]

@@ -1,0 +1,211 @@
+"""What a benchmark times: one of our backends, or llama.cpp's `llama-bench` on the same file."""
+
+import contextlib
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from ..backend import Cache, Request, Setup
+from ..child import how_it_ended
+from ..errors import UserError
+from ..loading import Loaded, Loader
+from ..model import Model, Weights
+from ..results import llama_bench
+from ..results.records import Record, deviation
+from ..session import Session
+from ..story import Story
+from ..text.sampler import Sampling
+from .energy import EnergyCounter, with_energy
+from .environment import cpu_info
+from .plan import Work
+from .recording import describe
+from .tally import Tally
+
+_LIMIT_SECONDS = 0.1  # the most plain reading after a repetition
+_ENERGY_CALL_S = 0.1
+_PATTERN = 2  # positions that stand for a whole cache
+_SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
+
+
+class Contestant(Protocol):
+    """One cell's runner. A speed is in tokens a second."""
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """Get ready for tests after `n_depth` tokens."""
+        ...
+
+    def warm_up(self, work: Work) -> float: ...
+
+    def repeat(self, work: Work) -> float: ...
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record: ...
+
+
+def _stage_bytes(weights: Weights, expanded: bool) -> dict[str, int]:
+    names = {"qkv": ("wq", "wk", "wv"), "out": ("wo",), "gate_up": ("gate", "up"), "down": ("down",)}
+    matrices = {
+        stage: [getattr(layer, name) for layer in weights.layers for name in parts]
+        for stage, parts in names.items()
+    } | {"logits": [weights.classifier]}
+    return {
+        stage: sum(4 * one.rows * one.columns if expanded else one.nbytes for one in tensors)
+        for stage, tensors in matrices.items()
+    }
+
+
+class OwnBackend:
+    def __init__(self, loader: Loader, loaded: Loaded, positions: int) -> None:
+        self._loader, self._loaded, self._backend = loader, loaded, loaded.backend
+        self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
+        self._tallies: list[Tally] = []
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
+        self._backend.truncate(0)
+        self._backend.prefill(self._tokens[: min(n_depth, _PATTERN) if quickly else n_depth])
+        if self._backend.length < n_depth:
+            few, places = self._backend.export_cache(), np.arange(n_depth) % _PATTERN
+            self._backend.import_cache(Cache(few.keys.take(places, 2), few.values.take(places, 2)))
+
+    def warm_up(self, work: Work) -> float:
+        return self._run(work, Tally())
+
+    def repeat(self, work: Work) -> float:
+        self._tallies.append(tally := Tally())
+        tok_s = self._run(work, tally)
+        if work.n_gen:
+            read_gb_s = self._backend.measure_read_gb_s(min(_LIMIT_SECONDS, work.n_gen / tok_s / 5))
+            self._loaded.limit_gb_s = max(read_gb_s, self._loaded.limit_gb_s or 0)
+        return tok_s
+
+    def _run(self, work: Work, tally: Tally) -> float:
+        """By the host's clock, until the last token has reached the host."""
+        backend, tokens = self._backend, self._tokens
+        backend.truncate(work.n_depth)
+        start = time.perf_counter()
+        if work.n_prompt:
+            *prompt, last = tokens[work.n_depth : work.positions]
+            backend.prefill(prompt)
+            backend.logits([last])
+            return work.n_prompt / (time.perf_counter() - start)
+        batches = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
+        elapsed_s = time.perf_counter() - start
+        for batch in batches:
+            tally.add(batch, 0)
+        return work.n_gen / elapsed_s
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
+        loader, loaded = self._loader, self._loaded
+        record = describe(loader, loaded).with_samples(samples_ts)
+        if not work.n_gen or record.avg_ts is None:
+            return replace(record, limit_gb_s=None)
+        token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
+        stage_bytes = _stage_bytes(loader.weights(loaded.setup.precision), loaded.rung.expands)
+        stage_bytes["attention"] = round(token_bytes - self._backend.bytes_per_token)
+        timed = [times for tally in self._tallies if (times := tally.kernel_us())]
+        names = dict.fromkeys(name for times in timed for name in times)
+        kernels = {name: [times.get(name, 0) for times in timed] for name in names}
+        record = replace(
+            record,
+            gb_s=token_bytes * record.avg_ts / 1e9,
+            kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
+            kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
+            stage_bytes=stage_bytes,
+        )
+        gpu = loader.ladder.gpu(loaded.setup.device) if loaded.rung.on_gpu else None
+        if gpu is None:
+            return record
+        piece = work.cut_to(max(1, round(_ENERGY_CALL_S * max(samples_ts))))
+
+        def generate() -> int:
+            self.warm_up(piece)
+            return piece.n_gen
+
+        return with_energy(record, EnergyCounter(gpu.pci_bus_id).millijoules, generate)
+
+    def sample_text(self) -> str:
+        """A few greedy tokens. The cache is then of no more use."""
+        story, session = (
+            Story(self._loader.model, _SAMPLE_PROMPT),
+            Session(self._loader.model, self._loader.context),
+        )
+        session.switch(self._backend)
+        session.begin(story.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
+        text = _SAMPLE_PROMPT
+        while session.stop_reason is None:
+            if batch := session.advance():
+                text += "".join(story.add(batch.tokens.tolist()))
+        return text
+
+
+class LlamaBench:
+    """It is started anew for each repetition, so that it can take turns with the others."""
+
+    def __init__(self, program: str | None, model: Model, setup: Setup) -> None:
+        if program is None:
+            raise UserError(llama_bench.MISSING)
+        if not llama_bench.is_gguf(Path(model.source)):
+            raise UserError(f"llama-bench reads only GGUF files, and {model.name} is not one.")
+        self._program, self._model, self._setup = program, model, setup
+        self._last: Record | None = None
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """It fills its own cache."""
+
+    def warm_up(self, work: Work) -> float:
+        return self.repeat(work)
+
+    def repeat(self, work: Work) -> float:
+        """The second of two repetitions: the first of a new process is slower."""
+        options = {"-p": work.n_prompt, "-n": work.n_gen, "-t": self._setup.threads, "-r": 2, "-o": "json"}
+        options |= {"-d": work.n_depth} if work.n_depth else {}  # Old builds lack the option.
+        words = [str(word) for option in options.items() for word in option]
+        try:
+            with self._model_path() as path:
+                done = subprocess.run(
+                    [self._program, "-m", path, *words],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                    check=False,
+                )
+        except OSError as error:
+            raise UserError(f"Could not start {self._program}: {error.strerror}.") from error
+        said = done.stderr.strip().rpartition("\n")[2]
+        if done.returncode:
+            raise UserError(f"llama-bench {how_it_ended(done.returncode)}. {said}".strip())
+        try:
+            (row,) = json.loads(done.stdout)
+            self._last = llama_bench.to_record(row)
+            return self._last.samples_ts[-1]
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"{self._program} did not answer as llama-bench does. {said}".strip()) from error
+
+    @contextlib.contextmanager
+    def _model_path(self) -> Iterator[str]:
+        """llama-bench splits a path at its commas, so such a file is given to it as a link."""
+        if "," not in self._model.source:
+            yield self._model.source
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            (link := Path(folder, "model.gguf")).symlink_to(self._model.source)
+            yield str(link)
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
+        assert self._last
+        model = self._model
+        return replace(
+            self._last.with_samples(samples_ts),
+            model=model.name,
+            model_filename=model.source,
+            precision=model.stored_as,
+            cpu_info=cpu_info(),
+        )

@@ -1,0 +1,71 @@
+"""Records as CSV, JSON, JSON lines and Markdown."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+from .records import Record
+from .store import Run, Store
+from .tables import to_csv, to_markdown
+
+FORMATS = ("csv", "json", "jsonl", "md")
+FIELDS = tuple(field.name for field in fields(Record))
+COLUMNS = ("model", "backend", "precision", "threads", "test", "tok/s", "GB/s", "of limit", "note")
+FIGURES = ("threads", "tok/s", "GB/s", "of limit")
+
+
+class Result(NamedTuple):
+    """A record, and the run that it is part of. That is None while the run is not in the store."""
+
+    record: Record
+    run: Run | None = None
+
+
+def stored(store: Store, ids: Sequence[int] | None = None) -> list[Result]:
+    """The results of the runs with `ids`, or of every run, the earliest first."""
+    runs = store.runs(ids) if ids else reversed(store.runs())
+    return [Result(record, run) for run in runs for record in store.records(run.id)]
+
+
+def note(record: Record) -> str:
+    """Whatever should make a reader careful."""
+    remarks = (
+        record.error,
+        record.noisy and "noisy",
+        record.cut_from and f"cut from {record.cut_from} tokens",
+        record.gpu_throttling and f"throttled: {record.gpu_throttling}",
+        record.on_battery and "on battery",
+    )
+    return "; ".join(remark for remark in remarks if remark)
+
+
+def cells(record: Record) -> list[str]:
+    """For `COLUMNS`."""
+    what = [record.model, record.backend, record.precision, str(record.n_threads), record.test]
+    if record.avg_ts is None:
+        return [*what, "", "", "", note(record)]
+    speed = f"{record.avg_ts:,.1f}" + ("" if record.stddev_ts is None else f" ± {record.stddev_ts:,.1f}")
+    gb_s, share = record.gb_s, record.share_of_limit
+    return [*what, speed, f"{gb_s:,.1f}" if gb_s else "", f"{share:.0%}" if share else "", note(record)]
+
+
+def _fields(result: Result) -> dict[str, Any]:
+    record, run = result
+    return asdict(record) | (
+        {"run_uid": run.uid, "run_name": run.name, "run_command": run.command} if run else {}
+    )
+
+
+def to_text(results: Sequence[Result], form: str) -> str:
+    """`form` is one of `FORMATS`. Markdown is for people; the others hold everything, and can be imported."""
+    if form == "md":
+        if len({run and run.id for _, run in results}) < 2:
+            return to_markdown(COLUMNS, (cells(record) for record, _ in results), FIGURES)
+        rows = ([run.title if run else "", *cells(record)] for record, run in results)
+        return to_markdown(("run", *COLUMNS), rows, FIGURES)
+    rows = [_fields(result) for result in results]
+    if form == "csv":
+        columns = list(dict.fromkeys([*FIELDS, *(name for row in rows for name in row)]))
+        return to_csv(columns, (list(map(row.get, columns)) for row in rows))
+    return "".join(f"{json.dumps(value)}\n" for value in (rows if form == "jsonl" else [rows]))

@@ -1,0 +1,161 @@
+"""Reads llama-bench's output and our own exports into the store."""
+
+import json
+import math
+import re
+import statistics
+import typing
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import UserError
+from ..text.files import read_text
+from . import llama_bench, sheets
+from .records import Record
+from .store import Heading, Store, new_uid
+
+_LARGEST = 1e18
+_TYPES = typing.get_type_hints(Record) | {
+    "avg_ns": float,
+    **dict.fromkeys(("model_type", "run_uid", "run_name", "run_command"), str),
+}
+_NEEDED = ("model_filename", "n_threads", "n_prompt", "n_gen")
+
+
+class Imported(NamedTuple):
+    path: Path
+    results: int
+    added: Mapping[int, int]  # by run's id
+
+    def __str__(self) -> str:
+        new = sum(self.added.values())
+        if not new:
+            return f"{self.path.name}: nothing new; its results are in the store already."
+        runs = (
+            ", ".join(f"#{run_id}" for run_id in self.added)
+            if len(self.added) < 6
+            else f"{len(self.added)} runs"
+        )
+        old = f"; {self.results - new:,} were there already" if new < self.results else ""
+        return f"{self.path.name}: added {new:,} {'result' if new == 1 else 'results'} as {runs}{old}."
+
+
+def _kind(hint: Any) -> Any:
+    """`hint` without its `| None`."""
+    return typing.get_args(hint)[0] if type(None) in typing.get_args(hint) else hint
+
+
+def _convert(value: Any, kind: Any, mark: str | None) -> Any:
+    """`value`, which is text if it came from CSV, as a `kind`."""
+    if kind is str:
+        if isinstance(value, list | dict):
+            raise ValueError("is not text")
+        return str(value)
+    if kind is bool:
+        return sheets.to_truth(str(value))
+    if kind in (int, float):
+        number = sheets.to_number(value, mark, kind is int) if isinstance(value, str) else value
+        if type(number) not in (int, float) or not 0 <= number < _LARGEST or kind(number) != number:
+            raise ValueError(f"is not a {'whole ' * (kind is int)}number of 0 or more")
+        return kind(number)
+    container, item = typing.get_origin(kind), typing.get_args(kind)[-1]
+    try:
+        items = json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        items = None
+    if container is Mapping and isinstance(items, dict):
+        return {name: _convert(one, item, ".") for name, one in items.items()}
+    if container is Sequence and isinstance(items, list):
+        return [_convert(one, item, ".") for one in items]
+    raise ValueError(f"is not a JSON {'object' if container is Mapping else 'list'}")
+
+
+def _typed(cells: Mapping[str, Any], mark: str | None) -> dict[str, Any]:
+    row = dict(cells)
+    for name in row.keys() & _TYPES.keys():
+        try:
+            row[name] = _convert(row[name], _kind(_TYPES[name]), mark)
+            if isinstance(row[name], str) and name != "sample_text":
+                row[name] = row[name].strip()
+            if name == "test_time" and row[name]:
+                row[name] = sheets.to_time(row[name])
+        except (ValueError, OverflowError) as error:
+            raise ValueError(f"{name}, '{str(cells[name])[:40]}', {error}") from error
+    return row
+
+
+def _record(row: dict[str, Any]) -> Record:
+    ours = "backend" in row and "model_type" not in row
+    needed = (
+        *_NEEDED,
+        *(("model", "precision") if ours else ()),
+        *(() if ours and "error" in row else ("avg_ts",)),
+    )
+    if lacking := [name for name in needed if name not in row]:
+        raise ValueError(f"it has no {lacking[0]}")
+    record = Record.of(row) if ours else llama_bench.to_record(row)
+    if record.avg_ts == 0 or 0 in record.samples_ts or not record.n_threads:
+        raise ValueError("a speed or the thread count is 0")
+    if record.avg_ts and (check := _speed_another_way(record, row.get("avg_ns"))):
+        if abs(math.log10(record.avg_ts / check)) > 1:
+            raise ValueError(
+                f"avg_ts is {record.avg_ts:g}, but the row's own timings give {check:g}. A spreadsheet may "
+                "have taken a decimal point for a thousands mark; import the original file"
+            )
+    if ours and record.gpu_clock_mhz and record.gpu_throttling is None:  # CSV has one empty cell for both.
+        return replace(record, gpu_throttling="")
+    return record
+
+
+def _speed_another_way(record: Record, avg_ns: float | None) -> float | None:
+    if record.samples_ts:
+        return statistics.median(record.samples_ts)
+    return avg_ns and 1e9 * (record.n_prompt + record.n_gen) / avg_ns
+
+
+def read_runs(path: Path) -> dict[Heading, list[Record]]:
+    """The runs in a file. Rows that name none are one run, called after the file."""
+    text = read_text(path, most_bytes=None, otherwise="cp1252")
+    runs: dict[Heading, list[Record]] = defaultdict(list)
+    unnamed = Heading(new_uid(), path.name, "import", None, "")
+    try:
+        is_json = re.search(r'"avg_ts"\s*:', text)
+        lines = list(sheets.json_lines(text) if is_json else sheets.csv_lines(text, "avg_ts"))
+        numbers = (
+            cell
+            for line in lines
+            for name, cell in line.cells.items()
+            if isinstance(cell, str) and _kind(_TYPES.get(name)) in (int, float)
+        )
+        mark = sheets.decimal_mark(numbers)
+        for number, cells in lines:
+            if len(cells.keys() & {*_NEEDED, "avg_ts"}) < 2 and not is_json:  # a blank row, or a remark
+                continue
+            try:
+                row = _typed(cells, mark)
+                named = (
+                    row.get("run_uid"),
+                    row.get("run_name", ""),
+                    "import",
+                    None,
+                    row.get("run_command", ""),
+                )
+                runs[Heading._make(named) if named[0] else unnamed].append(_record(row))
+            except ValueError as error:
+                raise ValueError(f"line {number}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"Nothing was imported from {path}: {error}.") from error
+    if not runs:
+        raise UserError(
+            f"{path} holds no results with an avg_ts. Give what `llama-bench -o csv`, `-o json` or `-o jsonl` "
+            "prints, or a file from `llamascope runs export`. A workbook must be saved as CSV first."
+        )
+    return runs
+
+
+def import_file(store: Store, path: Path) -> Imported:
+    runs = read_runs(path)
+    return Imported(path, sum(map(len, runs.values())), store.merge(runs))
