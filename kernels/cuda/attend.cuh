@@ -14,17 +14,27 @@ struct alignas(16) Partial {
   float mix[HEAD_ROW], peak, mass;
 };
 
+template <int AT_ONCE>
 struct Merged {
   float mix = 0, peak = -1e30f, mass = 0;
 
   // Value `i` of `count` partials that lie `stride` apart.
   template <class Load>
   INLINE Merged(const Partial* parts, int count, int stride, int i, Load load) {
-    _Pragma("unroll 8") for (int p = 0; p < count; p++) peak = fmaxf(peak, load(&parts[p * stride].peak));
-    _Pragma("unroll 8") for (int p = 0; p < count; p++) {
-      const Partial& part = parts[p * stride];
-      const float weight = __expf(load(&part.peak) - peak);
-      mass += weight * load(&part.mass), mix += weight * load(&part.mix[i]);
+    NO_UNROLL for (int first = 0; first < count; first += AT_ONCE) {
+      float2 scales[AT_ONCE];  // peak and mass
+      float mixes[AT_ONCE], top = peak;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const Partial& part = parts[min(first + p, count - 1) * stride];
+        scales[p] = load((const float2*)&part.peak), mixes[p] = load(&part.mix[i]);
+      }
+      UNROLL for (float2 scale : scales) top = fmaxf(top, scale.x);
+      const float fade = __expf(peak - top);
+      peak = top, mass *= fade, mix *= fade;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const float weight = first + p < count ? __expf(scales[p].x - peak) : 0;
+        mass += weight * scales[p].y, mix += weight * mixes[p];
+      }
     }
   }
 };
@@ -94,7 +104,7 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
   float* output = mailbox(m, ATTEND) + head * HEAD;
   Partial* by_split = (Partial*)m.partials + head * splits;  // [head][split]
   for (int i = threadIdx.x; i < SHARERS * HEAD; i += THREADS) {
-    const Merged mine(&shared.by_warp[0][i / HEAD], WARPS, MOST_SHARERS, i % HEAD, [](auto* from) { return *from; });
+    const Merged<WARPS> mine(&shared.by_warp[0][i / HEAD], WARPS, MOST_SHARERS, i % HEAD, [](auto* from) { return *from; });
     if (splits == 1) {
       publish(output + i, __fdividef(mine.mix, mine.mass), pass.tag(m, layer));
       continue;
@@ -107,13 +117,13 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
 
   __syncthreads();
   if (threadIdx.x == 0) {
-    __threadfence();
-    shared.merges = atomicInc(m.merges + head, splits - 1) == splits - 1;
-    __threadfence();
+    u32 earlier;  // It releases this block's partials, and acquires the others'.
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(m.merges + head), "r"(splits - 1) : "memory");
+    shared.merges = earlier == splits - 1;
   }
   __syncthreads();
   for (int i = threadIdx.x; shared.merges && i < SHARERS * HEAD; i += THREADS) {
-    const Merged all(by_split + i / HEAD * splits, splits, 1, i % HEAD, [](auto* from) { return __ldcg(from); });
+    const Merged<16> all(by_split + i / HEAD * splits, splits, 1, i % HEAD, [](auto* from) { return __ldcg(from); });
     publish(output + i, __fdividef(all.mix, all.mass), pass.tag(m, layer));
   }
 }

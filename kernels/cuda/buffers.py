@@ -6,12 +6,13 @@ import numpy as np
 from ...core.encodings import round_up
 from ...core.model import is_f32
 from .launch import words
-from .shape import LOG_ROWS, mailbox_floats
+from .shape import LOG_ROWS, mailbox_floats, shelf_tokens
 from .tuning import Tuning
 from .upload import Uploaded
 
 STAGES_A_LAYER = 5
 ARRIVALS_OFFSET = 20  # in model.cuh's `Control`
+_BINS = 1 << 12  # of the sampler's histogram
 
 
 class Buffers:
@@ -41,9 +42,9 @@ class Buffers:
             self.logits,
             cp.zeros((tuning.grid, 4), np.uint32),  # bests
             cp.zeros(config.vocab, np.float32),  # odds
-            cp.zeros(round_up(config.vocab, 8), np.uint16),  # bins
-            cp.zeros(config.vocab, np.uint32),  # members
-            cp.zeros(1 << 12, np.uint64),  # histogram
+            cp.zeros(_BINS * shelf_tokens(config) + config.vocab, np.uint32),  # shelves
+            cp.zeros(_BINS + 4, np.uint32),  # shelved
+            cp.zeros(_BINS, np.uint64),  # histogram
             self.draws,
             self.control,
             cp.zeros(stamps, np.uint64),

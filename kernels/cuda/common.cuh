@@ -63,12 +63,16 @@ INLINE float lane_max(float x) {
 
 // The loads below are volatile so that they are issued where they are written: before a wait, not after it.
 
-// For what is read once a token: past L1 and, with EVICT, first to leave L2.
-template <bool EVICT>
+// Weights are read once a token, so they pass L1 by. They stay in L2, are first to leave it, or have already
+// been copied to shared memory.
+enum Route { CACHED, EVICTED, STASHED };
+
+template <Route ROUTE>
 INLINE Words load_streaming(const void* from) {
+  if constexpr (ROUTE == STASHED) return *(const Words*)from;
   Words w;
 #if __CUDA_ARCH__ >= 800
-  if constexpr (EVICT) {
+  if constexpr (ROUTE == EVICTED) {
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"

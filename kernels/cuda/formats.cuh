@@ -22,8 +22,8 @@ struct FloatFormat {
   static CONSTANT int row_bytes(int chunks) { return 16 * chunks; }
 
   using Chunk = Words;
-  template <int CHUNKS, bool EVICT>
-  static INLINE Chunk load(const char* row, int chunk) { return load_streaming<EVICT>(row + 16 * chunk); }
+  template <int CHUNKS, Route ROUTE>
+  static INLINE Chunk load(const char* row, int chunk) { return load_streaming<ROUTE>(row + 16 * chunk); }
 
   static INLINE void expand(const Chunk& chunk, float (&weights)[WIDTH]) {
     UNROLL for (int i = 0; i < 4; i++) {
@@ -82,13 +82,15 @@ struct BlockFormat {
     u32 high[most(1, HIGH_BITS)];
     u32 scales;  // one f16, or two: of two groups, or a scale and a minimum
   };
-  template <int CHUNKS, bool EVICT>
+  template <int CHUNKS, Route ROUTE>
   static INLINE Chunk load(const char* row, int chunk) {
-    Chunk w = {load_streaming<EVICT>(row + 16 * chunk)};
+    Chunk w = {load_streaming<ROUTE>(row + 16 * chunk)};
+    auto word = [](const u32* from) { return ROUTE == STASHED ? *from : load_constant(from); };
     const u32* high = (const u32*)(row + 16 * CHUNKS);
-    UNROLL for (int i = 0; i < HIGH_BITS; i++) w.high[i] = load_constant(high + chunk * HIGH_BITS + i);
+    UNROLL for (int i = 0; i < HIGH_BITS; i++) w.high[i] = word(high + chunk * HIGH_BITS + i);
     const u32* scales = high + HIGH_BITS * CHUNKS;
-    if constexpr (SCALE_BYTES == 4) w.scales = load_constant(scales + chunk);
+    if constexpr (SCALE_BYTES == 4) w.scales = word(scales + chunk);
+    else if constexpr (ROUTE == STASHED) w.scales = ((const u16*)scales)[chunk / SHARERS];
     else asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(w.scales) : "l"((const u16*)scales + chunk / SHARERS));
     return w;
   }
@@ -175,6 +177,6 @@ struct Row {
   static constexpr int BYTES = Format::row_bytes(CHUNKS);
 
   static INLINE void expand(const char* matrix, int row, int chunk, float (&weights)[Format::WIDTH]) {
-    Format::expand(Format::template load<CHUNKS, false>(matrix + (u64)row * BYTES, chunk), weights);
+    Format::expand(Format::template load<CHUNKS, CACHED>(matrix + (u64)row * BYTES, chunk), weights);
   }
 };

@@ -1,6 +1,8 @@
 """What every CUDA backend needs around its calls: the right GPU, and care after an error that sticks."""
 
 import contextlib
+import ctypes
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, cast
 
@@ -10,7 +12,12 @@ from ...core.backend import Backend, Batch, Request
 from . import driver
 
 _NOT_READY = 600
-_abandoned: list[object] = []  # Freeing these would be a CUDA call, so they are kept until the process ends.
+_open: "weakref.WeakSet[_Guarded]" = weakref.WeakSet()
+
+
+def _abandon(held: object) -> None:
+    """Freeing `held` would be a CUDA call, so it is never freed, not even when Python ends."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
 @contextlib.contextmanager
@@ -24,13 +31,15 @@ def _on(device: int) -> Iterator[None]:
         # Asking about the default stream fails only if the error has spoiled the whole context.
         if (library := driver.library()) and library.cuStreamQuery(None) not in (0, _NOT_READY):
             driver.poison(str(error).partition(":")[0])
-            _abandoned.append(error)
+            _abandon(error)
+            _abandon(list(_open))
         raise
 
 
 class _Guarded:
     def __init__(self, backend: Backend, device: int) -> None:
         self._backend, self._device = backend, device
+        _open.add(self)
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._backend, name)
@@ -42,7 +51,6 @@ class _Guarded:
 
     def close(self) -> None:
         if driver.poisoned():
-            _abandoned.append(self._backend)
             return
         with _on(self._device):
             self._backend.close()

@@ -58,6 +58,17 @@ INLINE void publish(float* to, float value, u32 tag) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(bits) : "memory");
 }
 
+INLINE float untagged(float value) {  // or the result would depend on the tag
+  return PERSISTENT ? __uint_as_float(__float_as_uint(value) & ~3u) : value;
+}
+
+// `value` was read from a box without a wait. It is read again if that was too soon.
+INLINE float confirm(const Model& m, Pass& pass, const float* from, u32 tag, float value) {
+  auto is_new = [&] { return (__float_as_uint(value) & 3) == tag; };
+  if (PERSISTENT && !is_new()) spin_until(m, pass, [&] { return value = load_fresh(from), is_new(); });
+  return untagged(value);
+}
+
 // Of the COUNT values in `box`, gets packs number first, first + stride, and so on. The rest are zeros.
 template <int COUNT, int WIDTH, int N>
 INLINE void receive(const Model& m, Pass& pass, const float* box, u32 tag, int first, int stride,
@@ -78,8 +89,7 @@ INLINE void receive(const Model& m, Pass& pass, const float* box, u32 tag, int f
     }
     return complete;
   });
-  UNROLL for (int i = 0; PERSISTENT && i < N; i++) UNROLL for (float& value : packs[i].at)
-    value = __uint_as_float(__float_as_uint(value) & ~3u);  // or the result would depend on the tag
+  UNROLL for (int i = 0; i < N; i++) UNROLL for (float& value : packs[i].at) value = untagged(value);
 }
 
 // The persistent kernel's meeting of all blocks, with everything written before it visible after it.

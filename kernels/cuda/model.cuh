@@ -1,4 +1,4 @@
-// The model as the kernels see it. program.py writes shape.h: the sizes, the formats and the launch shape.
+// The model as the kernels see it. shape.py writes shape.h: the sizes, the formats and the launch shape.
 #pragma once
 #include "formats.cuh"
 #include "shape.h"
@@ -47,8 +47,7 @@ struct Model {
   float* logits;
   Best* bests;            // [GRID]
   float* odds;            // [VOCAB] the sampler's tables
-  u16* bins;
-  u32* members;
+  u32 *shelves, *shelved;
   u64* histogram;
   const float* draws;     // [step]
   Control* control;

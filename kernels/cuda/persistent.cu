@@ -3,6 +3,7 @@
 #include "attend.cuh"
 #include "project.cuh"
 #include "sample.cuh"
+#include "stash.cuh"
 
 using Qkv = Projection<QkvFormat, QKV, QKV_DIM>;
 using Out = Projection<OutFormat, OUT, DIM>;
@@ -15,23 +16,44 @@ struct Weights {
   long long layer_bytes;
 };
 
+constexpr int SCRATCH_BYTES =
+    most(most(most(sizeof(Qkv::Shared), sizeof(Out::Shared)), most(sizeof(GateUp::Shared), sizeof(Down::Shared))),
+         most(sizeof(Logits::Shared), most(sizeof(AttendShared), sizeof(SampleShared))));
+
+struct WithStashes {
+  char scratch[SCRATCH_BYTES];
+  Stash<Qkv> qkv;
+  Stash<Out> out;
+  Stash<GateUp> gate_up;
+  Stash<Down> down;
+};
+
 // The host zeroes `arrivals` before each launch.
 KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model m, const __grid_constant__ Weights w,
                                                    int tokens) {
   // The first block changes these only after a barrier, which every block reaches after reading them.
   Pass pass = {load_fresh(&m.control->position), load_fresh(&m.control->pass)};
   const bool greedy = load_fresh(&m.control->temperature) == 0;
-  NO_UNROLL for (; tokens > 0; tokens--, pass.position++, pass.number = (pass.number + 1) % 3) {
-    NO_UNROLL for (int layer = 0; layer < m.layers; layer++) {
-      auto matrix = [&](const char* first) -> Matrix {
+  WithStashes& stashes = shared_as<WithStashes>();
+  auto open = [](auto& stash, const char* first) { if constexpr (STASH) stash.open(first); };
+  open(stashes.qkv, w.qkv), open(stashes.out, w.out), open(stashes.gate_up, w.gate_up), open(stashes.down, w.down);
+
+  NO_UNROLL for (u32 layers_done = 0; tokens > 0; tokens--, pass.position++, pass.number = (pass.number + 1) % 3) {
+    NO_UNROLL for (int layer = 0; layer < m.layers; layer++, layers_done++) {
+      auto project = [&](auto stage, auto& stash, const char* first) {
         const char* ahead = first + (layer + 1 < m.layers ? layer + 1 : 0) * w.layer_bytes;
-        return {first + layer * w.layer_bytes, PREFETCH_LAYER ? ahead : nullptr, layer, 0};
+        if constexpr (STASH) {
+          stage.run(m, pass, {stash.await(m, layers_done), nullptr, layer, 0});
+          if (tokens > 1 || layer + 1 < m.layers) stash.fill(ahead);
+        } else {
+          stage.run(m, pass, {first + layer * w.layer_bytes, PREFETCH_LAYER ? ahead : nullptr, layer, 0});
+        }
       };
-      Qkv::run(m, pass, matrix(w.qkv));
+      project(Qkv{}, stashes.qkv, w.qkv);
       attend(m, pass, layer);
-      Out::run(m, pass, matrix(w.out));
-      GateUp::run(m, pass, matrix(w.gate_up));
-      Down::run(m, pass, matrix(w.down));
+      project(Out{}, stashes.out, w.out);
+      project(GateUp{}, stashes.gate_up, w.gate_up);
+      project(Down{}, stashes.down, w.down);
     }
     Logits::run(m, pass, {w.classifier, nullptr, (int)m.layers, 0});
     grid_barrier(m, pass);  // It also makes this token's keys and values visible to the next.
@@ -40,5 +62,4 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model
   }
 }
 
-SHARED_BYTES(decode, most(most(most(sizeof(Qkv::Shared), sizeof(Out::Shared)), most(sizeof(GateUp::Shared), sizeof(Down::Shared))),
-                          most(sizeof(Logits::Shared), most(sizeof(AttendShared), sizeof(SampleShared)))))
+SHARED_BYTES(decode, STASH ? sizeof(WithStashes) : SCRATCH_BYTES)

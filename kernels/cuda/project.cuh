@@ -8,7 +8,7 @@
 #include "handover.cuh"
 
 struct Matrix {
-  const char* weights;
+  const char* weights;  // from a stash, only this block's rows
   const char* ahead;  // a matrix of the same size to bring into L2 meanwhile, or null
   int layer;
   int first_output;   // not 0 when Q, K and V differ in format, and so take a kernel each
@@ -18,6 +18,7 @@ template <class Format, Stage STAGE, int ROWS>
 struct Projection {
   static constexpr bool NORMED = STAGE == QKV || STAGE == GATE_UP || STAGE == LOGITS;
   static constexpr int COLUMNS = STAGE == DOWN ? HIDDEN : STAGE == OUT ? Q_DIM : DIM;
+  static constexpr Route ROUTE = STASH && STAGE != LOGITS ? STASHED : EVICT ? EVICTED : CACHED;
   using Layout = Row<Format, COLUMNS>;
   using Chunk = typename Format::Chunk;
   static constexpr int CHUNKS = Layout::CHUNKS, QUADS_A_THREAD = divide_up(Layout::PADDED / 4, THREADS);
@@ -52,20 +53,24 @@ struct Projection {
       int row = round * TEAMS + team();
       weights[round][load] = {};
       if (row < count && chunk(load) < CHUNKS)
-        weights[round][load] = Format::template load<CHUNKS, EVICT>(rows + row * Layout::BYTES, chunk(load));
+        weights[round][load] = Format::template load<CHUNKS, ROUTE>(rows + row * Layout::BYTES, chunk(load));
     }
   }
 
-  // What is added to a row's sum: its bias, and the residual stream.
-  static INLINE float addend(const Model& m, Pass& pass, int layer, int row) {
-    float bias = 0;
-    if (HAS_BIAS && STAGE == QKV) bias = load_constant(m.vectors[layer].qkv_bias + row);
-    if (HAS_BIAS && STAGE == OUT) bias = load_constant(m.vectors[layer].out_bias + row);
-    if (NORMED) return bias;
-    Pack<float, 1> residual[1];
-    receive<DIM>(m, pass, mailbox(m, STAGE == OUT ? DOWN : OUT), pass.tag(m, layer), row, 0, residual);
-    return HAS_BIAS ? bias + residual[0].at[0] : residual[0].at[0];
-  }
+  // What is added to a row's sum. It is asked for early, and not looked at until the sum is there.
+  struct Addend {
+    float bias = 0, residual = 0;
+
+    static INLINE const float* stream(const Model& m) { return mailbox(m, STAGE == OUT ? DOWN : OUT); }
+    INLINE void ask(const Model& m, int layer, int row) {
+      if (HAS_BIAS && STAGE == QKV) bias = load_constant(m.vectors[layer].qkv_bias + row);
+      if (HAS_BIAS && STAGE == OUT) bias = load_constant(m.vectors[layer].out_bias + row);
+      if (!NORMED) residual = load_fresh(stream(m) + row);
+    }
+    INLINE float get(const Model& m, Pass& pass, int layer, int row) const {
+      return NORMED ? bias : bias + confirm(m, pass, stream(m) + row, pass.tag(m, layer), residual);
+    }
+  };
 
   // Puts the input, times the norm's gains, in shared memory. The norm's scale is left for the sums.
   static INLINE void stage_input(const Model& m, Pass& pass, int layer, const Quad (&gains)[QUADS_A_THREAD]) {
@@ -97,20 +102,21 @@ struct Projection {
       return;
     }
 
-    const char* mine = matrix.weights + (u64)first * Layout::BYTES;
+    const char* mine = ROUTE == STASHED ? matrix.weights : matrix.weights + (u64)first * Layout::BYTES;
     Chunk weights[ROUNDS][LOADS];
     fetch(mine, rows, weights);
     Quad gains[QUADS_A_THREAD] = {};
     const Quad* norm = (const Quad*)(STAGE == GATE_UP ? m.vectors[layer].ffn_norm : m.vectors[layer].attention_norm);
     UNROLL for (int i = 0; NORMED && i < QUADS_A_THREAD; i++)
       if (thread + i * THREADS < Layout::PADDED / 4) gains[i] = load_constant(norm + thread + i * THREADS);
-    if (MOST_ROWS > BATCH && PREFETCH_BYTES)
+    if (MOST_ROWS > BATCH && PREFETCH_BYTES && ROUTE != STASHED)
       prefetch<BULK>(mine + BATCH * Layout::BYTES, min((rows - BATCH) * Layout::BYTES, PREFETCH_BYTES));
     if (matrix.ahead) prefetch<BULK>(matrix.ahead + (u64)first * Layout::BYTES, rows * Layout::BYTES);
     const float temperature = STAGE == LOGITS ? load_fresh(&m.control->temperature) : 0;
 
     await_previous();
-    float added = thread < min(rows, SECTION) ? addend(m, pass, layer, output) : 0;
+    Addend addend;
+    if (thread < min(rows, SECTION)) addend.ask(m, layer, output);
     stage_input(m, pass, layer, gains);
     if (matrix.first_output == 0) stamp(m, layer, STAGE == LOGITS ? 0 : STAGE);
     typename Format::Input x[LOADS] = {};
@@ -142,7 +148,7 @@ struct Projection {
         return sum * scale;
       };
       if (const int row = output + section; section + thread < end) {
-        const float y = total(thread) + added;
+        const float y = total(thread) + addend.get(m, pass, layer, row);
         if constexpr (STAGE == LOGITS) {
           m.logits[row] = y;
           best = merge(best, {y, row, 1}, coldness_of(temperature));
@@ -155,7 +161,7 @@ struct Projection {
         }
       }
       if (MOST_ROWS <= SECTION || (section += SECTION) >= rows) break;
-      if (thread < min(rows - section, SECTION)) added = addend(m, pass, layer, output + section);
+      if (thread < min(rows - section, SECTION)) addend.ask(m, layer, output + section);
       __syncthreads();
     }
     if constexpr (STAGE == LOGITS) {

@@ -2,22 +2,28 @@
 //
 // Top-p asks the same thing twice: with the tokens in order of falling odds, at which one does the running
 // sum pass a target? A histogram of the odds by the leading digit of a sort key finds the bin that holds the
-// answer, and further digits narrow that bin down. Without top-p the key is the token's id. Odds are summed
-// as integers, so the order in which atomics land cannot change the result.
+// answer. Each bin has a shelf that lists its tokens, and further digits narrow those down. Without top-p the
+// key is the token's id. Odds are summed as integers, so the order in which atomics land changes nothing.
 #pragma once
 #include "best.cuh"
 #include "handover.cuh"
 
-constexpr int KEY_BITS = 48, ID_BITS = 20, BIN_BITS = 12, BINS_A_THREAD = (1 << BIN_BITS) / THREADS;
+constexpr int KEY_BITS = 48, ID_BITS = 20, BIN_BITS = 12, BINS = 1 << BIN_BITS, BINS_A_THREAD = BINS / THREADS;
 static_assert(VOCAB <= 1 << ID_BITS);
 
 struct SampleShared {
   Best bests[WARPS];
   u64 masses[256], by_warp[WARPS], before, through;
-  u32 counts[256], members, digit, token;
+  u32 counts[256], tokens[256], digit;
 };
 
 INLINE u64 mass_of(float odds) { return __float2ull_rn(odds * 0x1p32f); }
+
+// Neighbouring pairs of bins lie in different lines of L2, so that the busy ones do not queue for a few.
+INLINE u32 place_of(u32 bin) { return bin / 2 % 256 * 16 + bin / 512 * 2 + bin % 2; }
+
+// After the bins' shelves comes one more, the floor, for every token whose own is full.
+constexpr int FLOOR = BINS;
 
 INLINE u64 sort_key(float odds, u32 token, bool nucleus) {
   if (!nucleus) return (u64)token << KEY_BITS - log2_up(VOCAB);
@@ -45,8 +51,11 @@ INLINE void weigh(const Model& m) {
   for (int token = blockIdx.x * THREADS + threadIdx.x; token < VOCAB; token += GRID * THREADS) {
     const float odds = __saturatef(expf((load_fresh(m.logits + token) - top) / temperature));  // NaN gives 0
     const u32 bin = sort_key(odds, token, nucleus) >> KEY_BITS - BIN_BITS;
-    m.odds[token] = odds, m.bins[token] = mass_of(odds) ? bin : 0xffff;
-    if (mass_of(odds)) atomicAdd(m.histogram + bin, mass_of(odds));
+    m.odds[token] = odds;
+    if (!mass_of(odds)) continue;
+    const u32 slot = atomicAdd(m.shelved + place_of(bin), 1);
+    atomicAdd(m.histogram + place_of(bin), mass_of(odds));
+    m.shelves[slot < SHELF ? bin * SHELF + slot : FLOOR * SHELF + atomicAdd(m.shelved + FLOOR, 1)] = token;
   }
 }
 
@@ -67,31 +76,6 @@ INLINE u64 sum_before(u64 mine, u64& total) {
   return sum - mine;
 }
 
-// Lists the tokens of one bin in `m.members`, and gives their number.
-INLINE int gather(const Model& m, u32 bin) {
-  constexpr int LOADS = divide_up(VOCAB, 8), AT_ONCE = least(16, divide_up(LOADS, THREADS));
-  SampleShared& shared = shared_as<SampleShared>();
-  NO_UNROLL for (int first = threadIdx.x; first < LOADS; first += AT_ONCE * THREADS) {
-    u32 hits = 0;
-    UNROLL for (int i = 0; i < AT_ONCE; i++) {
-      const uint4 eight = __ldcg((const uint4*)m.bins + min(first + i * THREADS, LOADS - 1));
-      u32 zeros = 0;  // the top bit of a half is set if that half, or the one below it, matches
-      const u32 words[] = {eight.x, eight.y, eight.z, eight.w};
-      UNROLL for (u32 word : words) word ^= bin * 0x10001, zeros |= word - 0x10001 & ~word;
-      hits |= (zeros & 0x80008000 && first + i * THREADS < LOADS) << i;
-    }
-    for (; hits; hits &= hits - 1) {
-      const int load = first + (__ffs(hits) - 1) * THREADS;
-      const Pack<u32, 4> eight = load_fresh((const Words*)m.bins + load);
-      UNROLL for (int i = 0; i < 8; i++)
-        if ((eight.at[i / 2] >> i % 2 * 16 & 0xffff) == bin && 8 * load + i < VOCAB)
-          m.members[atomicAdd(&shared.members, 1)] = 8 * load + i;
-    }
-  }
-  __syncthreads();
-  return shared.members;
-}
-
 struct Choice {
   int token;
   u64 through;  // the running sum, with that token
@@ -104,40 +88,34 @@ INLINE Choice choose(const Model& m, const u64 (&bins)[BINS_A_THREAD], u64 befor
     if (from <= target && target < from + mass) shared.digit = digit, shared.before = from, shared.through = from + mass;
   };
   __syncthreads();
-  if (threadIdx.x == 0) shared.members = 0;
   UNROLL for (int i = 0; i < BINS_A_THREAD; i++) claim(threadIdx.x * BINS_A_THREAD + i, before, bins[i]), before += bins[i];
   __syncthreads();
-  u64 prefix = shared.digit;
-  const int members = gather(m, prefix);
-
-  // Calls `visit` on each member whose key begins with `prefix`, which has all but its last `shift` bits.
-  auto for_matches = [&](int shift, auto visit) {
-    for (int i = threadIdx.x; i < members; i += THREADS) {
-      const u32 token = m.members[i];
-      const float odds = load_fresh(m.odds + token);
-      if (const u64 key = sort_key(odds, token, nucleus); key >> shift == prefix) visit(token, key, mass_of(odds));
-    }
-  };
-  int shift = KEY_BITS - BIN_BITS;
-  NO_UNROLL for (int left = members; left > 1 && shift > 0;) {
+  u64 prefix = shared.digit;  // of the answer's key: all but its last `shift` bits
+  const u32 *shelf = m.shelves + prefix * SHELF, members = m.shelved[place_of(prefix)];
+  const u32 suspects = members <= SHELF ? members : SHELF + m.shelved[FLOOR];
+  NO_UNROLL for (int shift = KEY_BITS - BIN_BITS;;) {
     const int bits = min(8, shift);
     const u64 start = shared.before;
     __syncthreads();
-    if (threadIdx.x < 256) shared.masses[threadIdx.x] = shared.counts[threadIdx.x] = 0;
+    if (threadIdx.x < 256) shared.masses[threadIdx.x] = shared.counts[threadIdx.x] = shared.tokens[threadIdx.x] = 0;
     __syncthreads();
-    for_matches(shift, [&](u32, u64 key, u64 mass) {
-      const int digit = key >> shift - bits & (1 << bits) - 1;
-      atomicAdd(shared.masses + digit, mass), atomicAdd(shared.counts + digit, 1);
-    });
+    NO_UNROLL for (u32 i = threadIdx.x; i < suspects; i += THREADS) {
+      const u32 token = i < SHELF ? shelf[i] : m.shelves[(FLOOR - 1) * SHELF + i];
+      const float odds = m.odds[token];
+      const u64 digits = sort_key(odds, token, nucleus) >> shift - bits;
+      if (digits >> bits != prefix) continue;
+      const int digit = digits & (1 << bits) - 1;
+      atomicAdd(shared.masses + digit, mass_of(odds));
+      atomicAdd(shared.counts + digit, 1), atomicMax(shared.tokens + digit, token);
+    }
     __syncthreads();
     u64 total, mass = threadIdx.x < 256 ? shared.masses[threadIdx.x] : 0;
     claim(threadIdx.x, start + sum_before(mass, total), mass);
     __syncthreads();
-    prefix = prefix << bits | shared.digit, shift -= bits, left = shared.counts[shared.digit];
+    const u32 digit = shared.digit % 256;
+    prefix = prefix << bits | digit, shift -= bits;
+    if (shared.counts[digit] <= 1 || shift == 0) return {(int)shared.tokens[digit], shared.through};
   }
-  for_matches(shift, [&](u32 token, u64, u64) { shared.token = token; });
-  __syncthreads();
-  return {(int)shared.token, shared.through};
 }
 
 // One block: starts the residual stream from a token's embedding.
@@ -169,17 +147,21 @@ INLINE void sample(const Model& m) {
   float odds = 1;
   if (temperature) {
     u64 bins[BINS_A_THREAD], mine = 0, total;
-    u64* histogram = m.histogram + threadIdx.x * BINS_A_THREAD;
-    UNROLL for (int i = 0; i < BINS_A_THREAD; i++) mine += bins[i] = __ldcg(histogram + i);
-    UNROLL for (int i = 0; i < BINS_A_THREAD; i++) histogram[i] = 0;
+    auto pair = [&](int i) { return (ulonglong2*)(m.histogram + place_of(threadIdx.x * BINS_A_THREAD + i)); };
+    UNROLL for (int i = 0; i < BINS_A_THREAD; i += 2) {
+      const ulonglong2 both = __ldcg(pair(i));
+      bins[i] = both.x, bins[i + 1] = both.y, mine += both.x + both.y;
+    }
+    UNROLL for (int i = 0; i < BINS_A_THREAD; i += 2) if (mine) *pair(i) = {};
     const u64 before = sum_before(mine, total);
     if (total) {
       NO_UNROLL for (int left = is_nucleus(top_p); left >= 0; left--) {  // the nucleus's edge, then the draw
         const Choice choice = choose(m, bins, before, (left ? top_p : draw) * total, is_nucleus(top_p));
         token = choice.token, total = choice.through;
       }
-      odds = load_fresh(m.odds + token);
+      odds = m.odds[token];
     }
+    for (int i = threadIdx.x; i <= BINS / 4; i += THREADS) ((Words*)m.shelved)[i] = {};
   }
   embed(m, token, next.tag(m, 0));
 

@@ -16,6 +16,11 @@ def mailbox_floats(config: Config) -> int:
     return round_up(max(config.dim, config.hidden, config.q_dim + 2 * config.kv_dim), BLOCK)
 
 
+def shelf_tokens(config: Config) -> int:
+    """What the sampler lists for one bin of its histogram: enough for logits with a deviation of 1."""
+    return round_up(config.vocab, 256) // 256
+
+
 def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
     """The layer count and the context are left out, so that a model cut short runs the very same code."""
     weights, config = layout.weights, layout.weights.config
@@ -27,6 +32,7 @@ def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
         "head": config.head_size,
         "vocab": config.vocab,
         "mailbox": mailbox_floats(config),
+        "shelf": shelf_tokens(config),
         "log_rows": LOG_ROWS,
         "has_bias": any(each.qkv_bias is not None or each.out_bias is not None for each in weights.layers),
         "has_qk_norm": weights.layers[0].qk_norm is not None,

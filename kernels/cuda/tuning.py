@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ...core.encodings import BLOCK_ENCODINGS
 from .layout import Layout
 
 
@@ -25,6 +26,7 @@ class Tuning:
     evict: bool = True  # weights leave L2 first, so that the KV cache stays
     prefetch_bytes: int = 0  # of a block's own rows, asked into L2 before its wait
     prefetch_layer: bool = False  # each stage asks for the next layer's matrix
+    stash: bool = False  # a layer's weights wait in shared memory (sm_90, persistent)
     bulk: bool = False  # prefetch with one instruction (sm_90)
     dependent_launch: bool = False  # (sm_90)
     eager: bool = False  # let the next kernel start at once, rather than after this one's wait
@@ -32,19 +34,30 @@ class Tuning:
     stamps: bool = True
 
 
+def _stash_bytes(layout: Layout, grid: int) -> int:
+    """At least the shared memory that a block needs to hold its rows of a layer, beside a stage's own."""
+    parts = layout.layers[0]
+    scratch = 5 * max(part.columns for part in parts) + (40 << 10)
+    return scratch + sum((part.rows // grid + 2) * part.row_bytes for part in parts)
+
+
 def tuning_for(hardware: Hardware, layout: Layout, persistent: bool) -> Tuning:
     count, hopper = hardware.multiprocessors, hardware.architecture >= 90
     small_layers = layout.layer_bytes < hardware.l2_bytes // 3
     fits_l2 = layout.read_bytes < 0.75 * hardware.l2_bytes
+    quantised = layout.layers[0][-1].encoding in BLOCK_ENCODINGS
     base = Tuning(
         count, count, bulk=hopper, dependent_launch=hopper and not persistent, persistent=persistent
     )
+    if persistent and hopper and _stash_bytes(layout, count) <= hardware.shared_bytes:
+        return replace(base, stash=True, evict=False)
     if persistent and small_layers:
-        return replace(base, evict=False, prefetch_layer=not fits_l2)
+        return replace(base, evict=False, prefetch_layer=True)
     if persistent:
-        return replace(base, threads=512, weight_registers=32, prefetch_bytes=64 << 10)
+        return replace(base, weight_registers=128, prefetch_bytes=64 << 10)
     if small_layers:
         return replace(
-            base, resident=2, weight_registers=48, evict=hopper and not fits_l2, prefetch_layer=not hopper
+            base, weight_registers=48, evict=hopper and not fits_l2, prefetch_layer=not hopper, eager=hopper
         )
-    return replace(base, grid=2 * count, resident=2, eager=hopper)
+    wide = replace(base, grid=2 * count, attend_grid=2 * count, resident=2, eager=hopper)
+    return replace(wide, prefetch_bytes=32 << 10, weight_registers=48 if quantised else 64)

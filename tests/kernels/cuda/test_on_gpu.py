@@ -52,9 +52,12 @@ def test_attention_is_right_when_the_cache_is_split_many_ways(rung):
 
 
 @tuned
-@pytest.mark.parametrize(("temperature", "top_p"), [(1, 0.9), (0.2, 0.95), (1, 1)])
+@pytest.mark.parametrize(("temperature", "top_p"), [(1, 0.9), (0.2, 0.95), (1, 1), (8, 0.9)])
 def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(rung, temperature, top_p):
-    """It outlasts the ring that carries results, and crosses into split attention."""
+    """It outlasts the ring that carries results, and crosses into split attention.
+
+    The hottest temperature crowds the tokens into so few bins that their shelves overflow.
+    """
     weights, draws = random_weights(Config(64, 64, 1, 4, 2, 16, 128256, 1100)), Draws(9).between(0, 1100)
     with loaded(rung, weights, len(draws)) as backend:
         tokens = np.concatenate(
@@ -81,5 +84,6 @@ def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
     problem, obstacle, backends, tokens = done.stdout.splitlines()
     assert "ILLEGAL_ADDRESS" in problem.upper().replace("ILLEGALADDRESS", "ILLEGAL_ADDRESS")
     assert "Restart" in obstacle
-    assert (backends, tokens) == ("cuda threads", str(stories.expected(0)["tokens"]))
+    assert backends in ("cuda threads", "cuda numpy threads")  # numpy stands in during a first compile
+    assert tokens == str(stories.expected(0)["tokens"])
     assert "Exception ignored" not in done.stderr
