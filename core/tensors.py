@@ -14,7 +14,8 @@ from .encodings import FLOAT_TYPES, Codes, Floats, encoded_bytes, quantise, roun
 Rows = NDArray[Any] | Codes
 """An array of f32, f16 or bf16 when the encoding is one of those, else `Codes`."""
 
-_CHUNK_WEIGHTS = 1 << 19
+# NumPy hands the GIL over at every call, so many threads need large chunks, and more than this do not help.
+_MOST_THREADS, _CHUNK_WEIGHTS_A_THREAD = 8, 1 << 18
 
 
 class Tensor(ABC):
@@ -46,13 +47,14 @@ class Tensor(ABC):
         return np.concatenate([self.floats(row, row + 1) for row in rows])
 
     def in_chunks(self, work: Callable[[int, int], object], multiple: int = 1) -> None:
-        """Call `work(start, stop)` over all rows, on every core. Each start is a multiple of `multiple`."""
-        step = round_up(max(1, _CHUNK_WEIGHTS // self.columns), multiple)
+        """Call `work(start, stop)` over all rows, on several cores. Each start is a multiple of `multiple`."""
+        threads = min(usable_cores(), _MOST_THREADS)
+        step = round_up(max(1, threads * _CHUNK_WEIGHTS_A_THREAD // self.columns), multiple)
         starts = range(0, self.rows, step)
         if len(starts) == 1:
             work(0, self.rows)
             return
-        with ThreadPoolExecutor(min(usable_cores(), len(starts)), "repack") as pool:
+        with ThreadPoolExecutor(min(threads, len(starts)), "repack") as pool:
             list(pool.map(lambda start: work(start, min(start + step, self.rows)), starts))
 
     def expanded(self) -> Floats:

@@ -1,0 +1,114 @@
+"""Measures what a model costs besides tok/s: the wait for a first token, memory, a pause and a switch.
+
+    python scripts/costs.py model.gguf cuda cuda-persistent
+
+The first backend is the one measured; the second is switched to and from.
+"""
+
+# pyright: reportMissingImports=false
+
+import argparse
+import itertools
+import queue
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+import psutil
+
+from llamascope.core import commands, events, paths
+from llamascope.core.backend import Setup
+from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.checkpoints.shapes import open_shape
+from llamascope.core.cores import threads_beside_window
+from llamascope.core.engine import Engine
+from llamascope.core.loading import Loader
+from llamascope.core.progress import quiet
+from llamascope.core.text.sampler import Sampling
+from llamascope.kernels.registry import LADDER
+
+CONTEXT, REPETITIONS = 4096, 6
+
+
+def whole_command_s(model: str, setup: Setup) -> float:
+    """From starting Python to its exit after one token: the second of two runs."""
+    words = ["generate", model, "-n", "1", "--backend", setup.backend, "--precision", setup.precision]
+    elapsed_s = 0.0
+    for _ in range(2):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, paths.PACKAGE / "main.py", *words], capture_output=True, check=True)
+        elapsed_s = time.perf_counter() - start
+    return elapsed_s
+
+
+def private_bytes() -> int:
+    memory: Any = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
+
+
+def memory(reference: str, setup: Setup) -> str:
+    """Growth over a process that has loaded and closed a small model, and so holds the libraries."""
+    Loader(LADDER, open_shape("15M"), 8).load(setup, quiet).backend.close()
+    idle, loader = private_bytes(), Loader(LADDER, open_model(reference, None, quiet), CONTEXT)
+    need = loader.need(setup)
+    free = LADDER.free_bytes(need, setup.device)
+    backend = loader.load(setup, quiet).backend
+    backend.prefill([1] * 512)
+    weights = sum(tensor.nbytes for tensor in loader.weights(setup.precision).matrices())
+    floor = weights + CONTEXT * backend.bytes_per_position
+    words = f"weights and cache {floor / 1e6:,.0f} MB; private RAM {(private_bytes() - idle) / floor:.2f}×"
+    if LADDER.rung(setup.backend).on_gpu:
+        words += f"; VRAM {(free - LADDER.free_bytes(need, setup.device)) / floor:.2f}×"
+    backend.close()
+    return words
+
+
+def reactions(reference: str, setups: list[Setup]) -> str:
+    """The slowest pause, and the slowest switch between loaded backends up to the new one's first token."""
+    heard: queue.SimpleQueue[events.Event] = queue.SimpleQueue()
+    engine = Engine(LADDER, heard.put)
+    threading.Thread(target=engine.run, daemon=True).start()
+
+    def answer_ms(command: commands.Command, *kinds: type) -> float:
+        while not heard.empty():
+            heard.get()
+        start = time.perf_counter()
+        engine.send(command)
+        for kind in kinds:
+            while not isinstance(event := heard.get(), kind) or getattr(event, "state", "") == "ended":
+                if isinstance(event, events.Problem):
+                    sys.exit(event.message)
+        return 1000 * (time.perf_counter() - start)
+
+    for command in commands.Select(setups[0]), commands.Open(reference), commands.Pace(keep_going=True):
+        engine.send(command)
+    answer_ms(commands.Start("", Sampling(seed=1), 256), events.Tokens)
+    pauses, switches = [], []
+    for setup in itertools.islice(itertools.cycle(setups[::-1]), REPETITIONS + 2):
+        switches.append(answer_ms(commands.Select(setup), events.Switched, events.Tokens))
+        time.sleep(0.1)
+        pauses.append(answer_ms(commands.Pause(), events.StateChanged))
+        answer_ms(commands.Continue(), events.Tokens)
+    answer_ms(commands.Pause(), events.StateChanged)
+    engine.close()
+    return f"pause {max(pauses):.0f} ms; switch {max(switches[2:]):.0f} ms"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("backends", nargs=2)
+    parser.add_argument("--precision", default="file")
+    options = parser.parse_args()
+    if len(set(options.backends)) == 1:
+        parser.error("Name two different backends.")
+    setups = [Setup(backend, options.precision, threads_beside_window()) for backend in options.backends]
+    print(f"one token, start to exit {whole_command_s(options.model, setups[0]):.1f} s", flush=True)
+    print(memory(options.model, setups[0]), flush=True)
+    print(reactions(options.model, setups))
+
+
+if __name__ == "__main__":
+    main()
