@@ -35,3 +35,8 @@ def write_whole(path: Path, data: bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Could not write {path}: {error.strerror}. Choose another place.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """As `write_whole`, in UTF-8, and with the line ends as they are."""
+    write_whole(path, text.encode("utf-8", "replace"))

@@ -9,7 +9,6 @@ from ..core import events
 from ..core.measure.tally import Tally
 from ..core.measure.telemetry import PERIOD_S, Reading
 from ..core.results.records import Record
-from .figures import variant
 
 _KEPT = round(600 / PERIOD_S)  # ten minutes of points
 _LINGER_S = 0.6  # the clock runs on after a story, so that even the shortest has some readings
@@ -50,7 +49,7 @@ class Run:
 
 
 def _identity(record: Record) -> tuple[str, str, str]:
-    return record.model_filename, variant(record), record.precision
+    return record.model_filename, record.variant, record.precision
 
 
 class History:

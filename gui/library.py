@@ -7,13 +7,13 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
-from ..core import events
+from ..core import events, figures
 from ..core.checkpoints.downloads import use_mirror
 from ..core.checkpoints.listing import Listing
 from ..core.errors import UserError
 from ..core.model import DEFAULT_CONTEXT
 from ..core.settings import Settings
-from . import figures, theme
+from . import theme
 from .bridge import Bridge, Job
 from .widgets import files
 from .widgets.basics import as_tooltip, button, choice, column, label, row

@@ -5,9 +5,8 @@ import itertools
 from collections import deque
 from dataclasses import dataclass
 
-from ..core import events
+from ..core import events, figures
 from ..core.results.records import Record
-from . import figures
 
 EARLIER_STORIES = 6000
 """The characters kept from before the current story, when one follows another."""
@@ -107,7 +106,7 @@ class Transcript:
         )
         lines = [
             f"{tokens.texts[index]!r}: new token {tokens.first + index}, id {batch.tokens[index]}",
-            f"{figures.variant(passage.record)}, {passage.record.precision}",
+            f"{passage.record.variant}, {passage.record.precision}",
             f"{figures.duration(batch.elapsed_ns[index] / 1000)}, "
             f"probability {figures.percent(float(batch.probabilities[index]))}",
         ]

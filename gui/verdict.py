@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from ..core.figures import percent
 from ..core.results.records import Record
 from ..core.stages import MATMULS, main_stage
-from .figures import percent
 
 _AT_THE_LIMIT = 0.7
 

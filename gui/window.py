@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QTabBar
 
-from ..core import commands, events
+from ..core import commands, events, figures
 from ..core.checkpoints.downloads import use_mirror
 from ..core.cores import threads_beside_window, usable_cores
 from ..core.errors import UserError
@@ -17,7 +17,7 @@ from ..core.ladder import Ladder
 from ..core.model import Model
 from ..core.results.store import Store
 from ..core.settings import Settings
-from . import export, figures, style, theme
+from . import export, style, theme
 from .bridge import Bridge, Machine
 from .charts.chart import Chart
 from .library import Library

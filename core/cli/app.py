@@ -10,10 +10,13 @@ import typer
 from ..errors import UserError
 from .bench import bench
 from .doctor import doctor
+from .experiment import experiment
 from .generate import generate
 from .options import MODEL_HELP
 from .quality import quality
+from .runs import runs
 from .services import Services
+from .setup_host import setup_host
 from .tokenize import tokenize
 from .worker import worker
 
@@ -26,7 +29,7 @@ def window(
     raise typer.Exit(services.gui().run_window(services.ladder, model))
 
 
-_COMMANDS = (window, generate, tokenize, bench, quality, doctor, worker)
+_COMMANDS = (window, generate, tokenize, bench, experiment, quality, doctor, setup_host, worker)
 
 
 def run(services: Services, arguments: Sequence[str]) -> NoReturn:
@@ -39,7 +42,9 @@ def run(services: Services, arguments: Sequence[str]) -> NoReturn:
     )
     for command in _COMMANDS:
         app.command(hidden=command is worker)(command)
-    if not arguments or arguments[0] not in ("-h", "--help", *(command.__name__ for command in _COMMANDS)):
+    app.add_typer(runs, name="runs")
+    names = ["runs", *(command.__name__.replace("_", "-") for command in _COMMANDS)]
+    if not arguments or arguments[0] not in ("-h", "--help", *names):
         arguments = ["window", *arguments]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..compare.report import Picture
 from ..errors import UserError
 from ..ladder import Ladder
 from ..measure.live import LivePlan
+from ..results.exports import Result
 from ..results.records import Record
 
 
@@ -17,6 +19,10 @@ class Gui(Protocol):
     def bench_window(self, ladder: Ladder, plan: LivePlan) -> Record: ...
 
     def save_chart(self, records: Sequence[Record], path: Path) -> None: ...
+
+    def save_overview(self, results: Sequence[Result], path: Path) -> None: ...
+
+    def report_pictures(self, results: Sequence[Result]) -> list[Picture]: ...
 
 
 @dataclass(frozen=True)

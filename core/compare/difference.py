@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from ..results.records import Record
 
@@ -14,6 +15,8 @@ _ASSUMED_REPETITIONS = 5  # llama-bench's default; its CSV does not say
 # Student's t at 97.5%, by degrees of freedom.
 _T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
 COLUMNS = ("model", "test", "first", "second", "tok/s", "then", "change", "95% interval", "verdict")
+FIGURES = COLUMNS[4:8]
+NO_PAIRS = "These runs have no results that pair up. Compare runs of the same model, or of one result each."
 
 
 class Difference(NamedTuple):
@@ -28,6 +31,11 @@ class Difference(NamedTuple):
             return "too few samples"
         low, high = self.interval
         return "faster" if low > 1 else "slower" if high < 1 else "within noise"
+
+    def fields(self) -> dict[str, Any]:
+        low, high = self.interval or (None, None)
+        pair = {"first": asdict(self.first), "second": asdict(self.second)}
+        return {"ratio": self.ratio, "low": low, "high": high, "verdict": self.verdict} | pair
 
     def cells(self) -> list[str]:
         """For `COLUMNS`."""

@@ -13,7 +13,7 @@ from ..measure.plan import Plan, Work
 from ..model import require_precision
 from ..results.llama_bench import LLAMA_BENCH
 from ..results.records import Record
-from ..results.store import Store, new_uid
+from ..results.store import Run, Store, new_uid
 from .survey import Survey
 
 BUDGET_S = 0.2  # for a repetition, in the window and in experiments
@@ -85,7 +85,7 @@ class Keeper:
     name: str = ""
     host: str | None = None
     command: str = ""
-    run_id: int | None = None  # once something has been stored
+    run: Run | None = None  # once something has been stored
 
     def keep(self, records: Iterable[Record]) -> Generator[Record, None, None]:
         """Pass `records` on. If the store fails, the sweep goes on, and each record tries again for all."""
@@ -96,10 +96,11 @@ class Keeper:
             for record in records:
                 unsaved.append(record)
                 try:
-                    self.run_id = self.store.keep(
+                    run_id = self.store.keep(
                         "bench", unsaved, self.name, self.host, uid=uid, command=self.command
                     )
                     unsaved.clear()
+                    self.run = self.run or self.store.runs([run_id])[0]
                 except UserError as error:
                     if not complained:
                         self.complain(f"These results are not being stored. {error}")

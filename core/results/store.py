@@ -21,6 +21,7 @@ from .records import Record, now
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"LLSC")
 _BUSY_S = 20
+RUN_COLUMNS = ("id", "name", "started, UTC", "kind", "results", "models", "backends", "machine")
 
 # What brings a store from each version to the next. A released step never changes.
 _STEPS = (
@@ -70,6 +71,18 @@ class Run(NamedTuple):
     @property
     def title(self) -> str:
         return f"#{self.id} {self.name}".strip()
+
+    def cells(self) -> list[str]:
+        """For `RUN_COLUMNS`."""
+        when = self.started_at[:16].replace("T", " ")
+        lists = (
+            names.replace("\n", ", ") for names in (self.models, self.backends, self.host or self.machine)
+        )
+        return [str(self.id), self.name, when, self.kind, str(self.n_results), *lists]
+
+    def matches(self, words: Iterable[str]) -> bool:
+        text = "\n".join((*self.cells(), self.machine)).casefold()
+        return all(word.casefold() in text for word in words)
 
 
 def _text(words: str) -> str:
@@ -145,7 +158,7 @@ class Store:
 
     def rename(self, run_id: int, name: str) -> None:
         with self._transaction(writing=True) as db:
-            db.execute("UPDATE runs SET name = ? WHERE id = ?", [_text(name), _known(db, run_id)])
+            db.execute("UPDATE runs SET name = ? WHERE id = ?", [_text(name.strip()), _known(db, run_id)])
 
     def delete(self, ids: Iterable[int]) -> None:
         """All of them, or if one is not there, none."""

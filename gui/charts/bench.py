@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from PySide6.QtCore import QRectF
 
+from ...core import figures
 from ...core.results.records import Record
-from .. import figures, theme
+from .. import theme
 from . import scales
 from .chart import Chart
 from .legend import Key
@@ -31,7 +32,7 @@ class BenchChart(Chart):
         x = scales.fitting(
             [*means, *(mean + spread for mean, spread in zip(means, spreads, strict=True))], "tok/s"
         )
-        y = scales.rows([f"{figures.variant(one)} {one.precision}" for one in records], least=2)
+        y = scales.rows([f"{one.variant} {one.precision}" for one in records], least=2)
         written = [
             figures.number(one.avg_ts) + (f" ± {figures.number(one.stddev_ts)}" if one.stddev_ts else "")
             for one in records

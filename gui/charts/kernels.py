@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from PySide6.QtCore import QRectF
 
+from ...core import figures
 from ...core.results.records import Record
 from ...core.stages import STAGES, main_stage
-from .. import figures, theme
+from .. import theme
 from ..history import History
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
@@ -36,7 +37,7 @@ def _kernels(record: Record) -> list[tuple[str, float, float]]:
 def _describe(record: Record, kernel: str, us: float, share: float) -> str:
     parts = [STAGES.get(part, part) for part in kernel.split("+")]
     return (
-        f"{kernel} on {figures.variant(record)}: {figures.duration(us)}, {figures.percent(share)} of all\n"
+        f"{kernel} on {record.variant}: {figures.duration(us)}, {figures.percent(share)} of all\n"
         + ("Fused: " if len(parts) > 1 else "")
         + "; ".join(parts)
     )
@@ -68,7 +69,7 @@ class KernelChart(Chart):
             self.subject.setText("")
             return self.explain([], empty="Each backend that you run gets a bar here. Tour runs them all.")
         mixed = len({record.precision for record in records}) > 1
-        y = scales.rows([figures.variant(one) + (f" {one.precision}" if mixed else "") for one in records])
+        y = scales.rows([one.variant + (f" {one.precision}" if mixed else "") for one in records])
         totals = scales.rows([figures.duration(sum(record.kernel_us.values())) for record in records])
         if self.view.currentData() == "shares":
             self._draw_shares(records, y, totals)

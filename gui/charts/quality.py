@@ -4,8 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from PySide6.QtCore import Qt
 
+from ...core import figures
 from ...core.measure.quality import Quality
-from .. import figures, theme
+from .. import theme
 from . import scales
 from .captions import Caption
 from .chart import Chart, Row

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from PySide6.QtCore import Qt
 
+from ...core import figures
 from ...core.results.records import Record
 from ...core.stages import STAGES
-from .. import figures, theme
+from .. import theme
 from ..history import History
 from ..verdict import stage_us
 from ..widgets.basics import button, choice
@@ -29,7 +30,7 @@ def _describe(record: Record, stage: str | None) -> str:
     value = _value(record, stage)
     figure = f"{stage} takes {figures.duration(value)}" if stage else f"{figures.number(value)} tok/s"
     return (
-        f"{figures.variant(record)}, {record.precision}: {figure}\n"
+        f"{record.variant}, {record.precision}: {figure}\n"
         f"{figures.model_name(record.model, record.random_weights)}, "
         f"{figures.count(record.model_n_params)} parameters"
     )
@@ -50,7 +51,7 @@ def draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None
     variants: dict[str, list[str]] = defaultdict(list)
     lines: dict[tuple[str, str, str], list[tuple[int, float, Record]]] = defaultdict(list)
     for size, value, record in zip(sizes, values, records, strict=True):
-        lines[record.backend, figures.variant(record), record.precision].append((size, value, record))
+        lines[record.backend, record.variant, record.precision].append((size, value, record))
     keys: dict[str, Key] = {}
     plot = chart.plot
     with plot.drawing(x, y):

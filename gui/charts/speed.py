@@ -7,7 +7,8 @@ from functools import partial
 
 from PySide6.QtCore import QRectF, Qt
 
-from .. import figures, theme
+from ...core import figures
+from .. import theme
 from ..history import History, Point
 from . import scales
 from .chart import Chart, Row
@@ -43,7 +44,7 @@ def _limit(point: Point) -> float | None:
 def _describe(point: Point) -> str:
     record = point.record
     return (
-        f"{figures.variant(record)}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s\n"
+        f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s\n"
         f"Memory would allow {figures.number(_limit(point))} tok/s\n"
         f"{figures.model_name(record.model, record.random_weights)}"
     )

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QSplitter
 
-from ...core import events
+from ...core import events, figures
 from ...core.backend import Setup
 from ...core.results.records import Record
 from ...core.settings import Settings
-from .. import figures
 from ..bridge import Bridge, Measuring
 from ..charts.kernels import KernelChart
 from ..charts.sizes import SizeChart

@@ -5,14 +5,13 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from ...core import events
+from ...core import events, figures
 from ...core.backend import Setup
 from ...core.encodings import PRECISIONS
 from ...core.errors import UserError
 from ...core.measure.quality import Quality, QualityPlan
 from ...core.model import Model
 from ...core.text.files import read_text
-from .. import figures
 from ..bridge import Bridge, Measuring
 from ..charts.quality import METRICS, QualityChart, written
 from ..widgets import files

@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QPushButton, QWidget
 
+from ...core import figures
 from ...core.checkpoints.catalogue import CATALOGUE, DEFAULT_MODEL, Entry
 from ...core.jobs import SIZES
-from .. import figures
 from ..bridge import Bridge
 from ..style import RESOURCES
 from ..widgets.basics import Card, button, column, holding, label, row

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from ...core import figures
 from ...core.measure.tally import Tally
-from .. import figures
 from ..history import History
 from ..verdict import share_of_limit, verdict
 from .basics import Card, Elided, as_tooltip, column, holding, row
@@ -44,9 +44,7 @@ class Tiles(Card):
         self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
         captions = [caption for caption, _ in _TILES]
         if run:
-            captions[0] = (
-                "tok/s, waits left out" if reading_pace else f"tok/s on {figures.variant(run.record)}"
-            )
+            captions[0] = "tok/s, waits left out" if reading_pace else f"tok/s on {run.record.variant}"
         if run and first_by and first_by.backend != run.record.backend:
             captions[1] = f"to first token on {first_by.backend}"
         if limit_gb_s:

@@ -3,8 +3,7 @@ import contextlib
 import pytest
 from PySide6.QtCore import Qt
 
-from llamascope.core import events
-from llamascope.gui import figures
+from llamascope.core import events, figures
 from llamascope.gui.library import COLUMNS
 from support.checkpoints import write_gguf
 from support.hub import Hub

@@ -4,8 +4,7 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
-from llamascope.core import commands, events, jobs
-from llamascope.gui import figures
+from llamascope.core import commands, events, figures, jobs
 from llamascope.gui.bridge import Measuring
 from llamascope.kernels.registry import LADDER
 from support.checkpoints import write_folder

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core import commands, events
+from llamascope.core import commands, events, figures
 from llamascope.core.backend import Batch, Setup
 from llamascope.core.ladder import Gpu
 from llamascope.core.measure.telemetry import Reading
 from llamascope.core.results.records import Record
 from llamascope.core.stages import STAGES
 from llamascope.core.text.sampler import Sampling
-from llamascope.gui import figures, theme
+from llamascope.gui import theme
 from llamascope.gui.charts import scales
 from llamascope.gui.charts.utilisation import UtilisationChart
 from llamascope.gui.history import History

@@ -2,9 +2,6 @@
 
 import math
 
-from ..core.backend import Setup
-from ..core.results.records import Record
-
 DASH = "–"
 
 
@@ -40,18 +37,6 @@ def percent(share: float | None) -> str:
     if share is None:
         return DASH
     return f"{share:.0%}" if share >= 0.0995 or not share else f"{100 * share:.2g}%"
-
-
-def variant(record: Record) -> str:
-    """The backend, with the settings that set this run apart from its others."""
-    parts = [record.backend]
-    if record.n_threads > 1:
-        parts.append(f"×{record.n_threads}")
-    if record.block_threads not in (None, Setup.block_threads):
-        parts.append(f"block {record.block_threads}")
-    if record.resident:
-        parts.append("resident")
-    return " ".join(parts)
 
 
 def model_name(name: str, random: bool | None) -> str:

@@ -1,0 +1,62 @@
+"""`llamascope experiment`"""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..checkpoints.catalogue import DEFAULT_MODEL
+from ..checkpoints.library import describe
+from ..compare import isolation
+from ..compare.experiments import EXPERIMENTS
+from ..compare.report import require_room, write_report
+from ..compare.survey import survey
+from ..compare.sweep import Keeper
+from ..errors import UserError
+from ..results.exports import Result, to_text
+from ..results.store import Store
+from . import options
+from .services import Services
+
+
+def _shortest_context(models: Sequence[str]) -> int | None:
+    contexts = []
+    for model in models:
+        with contextlib.suppress(UserError):  # It may be a file on the host. If not, the sweep will say.
+            contexts.append(describe(model).max_context)
+    return min(filter(None, contexts), default=None)
+
+
+def experiment(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(EXPERIMENTS)}.")],
+    models: Annotated[list[str] | None, typer.Argument(help=options.MODEL_HELP)] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Also write a report here.")] = None,
+    host: options.Host = None,
+) -> None:
+    """Run the sweep that answers a classic question: model size, threads, precision or depth."""
+    services: Services = context.obj
+    if name not in EXPERIMENTS:
+        raise UserError(f"There is no experiment '{name}'. Choose one of {', '.join(EXPERIMENTS)}.")
+    preset, ladder = EXPERIMENTS[name], services.ladder
+    chosen = models or preset.models or [DEFAULT_MODEL]
+    if report:
+        require_room(report)
+    records = []
+    try:
+        with options.terminal_progress() as progress:
+            machine = survey(ladder, progress, host)
+            sweep = preset.sweep(chosen, machine, _shortest_context(chosen))
+            keeper = Keeper(Store(), options.warn, preset.title, host, sweep.command(host))
+            for record in keeper.keep(isolation.sweep(sweep.plan(ladder, machine), progress, host)):
+                records.append(record)
+    finally:
+        if records:
+            print(to_text([Result(record) for record in records], "md"), end="")
+    if all(record.error for record in records):
+        raise UserError(records[0].error)
+    if report:
+        results = [Result(record, keeper.run) for record in records]
+        options.warn(f"Wrote {write_report(report, results, services.gui().report_pictures(results))}")

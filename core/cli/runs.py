@@ -1,0 +1,107 @@
+"""`llamascope runs`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import paths
+from ..compare import difference
+from ..compare.report import require_room, write_report
+from ..errors import UserError
+from ..results import exports
+from ..results.imports import import_file
+from ..results.store import RUN_COLUMNS, Run, Store
+from ..results.tables import to_markdown
+from . import options
+from .services import Services
+
+runs = typer.Typer(help="List, compare, import and export the stored runs.", no_args_is_help=True)
+
+Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="By default, every run.")]
+
+
+def _fields(run: Run) -> dict[str, Any]:
+    return run._asdict() | {
+        name: getattr(run, name).splitlines() for name in ("models", "backends", "machine")
+    }
+
+
+def _results(ids: list[int] | None) -> list[exports.Result]:
+    if results := exports.stored(Store(), ids):
+        return results
+    raise UserError("There are no stored results. Run `llamascope bench`, or import some.")
+
+
+@runs.command("list")
+def list_runs(
+    words: Annotated[list[str] | None, typer.Argument(help="Only runs that have all of these.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the runs, the latest first."""
+    found = [run for run in Store().runs() if run.matches(words or [])]
+    if as_json:
+        return options.print_json(list(map(_fields, found)))
+    print(to_markdown(RUN_COLUMNS, map(Run.cells, found), right=("id", "results")), end="")
+
+
+@runs.command("import")
+def import_runs(files: Annotated[list[Path], typer.Argument(metavar="FILE...")]) -> None:
+    """Add llama-bench's CSV, JSON or JSONL, or an export of ours. What is there already is skipped."""
+    store, refusals = Store(), []
+    for path in files:
+        try:
+            print(import_file(store, path))
+        except UserError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise UserError("\n".join(dict.fromkeys(refusals)))
+
+
+@runs.command()
+def export(context: typer.Context, file: Path, ids: Ids = None) -> None:
+    """Write results as .csv, .json, .jsonl or .md, or their charts as .png or .svg."""
+    services: Services = context.obj
+    form = file.suffix.lower().removeprefix(".")
+    if form in exports.FORMATS:
+        paths.write_text(file, exports.to_text(_results(ids), form))
+    elif form in ("png", "svg"):
+        results = _results(ids)
+        services.gui().save_overview(results, file)
+    else:
+        raise UserError(f"{file} must end in .csv, .json, .jsonl, .md, .png or .svg.")
+
+
+@runs.command()
+def report(
+    context: typer.Context, folder: Path, ids: Annotated[list[int], typer.Argument(metavar="ID...")]
+) -> None:
+    """Write a folder with an HTML page, its charts and its figures."""
+    services: Services = context.obj
+    results = _results(ids)
+    require_room(folder)
+    print(write_report(folder, results, services.gui().report_pictures(results)))
+
+
+@runs.command()
+def compare(first: int, second: int, as_json: options.Json = False) -> None:
+    """Say how much faster the second run is than the first, and whether that is within noise."""
+    store = Store()
+    found = difference.differences(store.records(first), store.records(second))
+    if not found:
+        raise UserError(difference.NO_PAIRS)
+    if as_json:
+        return options.print_json([one.fields() for one in found])
+    print(to_markdown(difference.COLUMNS, (one.cells() for one in found), difference.FIGURES), end="")
+
+
+@runs.command()
+def name(run: Annotated[int, typer.Argument(metavar="ID")], name: str) -> None:
+    """Give a run a name."""
+    Store().rename(run, name)
+
+
+@runs.command()
+def delete(ids: Annotated[list[int], typer.Argument(metavar="ID...")]) -> None:
+    """Delete runs, for good."""
+    Store().delete(ids)
