@@ -1,15 +1,12 @@
 import itertools
-import os
 import subprocess
 import sys
 
 import pytest
 
 from llamascope.core import paths
-from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
-from llamascope.core.checkpoints.opening import open_model
 from llamascope.kernels.registry import LADDER
-from support import stories
+from support import smollm2, stories
 from support.backends import EVERY_RUNG
 from support.data import oracle
 
@@ -56,12 +53,7 @@ def test_the_story_is_the_same_when_the_backend_changes_every_three_tokens(cli, 
 
 
 def test_the_default_model_gives_transformers_greedy_tokens_raw_and_in_chat(cli):
-    torch, transformers = oracle("torch"), oracle("transformers")
-    if os.environ.get("HF_HUB_OFFLINE"):
-        pytest.skip("it needs a download")
-    folder = open_model(DEFAULT_MODEL).source
-    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    words = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    torch, (_, peer, words) = oracle("torch"), smollm2.in_transformers()
     question = [{"role": "user", "content": "Why is the sky blue?"}]
     turn = words.apply_chat_template(question, add_generation_prompt=True, tokenize=False)
     for text, flags in (

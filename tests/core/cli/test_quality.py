@@ -1,26 +1,17 @@
 import math
-import os
 
 import pytest
 
-from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
-from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.measure.quality import bundled_text
-from support import stories
+from support import smollm2, stories
 from support.data import oracle
 
 TEXT = "Once upon a time, there was a café.\nIt had a big red door.\n" * 3
 
 
 def test_perplexity_agrees_with_transformers(cli):
-    torch, transformers = oracle("torch"), oracle("transformers")
-    if os.environ.get("HF_HUB_OFFLINE"):
-        pytest.skip("it needs a download")
-    folder = open_model(DEFAULT_MODEL).source
-    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokens = torch.tensor(
-        [transformers.PreTrainedTokenizerFast.from_pretrained(folder)(bundled_text()).input_ids[:100]]
-    )
+    torch, (folder, peer, words) = oracle("torch"), smollm2.in_transformers()
+    tokens = torch.tensor([words(bundled_text()).input_ids[:100]])
     with torch.no_grad():
         expected = math.exp(peer(tokens, labels=tokens).loss)
     (row,) = cli.json("quality", folder, "--precision", "f32", "-n", 100, "--json")
