@@ -108,6 +108,7 @@ INLINE void grid_barrier(const Model& m, Pass& pass) {
 }
 
 // A stage's time runs from when the first block has its input until the next stage's first block has.
+// The last warp takes the stamp, since it has the least to do.
 INLINE void stamp(const Model& m, int layer, int stage) {
-  if (STAMPS && blockIdx.x == 0 && threadIdx.x == 0) m.stamps[layer * STAGES_A_LAYER + stage] = now_ns();
+  if (STAMPS && blockIdx.x == 0 && threadIdx.x == THREADS - 32) m.stamps[layer * STAGES_A_LAYER + stage] = now_ns();
 }

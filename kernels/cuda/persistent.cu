@@ -43,8 +43,9 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model
       auto project = [&](auto stage, auto& stash, const char* first) {
         const char* ahead = first + (layer + 1 < m.layers ? layer + 1 : 0) * w.layer_bytes;
         if constexpr (STASH) {
-          stage.run(m, pass, {stash.await(m, layers_done), nullptr, layer, 0});
-          if (tokens > 1 || layer + 1 < m.layers) stash.fill(ahead);
+          stage.run(m, pass, {stash.await(m, layers_done), nullptr, layer, 0}, [&] {
+            if (tokens > 1 || layer + 1 < m.layers) stash.fill(ahead);
+          });
         } else {
           stage.run(m, pass, {first + layer * w.layer_bytes, PREFETCH_LAYER ? ahead : nullptr, layer, 0});
         }

@@ -72,8 +72,9 @@ struct Projection {
     }
   };
 
-  // Puts the input, times the norm's gains, in shared memory. The norm's scale is left for the sums.
-  static INLINE void stage_input(const Model& m, Pass& pass, int layer, const Quad (&gains)[QUADS_A_THREAD]) {
+  // Puts the input, times the norm's gains, in shared memory, and gives this thread's sum of its squares.
+  // The norm's scale is left for the sums.
+  static INLINE float stage_input(const Model& m, Pass& pass, int layer, const Quad (&gains)[QUADS_A_THREAD]) {
     Shared& shared = shared_as<Shared>();
     const float* box = mailbox(m, STAGE == QKV ? DOWN : STAGE == LOGITS ? LOGITS : Stage(STAGE - 1));
     Quad x[QUADS_A_THREAD];
@@ -84,12 +85,15 @@ struct Projection {
         squares += x[i].at[j] * x[i].at[j], x[i].at[j] *= gains[i].at[j];
       Format::stage(shared.input, threadIdx.x + i * THREADS, x[i]);
     }
-    if (NORMED) squares = lane_sum(squares);
-    if (NORMED && threadIdx.x % 32 == 0) shared.squares[threadIdx.x / 32] = squares;
     __syncthreads();
+    return squares;
   }
 
-  static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix) {
+  static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix) { run(m, pass, matrix, [] {}); }
+
+  // A block with any rows calls `weights_taken` once all its threads have read them.
+  template <class Callback>
+  static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix, Callback weights_taken) {
     Shared& shared = shared_as<Shared>();
     const int thread = threadIdx.x, layer = matrix.layer;
     const int first = first_row(blockIdx.x), rows = first_row(blockIdx.x + 1) - first;
@@ -117,14 +121,14 @@ struct Projection {
     await_previous();
     Addend addend;
     if (thread < min(rows, SECTION)) addend.ask(m, layer, output);
-    stage_input(m, pass, layer, gains);
+    float squares = stage_input(m, pass, layer, gains);
+    if (EARLY_FILL && MOST_ROWS <= BATCH) weights_taken();
     if (matrix.first_output == 0) stamp(m, layer, STAGE == LOGITS ? 0 : STAGE);
     typename Format::Input x[LOADS] = {};
     UNROLL for (int load = 0; load < LOADS; load++)
       if (team() < rows && chunk(load) < CHUNKS) x[load] = Format::take(shared.input, chunk(load));
-    float squares = 0;
-    UNROLL for (int warp = 0; NORMED && warp < WARPS; warp++) squares += shared.squares[warp];
-    const float scale = NORMED ? rsqrtf(squares * (1.f / DIM) + NORM_EPS) : 1;
+    if (NORMED) squares = lane_sum(squares);
+    if (NORMED && thread % 32 == 0) shared.squares[thread / 32] = squares;
 
     Best best = no_best();
     NO_UNROLL for (int section = 0;;) {
@@ -142,6 +146,9 @@ struct Projection {
       }
       __syncthreads();
 
+      squares = 0;
+      UNROLL for (int warp = 0; NORMED && warp < WARPS; warp++) squares += shared.squares[warp];
+      const float scale = NORMED ? rsqrtf(squares * (1.f / DIM) + NORM_EPS) : 1;
       auto total = [&](int row) {
         float sum = 0;
         UNROLL for (int warp = 0; warp < TEAM; warp++) sum += shared.sums[row][warp];
@@ -164,6 +171,7 @@ struct Projection {
       if (thread < min(rows - section, SECTION)) addend.ask(m, layer, output + section);
       __syncthreads();
     }
+    if (!(EARLY_FILL && MOST_ROWS <= BATCH)) weights_taken();
     if constexpr (STAGE == LOGITS) {
       best = block_best(best, coldness_of(temperature), shared.bests);
       if (thread == 0) m.bests[blockIdx.x] = best;

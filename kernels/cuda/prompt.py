@@ -1,6 +1,7 @@
 """Reads a prompt many tokens at a time, so that each weight is fetched once and used on the tensor cores."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,18 @@ _ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 _DATA_TYPES = {4: cp.cuda.runtime.CUDA_R_32F, 2: cp.cuda.runtime.CUDA_R_16F}
 
 
+def _thrifty_handle() -> int:
+    """A cuBLAS handle with 4 MB of workspace. Unasked, it takes 64 MB on sm_90."""
+    name = "CUBLAS_WORKSPACE_CONFIG"
+    if name in os.environ:
+        return cublas.create()
+    os.environ[name] = ":4096:1"
+    try:
+        return cublas.create()
+    finally:
+        os.environ.pop(name, None)
+
+
 class PromptReader:
     def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
         self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
@@ -45,8 +58,8 @@ class PromptReader:
         self._normed, self._mixed = rows(round_up(config.dim, BLOCK)), rows(round_up(config.q_dim, BLOCK))
         self._gate_up, self._hidden = rows(2 * config.hidden), rows(round_up(config.hidden, BLOCK))
         largest = max((part.rows * round_up(part.columns, BLOCK) for part in self._foreign), default=0)
-        self._expanded = cp.empty(min(largest, max(1 << 23, layout.nbytes // 64)), np.float16)
-        self._handle = cublas.create()
+        self._expanded = cp.empty(min(largest, max(1 << 23, layout.nbytes // 128)), np.float16)
+        self._handle = _thrifty_handle()
 
     def close(self) -> None:
         cublas.destroy(self._handle)

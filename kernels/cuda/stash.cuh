@@ -14,17 +14,17 @@ struct alignas(128) Stash {
   static INLINE bool is_filler() { return threadIdx.x == THREADS - 1 && bytes(); }
 
   INLINE void open(const char* matrix) {
-    if (is_filler()) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&barrier)) : "memory");
+    if (is_filler())
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(address(&barrier)) : "memory");
     fill(matrix);
     __syncthreads();
   }
 
-  // Every thread must have finished with the rows before.
+  // Every thread must have read the rows before, and then passed a barrier.
   INLINE void fill(const char* matrix) {
     if (!is_filler()) return;
     asm volatile(
         "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-        " fence.proxy.async.shared::cta;"
         " mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
         " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%2], [%3], %1, [%0], policy;}"
         ::"r"(address(&barrier)), "r"(bytes()), "r"(address(rows)), "l"(matrix + (u64)first() * Stage::Layout::BYTES)
