@@ -1,14 +1,16 @@
 """What a backend is. Only plain data crosses this interface."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .encodings import Floats
 from .model import Weights
+from .profile.spans import Stamps
 from .progress import Progress
 
 
@@ -24,6 +26,14 @@ class Setup:
     resident: bool = False  # cuda-naive: keep the weights on the GPU
 
 
+class Detail(IntEnum):
+    """How closely a request is timed."""
+
+    TOTALS = 0  # each kernel's time, summed over a batch
+    TIMELINES = 1  # and for each token, the stamps that cost next to nothing
+    EVERYTHING = 2  # and those that change how busy the GPU looks
+
+
 @dataclass(frozen=True)
 class Request:
     """Feed `token`, sample the next, feed that, and so on: one new token for each of `draws`."""
@@ -33,6 +43,7 @@ class Request:
     temperature: float = 0.0
     top_p: float = 1.0  # a value that f32 holds exactly
     stop_tokens: frozenset[int] = frozenset()  # one of these is delivered, and ends the request
+    detail: Detail = Detail.TOTALS
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class Batch:
     probabilities: Floats  # of each token, at the request's temperature (1 when greedy), before top-p
     elapsed_ns: NDArray[np.int64]  # since the previous token ended; for the first, since the request began
     kernel_ns: Mapping[str, int]  # summed over the batch, named as in `stages`; empty if it was not timed
+    stamps: Stamps | None = None  # if the request asked for them
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,29 @@ class Cache:
     @property
     def length(self) -> int:
         return self.keys.shape[2]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a CUDA kernel takes of a multiprocessor. None is what the driver would not say."""
+
+    function: str
+    stage: str | None  # None if it does them all
+    blocks: int | None  # None if that depends on the matrix
+    block_threads: int
+    registers: int | None  # a thread
+    shared_bytes: int | None  # a block
+    spilled_bytes: int | None  # a thread, in local memory
+    occupancy: float | None  # the share of a multiprocessor's warps that its blocks could fill
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a profile needs to know of a backend, besides times."""
+
+    threads: Mapping[str, int] = field(default_factory=dict)  # a worker's lane: the system's id for it
+    copied_bytes: Mapping[str, int] = field(default_factory=dict)  # a token, by `copy_in` and `copy_out`
+    resources: Sequence[Resources] = ()
 
 
 class Backend(Protocol):
@@ -97,6 +132,8 @@ class Backend(Protocol):
         """The best rate, over about `seconds`, of plainly reading these weights where this backend does."""
         ...
 
+    def inspect(self) -> Inspection: ...
+
     def close(self) -> None:
         """Free memory and end threads."""
         ...
@@ -108,6 +145,23 @@ class Compiler:
 
     is_warm: Callable[[], bool]  # cheap: it imports nothing heavy
     warm: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Roof:
+    """One measured limit of the machine."""
+
+    name: str
+    kind: Literal["cache", "memory", "bus", "arithmetic"]
+    rate: float  # GFLOP/s for arithmetic, and otherwise GB/s
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Measures the processor or the GPU that a rung runs on."""
+
+    roofs: Callable[[Setup, Progress], list[Roof]] = lambda setup, progress: []
+    chain_gflop_s: Callable[[], float | None] = lambda: None  # of one dependent scalar chain, on one core
 
 
 @dataclass(frozen=True)
@@ -125,3 +179,4 @@ class Rung:
     streams: bool = False  # runs on the host, and sends only its matmuls to the GPU
     threaded: bool = False  # follows `Setup.threads`
     expands: bool = False  # holds its weights as f32, whatever the precision
+    probe: Probe = field(default_factory=Probe)

@@ -42,6 +42,7 @@ class Engine:
         self._itinerary: Itinerary | None = None
         self._burst_end, self._next_burst_s = 0, 0.0
         self._gpu_busy_ns, self._gpu_share = 0, 0.0
+        self._serial = 0
         self._closed = False
         self._inbox.put(self._board.reconcile)
 
@@ -216,8 +217,11 @@ class Engine:
                     active.bytes_read(position, len(batch.tokens)),
                     provisional=self._board.busy,
                     first_token_ns=session.prompt_ns + int(batch.elapsed_ns[0]) if first == 0 else None,
+                    position=position,
+                    serial=self._serial,
                 )
             )
+            self._serial += len(batch.tokens)
             if self._itinerary and not self._board.busy:
                 self._itinerary.saw_tokens()
         return 0.0

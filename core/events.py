@@ -1,12 +1,14 @@
 """What the engine reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .backend import Batch, Setup
 from .commands import Start
 from .model import Model
+from .profile.subject import Subject
+from .profile.threads import ThreadMeter
 from .results.records import Record
 
 State = Literal["idle", "running", "paused", "ended"]
@@ -47,6 +49,8 @@ class Switched:
     setup: Setup  # settled
     record: Record  # model, precision, limit, load time and machine, with no speed yet
     standing_in: bool  # only until the selected backend has compiled
+    subject: Subject = field(default_factory=Subject)
+    meter: ThreadMeter | None = None  # of its threads, until the next switch
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class Tokens:
     bytes_read: int
     provisional: bool  # made while something else was loading: shown, but left out of the figures
     first_token_ns: int | None  # with a story's first token: its time plus the prompt's
+    position: int = 0  # at which the token before the first was fed
+    serial: int = 0  # the first one's number among all that the engine has made
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Sequence
 
-from .backend import Backend, Batch, Cache, Request
+from .backend import Backend, Batch, Cache, Detail, Request
 from .errors import UserError
 from .model import Model
 from .text.sampler import Draws, Sampling
@@ -12,8 +12,8 @@ from .text.sampler import Draws, Sampling
 class Session:
     """The backend's cache holds a prefix of `tokens`: all but the last, once the prompt has been read."""
 
-    def __init__(self, model: Model, context: int) -> None:
-        self.model, self.context = model, context
+    def __init__(self, model: Model, context: int, detail: Detail = Detail.TOTALS) -> None:
+        self.model, self.context, self._detail = model, context, detail
         self.backend: Backend | None = None
         self.tokens: list[int] = []
         self.prompt_length = 0
@@ -123,6 +123,7 @@ class Session:
                     sampling.f32_temperature,
                     sampling.f32_top_p,
                     self.model.stop_tokens,
+                    self._detail,
                 )
             )
         batch = next(self._stream)

@@ -3,6 +3,7 @@
 A fused kernel joins the names of what it does with "+", as in `norm+qkv+rope`.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 STAGES = {
@@ -25,6 +26,7 @@ STAGES = {
 }
 
 MATMULS = ("qkv", "out", "gate_up", "down", "logits")
+COPIES = ("copy_in", "copy_out")
 
 
 def main_stage(kernel: str) -> str:
@@ -33,7 +35,15 @@ def main_stage(kernel: str) -> str:
     return next((stage for stage in STAGES if stage in parts), "other")
 
 
+def stage_us(kernel_us: Mapping[str, float]) -> dict[str, float]:
+    """The time of each stage; a fused kernel counts under its main one."""
+    spent: dict[str, float] = defaultdict(float)
+    for kernel, us in kernel_us.items():
+        spent[main_stage(kernel)] += us
+    return dict(spent)
+
+
 def gpu_ns(kernel_ns: Mapping[str, int], only_matmuls: bool) -> int:
     """The part of a GPU backend's time in which the GPU was working."""
-    working = (*MATMULS, "copy_in", "copy_out") if only_matmuls else STAGES.keys() - {"launch", "other"}
+    working = (*MATMULS, *COPIES) if only_matmuls else STAGES.keys() - {"launch", "other"}
     return sum(ns for kernel, ns in kernel_ns.items() if main_stage(kernel) in working)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from . import events
-from .backend import Rung, Setup
+from .backend import Detail, Rung, Setup
 from .background import Background
 from .checkpoints.opening import NeedsTokenizer, open_model
 from .child import Child
@@ -18,6 +18,8 @@ from .ladder import AUTO_ON_CPU, Ladder
 from .loading import COMPILING, Loaded, Loader
 from .measure.recording import describe
 from .model import DEFAULT_CONTEXT, parameter_count
+from .profile.subject import subject_of
+from .profile.threads import ThreadMeter, meter_threads
 from .progress import Progress
 from .session import Session
 from .shelf import Shelf
@@ -53,6 +55,7 @@ class Switchboard:
         self._compiled: set[Hashable] = set()
         self._announced: Setup | None = None
         self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
+        self._meter: ThreadMeter | None = None
         self.session: Session | None = None
         self.active: Loaded | None = None
         self.opening: Open | None = None
@@ -175,7 +178,8 @@ class Switchboard:
         if command != self.opening:
             return
         self.close()
-        self._loader, self.session, self.opening = loader, Session(loader.model, loader.context), None
+        self._loader, self.opening = loader, None
+        self.session = Session(loader.model, loader.context, Detail.TIMELINES)
         self.try_again()
         self._emit(events.ModelOpened(loader.model, loader.context))
         self._survey()
@@ -185,6 +189,7 @@ class Switchboard:
         self._shelf.make_room(loader, setup, self.active)
         if self.session and self.active and self.active.need.on_gpu == on_gpu and not loader.fits(setup):
             self.session.park()
+            self._stop_meter()
             self._shelf.close(self.active)
             self.active = None
 
@@ -200,19 +205,26 @@ class Switchboard:
             self.session.park()
         except Exception as error:  # The story is not lost: the new backend reads it again.
             self._drop_active(error)
+        self._stop_meter()
         self.active = loaded
         self._shelf.use(loaded)
         try:
             loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
             self.session.switch(loaded.backend)
+            subject = subject_of(self._loader, loaded)
         except Exception as error:
             self.fail(error)
             return
         standing_in = loaded.setup != self._settle(self.wanted)
         self._in_use = replace(self.wanted, backend=loaded.rung.id, precision=loaded.setup.precision)
-        self._emit(events.Switched(loaded.setup, describe(self._loader, loaded), standing_in))
+        record, self._meter = describe(self._loader, loaded), meter_threads(subject.inspection.threads)
+        self._emit(events.Switched(loaded.setup, record, standing_in, subject, self._meter))
         if not standing_in:
             self._survey()
+
+    def _stop_meter(self) -> None:
+        if self._meter:
+            self._meter.stop()
 
     def fail(self, error: Exception) -> None:
         """The backend in use has raised `error`: go on with a simpler one, if there is one."""
@@ -227,6 +239,7 @@ class Switchboard:
         logging.getLogger(__name__).error("%s failed", self.active.rung.id, exc_info=error)
         self._emit(events.Problem(f"{self.active.rung.id} failed: {explain(error).rstrip('.')}.{sequel}"))
         self.session.abandon()
+        self._stop_meter()
         with contextlib.suppress(Exception):
             self._shelf.close(self.active)
             self._shelf.close_unusable()
@@ -239,5 +252,6 @@ class Switchboard:
             with contextlib.suppress(Exception):  # a failure now loses nothing
                 self.session.interrupt()
             self.session.abandon()
+        self._stop_meter()
         self._shelf.clear()
         self.active = None

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from ..core import events
 from ..core.measure.tally import Tally
 from ..core.measure.telemetry import PERIOD_S, Reading
+from ..core.profile.recorder import Recorder
+from ..core.profile.reel import BUDGET_BYTES
 from ..core.results.records import Record
 
 _KEPT = round(600 / PERIOD_S)  # ten minutes of points
@@ -22,21 +24,42 @@ class Point:
     end_s: float
     record: Record
     stretch: int  # points are joined by a line while this stays the same
+    serial: int  # of its first token
     tally: Tally = field(default_factory=Tally)
 
 
-@dataclass(eq=False)
 class Run:
     """Everything that one model has generated with one setup."""
 
-    record: Record
-    tally: Tally = field(default_factory=Tally)
-    last_points: deque[Point] = field(default_factory=lambda: deque(maxlen=round(1 / PERIOD_S)))
+    def __init__(self, switched: events.Switched) -> None:
+        self.recorder = Recorder(switched.record, switched.subject)
+        self.tally = self.recorder.tally
+        self.last_points: deque[Point] = deque(maxlen=round(1 / PERIOD_S))
+        self._offsets: list[tuple[int, int]] = []  # from this serial on, a token's number is less by this
+
+    @property
+    def record(self) -> Record:
+        return self.recorder.record
+
+    def resume(self, switched: events.Switched) -> None:
+        self.recorder.record = replace(switched.record, method="live")
+        if switched.meter:
+            self.recorder.meter_with(switched.meter)
+
+    def add(self, tokens: events.Tokens) -> None:
+        offset = tokens.serial - self.tally.tokens
+        if not self._offsets or self._offsets[-1][1] != offset:
+            self._offsets.append((tokens.serial, offset))
+        self.recorder.add(tokens.batch, tokens.position, tokens.texts, tokens.bytes_read)
+
+    def number_of(self, serial: int) -> int | None:
+        """The token's number in this run, if this run counted it."""
+        ends = [first - offset for first, offset in self._offsets[1:]] + [self.tally.tokens]
+        pieces = zip(self._offsets, ends, strict=False)
+        return next((serial - less for (first, less), end in pieces if first <= serial < end + less), None)
 
     def result(self) -> Record:
-        tally = self.tally
-        figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
-        return replace(self.record, method="live", n_gen=tally.tokens, **figures)
+        return self.recorder.result()
 
     def recent(self) -> Tally:
         """Its last second or so."""
@@ -66,6 +89,7 @@ class History:
         self.token_revision = self.reading_revision = 0  # these rise with each change
         self._runs: dict[tuple[str, str, str], Run] = {}
         self._swept: dict[tuple[str, str, str], Record] = {}
+        self._switched: events.Switched | None = None
         self._stretch = 0
         self._skipped_s = 0.0  # how far the clock is behind time.monotonic()
         self._stops_at_s = 0.0  # by time.monotonic(); never, while tokens are coming
@@ -79,9 +103,7 @@ class History:
             case events.StateChanged() if event.state != "running":
                 self._stop_clock(time.monotonic() + _LINGER_S)
             case events.Switched():
-                self.run = self._runs.pop(_identity(event.record), None) or Run(event.record)
-                self.run.record = event.record
-                self._runs[_identity(event.record)] = self.run
+                self._switch(event)
                 self.provisional = False
                 self._stretch += 1
                 self.token_revision += 1
@@ -90,6 +112,16 @@ class History:
                 self.run = self.first_token = None
                 self.token_revision += 1
 
+    def _switch(self, switched: events.Switched) -> None:
+        identity, self._switched = _identity(switched.record), switched
+        self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
+        self.run.resume(switched)
+        for age, run in enumerate(
+            reversed(self._runs.values())
+        ):  # Each keeps half the timelines of the next.
+            run.recorder.reel.budget_bytes = BUDGET_BYTES >> min(age, 5)
+            run.recorder.reel.trim()
+
     def add_swept(self, record: Record) -> None:
         self._swept[_identity(record)] = record
         self.token_revision += 1
@@ -97,8 +129,10 @@ class History:
     def clear(self) -> None:
         for kept in (self.points, self.readings, self._runs, self._swept):
             kept.clear()
-        if self.run:
-            self.run = self._runs[_identity(self.run.record)] = Run(self.run.record)
+        if self.run and self._switched:
+            if self._switched.meter:
+                self._switched.meter.reset()
+            self._switch(self._switched)
         self._skipped_s = self._stops_at_s = self.now_s = 0.0
         self.token_revision += 1
         self.reading_revision += 1
@@ -109,6 +143,8 @@ class History:
     def _add_reading(self, reading: Reading) -> None:
         self.reading_revision += self.latest_reading is None
         self.latest_reading = reading
+        if self.run and self._stops_at_s == math.inf:
+            self.run.recorder.readings.append(reading)
         if reading.at_s < self._stops_at_s:
             self.now_s = max(self.now_s, reading.at_s - self._skipped_s)
             self.readings.append((self.now_s, reading))
@@ -117,6 +153,8 @@ class History:
     def _add(self, tokens: events.Tokens) -> None:
         self.token_revision += 1
         self.provisional = tokens.provisional
+        if tokens.provisional and self.run:
+            self.run.recorder.pass_over(tokens.batch)
         if tokens.provisional or self.run is None:
             return self._stop_clock(self.now_s + self._skipped_s)
         began_at_s = tokens.at_s - int(tokens.batch.elapsed_ns.sum()) / 1e9
@@ -129,17 +167,25 @@ class History:
         last = self.points[-1] if self.points else None
         if last is None or last.stretch != self._stretch or last.end_s - last.start_s >= PERIOD_S:
             start_s = max(began_at_s - self._skipped_s, last.end_s if last else 0.0)
-            self.points.append(last := Point(start_s, start_s, self.run.record, self._stretch))
+            self.points.append(last := Point(start_s, start_s, self.run.record, self._stretch, tokens.serial))
             self.run.last_points.append(last)
         last.end_s = max(end_s, last.end_s)
         last.tally.add(tokens.batch, tokens.bytes_read)
-        self.run.tally.add(tokens.batch, tokens.bytes_read)
+        self.run.add(tokens)
         if tokens.first_token_ns:
             self.first_token = tokens.first_token_ns, self.run.record
 
-    def live_results(self) -> list[Record]:
+    def runs(self) -> list[Run]:
         """One for each model and setup that has run, the latest last."""
-        return [run.result() for run in self._runs.values() if run.tally.elapsed_ns]
+        return [run for run in self._runs.values() if run.tally.elapsed_ns]
+
+    def find(self, serial: int) -> tuple[Run, int] | None:
+        """The run that counted one of the engine's tokens, and the token's number in it."""
+        numbers = ((run, run.number_of(serial)) for run in self.runs())
+        return next(((run, number) for run, number in numbers if number is not None), None)
+
+    def live_results(self) -> list[Record]:
+        return [run.result() for run in self.runs()]
 
     def results(self) -> list[Record]:
         """The same and the sweep's, which is preferred where both measured the same thing."""

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core import events, figures
 from ..core.results.records import Record
@@ -48,7 +48,8 @@ class Transcript:
     def hear(self, event: object) -> None:
         match event:
             case events.Tokens():
-                self._add("".join(event.texts), event)
+                unstamped = replace(event.batch, stamps=None)  # The history keeps those, within its budget.
+                self._add("".join(event.texts), replace(event, batch=unstamped))
             case events.StoryBegan():
                 self._begin(event)
             case events.Switched():
@@ -93,23 +94,34 @@ class Transcript:
     def story(self) -> str:
         return "".join(passage.text for passage in self.since(self.story_start))
 
-    def describe(self, position: int) -> str | None:
-        """The token that made the character at `position`."""
+    def _token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
+        """The batch that made the character at `position`, the token's index in it, and what ran."""
         if not self.start <= position < self.end:
             return None
         passage = self.passages[bisect.bisect(self.passages, position, key=lambda one: one.start) - 1]
         if passage.tokens is None or passage.record is None:
             return None
-        tokens, batch = passage.tokens, passage.tokens.batch
-        index = bisect.bisect(
-            list(itertools.accumulate(map(qt_length, tokens.texts))), position - passage.start
-        )
+        ends = list(itertools.accumulate(map(qt_length, passage.tokens.texts)))
+        return passage.tokens, bisect.bisect(ends, position - passage.start), passage.record
+
+    def serial_at(self, position: int) -> int | None:
+        found = self._token_at(position)
+        return found and found[0].serial + found[1]
+
+    def describe(self, position: int) -> str | None:
+        """The token that made the character at `position`."""
+        if (found := self._token_at(position)) is None:
+            return None
+        tokens, index, record = found
+        batch = tokens.batch
         lines = [
             f"{tokens.texts[index]!r}: new token {tokens.first + index}, id {batch.tokens[index]}",
-            f"{passage.record.variant}, {passage.record.precision}",
+            f"{record.variant}, {record.precision}",
             f"{figures.duration(batch.elapsed_ns[index] / 1000)}, "
             f"probability {figures.percent(float(batch.probabilities[index]))}",
         ]
         if tokens.provisional:
             lines.append("Made while something else was loading, so left out of the figures.")
+        else:
+            lines.append("Click for its timeline.")
         return "\n".join(lines)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ..core.backend import Rung
+from ..core.backend import Probe, Rung
 from ..core.ladder import Ladder
 from .cpu.build import COMPILER
 from .cuda import driver
@@ -15,6 +15,9 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module(module, __package__), function)(*arguments)
 
 
+_CPU = Probe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
+_GPU = Probe(_lazy(".cuda.roofs", "measure_roofs"))
+
 RUNGS = (
     Rung(
         "numpy",
@@ -22,6 +25,7 @@ RUNGS = (
         "The definition of correct",
         _lazy(".blas"),
         expands=True,
+        probe=_CPU,
     ),
     Rung(
         "cpu-naive",
@@ -30,6 +34,7 @@ RUNGS = (
         _lazy(".cpu.naive"),
         compiler=COMPILER,
         expands=True,
+        probe=_CPU,
     ),
     Rung(
         "threads-condvar",
@@ -39,6 +44,7 @@ RUNGS = (
         compiler=COMPILER,
         threaded=True,
         expands=True,
+        probe=_CPU,
     ),
     Rung(
         "cpu",
@@ -46,6 +52,7 @@ RUNGS = (
         "SIMD and fewer bytes",
         _lazy(".cpu.tuned"),
         compiler=COMPILER,
+        probe=_CPU,
     ),
     Rung(
         "threads",
@@ -54,6 +61,7 @@ RUNGS = (
         _lazy(".cpu.tuned"),
         compiler=COMPILER,
         threaded=True,
+        probe=_CPU,
     ),
     Rung(
         "cuda-naive",
@@ -64,6 +72,7 @@ RUNGS = (
         on_gpu=True,
         streams=True,
         expands=True,
+        probe=_GPU,
     ),
     Rung(
         "cuda-cublas",
@@ -73,6 +82,7 @@ RUNGS = (
         driver.obstacle,
         on_gpu=True,
         expands=True,
+        probe=_GPU,
     ),
     Rung(
         "cuda",
@@ -82,6 +92,7 @@ RUNGS = (
         driver.obstacle,
         graph_objection,
         on_gpu=True,
+        probe=_GPU,
     ),
     Rung(
         "cuda-persistent",
@@ -91,6 +102,7 @@ RUNGS = (
         driver.obstacle,
         persistent_objection,
         on_gpu=True,
+        probe=_GPU,
     ),
 )
 

@@ -1,47 +1,22 @@
 """The backend that the teaching rungs share: the reference pass, a stopwatch and the host's sampler."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from ..core.backend import Batch, Cache, Request
+from ..core.backend import Batch, Cache, Inspection, Request
 from ..core.encodings import Floats
 from ..core.model import Network, Weights, cache_bytes
 from ..core.progress import Progress
 from ..core.text.sampler import sample
 from .loading import best_gb_s, with_progress
 from .reference import Matmul, Transformer
+from .stopwatch import Stopwatch
 
 _BYTES_A_READ = 64 << 20
-
-
-class Stopwatch:
-    """Splits a token's time among its stages."""
-
-    def __init__(self) -> None:
-        self.start()
-
-    def start(self) -> None:
-        self._spent_ns: Counter[str] = Counter()
-        self._last_ns = time.perf_counter_ns()
-
-    def lap(self, stage: str) -> None:
-        """Give `stage` the time since the last lap."""
-        now = time.perf_counter_ns()
-        self._spent_ns[stage] += max(0, now - self._last_ns)
-        self._last_ns = now
-
-    def set_aside(self, stage: str, elapsed_ns: int) -> None:
-        """Give `stage` a part of the running lap that was measured by other means, such as a copy."""
-        self._spent_ns[stage] += elapsed_ns
-        self._last_ns += elapsed_ns
-
-    def stop(self) -> dict[str, int]:
-        return dict(self._spent_ns)
 
 
 def untimed(stage: str) -> None:
@@ -75,6 +50,7 @@ class TeachingBackend:
         """
         self.transformer = Transformer(network, context, matmul, xp)
         self.watch = watch or Stopwatch()
+        self.inspection = Inspection()
         self.length = 0
         self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
         self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
@@ -100,7 +76,7 @@ class TeachingBackend:
     def generate(self, request: Request) -> Generator[Batch, None, None]:
         token, last_ns = request.token, time.perf_counter_ns()
         for draw in request.draws:
-            self.watch.start()
+            self.watch.start(self.transformer.network.config.layers, request.detail)
             logits = self._step(token, self.watch.lap)
             token, probability = sample(logits, request.temperature, request.top_p, draw)
             self.watch.lap("sample")
@@ -110,6 +86,7 @@ class TeachingBackend:
                 np.array([probability], np.float32),
                 np.array([now - last_ns], np.int64),
                 kernel_ns,
+                self.watch.stamps(now),
             )
             if token in request.stop_tokens:
                 return
@@ -144,6 +121,9 @@ class TeachingBackend:
         with ThreadPoolExecutor(self._threads) as pool:
             threads, nbytes = range(self._threads), laps * self.bytes_per_token
             return best_gb_s(lambda: list(pool.map(read_share, threads)), nbytes, seconds)
+
+    def inspect(self) -> Inspection:
+        return self.inspection
 
     def close(self) -> None:
         if self._on_close:

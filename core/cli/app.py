@@ -13,6 +13,7 @@ from .doctor import doctor
 from .experiment import experiment
 from .generate import generate
 from .options import MODEL_HELP
+from .profile import profile
 from .quality import quality
 from .runs import runs
 from .services import Services
@@ -29,7 +30,7 @@ def window(
     raise typer.Exit(services.gui().run_window(services.ladder, model))
 
 
-_COMMANDS = (window, generate, tokenize, bench, experiment, quality, doctor, setup_host, worker)
+_COMMANDS = (window, generate, tokenize, bench, experiment, profile, quality, doctor, setup_host, worker)
 
 
 def run(services: Services, arguments: Sequence[str]) -> NoReturn:

@@ -13,6 +13,7 @@ from ..errors import explain
 from ..ladder import Ladder
 from ..loading import warm
 from ..measure.quality import QualityPlan, measure_quality
+from ..profile.measuring import profile_job, roofs_job
 from ..progress import Progress
 from .services import Services
 
@@ -32,6 +33,8 @@ _JOBS: dict[str, Callable[[Ladder, dict[str, Any], Progress], Iterable[Any]]] = 
     "survey": survey_job,
     "bench": bench_job,
     "quality": _quality,
+    "profile": profile_job,
+    "roofs": roofs_job,
 }
 
 

@@ -1,11 +1,13 @@
 """Readings of one NVIDIA GPU. Each can be unavailable by itself, and then there is a reason."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_GPM_METRICS = {"sm_busy": 2, "sm_occupancy": 3, "tensor_busy": 5, "dram_bandwidth": 10, "fp32_busy": 12}
 
 
 class GpuSensors:
@@ -16,6 +18,7 @@ class GpuSensors:
         self._nvml = nvml
         self.refusals: dict[str, str] = {}  # reading: why it is None
         self._handle, self._failure = None, ""
+        self._gpm_samples: list[Any] = []  # the latest last
         try:
             nvml.nvmlInit()
             self._handle = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
@@ -51,6 +54,34 @@ class GpuSensors:
         return self._read(
             "clock", lambda gpu: self._nvml.nvmlDeviceGetClockInfo(gpu, self._nvml.NVML_CLOCK_SM)
         )
+
+    def top_clock_mhz(self) -> int | None:
+        return self._read(
+            "top clock", lambda gpu: self._nvml.nvmlDeviceGetMaxClockInfo(gpu, self._nvml.NVML_CLOCK_SM)
+        )
+
+    def gpm_percent(self) -> dict[str, float] | None:
+        """How busy the GPU's parts were since the last call, at least 100 ms ago. The first gives none."""
+        return self._read("gpm", self._sample_gpm)
+
+    def _sample_gpm(self, gpu: Any) -> dict[str, float]:
+        nvml, samples = self._nvml, self._gpm_samples
+        if not samples:
+            if not nvml.nvmlGpmQueryDeviceSupport(gpu).isSupportedDevice:
+                raise nvml.NVMLError(nvml.NVML_ERROR_NOT_SUPPORTED)
+            fresh = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
+            for sample in fresh:
+                weakref.finalize(self, nvml.nvmlGpmSampleFree, sample)
+            nvml.nvmlGpmSampleGet(gpu, fresh[1])
+            samples += fresh
+            return {}
+        nvml.nvmlGpmSampleGet(gpu, samples[0])
+        samples.reverse()
+        query = nvml.c_nvmlGpmMetricsGet_t(nvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM_METRICS), *samples)
+        for metric, number in zip(query.metrics, _GPM_METRICS.values(), strict=False):
+            metric.metricId = number
+        answers = zip(_GPM_METRICS, nvml.nvmlGpmMetricsGet(query).metrics, strict=False)
+        return {name: one.value for name, one in answers if not one.nvmlReturn and one.value >= 0}
 
     def throttling(self) -> str | None:
         """What holds the clock down: empty when nothing does."""

@@ -33,6 +33,11 @@ class Tally:
     def gb_s(self) -> float | None:
         return self.bytes_read / self.elapsed_ns if self.elapsed_ns else None
 
+    @property
+    def timed_token_us(self) -> float | None:
+        """The mean of the tokens whose kernels were timed."""
+        return self._timed_ns / self._timed_tokens / 1000 if self._timed_tokens else None
+
     def limit_tok_s(self, limit_gb_s: float | None) -> float | None:
         """The rate at which these tokens would come if reading their bytes were all there was to do."""
         return limit_gb_s * 1e9 * self.tokens / self.bytes_read if limit_gb_s and self.bytes_read else None

@@ -12,6 +12,7 @@ from ..ladder import Gpu
 from .nvml import GpuSensors
 
 PERIOD_S = 0.2
+_PLOTTED = ("utilisation", "memory", "power", "power limit")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Reading:
     gpu_power_w: float | None = None
     gpu_power_limit_w: float | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
+    gpu_clock_share: float | None = None  # of its top clock
+    gpu_throttling: str | None = None
+    gpm_percent: Mapping[str, float] = field(default_factory=dict)
+    gpm_refusal: str | None = None
 
 
 class Sampler:
@@ -35,6 +40,8 @@ class Sampler:
         """`gpu_busy_ns` is the running total of our own work on the GPU."""
         self._gpu, self._gpu_busy_ns = gpu, gpu_busy_ns
         self._sensors = sensors or (GpuSensors(gpu.pci_bus_id) if gpu else None)
+        if self._sensors:
+            self._sensors.gpm_percent()
         self._process = psutil.Process()
         self._process.cpu_percent()
         self._last = time.monotonic(), gpu_busy_ns()
@@ -49,7 +56,11 @@ class Sampler:
         if busy is None:  # A batch is counted when it is delivered, so one period can hold a little too much.
             busy = min(100, (busy_now - busy_then) / 1e7 / max(now - then, 1e-6))
         figures = busy, sensors.memory_bytes(), sensors.power_w(), sensors.power_limit_w()
-        return Reading(now, cpu, self._gpu, *figures, dict(sensors.refusals))
+        refusals = {name: why for name, why in sensors.refusals.items() if name in _PLOTTED}
+        clock_mhz, top_mhz = sensors.clock_mhz(), sensors.top_clock_mhz()
+        clock = clock_mhz / top_mhz if clock_mhz and top_mhz else None, sensors.throttling()
+        gpm = sensors.gpm_percent() or {}, sensors.refusals.get("gpm")
+        return Reading(now, cpu, self._gpu, *figures, refusals, *clock, *gpm)
 
 
 class Telemetry:

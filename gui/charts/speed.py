@@ -4,8 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QRectF, Qt, Signal
 
 from ...core import figures
 from .. import theme
@@ -13,7 +14,11 @@ from ..history import History, Point
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
+from .pointer import Pointer
 from .scales import Scale
+
+if TYPE_CHECKING:
+    from .plot import Plot
 
 
 def stretches(history: History, x: Scale) -> list[list[Point]]:
@@ -46,16 +51,27 @@ def _describe(point: Point) -> str:
     return (
         f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s\n"
         f"Memory would allow {figures.number(_limit(point))} tok/s\n"
-        f"{figures.model_name(record.model, record.random_weights)}"
+        f"{figures.model_name(record.model, record.random_weights)}\nClick for the timeline of a token here."
     )
 
 
 class SpeedChart(Chart):
+    token_picked = Signal(object)  # its serial
     name = "speed"
 
     def __init__(self, history: History) -> None:
         super().__init__("Speed")
-        self._history = history
+        self._history, self._pointer = history, Pointer(self)
+        self._pointer.clicked.connect(self._pick)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _pick(self, at_s: float) -> None:
+        points = self._history.points
+        if point := min(points, key=lambda one: max(one.start_s - at_s, at_s - one.end_s), default=None):
+            index = int(point.tally.tokens * (at_s - point.start_s) / max(point.end_s - point.start_s, 1e-9))
+            self.token_picked.emit(point.serial + min(max(0, index), point.tally.tokens - 1))
 
     def revision(self) -> Hashable:
         return self._history.token_revision, scales.timeline(self._history.now_s)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QSplitter
 
 from ...core import events, figures
@@ -36,6 +36,8 @@ _ENDINGS = {
 
 
 class LivePage(QSplitter):
+    token_picked = Signal(object)  # its serial
+
     def __init__(self, bridge: Bridge, settings: Settings, setups: Callable[[], list[Setup]]) -> None:
         super().__init__(childrenCollapsible=False, handleWidth=8)
         self._bridge = bridge
@@ -46,8 +48,9 @@ class LivePage(QSplitter):
         self.copy = button("Copy", "quiet", "Copy the whole story, however long")
         backends = [rung.id for rung in bridge.ladder.rungs]
         self.size_chart = SizeChart(self.history, backends)
+        self.speed_chart = SpeedChart(self.history)
         self.charts = (
-            SpeedChart(self.history),
+            self.speed_chart,
             UtilisationChart(self.history),
             KernelChart(self.history, backends),
             self.size_chart,
@@ -57,6 +60,8 @@ class LivePage(QSplitter):
         self._made = self._story_ns = self._text_end = 0
         self._lay_out()
 
+        self.story.token_picked.connect(self.token_picked)
+        self.speed_chart.token_picked.connect(self.token_picked)
         self.composer.asked.connect(self._expect_story)
         self.composer.cleared.connect(self.transcript.clear)
         self.copy.clicked.connect(lambda: QApplication.clipboard().setText(self.transcript.story()))

@@ -2,9 +2,9 @@
 
 import itertools
 
-from PySide6.QtCore import QEvent, QPoint, Qt
-from PySide6.QtGui import QColor, QFont, QHelpEvent, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QPlainTextEdit, QToolTip
+from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QFont, QHelpEvent, QMouseEvent, QTextCharFormat, QTextCursor
+from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
 
 from .. import theme
 from ..transcript import Transcript
@@ -27,6 +27,8 @@ def _format(look: tuple[str, bool] | None) -> QTextCharFormat:
 
 
 class StoryView(QPlainTextEdit):
+    token_picked = Signal(object)  # its serial
+
     def __init__(self, transcript: Transcript) -> None:
         super().__init__(readOnly=True, undoRedoEnabled=False)
         self.setProperty("role", "story")
@@ -36,6 +38,9 @@ class StoryView(QPlainTextEdit):
         self._end = 0  # in the transcript
         self._dark = theme.current().dark
         self._following = True
+        self._pressed: int | None = None  # the serial of the token under the last press
+        self._click = QTimer(self, singleShot=True, interval=min(250, QApplication.doubleClickInterval()))
+        self._click.timeout.connect(self._pick)
         self.verticalScrollBar().rangeChanged.connect(self._follow)
         self.verticalScrollBar().actionTriggered.connect(self._scrolled)
 
@@ -79,12 +84,33 @@ class StoryView(QPlainTextEdit):
         bar = self.verticalScrollBar()
         self._following = bar.sliderPosition() >= bar.maximum()
 
-    def hint_at(self, pointer: QPoint) -> str:
+    def _position_at(self, pointer: QPoint) -> int:
+        """In the transcript; -1 where there is no text."""
         cursor = self.cursorForPosition(pointer)
         edge = self.cursorRect(cursor)
-        if abs(edge.center().y() - pointer.y()) > edge.height():
-            return ""
-        return self._transcript.describe(self._start + cursor.position() - (pointer.x() < edge.x())) or ""
+        if abs(edge.center().y() - pointer.y()) > edge.height() or pointer.x() > edge.x() + edge.height():
+            return -1
+        return self._start + cursor.position() - (pointer.x() < edge.x())
+
+    def hint_at(self, pointer: QPoint) -> str:
+        return self._transcript.describe(self._position_at(pointer)) or ""
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        """The token is noted now, since the text may have moved by the release."""
+        picking = event.button() == Qt.MouseButton.LeftButton and not self.textCursor().hasSelection()
+        self._pressed = (
+            self._transcript.serial_at(self._position_at(event.position().toPoint())) if picking else None
+        )
+        super().mousePressEvent(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        self._click.start()  # A second click would select the word instead.
+
+    def _pick(self) -> None:
+        if self._pressed is not None and not self.textCursor().hasSelection():
+            self.token_picked.emit(self._pressed)
+        self._pressed = None
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):

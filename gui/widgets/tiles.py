@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ...core import figures
 from ...core.measure.tally import Tally
+from ...core.profile.diagnosis import diagnose, share_of_limit
 from ..history import History
-from ..verdict import share_of_limit, verdict
 from .basics import Card, Elided, as_tooltip, column, holding, row
 
 _TILES = (
@@ -56,7 +56,8 @@ class Tiles(Card):
                 "The grey words were made while something was loading, and no figure counts them."
             )
         elif run and recent.tokens:
-            self.sentence.setText(verdict(replace(run.result(), gb_s=recent.gb_s)))
+            found = diagnose(replace(run.recorder.evidence(), gb_s=recent.gb_s))
+            self.sentence.setText(found.sentence if found else "This backend has not timed its kernels yet.")
         else:
             self.sentence.setText(
                 "Each token reads every weight once, so the speed of memory sets the limit."

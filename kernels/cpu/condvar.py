@@ -7,10 +7,12 @@ That costs tens of microseconds, which is more than a small matrix takes.
 import threading
 import time
 
-from ...core.backend import Backend, Setup
+from ...core.backend import Backend, Inspection, Setup
 from ...core.model import Weights
+from ...core.profile.spans import MAIN
 from ...core.progress import Progress
-from ..teaching import Stopwatch, TeachingBackend, expand
+from ..stopwatch import Stopwatch
+from ..teaching import TeachingBackend, expand
 from .naive import Rows, scalar_matmul
 
 
@@ -21,7 +23,7 @@ class SleepingPool:
         mutex = threading.Lock()
         self._posted, self._finished = threading.Condition(mutex), threading.Condition(mutex)
         self._jobs: dict[int, tuple[Rows, int, int]] = {}  # for each thread that has yet to finish
-        self._longest_ns = 0
+        self._worked_ns = [(0, 0)] * threads  # from when to when, in the last matmul
         self._closed = False
         self._watch = watch
         self._threads = [
@@ -37,10 +39,16 @@ class SleepingPool:
         edges = [index * (count // threads) for index in range(threads)] + [count]
         with self._posted:
             self._jobs = {index: (rows, edges[index], edges[index + 1]) for index in range(threads)}
-            self._longest_ns = 0
             self._posted.notify_all()
             self._finished.wait_for(lambda: not self._jobs)
-        self._watch.set_aside("wait", time.perf_counter_ns() - start_ns - self._longest_ns)
+        end_ns, longest_ns = time.perf_counter_ns(), max(end - start for start, end in self._worked_ns)
+        self._watch.set_aside("wait", end_ns - start_ns - longest_ns)
+        self._watch.note(MAIN, "wait", start_ns, end_ns)
+        for thread, times_ns in zip(self._threads, self._worked_ns, strict=True):
+            self._watch.note(thread.name, None, *times_ns)
+
+    def thread_ids(self) -> dict[str, int]:
+        return {thread.name: thread.native_id or 0 for thread in self._threads}
 
     def _work(self, index: int) -> None:
         while True:
@@ -52,9 +60,8 @@ class SleepingPool:
             rows, first, last = jobs[index]
             start_ns = time.perf_counter_ns()
             rows(first, last)
-            elapsed_ns = time.perf_counter_ns() - start_ns
+            self._worked_ns[index] = start_ns, time.perf_counter_ns()
             with self._finished:
-                self._longest_ns = max(self._longest_ns, elapsed_ns)
                 del jobs[index]
                 if not jobs:
                     self._finished.notify()
@@ -73,4 +80,5 @@ def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Ba
     watch, network = Stopwatch(), expand(weights, progress)
     backend = TeachingBackend(network, context, matmul, watch, setup.threads, lambda: pool.close())
     pool = SleepingPool(setup.threads, watch)
+    backend.inspection = Inspection(pool.thread_ids())
     return backend

@@ -69,6 +69,8 @@ def generate(run: Run) -> None:
     run.stopwatch.last_ns = team.clock_ns()
     for index in range(request.count):
         run.stopwatch.spent = request.log + index * _ENTRY_BYTES
+        if run.ring.address:
+            run.stopwatch.stamp = run.ring.address + index % run.ring.rows * run.ring.row_bytes
         _embed(run, 0, token)
         lap(run, SAMPLE)
         _forward(run, request.position + index, 1, True)
@@ -81,7 +83,7 @@ def generate(run: Run) -> None:
         store(run.produced, index + 1)
         if _ends_request(run, token):
             break
-    run.stopwatch.spent = 0
+    run.stopwatch.spent = run.stopwatch.stamp = 0
     store(run.active, 0)  # the caller may be slow to collect, and the followers should not spin meanwhile
 
 

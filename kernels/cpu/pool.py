@@ -26,6 +26,10 @@ class _Sleeper:
             self.finished.set()
         self.finished.set()
 
+    @property
+    def identity(self) -> tuple[str, int]:
+        return self._thread.name, self._thread.native_id or 0
+
     def wake(self) -> None:
         if not self._ending:
             self.finished.clear()
@@ -47,6 +51,9 @@ class Pool:
         self._followers = [
             _Sleeper(f"cpu-{me}", functools.partial(state.call, "follow", me)) for me in range(1, threads)
         ]
+
+    def thread_ids(self) -> dict[str, int]:
+        return dict(thread.identity for thread in (self.leader, *self._followers))
 
     @contextlib.contextmanager
     def awake(self) -> Iterator[None]:

@@ -62,10 +62,13 @@ KV_CACHE = _record("multiply keys values item_bytes key_strip_bytes value_strip_
 
 SIGNAL = _apart("value")
 TASK = _apart(
-    "step layer position tokens spans span_length read_style next_address next_strips next_strip_bytes"
+    "step layer position tokens spans span_length read_style next_address next_strips next_strip_bytes stamp"
 )
 
-STOPWATCH = _apart("last_ns spent items_posted")  # the leader's; `spent` is an entry's times, or 0
+# The leader's. `spent` is an entry's times and `stamp` the next step's place in the ring, or else 0.
+STOPWATCH = _apart("last_ns spent items_posted stamp")
+STAMP_BYTES = 16  # a start and an end
+RING = _record("address rows row_bytes lane_bytes")  # a lane for each thread, then one for the leader's waits
 REQUEST = _record(
     "token position count draws stop_tokens stop_count log", temperature=np.float32, top_p=np.float64
 )
@@ -96,6 +99,7 @@ RUN = np.dtype(
         ("cache", KV_CACHE),
         ("steps", _record(" ".join(STEPS))),
         ("request", REQUEST),
+        ("ring", RING),
         ("norm_eps", np.float32),
     ],
     align=True,

@@ -12,7 +12,7 @@ from numba import types
 
 from . import system, vectors
 from .jit import Matrix, Run, Signal, call, compiled, external, intrinsic, longs, record_in
-from .records import SIGNAL, WAIT
+from .records import SIGNAL, STAMP_BYTES, WAIT
 from .trace import I64
 
 clock_ns, give_way, nap = map(external, system.KERNELS)
@@ -63,12 +63,23 @@ def _replace(typing: Any, signal: Any, old: Any, new: Any) -> Any:
 
 
 @compiled
+def _stamp(run: Run, place: int, lane: int, start_ns: int, end_ns: int) -> None:
+    times = longs(place + lane * run.ring.lane_bytes, 0)
+    times[0], times[1] = start_ns, end_ns
+
+
+@compiled
 def lap(run: Run, kernel: int) -> None:
     """Give `kernel` the leader's time since the last lap, if a token is being timed."""
     if run.stopwatch.spent:
-        now = clock_ns()
-        longs(run.stopwatch.spent, kernel)[0] += now - run.stopwatch.last_ns
-        run.stopwatch.last_ns = now
+        watch, now = run.stopwatch, clock_ns()
+        longs(watch.spent, kernel)[0] += now - watch.last_ns
+        if watch.stamp and kernel == WAIT:
+            _stamp(run, watch.stamp - STAMP_BYTES, run.threads, watch.last_ns, now)
+        elif watch.stamp:
+            _stamp(run, watch.stamp, 0, watch.last_ns, now)
+            watch.stamp += STAMP_BYTES
+        watch.last_ns = now
 
 
 @compiled
@@ -112,6 +123,7 @@ def _work(run: Run, me: int, ticket: int) -> None:
     """Do items of the step that `ticket` announced, until none is left."""
     serial = ticket >> _ITEM_BITS << _ITEM_BITS
     items, threads = ticket - serial, run.threads
+    start_ns = clock_ns() if me and run.ring.address else 0
     for turn in range(threads):
         owner = (me + turn) % threads
         first, last = items * owner // threads, items * (owner + 1) // threads
@@ -126,6 +138,8 @@ def _work(run: Run, me: int, ticket: int) -> None:
                 call(run.task.step, run, me, first + taken)
                 done += 1
         if done:
+            if start_ns and run.task.stamp:  # The task is this step's for as long as its items are not done.
+                _stamp(run, run.task.stamp, me, start_ns, clock_ns())
             add(run.items_done, done)
         if load(run.ticket) != ticket:
             return
@@ -141,7 +155,7 @@ def share(run: Run, step: int, items: int, kernel: int) -> None:
             call(step, run, 0, item)
         lap(run, kernel)
         return
-    run.task.step = step
+    run.task.step, run.task.stamp = step, run.stopwatch.stamp
     run.stopwatch.items_posted += items
     ticket = ((run.ticket.value >> _ITEM_BITS) + 1 << _ITEM_BITS) + items
     store(run.ticket, ticket)

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.backend import Backend, Batch, Cache, Request, Setup
+from ...core.backend import Backend, Batch, Cache, Detail, Inspection, Request, Setup
 from ...core.encodings import Floats
 from ...core.model import Weights, cache_bytes, is_f32
+from ...core.profile.spans import Stamps
 from ...core.progress import Progress
 from ..loading import best_gb_s
 from .build import tuned_library
 from .packed import packed
 from .pool import Pool
 from .records import BATCH, KERNELS, READ_STYLES
+from .ring import Ring
 from .state import State
 
 _COLLECT_SECONDS = 0.01
@@ -31,6 +33,7 @@ class TunedBackend:
         self.bytes_per_token = sum(tensor.nbytes for tensor in weights.multiplied())
         self.bytes_per_position = cache_bytes(weights.config, 1, is_f32(weights))
         self._state, self._pool = state, Pool(state, threads)
+        self._ring: Ring | None = None  # made when stamps are first asked for
         # Also at exit, so that no thread is in compiled code while the interpreter frees its memory.
         self._end_threads = weakref.finalize(self, self._pool.close)
 
@@ -54,7 +57,11 @@ class TunedBackend:
         return rows
 
     def generate(self, request: Request) -> Generator[Batch, None, None]:
-        last_ns, state, leader = time.perf_counter_ns(), self._state, self._pool.leader
+        state, leader, ring = self._state, self._pool.leader, None
+        if request.detail > Detail.TOTALS:
+            ring = self._ring = self._ring or Ring(state, list(self._pool.thread_ids()))
+        state.run["ring"] = ring.record if ring else 0
+        last_ns = time.perf_counter_ns()
         log = state.post(request, self.length)
         start, delivered, ended = self.length, 0, False
         with self._pool.awake():
@@ -63,9 +70,10 @@ class TunedBackend:
                 while not ended:
                     ended = leader.finished.wait(_COLLECT_SECONDS)
                     if (produced := state.produced) > delivered:
-                        entries, delivered = log[delivered:produced], produced
-                        self.length = start + produced
-                        yield _batch(entries, last_ns)
+                        entries = log[delivered:produced]
+                        stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None
+                        self.length, delivered = start + produced, produced
+                        yield _batch(entries, last_ns, stamps)
                         last_ns = entries["end_ns"][-1]
             finally:
                 state.run["stop"]["value"] = 1
@@ -94,13 +102,16 @@ class TunedBackend:
         with self._pool.awake():
             return max(map(rate, range(len(READ_STYLES))))
 
+    def inspect(self) -> Inspection:
+        return Inspection(self._pool.thread_ids())
+
     def close(self) -> None:
         if self._end_threads.alive:
             self._end_threads()
-            del self._state, self._pool
+            del self._state, self._pool, self._ring
 
 
-def _batch(entries: NDArray[Any], last_ns: int) -> Batch:
+def _batch(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> Batch:
     spent = zip(KERNELS, entries["spent_ns"].sum(axis=0).tolist(), strict=True)
     elapsed_ns = np.diff(entries["end_ns"], prepend=last_ns)
     return Batch(
@@ -108,6 +119,7 @@ def _batch(entries: NDArray[Any], last_ns: int) -> Batch:
         entries["probability"].copy(),
         elapsed_ns,
         {name: ns for name, ns in spent if ns},
+        stamps,
     )
 
 

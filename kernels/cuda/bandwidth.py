@@ -15,7 +15,8 @@ _BYTES_A_TIMING = 1 << 30  # so that the launch is no part of the figure
 _COPY_BYTES = 32 << 20
 
 
-def _best_gb_s(queue: Callable[[], None], stream: Any, nbytes: int, seconds: float) -> float:
+def best_rate(queue: Callable[[], None], stream: Any, amount: int, seconds: float) -> float:
+    """Billions a second, by the quickest run of the work that `queue` queues."""
     start, end, times_ms = cp.cuda.Event(), cp.cuda.Event(), []
     deadline = time.perf_counter() + seconds
     while len(times_ms) < 2 or time.perf_counter() < deadline:
@@ -24,7 +25,7 @@ def _best_gb_s(queue: Callable[[], None], stream: Any, nbytes: int, seconds: flo
         call("cuEventRecord", end.ptr, stream.ptr)
         end.synchronize()
         times_ms.append(cp.cuda.get_elapsed_time(start, end))
-    return nbytes / min(times_ms) / 1e6
+    return amount / min(times_ms) / 1e6
 
 
 class Reader:
@@ -39,7 +40,7 @@ class Reader:
         blocks = cp.cuda.Device().attributes["MultiProcessorCount"] * _BLOCKS_A_MULTIPROCESSOR
         laps = min(max(1, _BYTES_A_TIMING // (16 * self._count)), 256)
         arguments = self._memory, ctypes.c_uint64(self._count), laps, self._sink
-        return _best_gb_s(
+        return best_rate(
             lambda: self._kernel(blocks, *arguments), self._stream, 16 * self._count * laps, seconds
         )
 
@@ -48,4 +49,4 @@ def bus_gb_s(seconds: float) -> float:
     """From pinned memory, which is the fastest that the bus goes."""
     stream = cp.cuda.Stream(non_blocking=True)
     source, target = pinned((_COPY_BYTES,), np.uint8), cp.empty(_COPY_BYTES, np.uint8)
-    return _best_gb_s(lambda: target.set(source, stream), stream, _COPY_BYTES, seconds)
+    return best_rate(lambda: target.set(source, stream), stream, _COPY_BYTES, seconds)

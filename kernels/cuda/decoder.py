@@ -8,13 +8,15 @@ from typing import Any, Protocol
 import cupy as cp
 import numpy as np
 
-from ...core.backend import Backend, Batch, Cache, Request
+from ...core.backend import Backend, Batch, Cache, Detail, Inspection, Request, Resources
 from ...core.encodings import Floats
 from ...core.errors import UserError
 from ...core.model import Weights, cache_bytes, is_f32
+from ...core.profile.spans import COPY_IN, LAUNCH_KERNEL
 from ...core.progress import Progress
 from .bandwidth import Reader
 from .buffers import Buffers
+from .calls import CallLog
 from .courier import Courier
 from .launch import Kernel, Program, call, pinned
 from .prompt import PromptReader
@@ -47,8 +49,13 @@ class Stages:
 class Schedule(Protocol):
     unit: int  # tokens that are cheapest queued together
     gap: str  # what the time between two tokens is, as in `core.stages`
+    call: str  # what queues them, as in `core.profile.spans`
 
-    def queue(self, tokens: int, sampled: bool) -> None: ...
+    def queue(self, tokens: int, sampled: bool) -> int:
+        """Gives the number of calls that it took."""
+        ...
+
+    def resources(self) -> list[Resources]: ...
 
 
 class Decoder:
@@ -93,14 +100,22 @@ class Decoder:
 
     def generate(self, request: Request) -> Generator[Batch, None, None]:
         total, sampled, stops = len(request.draws), request.temperature > 0, list(request.stop_tokens)
+        calls, schedule = CallLog(), self._schedule
+        calls.begin()
         if sampled:
             self._draws[:total] = request.draws
             addresses = self._buffers.draws.data.ptr, self._draws.ctypes.data
             call("cuMemcpyHtoDAsync_v2", *addresses, 4 * total, self._stream.ptr)
+            calls.lap(COPY_IN)
         sampling = float(request.temperature), float(request.top_p)
         self._begin(1, self._buffers.model, int(request.token), self.length, *sampling)
-        schedule = self._schedule
-        batches = self._courier.deliver(total, lambda count: schedule.queue(count, sampled), schedule.unit)
+        calls.lap(LAUNCH_KERNEL)
+
+        def queue(count: int) -> None:
+            calls.begin()
+            calls.lap(schedule.call, schedule.queue(count, sampled))
+
+        batches = self._courier.deliver(total, queue, schedule.unit, calls, request.detail > Detail.TOTALS)
         with contextlib.closing(batches):
             for batch in batches:
                 self.length += len(batch.tokens)
@@ -143,6 +158,9 @@ class Decoder:
     def measure_read_gb_s(self, seconds: float) -> float:
         return self._reader.gb_s(seconds)
 
+    def inspect(self) -> Inspection:
+        return Inspection(resources=self._schedule.resources())
+
     def close(self) -> None:
         self._stream.synchronize()
         self._prompt.close()
@@ -153,7 +171,8 @@ def _until(batch: Batch, count: int) -> Batch:
     """The first `count` tokens. The kernel times were summed over more, so they are scaled to these."""
     share = batch.elapsed_ns[:count].sum() / batch.elapsed_ns.sum()
     kernel_ns = {name: int(ns * share) for name, ns in batch.kernel_ns.items()}
-    return Batch(batch.tokens[:count], batch.probabilities[:count], batch.elapsed_ns[:count], kernel_ns)
+    arrays = batch.tokens[:count], batch.probabilities[:count], batch.elapsed_ns[:count]
+    return Batch(*arrays, kernel_ns, batch.stamps and batch.stamps.first(count))
 
 
 def this_hardware() -> Hardware:

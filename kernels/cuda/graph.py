@@ -3,8 +3,9 @@
 import ctypes
 from typing import Any
 
-from ...core.backend import Backend, Setup
+from ...core.backend import Backend, Resources, Setup
 from ...core.model import Weights
+from ...core.profile.spans import LAUNCH_GRAPH
 from ...core.progress import Progress
 from .decoder import Stages, load_decoder
 from .guard import guarded
@@ -24,7 +25,7 @@ class _Matrix(ctypes.Structure):
 
 
 class Graphs:
-    gap = "launch"
+    gap, call = "launch", LAUNCH_GRAPH
 
     def __init__(self, stages: Stages) -> None:
         self._stages, self._layout = stages, stages.uploaded.layout
@@ -71,9 +72,18 @@ class Graphs:
         matrix = _Matrix(address(part), address(ahead) if ahead else 0, layer, part.first_output)
         self._kernels[part.kernel](stages.tuning.grid, stages.buffers.model, matrix)
 
-    def queue(self, tokens: int, sampled: bool) -> None:
-        for size in [self.unit] * (tokens // self.unit) + [1] * (tokens % self.unit):
+    def queue(self, tokens: int, sampled: bool) -> int:
+        sizes = [self.unit] * (tokens // self.unit) + [1] * (tokens % self.unit)
+        for size in sizes:
             call("cuGraphLaunch", self._graphs[size, sampled].graphExec, self._stages.stream.ptr)
+        return len(sizes)
+
+    def resources(self) -> list[Resources]:
+        tuning = self._stages.tuning
+        uses = {part.kernel: (part.stage, tuning.grid) for part in self._layout.multiplied()}
+        uses["attention"] = "attention", tuning.attend_grid
+        uses |= {"weigh_tokens": ("sample", tuning.grid), "next_token": ("sample", 1)}
+        return [self._kernels[name].resources(*use) for name, use in uses.items()]
 
 
 def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:

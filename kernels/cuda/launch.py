@@ -11,11 +11,14 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from ...core.backend import Resources
+from ...core.encodings import round_up
 from .compiler import compile_cubin
 from .driver import LIBRARY_NAME
 
 COOPERATIVE, DEPENDENT = 2, 6  # CUlaunchAttributeID
-_MAX_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # CUfunction_attribute
+_STATIC_SHARED, _LOCAL, _REGISTERS, _MAX_DYNAMIC_SHARED, _CARVEOUT = 1, 3, 4, 8, 9  # CUfunction_attribute
+_THREADS_A_MULTIPROCESSOR = 39  # CUdevice_attribute
 
 
 class _Attribute(ctypes.Structure):
@@ -43,6 +46,16 @@ def call(function: str, *arguments: Any) -> None:
     wide = (ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)
     if code := getattr(_driver(), function)(*wide):
         raise cp.cuda.driver.CUDADriverError(code)
+
+
+def _ask(function: str, *arguments: int) -> int | None:
+    """A number that the driver gives through its first parameter, or None if it refuses."""
+    value = ctypes.c_int()
+    try:
+        call(function, ctypes.byref(value), *arguments)
+    except cp.cuda.driver.CUDADriverError:
+        return None
+    return value.value
 
 
 def words(*values: int) -> ctypes.Array[ctypes.c_uint64]:
@@ -75,16 +88,16 @@ class Program:
     def kernel(
         self, name: str, stream: Any, threads: int, shared_bytes: int = 0, attribute: int | None = None
     ) -> "Kernel":
-        return Kernel(self._module.get_function(name), stream, threads, shared_bytes, attribute)
+        return Kernel(name, self._module.get_function(name), stream, threads, shared_bytes, attribute)
 
 
 class Kernel:
     """Called with a number of blocks and the arguments: arrays, 32-bit numbers, or ctypes values."""
 
     def __init__(
-        self, function: Any, stream: Any, threads: int, shared_bytes: int, attribute: int | None
+        self, name: str, function: Any, stream: Any, threads: int, shared_bytes: int, attribute: int | None
     ) -> None:
-        self._function = function
+        self._name, self._function = name, function
         self._launch = _Launch((1, 1, 1), (threads, 1, 1), shared_bytes, stream.ptr)
         if shared_bytes:
             call("cuFuncSetAttribute", function.ptr, _MAX_DYNAMIC_SHARED, shared_bytes)
@@ -95,6 +108,17 @@ class Kernel:
     def prefer_shared(self, percent: int) -> None:
         """Kernels overlap on a multiprocessor only if they agree how much of its L1 is shared memory."""
         call("cuFuncSetAttribute", self._function.ptr, _CARVEOUT, percent)
+
+    def resources(self, stage: str | None, blocks: int | None) -> Resources:
+        function, threads, dynamic = self._function.ptr, self._launch.block[0], self._launch.shared_bytes
+        registers, static, local = (
+            _ask("cuFuncGetAttribute", which, function) for which in (_REGISTERS, _STATIC_SHARED, _LOCAL)
+        )
+        fitting = _ask("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, dynamic)
+        room = _ask("cuDeviceGetAttribute", _THREADS_A_MULTIPROCESSOR, cp.cuda.Device().id)
+        occupancy = fitting * round_up(threads, 32) / room if fitting is not None and room else None
+        shared = None if static is None else static + dynamic
+        return Resources(self._name, stage, blocks, threads, registers, shared, local, occupancy)
 
     def __call__(self, blocks: int, *arguments: Any) -> None:
         values = [_argument(argument) for argument in arguments]

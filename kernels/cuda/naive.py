@@ -7,32 +7,43 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ...core.backend import Backend, Setup
+from ...core.backend import Backend, Inspection, Setup
 from ...core.encodings import Floats
 from ...core.model import Weights
+from ...core.profile.spans import COPY, COPY_IN, COPY_OUT, KERNEL, LAUNCH_KERNEL, SYNCHRONISE
 from ...core.progress import Progress
 from ..blas import one_blas_thread
-from ..teaching import Stopwatch, TeachingBackend, expand
+from ..teaching import TeachingBackend, expand
 from .bandwidth import bus_gb_s
+from .calls import CallLog, HostStopwatch
 from .guard import guarded
 from .launch import Program
 from .resident import upload_f32
+
+_TIMES = 4  # floats' worth of the kernel's two stamps, which come back in front of its result
 
 
 class ShippedMatmul:
     """Takes weights that are on the host, or already on the GPU."""
 
-    def __init__(self, weights: Weights, setup: Setup, watch: Stopwatch) -> None:
+    def __init__(self, weights: Weights, setup: Setup, watch: HostStopwatch) -> None:
         self._watch, self._block_threads = watch, setup.block_threads
         self._stream = cp.cuda.Stream(non_blocking=True)
         self._kernel = Program("naive.cu").kernel("matvec", self._stream, setup.block_threads)
         self._marks = [cp.cuda.Event() for _ in range(4)]
         tensors = list(weights.multiplied())
         self._x = cp.empty(max(tensor.columns for tensor in tensors), np.float32)
-        self._y = cp.empty(max(tensor.rows for tensor in tensors), np.float32)
+        self._reply = cp.zeros(_TIMES + max(tensor.rows for tensor in tensors), np.float32)
+        self._y = self._reply[_TIMES:]
         self._weights = cp.empty(
             0 if setup.resident else max(t.rows * t.columns for t in tensors), np.float32
         )
+        cp.cuda.Stream.null.synchronize()
+        copied = {
+            "copy_in": 4 * sum(t.columns * (1 if setup.resident else 1 + t.rows) for t in tensors),
+            "copy_out": 4 * sum(_TIMES + t.rows for t in tensors),
+        }
+        self.inspection = Inspection({}, copied, [self._kernel.resources(None, None)])
 
     def __call__(self, matrix: Any, x: Floats) -> Floats:
         y = np.empty((len(x), len(matrix)), np.float32)
@@ -42,32 +53,47 @@ class ShippedMatmul:
 
     def _multiply(self, y: Floats, matrix: Any, x: Floats) -> None:
         start_ns, stream = time.perf_counter_ns(), self._stream
+        calls = self._watch.calls if self._watch.stamping else CallLog()
         began, copied, multiplied, returned = self._marks
+        on_gpu, reply = matrix, np.empty(_TIMES + len(y), np.float32)
         began.record(stream)
-        on_gpu = matrix
+        calls.begin()
         if isinstance(matrix, np.ndarray):
             on_gpu = self._weights
             on_gpu.data.copy_from_host_async(matrix.ctypes.data, matrix.nbytes, stream)
+            calls.lap(COPY_IN)
         self._x.data.copy_from_host_async(x.ctypes.data, x.nbytes, stream)
         copied.record(stream)
-        self._kernel(-(-len(y) // self._block_threads), self._y, on_gpu, self._x, *matrix.shape)
+        calls.lap(COPY_IN)
+        self._kernel(-(-len(y) // self._block_threads), self._y, on_gpu, self._x, *matrix.shape, self._reply)
         multiplied.record(stream)
-        self._y.data.copy_to_host_async(y.ctypes.data, y.nbytes, stream)
+        calls.lap(LAUNCH_KERNEL)
+        self._reply.data.copy_to_host_async(reply.ctypes.data, reply.nbytes, stream)
         returned.record(stream)
+        calls.lap(COPY_OUT)
         returned.synchronize()
+        calls.lap(SYNCHRONISE)
+        y[:] = reply[_TIMES:]
+        first_ns, last_ns = reply[:_TIMES].view(np.int64).tolist()
+        self._account(start_ns, last_ns - first_ns)
 
-        # The lap keeps the kernel's time by the GPU's clock, and the rest goes under its own names.
-        spans = (began, copied), (copied, multiplied), (multiplied, returned)
-        copy_in, kernel, copy_out = (round(1e6 * cp.cuda.get_elapsed_time(*span)) for span in spans)
-        self._watch.set_aside("copy_in", copy_in)
-        self._watch.set_aside("copy_out", copy_out)
-        self._watch.set_aside(
-            "launch", max(0, time.perf_counter_ns() - start_ns - copy_in - kernel - copy_out)
+    def _account(self, start_ns: int, kernel_ns: int) -> None:
+        """The lap keeps the kernel's time, and the rest goes under its own names."""
+        watch, (began, *later) = self._watch, self._marks
+        copied, multiplied, returned = (
+            start_ns + round(1e6 * cp.cuda.get_elapsed_time(began, mark)) for mark in later
         )
+        watch.note(COPY, "copy_in", start_ns, copied)
+        watch.note(KERNEL, None, max(copied, multiplied - kernel_ns), multiplied)
+        watch.note(COPY, "copy_out", multiplied, returned)
+        watch.set_aside("copy_in", copied - start_ns)
+        watch.set_aside("copy_out", returned - multiplied)
+        idle_ns = (multiplied - copied - kernel_ns) + (time.perf_counter_ns() - returned)
+        watch.set_aside("launch", max(0, idle_ns))
 
 
 def _load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
-    watch = Stopwatch()
+    watch = HostStopwatch()
     if setup.resident:
         arrays, reader = upload_f32(weights, progress)
         network = replace(weights.map(arrays.__getitem__), embedding=weights.embedding)
@@ -75,7 +101,10 @@ def _load(weights: Weights, setup: Setup, context: int, progress: Progress) -> B
     else:
         network, read_gb_s = expand(weights, progress), bus_gb_s
     one_blas_thread()
-    return TeachingBackend(network, context, ShippedMatmul(weights, setup, watch), watch, read_gb_s=read_gb_s)
+    matmul = ShippedMatmul(weights, setup, watch)
+    backend = TeachingBackend(network, context, matmul, watch, read_gb_s=read_gb_s)
+    backend.inspection = matmul.inspection
+    return backend
 
 
 def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ...core.backend import Backend, Setup
+from ...core.backend import Backend, Resources, Setup
 from ...core.model import Weights
+from ...core.profile.spans import LAUNCH_KERNEL
 from ...core.progress import Progress
 from .buffers import ARRIVALS_OFFSET
 from .decoder import Stages, load_decoder
@@ -12,7 +13,7 @@ from .launch import COOPERATIVE, call, words
 
 
 class OneKernel:
-    unit, gap = 1, "wait"
+    unit, gap, call = 1, "wait", LAUNCH_KERNEL
 
     def __init__(self, stages: Stages) -> None:
         self._stages, self._kernel = stages, stages.kernel("decode", COOPERATIVE)
@@ -20,10 +21,14 @@ class OneKernel:
         matrices = map(stages.uploaded.address, (*layout.layers[0], layout.classifier))
         self._weights = words(*matrices, layout.layer_bytes)
 
-    def queue(self, tokens: int, sampled: bool) -> None:
+    def queue(self, tokens: int, sampled: bool) -> int:
         stages = self._stages
         call("cuMemsetD32Async", stages.buffers.control.data.ptr + ARRIVALS_OFFSET, 0, 1, stages.stream.ptr)
         self._kernel(stages.tuning.grid, stages.buffers.model, self._weights, tokens)
+        return 1
+
+    def resources(self) -> list[Resources]:
+        return [self._kernel.resources(None, self._stages.tuning.grid)]
 
 
 def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:

@@ -18,7 +18,6 @@ from llamascope.gui.charts import scales
 from llamascope.gui.charts.utilisation import UtilisationChart
 from llamascope.gui.history import History
 from llamascope.gui.transcript import EARLIER_STORIES, Transcript
-from llamascope.gui.verdict import verdict
 from llamascope.gui.widgets.story import TAIL_RUNNING, StoryView
 from llamascope.gui.widgets.tiles import Tiles
 from llamascope.kernels.registry import LADDER
@@ -59,18 +58,23 @@ def test_the_clock_stands_while_no_tokens_count_and_history_is_bounded():
     assert len(history.points) == 3000 and history.results()[0].n_gen == 4006
 
 
-@pytest.mark.parametrize(
-    ("gb_s", "kernel_us", "words"),
-    [
-        (8.7, {"down": 9}, "Memory-bound: it reads at 87%"),
-        (2, {"norm+qkv+rope": 3, "down": 3, "attention": 4}, "matmuls: they take 60% of a token, and 80%"),
-        (1, {"copy_in": 5, "copy_out": 3, "qkv": 2}, "the bus: copies to and from the GPU take 80%"),
-        (None, {"launch": 3, "qkv": 1}, "launches: the GPU waits for the host for 75%"),
-        (1, {}, "not timed"),
-    ],
-)
-def test_the_sentence_follows_from_the_figures(gb_s, kernel_us, words):
-    assert words in verdict(replace(RECORD, gb_s=gb_s, kernel_us=kernel_us))
+def test_the_sentence_is_the_diagnosis_of_the_run(qapp):
+    made = tokens("abcd", each_ms=5)
+    timed = replace(made, batch=replace(made.batch, kernel_ns={"down": 19_000_000}))
+    assert "not timed" in Tiles(hearing(History(), SWITCHED, made)).sentence.text()
+    assert "memory: it reads at 80%" in Tiles(hearing(History(), SWITCHED, timed)).sentence.text()
+
+
+def test_a_token_is_found_in_the_run_that_counted_it():
+    other = replace(SWITCHED, record=replace(RECORD, backend="numpy"))
+    first, loading, second, third = (
+        replace(tokens("abc", provisional=serial == 3), serial=serial) for serial in (0, 3, 6, 9)
+    )
+    history = hearing(History(), SWITCHED, first, loading, other, second, SWITCHED, third)
+    found = [
+        (one := history.find(serial)) and (one[0].record.backend, one[1]) for serial in (2, 3, 7, 10, 12)
+    ]
+    assert found == [("cpu", 2), None, ("numpy", 1), ("cpu", 4), None]
 
 
 def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):

@@ -1,3 +1,4 @@
+import ctypes
 from types import SimpleNamespace
 
 import pynvml
@@ -17,7 +18,11 @@ def refuse(*_):
 def sensors(**changes):
     watts = {"0000:01:00.0": 9_000, "0000:02:00.0": 85_000}
     answers = {
-        "NVMLError": pynvml.NVMLError,
+        **{name: value for name, value in vars(pynvml).items() if name.startswith(("NVML", "c_nvml"))},
+        "nvmlDeviceGetClockInfo": lambda gpu, which: 1000,
+        "nvmlDeviceGetMaxClockInfo": lambda gpu, which: 2000,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda gpu: pynvml.nvmlClocksThrottleReasonSwPowerCap,
+        "nvmlGpmQueryDeviceSupport": lambda gpu: SimpleNamespace(isSupportedDevice=0),
         "nvmlInit": lambda: None,
         "nvmlDeviceGetHandleByPciBusId": lambda bus: bus,
         "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=70),
@@ -50,3 +55,35 @@ def test_without_nvml_each_reading_is_a_gap_with_a_reason():
     reading = telemetry.Sampler(GPU, lambda: 0, sensors(nvmlInit=refuse)).read()
     assert reading.gpu_power_w is reading.gpu_memory_bytes is None
     assert "did not start" in reading.refusals["power"]
+
+
+def test_a_gpu_without_gpm_says_so_and_still_gives_its_clock():
+    reading = telemetry.Sampler(GPU, lambda: 0, sensors()).read()
+    assert (reading.gpm_percent, reading.gpm_refusal) == ({}, "NVML answers: Not Supported")
+    assert (reading.gpu_clock_share, reading.gpu_throttling) == (0.5, "power cap")
+
+
+def test_gpm_compares_each_sample_with_the_one_before_and_leaves_out_what_it_refuses():
+    addresses, taken = iter([8, 16]), []
+
+    def address(sample):
+        return ctypes.cast(sample, ctypes.c_void_p).value
+
+    def answer(query):
+        assert [address(query.sample1), address(query.sample2)] == taken[-2:]
+        for metric in query.metrics[: query.numMetrics]:
+            metric.value = {pynvml.NVML_GPM_METRIC_SM_UTIL: 90, pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL: 30}.get(
+                metric.metricId, 0
+            )
+            metric.nvmlReturn = 0 if metric.value else pynvml.NVML_ERROR_NOT_SUPPORTED
+        return query
+
+    hopper = sensors(
+        nvmlGpmQueryDeviceSupport=lambda gpu: SimpleNamespace(isSupportedDevice=1),
+        nvmlGpmSampleAlloc=lambda: ctypes.cast(next(addresses), pynvml.c_nvmlGpmSample_t),
+        nvmlGpmSampleFree=lambda sample: None,
+        nvmlGpmSampleGet=lambda gpu, sample: taken.append(address(sample)),
+        nvmlGpmMetricsGet=answer,
+    )
+    sampler = telemetry.Sampler(GPU, lambda: 0, hopper)
+    assert [sampler.read().gpm_percent for _ in range(2)] == [{"sm_busy": 90, "dram_bandwidth": 30}] * 2

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from llamascope.kernels.cpu.condvar import SleepingPool
-from llamascope.kernels.teaching import Stopwatch
+from llamascope.kernels.stopwatch import Stopwatch
 
 
 @pytest.mark.parametrize(("rows", "shares"), [(11, [(0, 3), (3, 6), (6, 11)]), (2, [(0, 0), (0, 0), (0, 2)])])

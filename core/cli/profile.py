@@ -1,0 +1,68 @@
+"""`llamascope profile`"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import jobs
+from ..backend import Setup
+from ..errors import UserError
+from ..profile import wording
+from ..profile.measuring import ProfilePlan, measure_profile
+from ..profile.perfetto import save_trace
+from ..profile.report import Profile
+from ..results.store import Store
+from . import options
+from .services import Services
+
+
+def _paragraphs(result: Profile) -> Iterator[str]:
+    if result.diagnosis:
+        yield result.diagnosis.sentence
+    yield f"{wording.title(result.record)}: {'; '.join(wording.overview(result))}."
+    for sheet in wording.sheets(result):
+        yield f"{sheet.markdown()}\n{sheet.note}" if sheet.rows else f"{sheet.title}: {sheet.note}"
+    yield "Limits: " + "; ".join(map(wording.roof, result.roofs)) + "."
+
+
+def profile(
+    context: typer.Context,
+    model: Annotated[str, typer.Argument(help=options.MODEL_HELP)],
+    backend: options.BackendId = Setup.backend,
+    length: Annotated[
+        int, typer.Option("-n", min=1, max=1 << 20, help="Tokens to make.")
+    ] = ProfilePlan.n_gen,
+    depth: Annotated[int, typer.Option("-d", min=0, max=1 << 20, help="Tokens already in the cache.")] = 0,
+    precision: Annotated[str, typer.Option(help="One precision; by default as stored.")] = Setup.precision,
+    threads: options.Threads = None,
+    device: options.Device = 0,
+    block_threads: options.BlockThreads = Setup.block_threads,
+    resident: options.Resident = False,
+    host: options.Host = None,
+    trace: Annotated[Path | None, typer.Option(help="Also save the timelines here, for Perfetto.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show where a token's time goes, and why."""
+    services: Services = context.obj
+    if trace and (trace.is_dir() or not trace.parent.is_dir()):
+        raise UserError(f"--trace takes a file in a folder that exists, not {trace}.")
+    setup = Setup(backend, precision, threads or 0, device, block_threads, resident)
+    plan = ProfilePlan(model, setup, length, depth)
+    with options.terminal_progress() as progress:
+        if host is None:
+            result = measure_profile(services.ladder, plan, progress)
+        else:
+            (result,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
+    if as_json:
+        options.print_json(result.summary())
+    else:
+        print("\n\n".join(_paragraphs(result)))
+    try:
+        Store().keep("profile", [result.record], host=host, profile=result.document())
+    except UserError as error:
+        options.warn(f"The profile was not kept. {error}")
+    if trace:
+        save_trace(result, trace)

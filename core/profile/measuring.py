@@ -1,0 +1,162 @@
+"""A profile of its own: a model is loaded, run with every stamp on, and set beside the machine's limits."""
+
+import contextlib
+import operator
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..backend import Batch, Detail, Request, Setup
+from ..checkpoints.opening import open_model
+from ..cores import usable_cores
+from ..encodings import PRECISIONS
+from ..errors import UserError
+from ..ladder import Gpu, Ladder
+from ..loading import Loaded, Loader
+from ..measure.recording import describe
+from ..measure.telemetry import Reading, Sampler
+from ..model import Model, require_precision
+from ..progress import Progress
+from ..results.records import Record
+from ..text.tokenizer import TextStream
+from .recorder import Recorder
+from .report import Profile
+from .subject import subject_of
+from .threads import meter_threads
+
+TRACED_SPANS = 200_000
+"""About as many as the timelines of a fresh profile have together."""
+
+_SECONDS = 1.0  # The tokens are made again until they have taken this long. NVML averages over up to as long.
+_REPORT_PERIOD_S = 0.25  # On a teaching rung, a report's time falls to the next token.
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    model: str
+    setup: Setup  # with no threads, it gets one for each usable core of the machine that runs it
+    n_gen: int = 32
+    n_depth: int = 0
+
+    @staticmethod
+    def of(fields: dict[str, Any]) -> "ProfilePlan":
+        """The inverse of `asdict`."""
+        return ProfilePlan(**fields | {"setup": Setup(**fields["setup"])})
+
+    @staticmethod
+    def repeating(record: Record) -> "ProfilePlan":
+        """A record names the precision that a file held, where it ran as stored."""
+        precision = record.precision if record.precision in PRECISIONS else Setup.precision
+        naive = record.block_threads or Setup.block_threads, bool(record.resident)
+        setup = Setup(record.backend, precision, record.n_threads, Setup.device, *naive)
+        return ProfilePlan(record.model_filename, setup, n_depth=record.n_depth)
+
+
+class _Trial:
+    """The same greedy tokens, as often as they are asked for."""
+
+    def __init__(self, model: Model, loaded: Loaded, plan: ProfilePlan, progress: Progress) -> None:
+        self._loaded, self._plan, self._progress = loaded, plan, progress
+        self._texts, self._told_s = TextStream(model.tokenizer), 0.0
+        backend, depth = loaded.backend, plan.n_depth
+        filler = np.random.default_rng(0).integers(0, model.config.vocab, depth).tolist()
+        for start in range(0, depth, backend.prefill_chunk):
+            progress("Filling the cache", start / depth)
+            backend.prefill(filler[start : start + backend.prefill_chunk])
+        self._token = model.tokenizer.encode("")[-1]
+        self._run(min(plan.n_gen, 3), Detail.EVERYTHING, "Warming up")
+
+    def _run(self, count: int, detail: Detail, doing: str, done: float = 0) -> list[Batch]:
+        """`done` is the share of the time that earlier runs have filled."""
+        backend, batches, made = self._loaded.backend, [], 0
+        backend.truncate(self._plan.n_depth)
+        request = Request(self._token, np.zeros(count, np.float32), detail=detail)
+        with contextlib.closing(backend.generate(request)) as stream:
+            for batch in stream:
+                batches.append(batch)
+                made += len(batch.tokens)
+                if time.monotonic() - self._told_s > _REPORT_PERIOD_S:
+                    self._told_s = time.monotonic()
+                    self._progress(doing, done or made / count)
+        return batches
+
+    def watch_gpu(self, gpu: Gpu | None) -> Reading:
+        """NVML is read over plain tokens, since it takes a kernel that waits to stamp for work."""
+        sampler, plan, spent_s = Sampler(gpu, lambda: 0), self._plan, 0.0
+        while spent_s < _SECONDS:
+            done = spent_s / _SECONDS
+            plain = self._run(min(plan.n_gen, 32), Detail.TOTALS, "Reading the GPU's sensors", done)
+            spent_s += sum(_latencies_ns(plain)) / 1e9
+        return sampler.read()
+
+    def record(self, recorder: Recorder) -> float:
+        """Stamped runs take turns with plain ones. Gives what the stamps add to a token, as a share of it."""
+        loaded, plan, tally, ratios = self._loaded, self._plan, recorder.tally, []
+        doing = f"Profiling {loaded.rung.id}"
+        recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
+        while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
+            done = tally.elapsed_ns and tally.elapsed_ns / 1e9 / _SECONDS
+            stamped, position = self._run(plan.n_gen, Detail.EVERYTHING, doing, done), plan.n_depth
+            for batch in stamped:
+                tokens = batch.tokens.tolist()
+                recorder.add(
+                    batch, position, self._texts.feed(tokens), loaded.bytes_read(position, len(tokens))
+                )
+                position += len(tokens)
+            affordable = max(2, int(_SECONDS * (tally.tok_s or 0)))
+            plain = self._run(min(plan.n_gen, affordable), Detail.TOTALS, doing, done or 1)
+            for batch in plain:
+                recorder.pass_over(batch)
+            ratios += map(operator.truediv, _latencies_ns(stamped), _latencies_ns(plain))
+        meter.stop()
+        return statistics.median(ratios) - 1
+
+
+def _latencies_ns(batches: list[Batch]) -> list[int]:
+    return [ns for batch in batches for ns in batch.elapsed_ns.tolist()]
+
+
+def measure_profile(ladder: Ladder, plan: ProfilePlan, progress: Progress) -> Profile:
+    require_precision(plan.setup.precision)
+    setup = replace(plan.setup, threads=plan.setup.threads or usable_cores())
+    ladder.settle(setup)  # A mistyped backend is refused before a model is downloaded.
+    model, positions = open_model(plan.model, None, progress), plan.n_depth + plan.n_gen
+    if positions > model.config.context and not model.random:
+        raise UserError(
+            f"This profile needs {positions:,} positions and {model.name} has {model.config.context:,}. "
+            "Lower -n or -d."
+        )
+    loader = Loader(ladder, model, max(2, positions))
+    loader.require_possible(settled := loader.settle(setup))
+    roofs = ladder.rung(settled.backend).probe.roofs(settled, progress)  # while there is room
+    loaded = loader.load(setup, progress)
+    with contextlib.closing(loaded.backend) as backend:
+        if loaded.setup != settled:  # `auto` has fallen back to the CPU.
+            roofs = loaded.rung.probe.roofs(loaded.setup, progress)
+        trial = _Trial(model, loaded, plan, progress)
+        limit_gb_s = backend.measure_read_gb_s(_SECONDS / 10)
+        recorder = Recorder(describe(loader, loaded), subject_of(loader, loaded))
+        if loaded.rung.on_gpu:
+            recorder.readings.append(trial.watch_gpu(ladder.gpu(setup.device)))
+        timing_cost = trial.record(recorder)
+        loaded.limit_gb_s = max(limit_gb_s, backend.measure_read_gb_s(_SECONDS / 10))
+        recorder.roofs, recorder.record = roofs, describe(loader, loaded)
+    profile = recorder.profile(shown=plan.n_gen, most_spans=TRACED_SPANS)
+    last_run = [replace(one, token=one.token - profile.first_token) for one in profile.timelines]
+    record = replace(profile.record, method="profile", n_gen=plan.n_gen, n_depth=plan.n_depth)
+    return replace(profile, record=record, timing_cost=timing_cost, first_token=0, timelines=last_run)
+
+
+def profile_job(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[dict[str, Any]]:
+    yield measure_profile(ladder, ProfilePlan.of(arguments), progress).document(TRACED_SPANS)
+
+
+def roofs_job(
+    ladder: Ladder, arguments: dict[str, Any], progress: Progress
+) -> Iterator[list[dict[str, Any]]]:
+    setup = Setup(**arguments)
+    yield [asdict(roof) for roof in ladder.rung(setup.backend).probe.roofs(setup, progress)]

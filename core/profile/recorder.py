@@ -1,0 +1,136 @@
+"""Collects a run's tokens as they come, live or in a measurement of its own, and makes a profile of them."""
+
+import functools
+import itertools
+from array import array
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..backend import Batch, Roof
+from ..measure.tally import Tally
+from ..measure.telemetry import Reading
+from ..results.records import Record
+from . import rows
+from .diagnosis import Evidence, diagnose
+from .reel import Reel, Take
+from .report import STORED_SPANS, CallRow, GpuState, Profile
+from .subject import Subject
+from .threads import Charge, ThreadMeter
+
+_MOST_LATENCIES = 200_000
+_SHOWN = 1024
+_READINGS = 25
+
+
+class Recorder:
+    def __init__(self, record: Record, subject: Subject) -> None:
+        self.record, self.subject = record, subject
+        self.tally, self.reel = Tally(), Reel()
+        self.roofs: Sequence[Roof] = ()
+        self.readings: deque[Reading] = deque(maxlen=_READINGS)
+        self._latencies_ns = array("q")
+        self._positions = 0  # that attention covered, summed over the tokens
+        self._calls, self._call_ns = Counter[str](), Counter[str]()
+        self._meters: list[ThreadMeter] = []
+        self._metered_tokens = self._metered_ns = 0
+
+    def meter_with(self, meter: ThreadMeter) -> None:
+        self._meters.append(meter)
+
+    def pass_over(self, batch: Batch) -> None:
+        """These tokens are in no figure, but the threads have been charged for them."""
+        self._metered_tokens += len(batch.tokens)
+        self._metered_ns += int(batch.elapsed_ns.sum())
+
+    def add(self, batch: Batch, position: int, texts: Sequence[str], bytes_read: int) -> None:
+        """The batch's first token came of feeding the one at `position`."""
+        tally, count, elapsed_ns = self.tally, len(batch.tokens), batch.elapsed_ns.tolist()
+        if stamps := batch.stamps:
+            self.reel.add(Take(tally.tokens, position, tally.elapsed_ns, texts, elapsed_ns, stamps))
+            for name, (calls, ns) in stamps.calls.items():
+                self._calls[name] += calls
+                self._call_ns[name] += ns
+        tally.add(batch, bytes_read)
+        self.pass_over(batch)
+        self._positions += count * position + count * (count + 1) // 2
+        self._latencies_ns.extend(elapsed_ns)
+        if len(self._latencies_ns) > _MOST_LATENCIES:
+            del self._latencies_ns[: _MOST_LATENCIES // 4]
+
+    def result(self) -> Record:
+        tally = self.tally
+        figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
+        return replace(self.record, n_gen=tally.tokens, **figures)
+
+    def _gpu(self) -> GpuState | None:
+        return rows.gpu_state(self.readings) if self.subject.on_gpu else None
+
+    def evidence(self) -> Evidence:
+        subject, record, gpu = self.subject, self.record, self._gpu() or GpuState()
+        resident = subject.on_gpu and not subject.ships_weights
+        return Evidence(
+            self.tally.kernel_us(),
+            self.tally.gb_s,
+            record.limit_gb_s,
+            *subject.matmuls,
+            matmuls=4 * subject.layers + 1,
+            threads=record.n_threads,
+            chain_gflop_s=subject.chain_gflop_s,
+            on_gpu=subject.on_gpu,
+            on_battery=record.on_battery,
+            throttling=gpu.throttling,
+            clock_share=gpu.clock_share,
+            memory_share=gpu.memory_share,
+            memory_gb_s=rows.roof_rate(self.roofs, "memory") if resident else None,
+        )
+
+    def _charges(self) -> dict[str, Charge]:
+        readings = [meter.read() for meter in self._meters]
+        names = dict.fromkeys(name for reading in readings for name in reading)
+        return {
+            name: functools.reduce(Charge.plus, (reading.get(name, Charge()) for reading in readings))
+            for name in names
+        }
+
+    def profile(
+        self, around: int | None = None, shown: int = _SHOWN, most_spans: int = STORED_SPANS
+    ) -> Profile:
+        """Of at least one token. It lists `shown` of them: the latest, or those `around` one."""
+        record, tokens = self.result(), self.tally.tokens
+        latencies_us = np.array(self._latencies_ns) / 1000
+        oldest = tokens - len(latencies_us)
+        first = tokens - shown
+        first = max(oldest, first if around is None else min(first, around - shown // 2))
+        shown_us = latencies_us[first - oldest :][:shown]
+        timelines = [*itertools.islice(self.reel.latest(most_spans), shown)]
+        kept = {timeline.token: timeline for timeline in timelines}
+        if slowest := self.reel.nearest(first + int(shown_us.argmax())):
+            kept[slowest.token] = slowest
+        kernels = rows.kernel_rows(record, self.subject, self._positions / tokens, self.roofs, timelines)
+        p50_us, p95_us, p99_us = np.percentile(latencies_us, (50, 95, 99)).tolist()
+        token_us = self.tally.timed_token_us or self.tally.elapsed_ns / tokens / 1000
+        return Profile(
+            record=record,
+            n_tokens=tokens,
+            token_us=token_us,
+            p50_us=p50_us,
+            p95_us=p95_us,
+            p99_us=p99_us,
+            named_share=rows.named_share(kernels, token_us),
+            diagnosis=diagnose(self.evidence()),
+            kernels=kernels,
+            threads=rows.thread_rows(self._charges(), self._metered_tokens, self._metered_ns, timelines),
+            calls=[
+                CallRow(name, self._calls[name] / tokens, ns / tokens / 1000)
+                for name, ns in self._call_ns.most_common()
+            ],
+            resources=list(self.subject.inspection.resources),
+            gpu=self._gpu(),
+            roofs=list(self.roofs),
+            first_token=first,
+            latencies_us=shown_us.tolist(),
+            timelines=[kept[token] for token in sorted(kept)],
+        )

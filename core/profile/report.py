@@ -1,0 +1,137 @@
+"""A profile: all that is known of where one run's time went, as the page shows it and the store keeps it."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ..backend import Resources, Roof
+from ..errors import UserError
+from ..results.records import Record
+from .diagnosis import Diagnosis
+from .spans import Timeline
+
+VERSION = 1
+STORED_SPANS = 20_000
+"""About as many as the timelines of a stored profile have together."""
+
+_DAMAGED = "This profile is damaged. Profile the run again."
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    """One entry of a mean token."""
+
+    name: str
+    calls: int | None  # None for what is no call, such as waiting
+    us: float
+    share: float
+    bytes: int
+    gb_s: float | None
+    flops: int
+    gflop_s: float | None
+    limit_share: float | None
+
+
+@dataclass(frozen=True)
+class ThreadRow:
+    """What one thread did in a mean token. Spinning is both waiting and CPU time."""
+
+    name: str
+    user_us: float | None
+    system_us: float | None
+    waiting_us: float | None
+    voluntary_switches: float | None
+    involuntary_switches: float | None
+
+
+@dataclass(frozen=True)
+class CallRow:
+    """The host's calls to CUDA of one kind, in a mean token."""
+
+    name: str
+    calls: float
+    us: float
+
+
+@dataclass(frozen=True)
+class GpuState:
+    """While tokens were being made. `refusals` says why a figure is missing."""
+
+    utilisation_percent: float | None = None
+    gpm_percent: Mapping[str, float] = field(default_factory=dict)
+    clock_share: float | None = None
+    throttling: str | None = None
+    memory_share: float | None = None
+    refusals: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Profile:
+    record: Record
+    n_tokens: int
+    token_us: float  # the mean of those whose kernels were timed
+    kernels: Sequence[KernelRow]
+    p50_us: float | None = None
+    p95_us: float | None = None
+    p99_us: float | None = None
+    named_share: float | None = None  # of `token_us`, in entries other than `other`
+    timing_cost: float | None = None  # what recording timelines added to a token, as a share of it
+    diagnosis: Diagnosis | None = None
+    threads: Sequence[ThreadRow] = ()
+    calls: Sequence[CallRow] = ()
+    resources: Sequence[Resources] = ()
+    gpu: GpuState | None = None  # None for a run on the CPU
+    roofs: Sequence[Roof] = ()
+    first_token: int = 0  # the number of the first of `latencies_us`
+    latencies_us: Sequence[float] = ()
+    timelines: Sequence[Timeline] = ()
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON, without what is known of single tokens."""
+        fields = asdict(replace(self, latencies_us=(), timelines=()))
+        for name in ("first_token", "latencies_us", "timelines"):
+            del fields[name]
+        if self.diagnosis:
+            fields["diagnosis"]["sentence"] = self.diagnosis.sentence
+        return {"version": VERSION} | fields
+
+    def document(self, most_spans: int = STORED_SPANS) -> dict[str, Any]:
+        """As JSON. The slowest and the median timeline are always kept, and then the latest that fit."""
+        by_time = sorted(self.timelines, key=lambda timeline: timeline.elapsed_ns)
+        kept = {one.token: one for one in (*by_time[-1:], *by_time[len(by_time) // 2 :][:1])}
+        room = most_spans - sum(len(timeline.spans) for timeline in kept.values())
+        for timeline in reversed(self.timelines):
+            if timeline.token not in kept and (room := room - len(timeline.spans)) >= 0:
+                kept[timeline.token] = timeline
+        return self.summary() | {
+            "first_token": self.first_token,
+            "latencies_us": list(self.latencies_us),
+            "timelines": [vars(kept[token]) for token in sorted(kept)],
+        }
+
+    @staticmethod
+    def from_document(document: Any) -> "Profile":
+        version = document.get("version") if isinstance(document, Mapping) else None
+        if isinstance(version, int) and version > VERSION:
+            raise UserError(f"This profile has version {version}. Update Llamascope to open it.")
+        try:
+            profile: Profile = _reader().validate_python(document)
+        except ValueError as error:
+            raise UserError(_DAMAGED) from error
+        times = (
+            profile.token_us,
+            *(row.us for row in profile.kernels),
+            *(t.elapsed_ns for t in profile.timelines),
+        )
+        if not all(0 < time < math.inf for time in times):
+            raise UserError(_DAMAGED)
+        return profile
+
+
+@functools.cache
+def _reader() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Profile)

@@ -1,0 +1,122 @@
+"""From what was recorded to the rows of a profile's tables."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..backend import Roof
+from ..measure.telemetry import Reading
+from ..results.records import Record
+from ..stages import COPIES, MATMULS, main_stage
+from .diagnosis import share_of_limit
+from .report import GpuState, KernelRow, Profile, ThreadRow
+from .spans import Timeline, lane_order, working_ns
+from .subject import Cost, Subject
+from .threads import Charge
+
+_NO_CALLS = ("launch", "wait", "other")
+_TIMELINES_COUNTED = 20
+
+
+def roof_rate(roofs: Sequence[Roof], kind: str) -> float | None:
+    return next((roof.rate for roof in roofs if roof.kind == kind), None)
+
+
+def _limit_gb_s(stage: str, record: Record, subject: Subject, roofs: Sequence[Roof]) -> float | None:
+    """The limit of the memory, or the bus, that a stage's bytes come through."""
+    if stage in COPIES:
+        return record.limit_gb_s if subject.ships_weights else roof_rate(roofs, "bus")
+    if subject.hosted and stage not in MATMULS:
+        return None
+    return roof_rate(roofs, "memory") if subject.ships_weights else record.limit_gb_s
+
+
+def _calls(kernels: Iterable[str], timelines: Sequence[Timeline]) -> dict[str, int]:
+    """How often each kernel ran in a token: the most in any lane. One stamped in parts runs once a layer."""
+    exact, parts = Counter[str](), set[tuple[str, int]]()
+    for timeline in timelines[:_TIMELINES_COUNTED]:
+        parts |= {(span.name, span.layer) for span in timeline.spans}
+        for lane in timeline.lanes().values():
+            exact |= Counter(span.name for span in lane)
+    layers = Counter(stage for stage, _ in {(main_stage(name), layer) for name, layer in parts})
+    return {name: exact[name] or layers[main_stage(name)] for name in kernels if name not in _NO_CALLS}
+
+
+def kernel_rows(
+    record: Record, subject: Subject, positions: float, roofs: Sequence[Roof], timelines: Sequence[Timeline]
+) -> list[KernelRow]:
+    """The longest first. `positions` is how many attention covered, on average."""
+    calls, total_us = _calls(record.kernel_us, timelines), sum(record.kernel_us.values())
+
+    def row(name: str, us: float) -> KernelRow:
+        nbytes, flops = subject.cost(stage := main_stage(name), positions)
+        gb_s, gflop_s = (amount / us / 1000 if amount else None for amount in (nbytes, flops))
+        share = share_of_limit(gb_s, _limit_gb_s(stage, record, subject, roofs))
+        return KernelRow(
+            name, calls.get(name) or None, us, us / total_us, nbytes, gb_s, flops, gflop_s, share
+        )
+
+    return sorted(
+        (row(*entry) for entry in record.kernel_us.items() if entry[1] > 0), key=lambda one: -one.us
+    )
+
+
+def named_share(kernels: Sequence[KernelRow], token_us: float) -> float | None:
+    return sum(row.us for row in kernels if row.name != "other") / token_us if kernels else None
+
+
+def profile_of_totals(record: Record) -> Profile:
+    """What a benchmark's record tells: it has each kernel's time and bytes, but no single token."""
+    assert record.avg_ts
+    costs = {stage: Cost(nbytes) for stage, nbytes in record.stage_bytes.items()}
+    shipped = replace(record, limit_gb_s=None) if "copy_in" in record.kernel_us else record
+    kernels = kernel_rows(shipped, Subject(costs=costs), 1, (), ())
+    return Profile(record, record.n_gen, 1e6 / record.avg_ts, kernels)
+
+
+def thread_rows(
+    charges: Mapping[str, Charge], tokens: int, elapsed_ns: int, timelines: Sequence[Timeline]
+) -> list[ThreadRow]:
+    """A thread with a lane waits wherever that shows no work; another, whenever it is not on a core."""
+    worked_ns, token_us = Counter[str](), elapsed_ns / tokens / 1000
+    for timeline in timelines:
+        worked_ns.update({lane: working_ns(spans) for lane, spans in timeline.lanes().items()})
+    shown_ns = sum(timeline.elapsed_ns for timeline in timelines)
+
+    def each(total: float | None, scale: float = 1) -> float | None:
+        return None if total is None else scale * total / tokens
+
+    def row(name: str, charge: Charge) -> ThreadRow:
+        user_us, system_us, waiting_us = each(charge.user_s, 1e6), each(charge.system_s, 1e6), None
+        if name in worked_ns:
+            waiting_us = token_us * (1 - worked_ns[name] / shown_ns)
+        elif user_us is not None and system_us is not None:
+            waiting_us = max(0.0, token_us - user_us - system_us)
+        switches = each(charge.voluntary_switches), each(charge.involuntary_switches)
+        return ThreadRow(name, user_us, system_us, waiting_us, *switches)
+
+    return [row(name, charges[name]) for name in sorted(charges, key=lane_order)]
+
+
+def gpu_state(readings: Sequence[Reading]) -> GpuState:
+    """The median of each figure."""
+
+    def median(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return statistics.median(known) if known else None
+
+    if not readings:
+        return GpuState(refusals=dict.fromkeys(("utilisation", "gpm"), "The run was over before a reading"))
+    last = readings[-1]
+    refusals = {"utilisation": last.refusals.get("utilisation"), "gpm": last.gpm_refusal}
+    gpm = {name: median(reading.gpm_percent.get(name) for reading in readings) for name in last.gpm_percent}
+    used = last.gpu_memory_bytes
+    return GpuState(
+        None if refusals["utilisation"] else median(reading.gpu_percent for reading in readings),
+        {name: value for name, value in gpm.items() if value is not None},
+        median(reading.gpu_clock_share for reading in readings),
+        last.gpu_throttling,
+        used / last.gpu.memory_bytes if used is not None and last.gpu else None,
+        {name: reason for name, reason in refusals.items() if reason},
+    )

@@ -1,0 +1,203 @@
+"""A profile in words and tables, the same in the window and in a terminal."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import figures
+from ..backend import Roof
+from ..figures import DASH, duration, number, percent
+from ..results.records import Record
+from ..results.tables import to_markdown
+from ..stages import STAGES, main_stage
+from .report import KernelRow, Profile
+from .spans import LAUNCH_STAGE
+
+_GPM = {
+    "sm_busy": "GPM: multiprocessors busy",
+    "sm_occupancy": "GPM: warps resident, of the most",
+    "dram_bandwidth": "GPM: memory bandwidth, of the rated",
+    "fp32_busy": "GPM: f32 units busy",
+    "tensor_busy": "GPM: tensor cores busy",
+}
+
+
+class Cell(NamedTuple):
+    text: str
+    bar: float | None = None  # from 0 to 1
+
+
+class Sheet(NamedTuple):
+    """A table. Its note explains it, or says why it is empty."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str
+
+    def markdown(self) -> str:
+        texts = [[cell.text for cell in row] for row in self.rows]
+        return to_markdown(self.columns, texts, right=self.columns[1:])
+
+
+def _share(value: float | None) -> Cell:
+    return Cell(percent(value), value)
+
+
+def _size(nbytes: int | None) -> Cell:
+    return Cell(figures.size(nbytes))
+
+
+def _count(value: int | None) -> Cell:
+    return Cell(DASH if value is None else f"{value:,}")
+
+
+def title(record: Record) -> str:
+    return (
+        f"{figures.model_name(record.model, record.random_weights)} on {record.variant}, {record.precision}"
+    )
+
+
+def roof(one: Roof) -> str:
+    return f"{one.name} {number(one.rate)} {'GFLOP/s' if one.kind == 'arithmetic' else 'GB/s'}"
+
+
+def describe_kernel(name: str) -> str:
+    parts = [STAGES[part] for part in name.split("+") if part in STAGES]
+    return ("Fused: " if len(parts) > 1 else "") + "; ".join(parts)
+
+
+def overview(profile: Profile) -> list[str]:
+    record = profile.record
+    parts = [f"{duration(profile.token_us)} a token"]
+    if profile.p50_us is not None:
+        percentiles = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
+        spread = ", ".join(f"{name} {duration(us)}" for name, us in percentiles.items())
+        parts.append(f"{spread} over {profile.n_tokens:,}")
+    if record.share_of_limit:
+        parts.append(f"{number(record.gb_s)} of {number(record.limit_gb_s)} GB/s")
+    if profile.named_share is not None:
+        parts.append(f"{profile.named_share:.1%} accounted for")
+    if profile.timing_cost is not None:
+        parts.append(f"timelines cost {profile.timing_cost:+.1%}")
+    return parts
+
+
+def _kernel(row: KernelRow) -> list[Cell]:
+    times = _count(row.calls), Cell(duration(row.us)), _share(row.share)
+    rates = _size(row.bytes or None), Cell(number(row.gb_s)), Cell(number(row.gflop_s))
+    return [Cell(row.name), *times, *rates, _share(row.limit_share)]
+
+
+def kernels(profile: Profile) -> Sheet:
+    columns = "Kernel", "Calls", "Time", "Share", "Bytes", "GB/s", "GFLOP/s", "Of the limit"
+    note = "A mean token. Bytes are weights or KV cache read, or copied. A + joins what is fused."
+    rows = [_kernel(row) for row in profile.kernels]
+    return Sheet("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
+
+
+def side_by_side(first: Profile, second: Profile) -> Sheet:
+    """Backends fuse differently, so their kernels are matched by their main stage."""
+    both = [{main_stage(row.name): row for row in profile.kernels} for profile in (first, second)]
+    stages = dict.fromkeys(stage for side in both for stage in side)
+    longest_us = max((row.us for side in both for row in side.values()), default=1)
+
+    def ratio(a_us: float, b_us: float) -> Cell:
+        return Cell(f"{number(b_us / a_us)}×")
+
+    def line(stage: str) -> list[Cell]:
+        a, b = pair = [side.get(stage) for side in both]
+        times = [
+            Cell(duration(row.us) + " +" * ("+" in row.name), row.us / longest_us) if row else Cell(DASH)
+            for row in pair
+        ]
+        rates = [Cell(number(row and row.gb_s)) for row in pair]
+        limits = [_share(row and row.limit_share) for row in pair]
+        return [Cell(stage), *times, ratio(a.us, b.us) if a and b else Cell(DASH), *rates, *limits]
+
+    records = first.record, second.record
+    whole = [
+        Cell("whole token"),
+        *(Cell(duration(profile.token_us)) for profile in (first, second)),
+        ratio(first.token_us, second.token_us),
+        *(Cell(number(record.gb_s)) for record in records),
+        *(_share(record.share_of_limit) for record in records),
+    ]
+    columns = "Stage", "Time, A", "Time, B", "B / A", "GB/s, A", "GB/s, B", "Of limit, A", "Of limit, B"
+    note = f"A is {title(records[0])}. B is {title(records[1])}. A + marks a fused kernel."
+    return Sheet("Kernels", columns, [whole, *map(line, stages)], note)
+
+
+def threads(profile: Profile) -> Sheet:
+    def time(us: float | None) -> Cell:
+        return Cell(duration(us), us and us / profile.token_us)
+
+    rows = [
+        [
+            Cell(row.name),
+            *map(time, (row.user_us, row.system_us, row.waiting_us)),
+            *(Cell(number(count)) for count in (row.voluntary_switches, row.involuntary_switches)),
+        ]
+        for row in profile.threads
+    ]
+    note = "A mean token. Spinning is both user time and waiting. Slept and Preempted count context switches."
+    if any(cell.text == DASH for row in rows for cell in row):
+        note += " A dash is what this system does not count for a thread."
+    columns = "Thread", "User", "System", "Waiting", "Slept", "Preempted"
+    return Sheet("Threads", columns, rows, note if rows else "This run kept no figures of its threads.")
+
+
+def resources(profile: Profile) -> Sheet:
+    rows = [
+        [
+            Cell(one.function),
+            *map(_count, (one.blocks, one.block_threads, one.registers)),
+            *map(_size, (one.shared_bytes, one.spilled_bytes)),
+            _share(one.occupancy),
+        ]
+        for one in profile.resources
+    ]
+    note = "Registers and spills are a thread's. Occupancy is the most that a multiprocessor could reach."
+    columns = "CUDA kernel", "Blocks", "Threads", "Registers", "Shared", "Spills", "Occupancy"
+    unknown = "CuPy and cuBLAS pick this backend's kernels, and do not say which."
+    return Sheet("CUDA kernels", columns, rows, note if rows else unknown)
+
+
+def calls(profile: Profile) -> Sheet:
+    rows = [
+        [
+            Cell(row.name),
+            Cell(number(row.calls)),
+            *(Cell(duration(us)) for us in (row.us / row.calls, row.us)),
+            _share(row.us / profile.token_us),
+        ]
+        for row in profile.calls
+        if row.calls
+    ]
+    note = "The host's time in calls to CUDA, in a mean token. The GPU may be working meanwhile."
+    if any(row.name == LAUNCH_STAGE for row in profile.calls):
+        note += " A stage is one or more launches by CuPy or cuBLAS."
+    return Sheet("CUDA calls", ("Call", "Calls", "Each", "Time", "Of a token"), rows, note)
+
+
+def utilisation(profile: Profile) -> Sheet:
+    gpu, record = profile.gpu, profile.record
+    assert gpu
+    busy = gpu.utilisation_percent
+    shares = {
+        "NVML utilisation: some kernel is running": busy and busy / 100,
+        f"Achieved: {number(record.gb_s)} of {number(record.limit_gb_s)} GB/s": record.share_of_limit,
+        **{_GPM.get(name, name): value / 100 for name, value in gpu.gpm_percent.items()},
+        "Clock, of the top" + (f" ({gpu.throttling})" if gpu.throttling else ""): gpu.clock_share,
+        "Memory in use": gpu.memory_share,
+    }
+    names = {"utilisation": "No utilisation.", "gpm": "No GPM figures, which need Hopper or newer."}
+    gaps = [f"{names.get(name, name)} {reason}." for name, reason in gpu.refusals.items()]
+    note = " ".join(["One busy multiprocessor is enough for 100% utilisation.", *gaps])
+    rows = [[Cell(name), _share(value)] for name, value in shares.items()]
+    return Sheet("Utilisation", ("GPU", "Share"), rows, note)
+
+
+def sheets(profile: Profile, beside: Profile | None = None) -> list[Sheet]:
+    first = side_by_side(profile, beside) if beside else kernels(profile)
+    on_gpu = [sheet(profile) for sheet in (resources, calls, utilisation)] if profile.gpu else []
+    return [first, threads(profile), *on_gpu]

@@ -1,0 +1,110 @@
+"""Chooses what to profile: one of Live's runs, or a stored one."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from ...core.errors import UserError
+from ...core.profile import wording
+from ...core.profile.recorder import Recorder
+from ...core.profile.report import Profile
+from ...core.profile.rows import profile_of_totals
+from ...core.results.store import Run, Store
+from ..bridge import Bridge
+from ..inspected import Source
+from .basics import choice, row
+
+_Key = Recorder | int | None  # a live run, a stored run's id, or the first entry
+
+
+def _load(run_id: int, store: Store) -> tuple[Run, list[Profile]]:
+    """The run's own profile; or, of each of its generation tests, as much of one as its totals give."""
+    (run,) = store.runs([run_id])
+    if run.has_profile:
+        return run, [Profile.from_document(store.profile(run_id))]
+    records = [record for record in store.records(run_id) if record.generates and record.avg_ts]
+    if not records:
+        raise UserError(f"Run {run.title} has no generation test to profile. Choose another run.")
+    return run, [profile_of_totals(record) for record in records]
+
+
+def _name(run: Run) -> str:
+    models, backends = (", ".join(names.splitlines()) for names in (run.models, run.backends))
+    return f"{run.title if run.name else f'{run.title} {run.kind}'}: {models} on {backends}"
+
+
+def _narrow(tip: str) -> QComboBox:
+    box = choice({}, tip=tip)
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(10)
+    box.view().setMinimumWidth(420)
+    return box
+
+
+class SourcePicker(QWidget):
+    changed = Signal()
+
+    def __init__(self, bridge: Bridge, first: str, tip: str) -> None:
+        """`first` names the entry for which `source` is None."""
+        super().__init__()
+        self.runs, self.results = _narrow(tip), _narrow("Which of the run's results")
+        self.source: Source | None = None
+        self.run: Run | None = None  # if it is a stored one
+        self._bridge, self._first = bridge, first
+        self._live: Sequence[Recorder] = ()
+        self._stored: Sequence[Run] = ()
+        self._keys: list[_Key] = []
+        self._profiles: Sequence[Profile] = ()
+        self._asked: _Key = None
+        self.setLayout(row(self.runs, self.results, spacing=4))
+        self.results.hide()
+        self.runs.activated.connect(lambda index: self.choose(self._keys[index]))
+        self.results.activated.connect(lambda index: self._use(self._profiles[index]))
+        self._list()
+
+    def offer(self, live: Sequence[Recorder], stored: Sequence[Run]) -> None:
+        if (live, stored) != (self._live, self._stored) and not self.runs.view().isVisible():
+            self._live, self._stored = live, stored
+            if isinstance(self.source, Recorder) and self.source not in live:
+                self.choose(None)
+            self._list()
+
+    def _list(self) -> None:
+        entries: dict[_Key, str] = {None: self._first}
+        live = [*self._live, self.source] if isinstance(self.source, Recorder) else self._live
+        entries |= {recorder: f"Live: {wording.title(recorder.record)}" for recorder in live}
+        entries |= {run.id: _name(run) for run in (*self._stored, self.run) if run}
+        chosen = self.run.id if self.run else self.source
+        if isinstance(chosen, Profile):
+            entries[-1], chosen = f"Not kept: {wording.title(chosen.record)}", -1
+        self._keys = list(entries)
+        self.runs.clear()
+        self.runs.addItems(list(entries.values()))
+        self.runs.setCurrentIndex(self._keys.index(chosen))
+
+    def choose(self, key: _Key) -> None:
+        self._asked = key
+        if not isinstance(key, int):
+            self.show_profiles(None, (), key)
+        elif key >= 0:
+            self._list()  # Until it has loaded, and if it cannot, what is shown stays chosen.
+            self._bridge.with_store(partial(_load, key), self._loaded)
+
+    def _loaded(self, found: tuple[Run, list[Profile]]) -> None:
+        run, profiles = found
+        if run.id == self._asked:
+            self.show_profiles(run, profiles, profiles[0])
+
+    def show_profiles(self, run: Run | None, profiles: Sequence[Profile], source: Source | None) -> None:
+        self.run, self._profiles = run, profiles
+        self.results.clear()
+        self.results.addItems([f"{wording.title(one.record)}, {one.record.test}" for one in profiles])
+        self.results.setVisible(len(profiles) > 1)
+        self._use(source)
+
+    def _use(self, source: Source | None) -> None:
+        self.source = source
+        self._list()
+        self.changed.emit()

@@ -1,0 +1,217 @@
+"""Check the profiler on this machine: what it accounts for, what it diagnoses, and whether CUPTI agrees.
+
+    python scripts/check_profile.py [FOLDER] [--gpu-only]
+
+The comparison with CUPTI needs a GPU and PyTorch. With FOLDER, each profile and each comparison is also
+saved there as JSON. The exit code is 1 if a check fails.
+"""
+
+# The `llamascope` package exists only once it is installed.
+# pyright: reportMissingImports=false
+
+import argparse
+import contextlib
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llamascope.core import paths
+from llamascope.core.backend import Batch, Detail, Request, Rung, Setup
+from llamascope.core.checkpoints.shapes import open_shape
+from llamascope.core.profile import wording
+from llamascope.core.profile.measuring import ProfilePlan, measure_profile
+from llamascope.core.profile.spans import KERNEL
+from llamascope.core.progress import quiet
+from llamascope.kernels.registry import LADDER
+
+DIAGNOSES = {"cuda-naive": "bus", "cuda-cublas": "launches", "threads": "memory", "cpu-naive": "arithmetic"}
+
+
+class Launch(NamedTuple):
+    """As CUPTI saw it, in microseconds."""
+
+    name: str
+    start: float
+    end: float
+
+
+class Pair(NamedTuple):
+    name: str
+    ours_us: float
+    theirs_us: float
+
+    @property
+    def agrees(self) -> bool:
+        return abs(self.ours_us - self.theirs_us) <= max(3, 0.1 * self.theirs_us)
+
+
+def under_cupti(rung: Rung, shape: str, tokens: int) -> tuple[list[Batch], list[Launch]]:
+    """Some tokens with our stamps, and all that CUPTI saw on the GPU up to the last of them."""
+    import torch
+
+    weights = open_shape(shape).weights
+    request = Request(1, np.zeros(tokens, np.float32), detail=Detail.EVERYTHING)
+    torch.cuda.init()
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler,
+        contextlib.closing(rung.load(weights, Setup(rung.id), 2 * tokens, quiet)) as backend,
+    ):
+        list(backend.generate(request))
+        batches = list(backend.generate(request))
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
+        events = json.loads(path.read_text("utf-8"))["traceEvents"]
+    on_gpu = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
+    launches = [Launch(event["name"], event["ts"], event["ts"] + event["dur"]) for event in on_gpu]
+    return batches, sorted(launches, key=lambda launch: launch.end)
+
+
+def _kernels(batch: Batch) -> list[tuple[str, float]]:
+    """Of a teaching rung's token."""
+    spans = batch.stamps.loose if batch.stamps else ()
+    return [(name, (end - start) / 1000) for lane, name, _, start, end in spans if lane == KERNEL]
+
+
+def _pair_naive(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+    ours = [kernel for batch in batches for kernel in _kernels(batch)]
+    theirs = [launch for launch in launches if launch.name == "matvec"][-len(ours) :]
+    return [Pair(*kernel, launch.end - launch.start) for kernel, launch in zip(ours, theirs, strict=True)]
+
+
+def _pair_stages(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+    """A stage is what lies between two gates: from its first launch's start to its last one's end."""
+    gates = [index for index, launch in enumerate(launches) if launch.name == "gate"]
+    pairs = []
+    for batch in reversed(batches):
+        ours = _kernels(batch)
+        gates, mine = gates[: -len(ours) - 1], gates[-len(ours) - 1 :]
+        for kernel, (before, after) in zip(ours, itertools.pairwise(mine), strict=True):
+            pairs.append(Pair(*kernel, launches[after - 1].end - launches[before + 1].start))
+    return pairs
+
+
+def _pair_graph(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+    """A kernel starts early and waits for the one before, so its time is from that one's end to its own."""
+    ours = [
+        (name, (end - start) / 1000, index == 0)
+        for stamps in (batch.stamps for batch in batches)
+        if stamps and stamps.times_ns is not None
+        for token in stamps.times_ns.tolist()
+        for index, ((_, name, _), (start, end)) in enumerate(zip(stamps.slots[1:], token[1:], strict=True))
+    ]
+    theirs = [launch for launch in launches if not launch.name.startswith("Mem")][-len(ours) - 1 :]
+    return [
+        Pair(name, us, launch.end - (max(launch.start, before.end) if after_gap else before.end))
+        for (name, us, after_gap), (before, launch) in zip(ours, itertools.pairwise(theirs), strict=True)
+    ]
+
+
+def _pair_persistent(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+    """A launch makes a whole batch."""
+    times = [batch.stamps.times_ns for batch in batches if batch.stamps]
+    ours = [int(each[-1, -1, 1] - each[0, 1, 0]) / 1000 for each in times if each is not None]
+    theirs = [launch for launch in launches if launch.name == "decode"][-len(ours) :]
+    return [Pair("decode", us, launch.end - launch.start) for us, launch in zip(ours, theirs, strict=True)]
+
+
+# backend: the tokens to compare, and how its times are paired with CUPTI's
+PAIRINGS = {
+    "cuda-naive": (4, _pair_naive),
+    "cuda-cublas": (4, _pair_stages),
+    "cuda": (32, _pair_graph),
+    "cuda-persistent": (500, _pair_persistent),
+}
+
+
+def save(folder: Path | None, name: str, document: Any) -> None:
+    if folder:
+        (folder / f"{name}.json").write_text(json.dumps(document))
+
+
+def check_cupti(rung: Rung, folder: Path | None, shape: str = "15M") -> bool:
+    tokens, pair = PAIRINGS[rung.id]
+    batches, launches = under_cupti(rung, shape, tokens)
+    save(folder, f"cupti-launches-{rung.id}", launches[-2000:])
+    pairs = pair(batches, launches)
+    save(folder, f"cupti-pairs-{rung.id}", pairs)
+    print(f"{sum(one.agrees for one in pairs):,} of {len(pairs):,} launches agree within 10% or 3 µs")
+    for name in dict.fromkeys(one.name for one in pairs):
+        alike = [one for one in pairs if one.name == name]
+        ours, theirs = (statistics.median(column) for column in list(zip(*alike, strict=True))[1:])
+        worst = max((one.ours_us - one.theirs_us for one in alike), key=abs)
+        print(f"  {name:<22} median {ours:9.2f} µs, CUPTI {theirs:9.2f} µs; furthest apart {worst:+.2f} µs")
+    return all(one.agrees for one in pairs)
+
+
+def check_profile(rung: Rung, folder: Path | None) -> bool:
+    model = "shape:110M" if rung.id == "threads" else "shape:15M"
+    plan = ProfilePlan(model, Setup(rung.id, "f32", threads=0), 8 if rung.expands else 64)
+    profile = measure_profile(LADDER, plan, quiet)
+    save(folder, f"profile-{rung.id}", profile.document())
+    assert profile.diagnosis and profile.named_share
+    print(f"{wording.title(profile.record)}: {'; '.join(wording.overview(profile))}")
+    print(f"{profile.diagnosis.cause}: {profile.diagnosis.sentence}")
+    if profile.gpu:
+        print("; ".join(map(wording.roof, profile.roofs)), profile.gpu, sep="\n")
+    cause = profile.diagnosis.cause
+    return 0.9 <= profile.named_share <= 1.05 and cause == DIAGNOSES.get(rung.id, cause)
+
+
+def compile_beside(rung: Rung) -> subprocess.Popen[bytes]:
+    """Fill the disk caches in another process."""
+    arguments = "generate", "shape:15M", "--backend", rung.id, "-n", "3", "--threads", "1"
+    return subprocess.Popen(
+        [sys.executable, paths.PACKAGE / "main.py", *arguments], stdout=subprocess.DEVNULL
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--gpu-only", action="store_true", help="leave out the CPU's backends")
+    options = parser.parse_args()
+    folder, began_s, failed = options.folder, time.monotonic(), []
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def attempt(what: str, check: Callable[[Rung, Path | None], bool], rung: Rung) -> None:
+        print(f"\n== {what} of {rung.id} (at {time.monotonic() - began_s:.0f} s)", flush=True)
+        try:
+            passed = check(rung, folder)
+        except Exception:
+            passed = False
+            traceback.print_exc(file=sys.stdout)
+        failed.extend([] if passed else [f"{what} of {rung.id}"])
+        print("ok" if passed else "FAILED", flush=True)
+
+    on_gpu = [rung for rung in LADDER.available() if rung.on_gpu]
+    on_cpu = [] if options.gpu_only else [rung for rung in LADDER.available() if not rung.on_gpu]
+    for_cpu, for_gpu = ([compile_beside(rung) for rung in rungs] for rungs in (on_cpu[-1:], on_gpu))
+    with contextlib.suppress(ImportError):  # It is slow to import, and wants to be before CuPy.
+        if on_gpu:
+            import torch  # noqa: F401
+    for process in for_gpu:
+        process.wait()
+    for what, check in (("profile", check_profile), ("CUPTI's view", check_cupti)):
+        for rung in on_gpu:
+            attempt(what, check, rung)
+    for process in for_cpu:
+        process.wait()
+    for rung in on_cpu:
+        attempt("profile", check_profile, rung)
+    print(f"\n{time.monotonic() - began_s:.0f} s. Failed: {', '.join(failed) or 'nothing'}.")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()
