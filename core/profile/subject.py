@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from ..backend import Inspection, Setup
 from ..loading import Loaded, Loader
+from ..model import Weights
 from ..stages import MATMULS
+from ..tensors import Tensor
 
 _MATRICES = {"qkv": ("wq", "wk", "wv"), "out": ("wo",), "gate_up": ("gate", "up"), "down": ("down",)}
 
@@ -41,16 +43,23 @@ class Subject:
         return self.cost("copy_in", 0).bytes >= self.matmuls.bytes > 0
 
 
+def matmul_costs(weights: Weights, expanded: bool) -> dict[str, Cost]:
+    """Of one token, by stage. `expanded` weights are held as f32."""
+
+    def cost(tensors: list[Tensor]) -> Cost:
+        count = sum(tensor.rows * tensor.columns for tensor in tensors)
+        return Cost(4 * count if expanded else sum(tensor.nbytes for tensor in tensors), 2 * count)
+
+    return {
+        stage: cost([getattr(layer, name) for layer in weights.layers for name in names])
+        for stage, names in _MATRICES.items()
+    } | {"logits": cost([weights.classifier])}
+
+
 def subject_of(loader: Loader, loaded: Loaded) -> Subject:
     weights, rung, inspection = loader.weights(loaded.setup.precision), loaded.rung, loaded.backend.inspect()
-    tensors = {
-        stage: [getattr(layer, name) for layer in weights.layers for name in names]
-        for stage, names in _MATRICES.items()
-    }
-    costs = {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
-    for stage, some in (tensors | {"logits": [weights.classifier]}).items():
-        count = sum(tensor.rows * tensor.columns for tensor in some)
-        costs[stage] = Cost(4 * count if rung.expands else sum(tensor.nbytes for tensor in some), 2 * count)
+    costs = matmul_costs(weights, rung.expands)
+    costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     config = weights.config
     costs["attention"] = Cost(loaded.backend.bytes_per_position, 4 * config.layers * config.q_dim)
     chain_gflop_s = rung.probe.chain_gflop_s()
