@@ -64,9 +64,10 @@ def under_cupti(rung: Rung, shape: str, tokens: int) -> tuple[list[Batch], list[
     torch.cuda.init()
     with (
         torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler,
-        contextlib.closing(rung.load(weights, Setup(rung.id), 2 * tokens, quiet)) as backend,
+        contextlib.closing(rung.load(weights, Setup(rung.id), tokens, quiet)) as backend,
     ):
         list(backend.generate(request))
+        backend.truncate(0)
         batches = list(backend.generate(request))
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
@@ -155,7 +156,7 @@ def check_cupti(rung: Rung, folder: Path | None, shape: str = "15M") -> bool:
 
 def check_profile(rung: Rung, folder: Path | None) -> bool:
     model = "shape:110M" if rung.id == "threads" else "shape:15M"
-    plan = ProfilePlan(model, Setup(rung.id, "f32", threads=0), 8 if rung.expands else 64)
+    plan = ProfilePlan(model, Setup(rung.id, "f32", threads=0), 8 if rung.expands else 256)
     profile = measure_profile(LADDER, plan, quiet)
     save(folder, f"profile-{rung.id}", profile.document())
     assert profile.diagnosis and profile.named_share

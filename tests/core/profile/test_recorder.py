@@ -56,7 +56,7 @@ def recorded(*batches, subject=SUBJECT, budget_bytes=1 << 30):
 def test_the_tables_are_those_of_a_mean_token():
     profile = recorded(batch(1000, 3000), batch(2000)).profile()
     down, attention, *rest = profile.kernels
-    assert (down.name, down.calls, down.us, down.share, down.bytes) == ("down", 1, 1, 0.5, 4000)
+    assert (down.name, down.calls, down.us, round(down.share, 9), down.bytes) == ("down", 1, 1, 0.5, 4000)
     assert (down.gb_s, down.gflop_s, down.limit_share) == (4, 2, 0.4)
     assert (attention.bytes, attention.flops) == (20, 40)  # over 1, 2 and 3 positions
     assert {(row.name, row.calls, row.gb_s) for row in rest} == {("wait", None, None), ("other", None, None)}

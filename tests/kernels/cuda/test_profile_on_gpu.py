@@ -19,7 +19,8 @@ every_gpu_rung = pytest.mark.parametrize("rung", [available(rung) for rung in RU
 
 @every_gpu_rung
 def test_a_profile_accounts_for_the_token_and_names_its_limit(rung):
-    profile = measure_profile(LADDER, ProfilePlan("shape:15M", Setup(rung.id), 8), quiet)
+    plan = ProfilePlan("shape:15M", Setup(rung.id), 8 if rung.expands else 512)
+    profile = measure_profile(LADDER, plan, quiet)
     assert 0.9 <= profile.named_share <= 1.05
     expected = {"cuda-naive": ["bus"], "cuda-cublas": ["launches"]}.get(rung.id)
     assert profile.diagnosis.cause in (expected or ["memory", "latency", "arithmetic", "attention"])
