@@ -1,7 +1,8 @@
 """The backends as the rest of the program sees them: which exist, which can run, and which is meant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import psutil
 
@@ -9,6 +10,7 @@ from .backend import Rung, Setup
 from .encodings import Floats
 from .errors import UserError
 from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
+from .progress import Progress
 
 AUTO, AUTO_ON_GPU, AUTO_ON_CPU = "auto", "cuda", "threads"
 
@@ -38,20 +40,27 @@ class Ladder:
     gpu: Callable[[int], Gpu | None]  # by CUDA's number; the first call can take a second
     free_gpu_bytes: Callable[[int], int]
     cpu_features: Callable[[], str]
+    kept: Callable[[], Sequence[Rung]] = tuple  # the user's kernels from the lab, as they are now
+    lab: Callable[["Ladder", dict[str, Any], Progress], Iterable[Any]] = lambda *_: ()  # its child's job
+
+    @property
+    def every(self) -> tuple[Rung, ...]:
+        return *self.rungs, *self.kept()
 
     def rung(self, backend: str) -> Rung:
         """The rung called `backend`. `auto` is `cuda` where that works, else `threads`."""
         if backend == AUTO:
             works = any(rung.id == AUTO_ON_GPU for rung in self.available())
             backend = AUTO_ON_GPU if works else AUTO_ON_CPU
-        for rung in self.rungs:
-            if rung.id == backend:
-                return rung
-        known = ", ".join([AUTO, *(rung.id for rung in self.rungs)])
+        for rungs in (lambda: self.rungs, self.kept):
+            for rung in rungs():
+                if rung.id == backend:
+                    return rung
+        known = ", ".join([AUTO, *(rung.id for rung in self.every)])
         raise UserError(f"There is no backend '{backend}'. Choose one of {known}.")
 
     def available(self) -> list[Rung]:
-        return [rung for rung in self.rungs if rung.obstacle() is None]
+        return [rung for rung in self.every if rung.obstacle() is None]
 
     def settle(self, setup: Setup) -> Setup:
         """`setup` with `auto` resolved, and without what its rung ignores: equal ones compare equal."""

@@ -1,7 +1,7 @@
 """The controls that choose a `Setup`: a button for each backend, the precision, and its settings."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
@@ -16,6 +16,11 @@ from .. import theme
 from ..bridge import Bridge, Measuring
 from ..style import font
 from .basics import as_tooltip, button, choice, holding, label, row, whole_number
+
+
+@dataclass(frozen=True)
+class LadderChanged:
+    """An event: a kernel from the lab has become a backend, or has ceased to be one."""
 
 
 class BackendButton(QAbstractButton):

@@ -1,9 +1,10 @@
-"""Compiles our CUDA sources with NVRTC, and keeps the results on disk."""
+"""Compiles CUDA with NVRTC, and keeps the machine code of our own sources on disk."""
 
 import contextlib
 import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 
@@ -14,6 +15,31 @@ nvrtc: Any = cupy.cuda.nvrtc
 
 FOLDER = Path(__file__).parent
 _KEPT = 200  # cubins: one for each source, model shape and precision
+
+
+class CompileError(RuntimeError):
+    def __init__(self, name: str, log: str) -> None:
+        super().__init__(f"{name} did not compile:\n{log}")
+        self.log = log
+
+
+class Translation(NamedTuple):
+    cubin: bytes
+    ptx: str
+    log: str  # warnings
+
+
+def translate(name: str, text: str, headers: Mapping[str, str], options: Sequence[str]) -> Translation:
+    texts, names = ([each.encode() for each in column] for column in (headers.values(), headers))
+    program = nvrtc.createProgram(text, name, texts, names)
+    try:
+        nvrtc.compileProgram(program, list(options))
+        ptx = nvrtc.getPTX(program).decode(errors="replace")
+        return Translation(nvrtc.getCUBIN(program), ptx, nvrtc.getProgramLog(program))
+    except nvrtc.NVRTCError as error:
+        raise CompileError(name, nvrtc.getProgramLog(program)) from error
+    finally:
+        nvrtc.destroyProgram(program)
 
 
 def compile_cubin(source: str, architecture: int, shape: str = "") -> bytes:
@@ -27,15 +53,7 @@ def compile_cubin(source: str, architecture: int, shape: str = "") -> bytes:
     kept = paths.cache() / "cuda" / f"{digest[:32]}.cubin"
     with contextlib.suppress(OSError):
         return kept.read_bytes()
-    texts, names = ([each.encode() for each in column] for column in (headers.values(), headers))
-    program = nvrtc.createProgram(text, source, texts, names)
-    try:
-        nvrtc.compileProgram(program, options)
-        cubin = nvrtc.getCUBIN(program)
-    except nvrtc.NVRTCError as error:
-        raise RuntimeError(f"{source} did not compile:\n{nvrtc.getProgramLog(program)}") from error
-    finally:
-        nvrtc.destroyProgram(program)
+    cubin = translate(source, text, headers, options).cubin
     with contextlib.suppress(OSError, UserError):  # without a cache it is only compiled again
         kept.parent.mkdir(parents=True, exist_ok=True)
         paths.write_whole(kept, cubin)
