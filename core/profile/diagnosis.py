@@ -22,8 +22,8 @@ _OVERHEADS = {
     "launches": (("launch",), "Bound by launches: the GPU waits for the host for", "fuse kernels in a graph"),
     "wake-ups": (
         ("wait",),
-        "Bound by thread wake-ups: waking and waiting take",
-        "use fewer threads, or ones that spin",
+        "Bound by thread wake-ups: threads wait for",
+        "use fewer, on free cores, and let them spin",
     ),
     "attention": (("attention",), "Bound by attention: it takes", "use a shorter context"),
     "sampling": (("sample",), "Bound by sampling: it takes", "sample in compiled code, or greedily"),
@@ -46,6 +46,7 @@ class Evidence:
     matmul_flops: int = 0
     matmuls: int = 0  # stages of a token that are one
     threads: int = 1
+    idle_share: float = 0  # of a pool's time, if its leader goes on without a thread that is late
     chain_gflop_s: float | None = None
     on_gpu: bool = False
     on_battery: bool | None = None
@@ -108,6 +109,9 @@ def _bottleneck(evidence: Evidence) -> Diagnosis:
     total_us, share = sum(spent.values()), share_of_limit(evidence.gb_s, evidence.limit_gb_s)
     matmul_us = sum(spent.get(stage, 0) for stage in MATMULS)
     lost_us = {cause: sum(spent.get(one, 0) for one in stages) for cause, (stages, *_) in _OVERHEADS.items()}
+    # While a thread is absent, the others do its share, and the matmuls only look slow.
+    absent_us = max(0, evidence.idle_share * total_us - lost_us["wake-ups"])
+    lost_us["wake-ups"] += absent_us
     cause = max(lost_us, key=lost_us.__getitem__)
     reading_us = evidence.matmul_bytes / evidence.limit_gb_s / 1000 if evidence.limit_gb_s else 0
 
@@ -120,7 +124,7 @@ def _bottleneck(evidence: Evidence) -> Diagnosis:
         if kept < 0.8:
             return Diagnosis("memory", finding, "try q4_0", gain(matmul_us * (1 - kept)))
         return Diagnosis("memory", finding, "short of a smaller model, tune the kernels", max(1, 1 / share))
-    if matmul_us - reading_us > lost_us[cause]:
+    if matmul_us - reading_us - absent_us > lost_us[cause]:
         found = _slow_matmuls(evidence, matmul_us, total_us)
         return replace(found, most_gain=gain(matmul_us - reading_us) if reading_us else None)
     _, finding, next_step = _OVERHEADS[cause]

@@ -34,6 +34,7 @@ class Recorder:
         self._latencies_ns = array("q")
         self._positions = 0  # that attention covered, summed over the tokens
         self._calls, self._call_ns = Counter[str](), Counter[str]()
+        self._pool_worked_ns = self._pool_ns = 0  # summed over its threads
         self._meters: list[ThreadMeter] = []
         self._metered_tokens = self._metered_ns = 0
 
@@ -53,6 +54,9 @@ class Recorder:
             for name, (calls, ns) in stamps.calls.items():
                 self._calls[name] += calls
                 self._call_ns[name] += ns
+            if self.record.n_threads > 1 and (ns := stamps.stamped_ns(stamps.ends_ns[0] - elapsed_ns[0])):
+                self._pool_worked_ns += ns - batch.kernel_ns.get("wait", 0)
+                self._pool_ns += sum(elapsed_ns) * self.record.n_threads
         tally.add(batch, bytes_read)
         self.pass_over(batch)
         self._positions += count * position + count * (count + 1) // 2
@@ -78,6 +82,7 @@ class Recorder:
             *subject.matmuls,
             matmuls=4 * subject.layers + 1,
             threads=record.n_threads,
+            idle_share=1 - self._pool_worked_ns / self._pool_ns if self._pool_ns else 0,
             chain_gflop_s=subject.chain_gflop_s,
             on_gpu=subject.on_gpu,
             on_battery=record.on_battery,

@@ -90,7 +90,7 @@ def _kernel(row: KernelRow) -> list[Cell]:
 
 def kernels(profile: Profile) -> Sheet:
     columns = "Kernel", "Calls", "Time", "Share", "Bytes", "GB/s", "GFLOP/s", "Of the limit"
-    note = "A mean token. Bytes are weights or KV cache read, or copied. A + joins what is fused."
+    note = "A mean token. Bytes are weights or KV cache read, or copied. Fused kernels are joined by +."
     rows = [_kernel(row) for row in profile.kernels]
     return Sheet("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
 
@@ -102,7 +102,7 @@ def side_by_side(first: Profile, second: Profile) -> Sheet:
     longest_us = max((row.us for side in both for row in side.values()), default=1)
 
     def ratio(a_us: float, b_us: float) -> Cell:
-        return Cell(f"{number(b_us / a_us)}×")
+        return Cell(f"{number(a_us / b_us)}× faster" if b_us <= a_us else f"{number(b_us / a_us)}× slower")
 
     def line(stage: str) -> list[Cell]:
         a, b = pair = [side.get(stage) for side in both]
@@ -122,8 +122,8 @@ def side_by_side(first: Profile, second: Profile) -> Sheet:
         *(Cell(number(record.gb_s)) for record in records),
         *(_share(record.share_of_limit) for record in records),
     ]
-    columns = "Stage", "Time, A", "Time, B", "B / A", "GB/s, A", "GB/s, B", "Of limit, A", "Of limit, B"
-    note = f"A is {title(records[0])}. B is {title(records[1])}. A + marks a fused kernel."
+    columns = "Stage", "Time, A", "Time, B", "B is", "GB/s, A", "GB/s, B", "Of limit, A", "Of limit, B"
+    note = f"A is {title(records[0])}. B is {title(records[1])}. Fused kernels have a +."
     return Sheet("Kernels", columns, [whole, *map(line, stages)], note)
 
 

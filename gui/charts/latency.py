@@ -1,6 +1,6 @@
 """The time of each token, with the percentiles. A click picks a token."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,8 @@ from ...core import figures
 from .. import theme
 from ..inspected import Inspected
 from . import scales
-from .chart import Chart, Row
+from .chart import Row
+from .inspecting import InspectingChart
 from .legend import Key
 from .pointer import Pointer
 
@@ -22,15 +23,15 @@ _REACH_PIXELS = 3
 
 
 def _short(us: float) -> str:
-    return figures.duration(us, short=True)
+    return figures.duration(us, short=True) if us else "0"
 
 
-class LatencyChart(Chart):
+class LatencyChart(InspectingChart):
     name = "latency"
 
     def __init__(self, inspected: Inspected) -> None:
-        super().__init__("Token latency")
-        self._inspected, self._pointer = inspected, Pointer(self)
+        super().__init__(inspected, "Token latency")
+        self._pointer = Pointer(self)
         self._pointer.clicked.connect(self._pick)
 
     def prepare(self) -> "Plot":
@@ -47,9 +48,6 @@ class LatencyChart(Chart):
             reach = _REACH_PIXELS * self.plot.pixel_width()
             near = [token for token in latencies_us if abs(token - nearest) <= reach]
             self._inspected.pick(max(near, key=latencies_us.__getitem__))
-
-    def revision(self) -> Hashable:
-        return self._inspected.revision
 
     def draw(self) -> None:
         profile, timeline, latencies_us = (

@@ -1,13 +1,14 @@
 """The machine's measured limits as roofs, and the kernels as points under them."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt
 
 from ...core import figures
-from ...core.backend import Roof
 from ...core.profile import wording
 from ...core.profile.report import Profile
 from ...core.stages import COPIES, MATMULS, main_stage
@@ -17,7 +18,8 @@ from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
 from . import scales
 from .captions import Caption
-from .chart import Chart, Row
+from .chart import Row
+from .inspecting import InspectingChart
 from .legend import Key
 
 _WHOLE = "whole token"
@@ -44,17 +46,14 @@ def _points(profile: Profile) -> list[_Point]:
     return [*points, _Point(_WHOLE, flops / nbytes, flops / profile.token_us / 1000)] if rows else []
 
 
-class RooflineChart(Chart):
+class RooflineChart(InspectingChart):
     name = "roofline"
 
     def __init__(self, inspected: Inspected) -> None:
         measure = button("Measure limits", "quiet", "It takes a few seconds, and Live pauses meanwhile")
-        super().__init__("Roofline", measure)
-        self.measure, self._inspected = measure, inspected
+        super().__init__(inspected, "Roofline", measure)
+        self.measure = measure
         measure.hide()
-
-    def revision(self) -> Hashable:
-        return self._inspected.revision
 
     def draw(self) -> None:
         profile = self._inspected.profile
@@ -64,43 +63,42 @@ class RooflineChart(Chart):
             words = "The machine's limits have not been measured for this run."
             return self.explain([], empty=words if profile else "The kernels appear here, under the limits.")
         colours, top = theme.current(), max(roof.rate for roof in flats)
-        intensities = [point.intensity for point in points]
-        left, right = (
-            min(intensities) / 3,
-            max(3 * max(intensities), top / max(roof.rate for roof in slopes) * 30),
+        left = min(point.intensity for point in points) / 2
+        right = 12 * top / min(roof.rate for roof in slopes if roof.kind != "bus" or len(slopes) == 1)
+        heights = (
+            *(one.gflop_s for one in points),
+            *(one.rate for one in flats),
+            *(one.rate * left for one in slopes),
         )
-        lowest = min(*(point.gflop_s for point in points), *(roof.rate * left for roof in slopes))
-        x = scales.logarithmic(left, right, "FLOP a byte (log)")
-        y = scales.logarithmic(lowest, 1.5 * top, "GFLOP/s (log)", figures.count)
+        x = replace(
+            scales.logarithmic(left, max(right, 10 * left), "FLOP a byte (log)", figures.count), grid=False
+        )
+        y = scales.logarithmic(min(heights), 1.5 * max(heights), "GFLOP/s (log)", figures.count)
+        steepest, tints, keys = (
+            max(roof.rate for roof in slopes),
+            itertools.cycle(colours.sensors.values()),
+            [],
+        )
         with self.plot.drawing(x, y):
-            captions = [self._draw_flat(roof, max(slopes, key=lambda one: one.rate), x) for roof in flats]
-            captions += [
-                self._draw_slope(roof, top, x, y, index / len(slopes)) for index, roof in enumerate(slopes)
-            ]
-            keys = []
-            for point in reversed(points):
+            for roof in flats:
+                ends = [roof.rate / steepest, 10**x.high]
+                self.plot.line(ends, [roof.rate] * 2, colours.muted, 1, Qt.PenStyle.DashLine)
+            for roof in sorted(slopes, key=lambda one: (one.kind != "memory", one.rate)):
+                ends, tint = [10**x.low, top / roof.rate], next(tints)
+                self.plot.line(ends, [end * roof.rate for end in ends], tint, 1.3)
+                keys.append(Key(wording.roof(roof), tint, Qt.PenStyle.SolidLine))
+            for point in points:
                 whole, stage = point.name == _WHOLE, main_stage(point.name)
-                key = Key(_WHOLE, colours.text, "d", True) if whole else Key(stage, STAGE_COLOURS[stage])
-                self.plot.dots([point.intensity], [point.gflop_s], key.colour, str(key.mark), whole)
-                keys.insert(0, key)
-            self.plot.captions(captions)
+                keys.append(Key(_WHOLE, colours.text, "+") if whole else Key(stage, STAGE_COLOURS[stage]))
+                self.plot.dots([point.intensity], [point.gflop_s], keys[-1].colour, str(keys[-1].mark))
+            self.plot.captions(
+                [
+                    Caption(x.high, math.log10(one.rate), [wording.roof(one), one.name], colours.muted)
+                    for one in flats
+                ]
+            )
             self.plot.hint_with(lambda: ((self.plot.spot(*point[1:]), point.describe()) for point in points))
         self.explain(keys)
-
-    def _draw_flat(self, roof: Roof, steepest: Roof, x: scales.Scale) -> Caption:
-        muted = theme.current().muted
-        self.plot.line(
-            [roof.rate / steepest.rate, 10**x.high], [roof.rate] * 2, muted, 1, Qt.PenStyle.DashLine
-        )
-        return Caption(x.high, math.log10(roof.rate), [wording.roof(roof), roof.name], muted)
-
-    def _draw_slope(self, roof: Roof, top: float, x: scales.Scale, y: scales.Scale, along: float) -> Caption:
-        """Each is named at another place `along` it, since they can lie close together."""
-        colours, ends = theme.current(), [10**x.low, top / roof.rate]
-        colour = colours.muted if roof.kind == "cache" else colours.text
-        self.plot.line(ends, [end * roof.rate for end in ends], colour, 1 if roof.kind == "cache" else 1.5)
-        at = x.low + (0.15 + 0.5 * along) * (min(x.high, math.log10(ends[1])) - x.low)
-        return Caption(at, at + math.log10(roof.rate), [wording.roof(roof), roof.name], colour)
 
     def rows(self) -> Iterator[Row]:
         if not (profile := self._inspected.profile):

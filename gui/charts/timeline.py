@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QRectF
 
 from ...core import figures
-from ...core.profile.spans import KERNEL, NO_LAYER, Span, Timeline, stage_of
+from ...core.profile.spans import COPY, HOST, KERNEL, MAIN, NO_LAYER, Span, Timeline, lane_order, stage_of
 from ...core.profile.wording import describe_kernel
 from .. import theme
 from ..inspected import Inspected
@@ -15,7 +15,8 @@ from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
 from . import scales
 from .captions import Caption
-from .chart import Chart, Row
+from .chart import Row
+from .inspecting import InspectingChart
 from .legend import Key
 from .pointer import Pointer
 
@@ -24,18 +25,16 @@ if TYPE_CHECKING:
 
 _LAYER = "layer"
 _CLOSEST_NS = 500
-_LANE_PIXELS, _THICKEST_PIXELS = 13, 40  # the least that a lane's name needs; the most that a lane gets
+_LANE_PIXELS, _THICKEST_PIXELS = 13, 64  # the least that a lane's name needs; the most that a lane gets
 _CAPTION_PIXELS = 12
 _VISIBLE_SHARE = 0.005  # of what is in view, for a stage to be in the legend
 
 
 def _layers(timeline: Timeline) -> list[Span]:
-    """Each layer runs until the next begins, on the lane that leads: the GPU's, where there is one."""
-    lanes = timeline.lanes()
-    ends: dict[int, tuple[int, int]] = {}
-    leading = max(lanes.values(), key=lambda lane: (lane[0].lane == KERNEL, len(lane)), default=[])
-    hosted = [lane for lane in lanes.values() if any(span.name == "attention" for span in lane)]
-    for span in leading if not hosted or leading in hosted else hosted[0]:
+    """From each layer's first span to its last: on the GPU if whole layers run there, else on the leader."""
+    lanes, ends = timeline.lanes(), dict[int, tuple[int, int]]()
+    on_gpu = any(stage_of(span.name) == "attention" for span in lanes.get(KERNEL, ()))
+    for span in lanes[KERNEL] if on_gpu else next(iter(lanes.values()), ()):
         if span.layer != NO_LAYER:
             start_ns, end_ns = ends.get(span.layer, (span.start_ns, 0))
             ends[span.layer] = start_ns, max(end_ns, span.end_ns)
@@ -58,14 +57,14 @@ def _describe(span: Span) -> str:
     )
 
 
-class TimelineChart(Chart):
+class TimelineChart(InspectingChart):
     name = "timeline"
 
     def __init__(self, inspected: Inspected) -> None:
         earlier, later = button("‹", "quiet", "The token before"), button("›", "quiet", "The token after")
         whole = button("Whole token", "quiet", "Click a layer or scroll to zoom in, and drag to move")
-        super().__init__("Timeline", whole, earlier, later)
-        self.earlier, self.later, self.whole, self._inspected = earlier, later, whole, inspected
+        super().__init__(inspected, "Timeline", whole, earlier, later)
+        self.earlier, self.later, self.whole = earlier, later, whole
         self.view = 0.0, 1.0  # the part of the token in sight
         self._pointer = Pointer(self)
         self._pointer.clicked.connect(self._open_layer)
@@ -117,8 +116,11 @@ class TimelineChart(Chart):
                 return self.explain([], empty="This run kept no timelines. Profile again measures it afresh.")
             return self.explain([], empty="Click a word or the speed chart on Live, or press Profile.")
         x = _axis(*(side * timeline.elapsed_ns for side in self.view))
-        lanes = {_LAYER: _layers(timeline)} | timeline.lanes()
-        spans = self._draw_lanes(lanes, x)
+        lanes = timeline.lanes()
+        workers = [row.name for row in profile.threads if row.name != MAIN] if profile else []
+        names = {*lanes, *workers, *((HOST, COPY, KERNEL) if profile and profile.gpu else ())}
+        every_lane = {name: lanes.get(name, []) for name in sorted(names, key=lane_order)}
+        spans = self._draw_lanes({_LAYER: _layers(timeline)} | every_lane, x)
         self.subject.setText(
             f"token {timeline.token:,}, {timeline.text!r}, at position {timeline.position:,}: "
             f"{figures.duration(timeline.elapsed_ns / 1000)}"
@@ -154,11 +156,11 @@ class TimelineChart(Chart):
                 shade = colours.border if span.layer % 2 else colours.raised
                 fills.append(shade if is_layer else STAGE_COLOURS[stage_of(span.name)])
                 spans.append(span)
-                wide = right - left > 10 * self.plot.pixel_width()
+                wide = right - left > 10 * (x.high - x.low) / self.width()
                 if wide and lane_pixels * full / (1 + (nested or holds)) >= _CAPTION_PIXELS:
                     took = figures.duration((span.end_ns - span.start_ns) / 1000)
                     texts = (
-                        f"{span.name} {took}",
+                        f"{span.name}: {took}",
                         span.name,
                         str(span.layer) if is_layer else stage_of(span.name),
                     )

@@ -21,6 +21,7 @@ from ...core.results.store import Run
 from ...core.settings import Settings
 from .. import export
 from ..bridge import Bridge, Measuring, RunsChanged
+from ..charts.chart import refresh_one
 from ..charts.latency import LatencyChart
 from ..charts.roofline import RooflineChart
 from ..charts.timeline import TimelineChart
@@ -147,8 +148,8 @@ class ProfilePage(QWidget):
         self._follow_live()
         if self._told != self.inspected.revision:
             self._tell()
-        elif self._bridge.can_plot and (chart := next((chart for chart in self.charts if chart.stale), None)):
-            chart.refresh()
+        elif self._bridge.can_plot:
+            refresh_one(self.charts)
 
     def _follow_live(self) -> None:
         self._look()

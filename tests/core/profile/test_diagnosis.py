@@ -29,6 +29,7 @@ def on_gpu(evidence, **more):
         (replace(token(down=2500), threads=4), "arithmetic", "not vectorised", 2.5),
         (token(down=2000), "arithmetic", "Bound by arithmetic: ", 2),
         (token(down=1100, wait=3300), "wake-ups", "75% of a token", 4),
+        (replace(token(down=2000), threads=2, idle_share=0.5), "wake-ups", "50% of a token", 2),
         (token(down=1000, attention=1000), "attention", "50% of a token", 2),
         (replace(token(down=1000, attention=3000), gb_s=36), "attention", "75% of a token", 4),
         (token(down=1100, norm=500, rope=300, other=300), "overhead", "50% of a token", 2),

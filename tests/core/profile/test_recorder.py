@@ -65,6 +65,13 @@ def test_the_tables_are_those_of_a_mean_token():
     assert [(row.calls, row.us) for row in profile.calls] == [pytest.approx((2 / 3, 0.2))]
 
 
+def test_a_thread_that_never_got_a_core_counts_as_idle():
+    alone = batch(1000, 3000)
+    assert recorded(alone).evidence().idle_share == pytest.approx(1 - (0.8 + 0.6) / 2)
+    alone.stamps.times_ns[:, 3] -= 10**6  # left from an earlier turn of the ring
+    assert recorded(alone).evidence().idle_share == pytest.approx(1 - 0.8 / 2)
+
+
 def test_percentiles_cover_every_token_and_not_only_those_listed():
     profile = recorded(batch(*range(1000, 102_000, 1000))).profile(shown=10)
     assert (profile.p50_us, profile.p95_us, profile.p99_us) == (51, 96, 100)
