@@ -24,6 +24,7 @@ class Setup:
     device: int = 0  # CUDA's number for the GPU
     block_threads: int = 16  # cuda-naive: threads a block
     resident: bool = False  # cuda-naive: keep the weights on the GPU
+    revision: str = ""  # of a kernel from the lab, which can change under one name
 
 
 class Detail(IntEnum):
@@ -179,4 +180,6 @@ class Rung:
     streams: bool = False  # runs on the host, and sends only its matmuls to the GPU
     threaded: bool = False  # follows `Setup.threads`
     expands: bool = False  # holds its weights as f32, whatever the precision
+    rounds: bool = False  # holds its weights in fewer bits than it was given
+    revision: str = ""  # as in `Setup`
     probe: Probe = field(default_factory=Probe)

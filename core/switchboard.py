@@ -165,7 +165,7 @@ class Switchboard:
         loader, wanted = self._loader, self.wanted or Setup()
         self.obstacles = {
             rung.id: loader.obstacle(replace(wanted, backend=rung.id)) if loader else rung.obstacle()
-            for rung in self._ladder.rungs
+            for rung in self._ladder.every
         }
         self._emit(events.Obstacles(self.obstacles))
 

@@ -45,7 +45,7 @@ class ProfilePlan:
     @staticmethod
     def of(fields: dict[str, Any]) -> "ProfilePlan":
         """The inverse of `asdict`."""
-        return ProfilePlan(**fields | {"setup": Setup(**fields["setup"])})
+        return replace(ProfilePlan(**fields), setup=Setup(**fields["setup"]))
 
     @staticmethod
     def repeating(record: Record) -> "ProfilePlan":

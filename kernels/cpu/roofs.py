@@ -130,21 +130,36 @@ def _working_sets(threads: int) -> dict[str, int]:
     return found | {"memory": whole // threads}
 
 
+def read_gb_s(size: int, threads: int) -> float:
+    """The best plain read, when each thread goes over and over `size` bytes of its own: 1,024 or more."""
+    size, laps = size // 1024 * 1024, max(1, _BYTES_A_CALL // size)
+    styles = [(size, style, laps) for style in range(len(READ_STYLES))]
+    rate = _best_rate(_read, size, threads, size * laps, *styles)
+    return (
+        max(rate, _best_rate(_read_abreast, size, threads, size * laps, (size, laps))) if laps > 1 else rate
+    )
+
+
+def _arithmetic_rate(kernel: Callable[..., None], a_lane: int, threads: int) -> float:
+    amount = a_lane * paths.chosen().lanes * _CHAINS * _LAPS_A_CALL
+    return _best_rate(kernel, 1024, threads, amount, (_LAPS_A_CALL,))
+
+
+def f32_gflop_s(threads: int) -> float:
+    return _arithmetic_rate(_multiply_add, 2, threads)
+
+
 def measure_roofs(setup: Setup, progress: Progress) -> list[Roof]:
-    threads, lanes, roofs = setup.threads, paths.chosen().lanes, []
-    sizes = _working_sets(threads)
+    threads, sizes, roofs = setup.threads, _working_sets(setup.threads), []
     for name, size in sizes.items():
         progress("Measuring the processor's limits", len(roofs) / len(sizes))
-        size, laps = size // 1024 * 1024, max(1, _BYTES_A_CALL // size)
-        styles = [(size, style, laps) for style in range(len(READ_STYLES))]
-        rate = _best_rate(_read, size, threads, size * laps, *styles)
-        if name != "memory":
-            rate = max(rate, _best_rate(_read_abreast, size, threads, size * laps, (size, laps)))
-        roofs.append(Roof(name, "memory" if name == "memory" else "cache", rate))
-    for name, kernel, a_lane in (("f32 vectors", _multiply_add, 2), ("int8 vectors", _dot, 8)):
-        amount = a_lane * lanes * _CHAINS * _LAPS_A_CALL
-        roofs.append(Roof(name, "arithmetic", _best_rate(kernel, 1024, threads, amount, (_LAPS_A_CALL,))))
-    return [*roofs, Roof("one scalar chain a thread", "arithmetic", threads * chain_gflop_s())]
+        roofs.append(Roof(name, "memory" if name == "memory" else "cache", read_gb_s(size, threads)))
+    return [
+        *roofs,
+        Roof("f32 vectors", "arithmetic", f32_gflop_s(threads)),
+        Roof("int8 vectors", "arithmetic", _arithmetic_rate(_dot, 8, threads)),
+        Roof("scalar chains", "arithmetic", threads * chain_gflop_s()),
+    ]
 
 
 @functools.cache

@@ -90,4 +90,4 @@ def test_stamps_that_later_tokens_wrote_over_are_dropped_rather_than_shown(monke
 def test_the_roofs_are_in_the_order_that_any_processor_has():
     rates = {roof.name: roof.rate for roof in LADDER.rung("cpu").probe.roofs(Setup("cpu"), quiet)}
     assert 5000 > rates["L1 cache"] > rates["memory"] > 0
-    assert 5000 > rates["f32 vectors"] > 2 * rates["one scalar chain a thread"] > 0
+    assert 5000 > rates["f32 vectors"] > 2 * rates["scalar chains"] > 0
