@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -47,13 +47,19 @@ class Child:
     """One job of `main.py worker`. The child ends by itself if this process or the connection dies."""
 
     def __init__(
-        self, job: str, arguments: Mapping[str, Any], limit_s: float, host: str | None = None
+        self,
+        job: str,
+        arguments: Mapping[str, Any],
+        limit_s: float,
+        host: str | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
+        """`wrapper` is a command that starts a local child, such as a profiler."""
         self.limit_s = limit_s  # the longest that it may go without a word
         self._host, self._greeted = host, False
         self._messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._noise: deque[str] = deque(maxlen=1)
-        command, preamble = hosts.remote_worker(host) if host else (hosts.local_worker(), "")
+        command, preamble = hosts.remote_worker(host) if host else ([*wrapper, *hosts.local_worker()], "")
         self._request = preamble + json.dumps({"job": job, "arguments": arguments}) + "\n"
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
