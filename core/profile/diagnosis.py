@@ -48,6 +48,7 @@ class Evidence:
     threads: int = 1
     idle_share: float = 0  # of a pool's time, if its leader goes on without a thread that is late
     chain_gflop_s: float | None = None
+    expanded: bool = False  # weights are read as f32, whatever precision is chosen
     on_gpu: bool = False
     on_battery: bool | None = None
     throttling: str | None = None  # the reasons that NVML gives
@@ -122,7 +123,8 @@ def _bottleneck(evidence: Evidence) -> Diagnosis:
         finding = f"Bound by memory: it reads at {share:.0%} of the limit"
         kept = _Q4_BYTES * evidence.matmul_flops / 2 / evidence.matmul_bytes if evidence.matmul_bytes else 1
         if kept < 0.8:
-            return Diagnosis("memory", finding, "try q4_0", gain(matmul_us * (1 - kept)))
+            next_step = "try q4_0 on a tuned backend" if evidence.expanded else "try q4_0"
+            return Diagnosis("memory", finding, next_step, gain(matmul_us * (1 - kept)))
         return Diagnosis("memory", finding, "short of a smaller model, tune the kernels", max(1, 1 / share))
     if matmul_us - reading_us - absent_us > lost_us[cause]:
         found = _slow_matmuls(evidence, matmul_us, total_us)

@@ -1,7 +1,6 @@
 """A profile of its own: a model is loaded, run with every stamp on, and set beside the machine's limits."""
 
 import contextlib
-import operator
 import statistics
 import time
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ from ..progress import Progress
 from ..results.records import Record
 from ..text.tokenizer import TextStream
 from .recorder import Recorder
-from .report import Profile
+from .report import Profile, TimingCost
 from .subject import subject_of
 from .threads import meter_threads
 
@@ -32,6 +31,8 @@ TRACED_SPANS = 200_000
 """About as many as the timelines of a fresh profile have together."""
 
 _SECONDS = 1.0  # The tokens are made again until they have taken this long. NVML averages over up to as long.
+_PAIRS = 9  # The second least and second greatest of nine hold the true median 96 times in 100.
+_FEWEST_TOK_S = 5
 _REPORT_PERIOD_S = 0.25  # On a teaching rung, a report's time falls to the next token.
 
 
@@ -93,27 +94,33 @@ class _Trial:
             spent_s += sum(_latencies_ns(plain)) / 1e9
         return sampler.read()
 
-    def record(self, recorder: Recorder) -> float:
-        """Stamped runs take turns with plain ones. Gives what the stamps add to a token, as a share of it."""
-        loaded, plan, tally, ratios = self._loaded, self._plan, recorder.tally, []
-        doing = f"Profiling {loaded.rung.id}"
+    def record(self, recorder: Recorder) -> None:
+        loaded, plan, tally = self._loaded, self._plan, recorder.tally
         recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
         while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
-            done = tally.elapsed_ns and tally.elapsed_ns / 1e9 / _SECONDS
-            stamped, position = self._run(plan.n_gen, Detail.EVERYTHING, doing, done), plan.n_depth
-            for batch in stamped:
-                tokens = batch.tokens.tolist()
-                recorder.add(
-                    batch, position, self._texts.feed(tokens), loaded.bytes_read(position, len(tokens))
-                )
-                position += len(tokens)
-            affordable = max(2, int(_SECONDS * (tally.tok_s or 0)))
-            plain = self._run(min(plan.n_gen, affordable), Detail.TOTALS, doing, done or 1)
-            for batch in plain:
-                recorder.pass_over(batch)
-            ratios += map(operator.truediv, _latencies_ns(stamped), _latencies_ns(plain))
+            done, position = tally.elapsed_ns and tally.elapsed_ns / 1e9 / _SECONDS, plan.n_depth
+            for batch in self._run(plan.n_gen, Detail.EVERYTHING, f"Profiling {loaded.rung.id}", done):
+                count, texts = len(batch.tokens), self._texts.feed(batch.tokens.tolist())
+                recorder.add(batch, position, texts, loaded.bytes_read(position, count))
+                position += count
         meter.stop()
-        return statistics.median(ratios) - 1
+
+    def timing_cost(self, tok_s: float) -> TimingCost | None:
+        """From short runs with and without timelines, in turn. None where that would take too long."""
+        if tok_s < _FEWEST_TOK_S:
+            return None
+        count = min(self._plan.n_gen, max(1, int(tok_s * _SECONDS / 2 / _PAIRS)))
+
+        def token_ns(detail: Detail, pair: int) -> float:
+            return statistics.median(
+                _latencies_ns(self._run(count, detail, "Measuring what timelines cost", pair / _PAIRS))
+            )
+
+        costs = sorted(
+            token_ns(Detail.EVERYTHING, pair) / token_ns(Detail.TOTALS, pair) - 1
+            for pair in range(1, _PAIRS + 1)
+        )
+        return TimingCost(statistics.median(costs), costs[1], costs[-2])
 
 
 def _latencies_ns(batches: list[Batch]) -> list[int]:
@@ -142,9 +149,10 @@ def measure_profile(ladder: Ladder, plan: ProfilePlan, progress: Progress) -> Pr
         recorder = Recorder(describe(loader, loaded), subject_of(loader, loaded))
         if loaded.rung.on_gpu:
             recorder.readings.append(trial.watch_gpu(ladder.gpu(setup.device)))
-        timing_cost = trial.record(recorder)
+        trial.record(recorder)
         loaded.limit_gb_s = max(limit_gb_s, backend.measure_read_gb_s(_SECONDS / 10))
         recorder.roofs, recorder.record = roofs, describe(loader, loaded)
+        timing_cost = trial.timing_cost(recorder.tally.tok_s or 0)
     profile = recorder.profile(shown=plan.n_gen, most_spans=TRACED_SPANS)
     last_run = [replace(one, token=one.token - profile.first_token) for one in profile.timelines]
     record = replace(profile.record, method="profile", n_gen=plan.n_gen, n_depth=plan.n_depth)

@@ -84,6 +84,7 @@ class Recorder:
             threads=record.n_threads,
             idle_share=1 - self._pool_worked_ns / self._pool_ns if self._pool_ns else 0,
             chain_gflop_s=subject.chain_gflop_s,
+            expanded=subject.expanded,
             on_gpu=subject.on_gpu,
             on_battery=record.on_battery,
             throttling=gpu.throttling,

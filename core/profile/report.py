@@ -68,6 +68,15 @@ class GpuState:
 
 
 @dataclass(frozen=True)
+class TimingCost:
+    """What recording timelines adds to a token, as a share of it, with a 95% interval."""
+
+    share: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Profile:
     record: Record
     n_tokens: int
@@ -77,7 +86,7 @@ class Profile:
     p95_us: float | None = None
     p99_us: float | None = None
     named_share: float | None = None  # of `token_us`, in entries other than `other`
-    timing_cost: float | None = None  # what recording timelines added to a token, as a share of it
+    timing_cost: TimingCost | None = None
     diagnosis: Diagnosis | None = None
     threads: Sequence[ThreadRow] = ()
     calls: Sequence[CallRow] = ()

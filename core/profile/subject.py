@@ -25,6 +25,7 @@ class Subject:
     costs: Mapping[str, Cost] = field(default_factory=dict)  # a token, by stage; attention's are a position
     on_gpu: bool = False
     hosted: bool = False  # only its matmuls are on the GPU
+    expanded: bool = False  # its weights are held as f32
     chain_gflop_s: float | None = None
     inspection: Inspection = field(default_factory=Inspection)
 
@@ -62,5 +63,5 @@ def subject_of(loader: Loader, loaded: Loaded) -> Subject:
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     config = weights.config
     costs["attention"] = Cost(loaded.backend.bytes_per_position, 4 * config.layers * config.q_dim)
-    chain_gflop_s = rung.probe.chain_gflop_s()
-    return Subject(loaded.setup, config.layers, costs, rung.on_gpu, rung.streams, chain_gflop_s, inspection)
+    kind = rung.on_gpu, rung.streams, rung.expands
+    return Subject(loaded.setup, config.layers, costs, *kind, rung.probe.chain_gflop_s(), inspection)

@@ -77,8 +77,8 @@ def overview(profile: Profile) -> list[str]:
         parts.append(f"{number(record.gb_s)} of {number(record.limit_gb_s)} GB/s")
     if profile.named_share is not None:
         parts.append(f"{profile.named_share:.1%} accounted for")
-    if profile.timing_cost is not None:
-        parts.append(f"timelines cost {profile.timing_cost:+.1%}")
+    if cost := profile.timing_cost:
+        parts.append(f"timelines cost {cost.low:+.1%} to {cost.high:+.1%}")
     return parts
 
 

@@ -100,7 +100,7 @@ def _best_rate(
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda buffer: buffer.fill(0), buffers))  # Untouched pages would all be one page.
         times_ns: list[int] = []
-        while len(times_ns) < 2 * len(variants) or sum(times_ns) < _SECONDS * 1e9:
+        while len(times_ns) < 4 * len(variants) or sum(times_ns) < _SECONDS * 1e9:
             arguments = [variants[len(times_ns) % len(variants)]] * threads
             starts, ends = zip(*pool.map(run, buffers, arguments), strict=True)
             times_ns.append(max(ends) - min(starts))
