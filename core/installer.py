@@ -1,4 +1,4 @@
-"""What `setup-host` has another machine's Python run. It travels as text, and needs only the standard library."""
+"""What `setup-host` has another machine's Python run. It is sent as text, and needs no other package."""
 
 import base64
 import ctypes
@@ -26,7 +26,7 @@ def _run(command: list[str], failure: str) -> None:
 
 
 def install(folder: str, archive: str, needs: list[str], cuda_needs: dict[int, list[str]]) -> None:
-    """`archive` is the sources, zipped and in base 64. They replace the old ones only once all else is there."""
+    """`archive` is the sources, zipped and in base 64. They replace the old ones last of all."""
     root = Path.home() / folder
     python, app, draft = root / "venv" / "bin" / "python", root / "app", root / "app.new"
     if not (python.exists() and python.with_name("pip").exists()):

@@ -40,6 +40,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "temperature": _within(0, 1e9, int, float),
     "top_p": _within(0, 1, int, float),
     "length": _is_count,
+    "llama_bench": _is_text,
     "hosts": lambda value: isinstance(value, list) and _all(value, _is_text),
 }
 
@@ -56,6 +57,7 @@ class Settings:
     temperature: float = 1.0
     top_p: float = 0.9
     length: int = 256
+    llama_bench: str = ""  # where that program is, if not on the PATH
     hosts: list[str] = field(default_factory=list)  # the latest first
 
     path: Path | None = None  # None keeps them in memory only

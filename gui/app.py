@@ -5,21 +5,26 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QEventLoop, QObject, Qt, QTimer
+from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer
 from PySide6.QtWidgets import QApplication
 
+from ..core.compare.report import Picture
 from ..core.errors import UserError
 from ..core.ladder import Ladder
 from ..core.measure.live import LivePlan, LiveTrial
+from ..core.results.exports import Result
 from ..core.results.records import Record
+from ..core.results.store import Store
 from ..core.settings import Settings
-from . import export, style, theme
-from .charts.bench import BenchChart
+from . import export
+from .charts import gallery
+from .charts.chart import Chart
 from .window import Window
 
 _SWITCH_INTERVAL_S = 0.0002
@@ -115,7 +120,12 @@ class FrameWatch(QObject):
 
 def bench_window(ladder: Ladder, plan: LivePlan) -> Record:
     application()
-    window, loop = Window(ladder, Settings()), QEventLoop()
+    with tempfile.TemporaryDirectory() as folder:  # `bench` stores the result; the page's own copy is spare.
+        return _watch(Window(ladder, Settings(), Store(Path(folder, "runs.sqlite"))), plan)
+
+
+def _watch(window: Window, plan: LivePlan) -> Record:
+    loop = QEventLoop()
     trial, watch = LiveTrial(plan, window.bridge.send), FrameWatch(window)
 
     def follow() -> None:
@@ -135,23 +145,24 @@ def bench_window(ladder: Ladder, plan: LivePlan) -> Record:
     return replace(trial.record("window"), frames_drawn=watch.frames, longest_stall_ms=watch.longest_stall_ms)
 
 
-def save_chart(records: Sequence[Record], path: Path) -> None:
-    """A chart for each test in `records`, in the light scheme."""
-    measured = [record for record in records if record.avg_ts]
-    if not measured:
-        raise UserError(f"Nothing could be measured, so there is no chart to save as {path}.")
+def _save(
+    choose: Callable[[Sequence[Result]], Sequence[Chart]], results: Sequence[Result], path: Path
+) -> None:
     application(offscreen=True)
-    theme.use(theme.LIGHT)
-    tests = dict.fromkeys(record.test for record in measured)
-    charts = [BenchChart([record for record in measured if record.test == test]) for test in tests]
-    for chart in charts:
-        chart.setStyleSheet(style.sheet(theme.LIGHT))
-        chart.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
-        chart.show()
-    hardware = dict.fromkeys(name for one in measured for name in (one.cpu_info, one.gpu_info) if name)
-    try:
-        export.save_png(charts, "; ".join(hardware), path)
-    finally:
-        for chart in charts:
-            chart.close()
-            chart.deleteLater()
+    if not (charts := choose(results)):
+        raise UserError(f"Nothing could be measured, so there is no chart to save as {path}.")
+    with export.off_screen(charts):
+        export.Sheet(charts).save(path, path.suffix.lower().removeprefix("."))
+
+
+def save_chart(records: Sequence[Record], path: Path) -> None:
+    _save(gallery.speed_charts, [Result(record) for record in records], path)
+
+
+def save_overview(results: Sequence[Result], path: Path) -> None:
+    _save(gallery.every_chart, results, path)
+
+
+def report_pictures(results: Sequence[Result]) -> list[Picture]:
+    application(offscreen=True)
+    return [export.for_print(chart, number) for number, chart in enumerate(gallery.every_chart(results), 1)]

@@ -108,7 +108,7 @@ class Bridge(QObject):
 
         self._worker.start()
         self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._inbox.append)
-        self._begin(find_machine, Job(self.announce, self.complain))
+        self.begin(find_machine, Job(self.announce, self.complain))
         self._timer.start()
 
     def close(self) -> None:
@@ -163,7 +163,7 @@ class Bridge(QObject):
             if discover:
                 yield from library.discover()
 
-        self._begin(listings, job)
+        self.begin(listings, job)
 
     def with_store(
         self, act: Callable[[Store], Any], done: Callable[[Any], None] | None = None, changes: bool = False
@@ -191,7 +191,7 @@ class Bridge(QObject):
             self._held.append(commands.Continue())
         self._sweep = Job(found, self._end_sweep)
         self.announce(Measuring("Starting"))
-        self._begin(work, self._sweep, lambda message, fraction: self.announce(Measuring(message, fraction)))
+        self.begin(work, self._sweep, lambda message, fraction: self.announce(Measuring(message, fraction)))
 
     def _end_sweep(self, problem: str | None) -> None:
         held, self._held, self._sweep = self._held, [], None
@@ -209,13 +209,15 @@ class Bridge(QObject):
 
         if self._importing is None:
             self._importing = Job(partial(setattr, self, "can_plot"), self.complain)
-            self._begin(work, self._importing)
+            self.begin(work, self._importing)
 
     def complain(self, problem: str | None) -> None:
         if problem:
             self.announce(events.Problem(problem))
 
-    def _begin(self, work: Work, job: Job, report: Progress | None = None) -> None:
+    def begin(self, work: Work, job: Job, report: Progress | None = None) -> None:
+        """Run `work` beside whatever else is running."""
+
         def progress(message: str, fraction: float | None) -> None:
             if job.cancelled:
                 raise Cancelled

@@ -1,24 +1,30 @@
-"""Saves charts as PNG, and the figures behind them as tidy CSV."""
+"""Saves charts as PNG or SVG, and the figures behind them as tidy CSV."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, QPoint, QRect, QSize, Qt
+from PySide6.QtCore import QBuffer, QCoreApplication, QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QFontMetrics, QImage, QPainter
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
-from ..core.paths import write_whole
+from ..core import paths
+from ..core.compare.report import Picture
+from ..core.results.exports import to_text
 from ..core.results.tables import to_csv
-from . import theme
+from . import style, theme
 from .charts.chart import Chart, Row
 from .style import font
 
 CSV_VERSION = 1
 _MARGIN = 10
+_WRAP = Qt.TextFlag.TextWordWrap
 
 
 def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
-    dialog = QFileDialog(parent, "Export", f"{name}.{suffix}", f"{suffix.upper()} (*.{suffix})")
+    """With no `suffix`, the name of a new folder."""
+    kinds = f"{suffix.upper()} (*.{suffix})" if suffix else ""
+    dialog = QFileDialog(parent, "Export", f"{name}.{suffix}".rstrip("."), kinds)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suffix)
     chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
@@ -26,43 +32,112 @@ def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
     return chosen
 
 
-def save_csv(charts: Sequence[Chart], hardware: str, path: Path) -> None:
-    """One row a measured value, with the same columns for every chart."""
-    rows = [(chart.name, *row, hardware, CSV_VERSION) for chart in charts for row in chart.rows()]
-    text = to_csv(("chart", *Row._fields, "hardware", "version"), rows)
-    write_whole(path, text.encode("utf-8", "replace"))
+class Sheet:
+    """`charts` in a grid, above a line that says what they were measured on."""
 
+    def __init__(self, charts: Sequence[Chart], this_machine: str = "") -> None:
+        self._charts, self._this_machine = charts, this_machine
+        machines = (name for chart in charts for name in self._hardware(chart).split("; "))
+        self._caption = "; ".join(dict.fromkeys(filter(None, machines)))
+        self.title = "; ".join(dict.fromkeys(chart.title.text() for chart in charts))
+        columns, self._corners, width, top = 3 if len(charts) == 3 else 2, list[QPoint](), 0, 0
+        for first in range(0, len(charts), columns):
+            left, across = 0, charts[first : first + columns]
+            for chart in across:
+                self._corners.append(QPoint(left + _MARGIN, top + _MARGIN))
+                left += chart.width() + _MARGIN
+            width, top = max(width, left), top + max(chart.height() for chart in across) + _MARGIN
+        self._area = QRect(_MARGIN + 2, top + _MARGIN, width - _MARGIN - 4, 10_000)
+        text_height = QFontMetrics(font(11)).boundingRect(self._area, _WRAP, self._caption).height()
+        self._whole = QRect(QPoint(), QSize(width + _MARGIN, self._area.top() + text_height + _MARGIN))
 
-def save_png(charts: Sequence[Chart], caption: str, path: Path) -> None:
-    """`charts` in a grid, at twice the screen's resolution, above `caption`."""
-    scale, colours = 2 * charts[0].devicePixelRatioF(), theme.current()
-    columns, corners, width, top = 3 if len(charts) == 3 else 2, [], 0, 0
-    for first in range(0, len(charts), columns):
-        left, across = 0, charts[first : first + columns]
-        for chart in across:
-            corners.append(QPoint(left + _MARGIN, top + _MARGIN))
-            left += chart.width() + _MARGIN
-        width, top = max(width, left), top + max(chart.height() for chart in across) + _MARGIN
-    wrap, area = Qt.TextFlag.TextWordWrap, QRect(_MARGIN + 2, top + _MARGIN, width - _MARGIN - 4, 10_000)
-    text_height = QFontMetrics(font(11)).boundingRect(area, wrap, caption).height()
+    def _hardware(self, chart: Chart) -> str:
+        return chart.hardware() or ("" if chart.results() else self._this_machine)
 
-    image = QImage(
-        QSize(width + _MARGIN, area.top() + text_height + _MARGIN) * scale, QImage.Format.Format_RGB32
-    )
-    image.setDevicePixelRatio(scale)
-    image.fill(colours.window)
-    with QPainter(image) as painter:
-        for corner, chart in zip(corners, charts, strict=True):
-            painter.drawImage(corner, chart.picture(scale))
+    def _paint(self, painter: QPainter, background: str | None) -> None:
+        colours = theme.current()
+        painter.fillRect(self._whole, background or colours.window)
+        for corner, chart in zip(self._corners, self._charts, strict=True):
+            chart.paint_on(painter, corner)
         painter.setFont(font(11))
         painter.setPen(colours.muted)
-        painter.drawText(area, wrap, caption)
-    image.setText("Title", "; ".join(chart.title.text() for chart in charts))
-    image.setText("Description", caption)
-    write_png(image, path)
+        painter.drawText(self._area, _WRAP, self._caption)
+
+    def image(self, background: str | None = None) -> QImage:
+        """At twice the screen's resolution."""
+        scale = 2 * self._charts[0].devicePixelRatioF()
+        image = QImage(self._whole.size() * scale, QImage.Format.Format_RGB32)
+        image.setDevicePixelRatio(scale)
+        with QPainter(image) as painter:
+            self._paint(painter, background)
+        image.setText("Title", self.title)
+        image.setText("Description", self._caption)
+        return image
+
+    def svg(self, background: str | None = None) -> bytes:
+        from PySide6.QtSvg import QSvgGenerator
+
+        buffer, drawing = QBuffer(), QSvgGenerator()
+        drawing.setOutputDevice(buffer)
+        drawing.setSize(self._whole.size())
+        drawing.setViewBox(self._whole)
+        drawing.setResolution(self._charts[0].logicalDpiX())
+        drawing.setTitle(self.title)
+        drawing.setDescription(self._caption)
+        with QPainter(drawing) as painter:
+            self._paint(painter, background)
+        return bytes(buffer.data().data())
+
+    def csv(self) -> str:
+        """One row a stored result; or else one a measured value, with the same columns for every chart."""
+        if results := {id(one.record): one for chart in self._charts for one in chart.results()}:
+            return to_text(list(results.values()), "csv")
+        rows = [
+            (chart.name, *row, self._hardware(chart), CSV_VERSION)
+            for chart in self._charts
+            for row in chart.rows()
+        ]
+        return to_csv(("chart", *Row._fields, "hardware", "version"), rows)
+
+    def save(self, path: Path, form: str) -> None:
+        if form == "csv":
+            paths.write_text(path, self.csv())
+        else:
+            paths.write_whole(path, self.svg() if form == "svg" else png(self.image()))
+
+    def copy(self) -> None:
+        QApplication.clipboard().setImage(self.image())
 
 
-def write_png(image: QImage, path: Path) -> None:
+def png(image: QImage) -> bytes:
     buffer = QBuffer()
     image.save(buffer, "PNG")  # pyright: ignore[reportCallIssue, reportArgumentType]
-    write_whole(path, bytes(buffer.data().data()))
+    return bytes(buffer.data().data())
+
+
+@contextlib.contextmanager
+def off_screen(charts: Sequence[Chart]) -> Iterator[None]:
+    """Lay out `charts`, which belong to no window, in the light scheme; and then delete them."""
+    before = theme.current()
+    theme.use(theme.LIGHT)
+    try:
+        for chart in charts:
+            chart.setStyleSheet(style.sheet(theme.LIGHT))
+            chart.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
+            chart.setAttribute(Qt.WidgetAttribute.WA_QuitOnClose, False)
+            chart.show()
+        yield
+    finally:
+        theme.use(before)
+        for chart in charts:
+            chart.close()
+            chart.deleteLater()
+            QCoreApplication.sendPostedEvents(chart, QEvent.Type.DeferredDelete)
+
+
+def for_print(chart: Chart, number: int) -> Picture:
+    """`chart`, which belongs to no window, on white paper."""
+    with off_screen([chart]):
+        sheet, paper = Sheet([chart]), theme.LIGHT.card
+        svg, image = sheet.svg(paper), png(sheet.image(paper))
+        return Picture(f"{number:02}-{chart.name}", f"{sheet.title}: {chart.subject.text()}", svg, image)

@@ -28,8 +28,10 @@ def add_menus(window: "Window") -> QMenu:
     _add(menu, "Model &library…", "Ctrl+L", window.browse)
     _add(menu, "&Open file…", "Ctrl+O", window.ask_model)
     _add(menu, "Open &folder…", "Ctrl+Shift+O", lambda: window.open_model(files.ask_folder(window)))
+    _add(menu, "&Import results…", "Ctrl+I", window.compare.ask_import)
     menu.addSeparator()
     _add(menu, "Export all charts as &PNG…", "Ctrl+E", partial(window.export_page, "png"))
+    _add(menu, "Export all charts as &SVG…", "", partial(window.export_page, "svg"))
     _add(menu, "Export all charts as &CSV…", "Ctrl+Shift+E", partial(window.export_page, "csv"))
     menu.addSeparator()
     _add(menu, "&Quit", "Ctrl+Q", window.close)
@@ -46,6 +48,9 @@ def add_menus(window: "Window") -> QMenu:
         _add(run_menu, text, keys, control.click)
 
     menu = bar.addMenu("&View")
+    for number, (name, page) in enumerate(window.pages.items(), 1):
+        _add(menu, name, f"Alt+{number}", partial(window.turn_to, page))
+    menu.addSeparator()
     schemes = QActionGroup(menu)
     for scheme in SCHEMES:
         _add(

@@ -78,6 +78,16 @@ def sheet(t: Theme) -> str:
         border-color: transparent; color: {t.muted}; font-size: 11px; padding: 2px 5px; min-height: 14px; }}
     QPushButton[role=quiet]:focus, QComboBox[role=quiet]:focus {{ border-color: {t.accent}; }}
     QPushButton[role=quiet]:disabled {{ color: {t.faint}; }}
+    QPushButton[role=tick] {{ font-size: 11px; padding: 3px 4px; }}
+    QPushButton[role=tick]:checked:disabled {{
+        background: {t.card}; border-color: {t.border}; color: {t.faint}; }}
+    QPushButton[role=tab] {{ background: transparent; border-color: transparent; padding: 3px 8px; }}
+    QPushButton[role=tab][empty=true] {{ color: {t.faint}; }}
+    QPushButton[role=tab]:hover {{ background: {t.raised}; }}
+    QPushButton[role=tab]:checked {{ background: {t.card}; border-color: {t.border}; color: {t.accent}; }}
+    QPushButton[role=tab]:focus {{ border-color: {t.accent}; }}
+    QLineEdit[role=slim] {{ padding: 1px 4px; }}
+    QScrollArea {{ background: transparent; }}
     QPushButton::menu-indicator {{ image: none; width: 0; }}
     QPlainTextEdit {{ font-size: 13px; padding: 2px; }}
     QPlainTextEdit[role=story] {{ border: none; font-size: 14px; padding: 0; }}
@@ -94,6 +104,7 @@ def sheet(t: Theme) -> str:
         padding: 5px 12px; color: {t.muted}; font-size: 13px; font-weight: bold;
         border-bottom: 2px solid transparent; }}
     QTabBar::tab:selected {{ color: {t.text}; border-color: {t.accent}; }}
+    QTabBar[role=small]::tab {{ padding: 5px 8px; font-size: 12px; }}
     QProgressBar {{ background: {t.border}; border: none; border-radius: 2px; max-height: 5px; }}
     QProgressBar::chunk {{ background: {t.accent}; border-radius: 2px; }}
 
@@ -102,6 +113,10 @@ def sheet(t: Theme) -> str:
     QTreeView::item {{ padding: 5px 6px; }}
     QTreeView::item:hover, QTreeView::item:selected {{ background: {t.raised}; }}
     QTreeView::item:selected {{ color: {t.accent}; }}
+    QTreeView[role=listing] {{ border: none; padding: 0; }}
+    QTreeView[role=listing]::item {{ padding: 3px 6px; }}
+    QHeaderView::up-arrow {{ image: {up}; width: 8px; height: 5px; subcontrol-position: top center; }}
+    QHeaderView::down-arrow {{ image: {down}; width: 8px; height: 5px; subcontrol-position: top center; }}
     QHeaderView, QHeaderView::section {{ background: {t.card}; border: none; }}
     QHeaderView::section {{ color: {t.muted}; padding: 5px 8px; border-bottom: 1px solid {t.border}; }}
 

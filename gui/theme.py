@@ -1,5 +1,6 @@
 """Colours: one a backend and one a stage, the same everywhere, in a light and a dark scheme."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,7 +17,10 @@ _BACKENDS = {
     "cuda-cublas": ("#882255", "#bc4378"),
     "cuda": ("#009e73", "#33d6a0"),
     "cuda-persistent": ("#3b2394", "#b195ff"),
+    "llama-bench": ("#30343c", "#e7eaf0"),
 }
+# For a user's own backends.
+_SPARE = (("#8a8f1c", "#c9d14a"), ("#0b7f8c", "#45cfdc"), ("#8c5a2b", "#c99a6b"), ("#d6284b", "#ff6b86"))
 
 # In the order of a bar. Matmuls are blue, the other arithmetic warm or green, and overheads pink or grey.
 STAGE_COLOURS = {
@@ -55,7 +59,8 @@ class Theme:
     sensors: Mapping[str, str]
 
     def backend(self, backend: str) -> str:
-        return _BACKENDS[backend][self.dark] if backend in _BACKENDS else self.muted
+        spare = _SPARE[zlib.crc32(backend.encode(errors="replace")) % len(_SPARE)]
+        return _BACKENDS.get(backend, spare)[self.dark]
 
 
 LIGHT = Theme(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QTabBar
+from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QTabBar, QWidget
 
 from ..core import commands, events, figures
 from ..core.checkpoints.downloads import use_mirror
@@ -20,9 +20,12 @@ from ..core.settings import Settings
 from . import export, style, theme
 from .bridge import Bridge, Machine
 from .charts.chart import Chart
+from .keeping import LiveKeeper
 from .library import Library
 from .menus import add_menus
+from .pages.compare import ComparePage
 from .pages.live import LivePage
+from .pages.profile import ProfilePage
 from .pages.quality import QualityPage
 from .pages.welcome import WelcomePage
 from .widgets import files
@@ -48,9 +51,17 @@ class Window(QMainWindow):
         self.welcome = WelcomePage(self.bridge)
         self.live = LivePage(self.bridge, settings, self.controls.usable_setups)
         self.quality = QualityPage(self.bridge, lambda: self.controls.setup)
-        self.pages = {"Live": self.live, "Quality": self.quality}
+        self.compare = ComparePage(self.bridge, settings)
+        self.profile = ProfilePage(self.bridge, settings, self.live.history, lambda: self.controls.setup)
+        self.pages = {
+            "Live": self.live,
+            "Compare": self.compare,
+            "Profile": self.profile,
+            "Quality": self.quality,
+        }
+        self._log = LiveKeeper(self.bridge, self.live.history)
         self.tabs, self._stack = QTabBar(drawBase=False, expanding=False), QStackedWidget()
-        self.model_button = button("", tip="Model library (Ctrl+L)")
+        self.model_button = button("Choose a model…", tip="Model library (Ctrl+L)")
         self.banner, self.activity, self.hardware = Banner(), Activity(self.bridge), Elided("small")
         self._lay_out()
         self._run_menu = add_menus(self)
@@ -93,7 +104,12 @@ class Window(QMainWindow):
         self.resize(*(min(side, 16384) for side in self.settings.window_size))
 
     def _connect(self) -> None:
-        self.tabs.currentChanged.connect(self._stack.setCurrentIndex)
+        self.tabs.currentChanged.connect(self._show_page)
+        self.welcome.compare.clicked.connect(partial(self.turn_to, self.compare))
+        self.compare.wanted.connect(partial(self.turn_to, self.compare))
+        self.compare.history.profile_asked.connect(self._profile_run)
+        self.live.token_picked.connect(self._profile_token)
+        self.compare.said.connect(self.activity.rest_with)
         self.welcome.picked.connect(self.open_model)
         self.welcome.open_file.clicked.connect(self.ask_model)
         self.welcome.library.clicked.connect(self.browse)
@@ -101,7 +117,7 @@ class Window(QMainWindow):
         self.banner.action.clicked.connect(self._ask_tokenizer)
         self.controls.refused.connect(self.banner.say)
         self.controls.changed.connect(self._teach)
-        for chart in (chart for page in self.pages.values() for chart in page.charts):
+        for chart in self.findChildren(Chart):
             chart.export_asked.connect(partial(self._export, [chart], chart.name))
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
         self.bridge.listeners.append(self._hear)
@@ -114,6 +130,29 @@ class Window(QMainWindow):
 
     def _follow_system(self) -> None:
         self.use_scheme(self.settings.scheme)
+
+    def turn_to(self, page: QWidget) -> None:
+        self.tabs.setCurrentIndex(self._stack.indexOf(page))
+
+    def _profile_run(self, run_id: int) -> None:
+        self.profile.show_run(run_id)
+        self.turn_to(self.profile)
+
+    def _profile_token(self, serial: int) -> None:
+        if self.profile.show_token(serial):
+            self.turn_to(self.profile)
+
+    def _show_page(self) -> None:
+        """Until a model is open, the welcome stands in for the pages that need one."""
+        self._stack.setCurrentIndex(self.tabs.currentIndex())
+        comparing = self._stack.currentWidget() is self.compare
+        usable = self.model is not None or self._stack.currentWidget() not in (self.live, self.quality)
+        for controls in (self.controls.ladder, self.controls.options):  # A sweep has its own.
+            controls.setVisible(not comparing)
+        self.welcome.setVisible(not usable)
+        self._explorer.setVisible(usable)
+        self.statusBar().setVisible(usable)
+        self._teach()
 
     def browse(self) -> None:
         if self.library is None:
@@ -162,11 +201,8 @@ class Window(QMainWindow):
             as_tooltip(f"{model.source}\nContext of {context:,}\nChoose another (Ctrl+L)")
         )
         self._run_menu.setEnabled(True)
-        self.welcome.hide()
-        self._explorer.show()
-        self.statusBar().show()
+        self._show_page()
         self.live.story.setFocus()
-        self._teach()
         if model.notes:
             self.banner.say(" ".join(model.notes))
         self.settings.remember(model.source)
@@ -175,13 +211,14 @@ class Window(QMainWindow):
         self._attempt(self.settings.save)
         if self._run_when_open:
             self._run_when_open = False
-            self.live.composer.start()
+            if self._stack.currentWidget() is not self.compare:
+                self.live.composer.start()
 
     def _teach(self) -> None:
         """Say what the selected backend is."""
         rung, setup = self.controls.rung, self.controls.setup
-        if rung is None or self.model is None:
-            return
+        if rung is None or self.model is None or self._stack.currentWidget() is self.compare:
+            return self.activity.rest_with("")
         precision = self.model.stored_as if setup.precision == "file" else setup.precision
         words = [f"{rung.summary}."]
         if rung.expands and precision.lower() != "f32":
@@ -195,12 +232,16 @@ class Window(QMainWindow):
         self._export(self.pages[name].charts, name.lower(), suffix)
 
     def _export(self, charts: Sequence[Chart], name: str, suffix: str) -> None:
-        if not any(True for chart in charts for _ in chart.rows()):
+        if not any(chart.results() or any(chart.rows()) for chart in charts):
             return self.banner.say("There is nothing to export yet. Run something first.")
-        if path := export.ask_where(self, f"llamascope-{name}", suffix):
-            save = export.save_png if suffix == "png" else export.save_csv
-            if self._attempt(partial(save, charts, self.bridge.machine.caption, path)):
-                self.activity.rest_with(f"Saved {path}")
+        sheet = partial(export.Sheet, charts, self.bridge.machine.caption)
+        if suffix == "copy":
+            sheet().copy()
+            self.activity.rest_with("The picture is on the clipboard.")
+        elif (path := export.ask_where(self, f"llamascope-{name}", suffix)) and self._attempt(
+            lambda: sheet().save(path, suffix)
+        ):
+            self.activity.rest_with(f"Saved {path}")
 
     def _attempt(self, act: Callable[[], None]) -> bool:
         try:
@@ -214,7 +255,11 @@ class Window(QMainWindow):
         event.setAccepted(bool(files.dropped(event.mimeData())))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open_model(files.dropped(event.mimeData()))
+        path = files.dropped(event.mimeData())
+        if files.holds_results(path):
+            self.compare.import_files([path])
+        else:
+            self.open_model(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self.isMaximized():
@@ -222,6 +267,7 @@ class Window(QMainWindow):
         self.hide()
         if self.library:
             self.library.close()
+        self._log.finish()
         self.bridge.close()
         self.closed.emit()
         try:

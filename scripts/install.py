@@ -99,6 +99,9 @@ def main(purpose: str) -> None:
             missing.append("fonts-dejavu-core")
         if missing:
             apt_install(missing, "The window")
+        ssh_server = shutil.which("sshd") or Path("/usr/sbin/sshd").exists()
+        if purpose == "test" and os.environ.get("CI") and not (ssh_server and shutil.which("ssh")):
+            apt_install(["openssh-client", "openssh-server"], "The tests of --host")
     make_venv()
     cuda = cuda_extra()
     extras = [cuda] if cuda else []

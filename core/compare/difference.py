@@ -11,10 +11,11 @@ from ..results.records import Record
 DRIFT = 0.015
 """The least deviation assumed between two runs, however steady each is: clocks, heat, memory placement."""
 
+_NOTABLE_SHIFT = 0.05
 _ASSUMED_REPETITIONS = 5  # llama-bench's default; its CSV does not say
 # Student's t at 97.5%, by degrees of freedom.
 _T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
-COLUMNS = ("model", "test", "first", "second", "tok/s", "then", "change", "95% interval", "verdict")
+COLUMNS = ("model", "test", "first", "second", "tok/s", "then", "change", "95% interval", "verdict", "note")
 FIGURES = COLUMNS[4:8]
 NO_PAIRS = "These runs have no results that pair up. Compare runs of the same model, or of one result each."
 
@@ -24,6 +25,7 @@ class Difference(NamedTuple):
     second: Record
     ratio: float  # the second's speed over the first's
     interval: tuple[float, float] | None  # of the ratio; None if either has a single sample
+    machine_shift: float = 1  # the same ratio, for work that did not change
 
     @property
     def verdict(self) -> str:
@@ -35,7 +37,8 @@ class Difference(NamedTuple):
     def fields(self) -> dict[str, Any]:
         low, high = self.interval or (None, None)
         pair = {"first": asdict(self.first), "second": asdict(self.second)}
-        return {"ratio": self.ratio, "low": low, "high": high, "verdict": self.verdict} | pair
+        figures = {"ratio": self.ratio, "low": low, "high": high, "machine_shift": self.machine_shift}
+        return {"verdict": self.verdict} | figures | pair
 
     def cells(self) -> list[str]:
         """For `COLUMNS`."""
@@ -48,14 +51,31 @@ class Difference(NamedTuple):
             f"{self.ratio - 1:+.1%}",
             " to ".join(f"{end - 1:+.1%}" for end in self.interval or ()),
             self.verdict,
+            f"the machine itself: {self.machine_shift - 1:+.0%}"
+            * (abs(self.machine_shift - 1) >= _NOTABLE_SHIFT),
         ]
 
 
+def _machine_shift(first: Record, second: Record) -> float:
+    """The ratio that is furthest from 1 among the controls, where both runs gave them the same work."""
+    if any(getattr(first, name) != getattr(second, name) for name in ("machine", "system", "on_battery")):
+        return 1
+    names = first.controls.keys() & second.controls.keys()
+    if (first.variant, first.model_size) != (second.variant, second.model_size):
+        names -= {"read_gb_s"}
+    if first.versions.get("python") != second.versions.get("python"):
+        names -= {"loops_s"}
+    pairs = ((first.controls[name], second.controls[name]) for name in names)
+    ratios = (later / earlier for earlier, later in pairs if earlier and later)
+    return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1)
+
+
 def difference(first: Record, second: Record) -> Difference:
-    """A 95% interval on the logarithm of the ratio, as in Welch's test but for one thing.
+    """A 95% interval on the logarithm of the ratio, as in Welch's test but for two things.
 
     A run's repetitions follow each other within seconds, and share whatever state the machine is in. They are
-    not independent draws, so their deviation is not divided by the root of their number.
+    not independent draws, so their deviation is not divided by the root of their number. And that state may
+    differ between the runs, so the interval widens by as much as their fixed control work changed in speed.
     """
     assert first.avg_ts and second.avg_ts
     ratio = second.avg_ts / first.avg_ts
@@ -67,24 +87,20 @@ def difference(first: Record, second: Record) -> Difference:
         freedoms.append(max(1, (len(record.samples_ts) or _ASSUMED_REPETITIONS) - 1))
     freedom = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, freedoms, strict=True))
     t = _T[max(known for known in _T if known <= max(1, freedom + 1e-9))]
-    reach = math.exp(min(50, t * math.sqrt(sum(variances))))
-    return Difference(first, second, ratio, (ratio / reach, ratio * reach))
-
-
-def _size(record: Record) -> Hashable:
-    """The same for one model in any file: counts differ a little with what a format stores."""
-    return f"{record.model_n_params:.3g}" if record.model_n_params else record.model
+    shift = _machine_shift(first, second)
+    reach = math.exp(min(50, t * math.sqrt(sum(variances)) + abs(math.log(shift))))
+    return Difference(first, second, ratio, (ratio / reach, ratio * reach), shift)
 
 
 # What two results must share to be a pair, strictest first.
 _LIKENESSES: tuple[Callable[[Record], Hashable], ...] = (
     lambda one: (one.model, one.asked_test, one.variant, one.precision.lower(), *one.settings.items()),
-    lambda one: (_size(one), one.asked_test, one.variant, one.precision.lower()),
-    lambda one: (_size(one), one.asked_test, one.backend, one.precision.lower()),
-    lambda one: (_size(one), one.asked_test, one.backend),
-    lambda one: (_size(one), one.asked_test, one.precision.lower()),
-    lambda one: (_size(one), one.asked_test),
-    lambda one: (_size(one), one.generates, one.n_depth, one.backend),
+    lambda one: (one.model_key, one.asked_test, one.variant, one.precision.lower()),
+    lambda one: (one.model_key, one.asked_test, one.backend, one.precision.lower()),
+    lambda one: (one.model_key, one.asked_test, one.backend),
+    lambda one: (one.model_key, one.asked_test, one.precision.lower()),
+    lambda one: (one.model_key, one.asked_test),
+    lambda one: (one.model_key, one.generates, one.n_depth, one.backend),
     lambda one: (one.generates, one.n_depth),
 )
 

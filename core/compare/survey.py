@@ -37,7 +37,7 @@ def survey(ladder: Ladder, progress: Progress, host: str | None = None, program:
     named = os.path.expanduser(program or LLAMA_BENCH)  # noqa: PTH111
     found = shutil.which(named) or shutil.which(LLAMA_BENCH, path=named)
     missing = f"{program} is not a program that can be run." if program else llama_bench.MISSING
-    obstacles = {rung.id: rung.obstacle() for rung in ladder.rungs} | {
+    obstacles = {rung.id: rung.obstacle() for rung in ladder.every} | {
         LLAMA_BENCH: None if found else missing
     }
     path = found and str(Path(found).absolute())

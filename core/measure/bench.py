@@ -173,8 +173,9 @@ class _ModelBench:
         record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
         if work != cell.work:
             record = replace(record, cut_from=cell.work.tokens)
-        if plan.sample_text and own and not loaded.rung.expands and loaded.precision not in self._sampled:
-            self._sampled.add(loaded.precision)
+        tuned = loaded and not loaded.rung.expands
+        if plan.sample_text and own and tuned and record.precision not in self._sampled:
+            self._sampled.add(record.precision)
             yield token_s * _SAMPLE_POSITIONS
             record = replace(record, sample_text=own.sample_text())
         yield record

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import statistics
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +18,8 @@ from ..backend import Cache, Request, Setup
 from ..child import how_it_ended
 from ..errors import UserError
 from ..loading import Loaded, Loader
-from ..model import Model, Weights
+from ..model import Model
+from ..profile.subject import matmul_costs
 from ..results import llama_bench
 from ..results.records import Record, deviation
 from ..session import Session
@@ -30,6 +33,7 @@ from .tally import Tally
 
 _LIMIT_SECONDS = 0.1  # the most plain reading after a repetition
 _ENERGY_CALL_S = 0.1
+_LOOPS = 50_000
 _PATTERN = 2  # positions that stand for a whole cache
 _SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
 
@@ -48,16 +52,11 @@ class Contestant(Protocol):
     def record(self, work: Work, samples_ts: Sequence[float]) -> Record: ...
 
 
-def _stage_bytes(weights: Weights, expanded: bool) -> dict[str, int]:
-    names = {"qkv": ("wq", "wk", "wv"), "out": ("wo",), "gate_up": ("gate", "up"), "down": ("down",)}
-    matrices = {
-        stage: [getattr(layer, name) for layer in weights.layers for name in parts]
-        for stage, parts in names.items()
-    } | {"logits": [weights.classifier]}
-    return {
-        stage: sum(4 * one.rows * one.columns if expanded else one.nbytes for one in tensors)
-        for stage, tensors in matrices.items()
-    }
+def _loops_s() -> float:
+    """The rate of a fixed loop, which follows the core's clock and whatever shares the core."""
+    start = time.perf_counter()
+    sum(number * number for number in range(_LOOPS))
+    return _LOOPS / (time.perf_counter() - start)
 
 
 class OwnBackend:
@@ -65,6 +64,7 @@ class OwnBackend:
         self._loader, self._loaded, self._backend = loader, loaded, loaded.backend
         self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
         self._tallies: list[Tally] = []
+        self._controls: dict[str, list[float]] = defaultdict(list)
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
@@ -80,9 +80,11 @@ class OwnBackend:
     def repeat(self, work: Work) -> float:
         self._tallies.append(tally := Tally())
         tok_s = self._run(work, tally)
-        if work.n_gen:
-            read_gb_s = self._backend.measure_read_gb_s(min(_LIMIT_SECONDS, work.n_gen / tok_s / 5))
-            self._loaded.limit_gb_s = max(read_gb_s, self._loaded.limit_gb_s or 0)
+        read_gb_s = self._backend.measure_read_gb_s(min(_LIMIT_SECONDS, work.tokens / tok_s / 5))
+        self._loaded.limit_gb_s = max(read_gb_s, self._loaded.limit_gb_s or 0)
+        self._controls["read_gb_s"].append(read_gb_s)
+        if self._loaded.rung.expands or not self._loaded.rung.on_gpu:
+            self._controls["loops_s"].append(_loops_s())
         return tok_s
 
     def _run(self, work: Work, tally: Tally) -> float:
@@ -103,12 +105,12 @@ class OwnBackend:
 
     def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
         loader, loaded = self._loader, self._loaded
-        record = describe(loader, loaded).with_samples(samples_ts)
+        controls = {name: statistics.fmean(rates) for name, rates in self._controls.items()}
+        record = replace(describe(loader, loaded).with_samples(samples_ts), controls=controls)
         if not work.n_gen or record.avg_ts is None:
             return replace(record, limit_gb_s=None)
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
-        stage_bytes = _stage_bytes(loader.weights(loaded.setup.precision), loaded.rung.expands)
-        stage_bytes["attention"] = round(token_bytes - self._backend.bytes_per_token)
+        costs = matmul_costs(loader.weights(loaded.setup.precision), loaded.rung.expands)
         timed = [times for tally in self._tallies if (times := tally.kernel_us())]
         names = dict.fromkeys(name for times in timed for name in times)
         kernels = {name: [times.get(name, 0) for times in timed] for name in names}
@@ -117,7 +119,7 @@ class OwnBackend:
             gb_s=token_bytes * record.avg_ts / 1e9,
             kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
-            stage_bytes=stage_bytes,
+            stage_bytes={stage: cost.bytes for stage, cost in costs.items()},
         )
         gpu = loader.ladder.gpu(loaded.setup.device) if loaded.rung.on_gpu else None
         if gpu is None:

@@ -1,7 +1,6 @@
 """Reads llama-bench's output and our own exports into the store."""
 
 import json
-import math
 import re
 import statistics
 import typing
@@ -99,12 +98,12 @@ def _record(row: dict[str, Any]) -> Record:
     record = Record.of(row) if ours else llama_bench.to_record(row)
     if record.avg_ts == 0 or 0 in record.samples_ts or not record.n_threads:
         raise ValueError("a speed or the thread count is 0")
-    if record.avg_ts and (check := _speed_another_way(record, row.get("avg_ns"))):
-        if abs(math.log10(record.avg_ts / check)) > 1:
-            raise ValueError(
-                f"avg_ts is {record.avg_ts:g}, but the row's own timings give {check:g}. A spreadsheet may "
-                "have taken a decimal point for a thousands mark; import the original file"
-            )
+    check = _speed_another_way(record, row.get("avg_ns"))
+    if record.avg_ts and check and not check / 30 < record.avg_ts < check * 30:
+        raise ValueError(
+            f"avg_ts is {record.avg_ts:g}, but the row's own timings give {check:g}. A spreadsheet may "
+            "have taken a decimal point for a thousands mark; import the original file"
+        )
     if ours and record.gpu_clock_mhz and record.gpu_throttling is None:  # CSV has one empty cell for both.
         return replace(record, gpu_throttling="")
     return record
@@ -150,8 +149,8 @@ def read_runs(path: Path) -> dict[Heading, list[Record]]:
         raise UserError(f"Nothing was imported from {path}: {error}.") from error
     if not runs:
         raise UserError(
-            f"{path} holds no results with an avg_ts. Give what `llama-bench -o csv`, `-o json` or `-o jsonl` "
-            "prints, or a file from `llamascope runs export`. A workbook must be saved as CSV first."
+            f"{path} holds no results with an avg_ts. Give what `llama-bench -o csv`, `-o json` or "
+            "`-o jsonl` prints, or a file from `llamascope runs export`. Save a workbook as CSV first."
         )
     return runs
 

@@ -12,7 +12,9 @@ from ..checkpoints.contents import gguf_stem
 from .records import Record
 
 LLAMA_BENCH = "llama-bench"  # where a backend's id would stand
-MISSING = "llama-bench is not on the PATH. Put it there, or say where it is with --llama-bench."
+MISSING = (
+    "llama-bench is not on the PATH. Put it there, or say where it is: --llama-bench, or Find llama-bench."
+)
 
 # The columns that change its speed, and that a record has no field for.
 SETTINGS = (

@@ -64,12 +64,13 @@ class Record:
     test_time: str = ""  # UTC
     cut_from: int | None = None  # the tokens that were asked for, where a time budget allowed fewer
     kernel_stddev_us: Mapping[str, float] = field(default_factory=dict)  # over the repetitions
-    stage_bytes: Mapping[str, int] = field(default_factory=dict)  # read a token
+    stage_bytes: Mapping[str, int] = field(default_factory=dict)  # of weights that each matmul reads, a token
     gpu_power_w: float | None = None
     tok_j: float | None = None  # tokens for a joule of the whole GPU's energy
     stddev_tok_j: float | None = None
     settings: Mapping[str, str] = field(default_factory=dict)  # llama-bench's own, such as n_gpu_layers
     sample_text: str | None = None
+    controls: Mapping[str, float] = field(default_factory=dict)  # rates of fixed work, between repetitions
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Record":
@@ -93,6 +94,11 @@ class Record:
         return self._label(*(count and (self.cut_from or count) for count in (self.n_prompt, self.n_gen)))
 
     @property
+    def model_key(self) -> str:
+        """The same for one model in any file or format, whose counts differ a little."""
+        return f"{self.model_n_params:.3g}" if self.model_n_params else self.model
+
+    @property
     def generates(self) -> bool:
         return not self.n_prompt
 
@@ -107,6 +113,11 @@ class Record:
         if self.resident:
             parts.append("resident")
         return " ".join(parts)
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The model and the setup."""
+        return self.model_filename, self.variant, self.precision
 
     @property
     def share_of_limit(self) -> float | None:

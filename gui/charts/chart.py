@@ -1,18 +1,23 @@
 """What every chart has: a card with a title, a legend, a plot, a note, and rows to export."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QCoreApplication, QEvent, QPoint, Qt, Signal
-from PySide6.QtGui import QImage, QRegion
+from PySide6.QtGui import QPainter, QRegion
 from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 
+from ...core.results.exports import Result
 from .. import theme
 from ..widgets.basics import Card, Elided, button, column, label, row
 from .legend import Key, Legend
 
 if TYPE_CHECKING:
     from .plot import Plot
+
+
+EXPORTS = {"png": "PNG…", "svg": "SVG…", "csv": "CSV…", "copy": "Copy the picture"}
 
 
 class Row(NamedTuple):
@@ -42,9 +47,9 @@ class Row(NamedTuple):
 
 
 class Chart(Card):
-    """A subclass gives `draw`, `rows` and, if its data changes, `revision`."""
+    """A subclass gives `draw`, `rows` or `results` and, if its data changes, `revision`."""
 
-    export_asked = Signal(str)  # "png" or "csv"
+    export_asked = Signal(str)  # one of `EXPORTS`
     name = ""  # in file names and the CSV
     period_s = 0.38  # the least time between two drawings
 
@@ -60,8 +65,8 @@ class Chart(Card):
 
         export = button("Export", "quiet", "Save this chart as a picture or as a table")
         export.setMenu(menu := QMenu(export))
-        menu.addAction("PNG…", lambda: self.export_asked.emit("png"))
-        menu.addAction("CSV…", lambda: self.export_asked.emit("csv"))
+        for form, words in EXPORTS.items():
+            menu.addAction(words, partial(self.export_asked.emit, form))
         self._controls = QWidget()
         self._controls.setLayout(row(*controls, export, spacing=0))
 
@@ -97,7 +102,18 @@ class Chart(Card):
         raise NotImplementedError
 
     def rows(self) -> Iterable[Row]:
-        raise NotImplementedError
+        return ()
+
+    def results(self) -> Sequence[Result]:
+        """The stored results that it shows. A chart that has these is exported as them, and gives no rows."""
+        return ()
+
+    def hardware(self) -> str:
+        """What its figures were measured on, if that may not be this machine."""
+        records = (result.record for result in self.results())
+        return "; ".join(
+            dict.fromkeys(name for one in records for name in (one.cpu_info, one.gpu_info) if name)
+        )
 
     def revision(self) -> Hashable:
         """Something that changes whenever the drawing would."""
@@ -124,16 +140,18 @@ class Chart(Card):
         if self._plot:
             self._plot.setVisible(not empty)
 
-    def picture(self, scale: float) -> QImage:
-        """The chart as it is now, without its buttons, at `scale` pixels to a point."""
-        self.refresh(scale)
+    def paint_on(self, painter: QPainter, corner: QPoint) -> None:
+        """The chart as it is now, without its buttons."""
         self._controls.hide()
         for _ in range(3):  # the legend's height, then the plot's, then its axes'
+            self.refresh(painter.device().devicePixelRatioF())
             QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
-        image = QImage(self.size() * scale, QImage.Format.Format_ARGB32_Premultiplied)
-        image.setDevicePixelRatio(scale)
-        image.fill(0)
-        self.render(image, QPoint(), QRegion(), QWidget.RenderFlag.DrawChildren)
+        self.render(painter, corner, QRegion(), QWidget.RenderFlag.DrawChildren)
         self._controls.show()
         self.refresh()
-        return image
+
+
+def refresh_one(charts: Iterable[Chart]) -> None:
+    """Draw the first that is out of date: one a frame keeps the window answering."""
+    if chart := next((chart for chart in charts if chart.stale), None):
+        chart.refresh()

@@ -11,7 +11,7 @@ from . import scales
 from .captions import Caption
 from .chart import Chart, Row
 from .legend import Key
-from .sizes import SYMBOLS
+from .marks import SYMBOLS
 
 # field: title, which way is better, axis label, unit in the CSV
 METRICS = {

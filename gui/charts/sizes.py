@@ -8,16 +8,15 @@ from PySide6.QtCore import Qt
 
 from ...core import figures
 from ...core.results.records import Record
-from ...core.stages import STAGES
+from ...core.stages import STAGES, stage_us
 from .. import theme
 from ..history import History
-from ..verdict import stage_us
 from ..widgets.basics import button, choice
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
+from .marks import SYMBOLS, Curve, Figure, Point, draw_curves, size_scale
 
-SYMBOLS = ("o", "s", "t1", "d", "t", "p", "star")
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 
 
@@ -36,45 +35,27 @@ def _describe(record: Record, stage: str | None) -> str:
     )
 
 
-def draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
+def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
     """Colour is the backend, shape is the precision, and random weights are hollow. Gives the legend."""
     records = [record for record in records if record.model_n_params and _value(record, stage)]
     if not records:
         return []
-    colours, sizes = theme.current(), [record.model_n_params or 0 for record in records]
-    values = [_value(record, stage) for record in records]
-    x = scales.logarithmic(
-        min(*sizes, max(sizes) / 2), max(*sizes, 2 * min(sizes)), "parameters (log)", figures.count
-    )
-    y = scales.logarithmic(min(values), max(values), "µs a token (log)" if stage else "tok/s (log)")
+    colours = theme.current()
     symbols = dict(zip(dict.fromkeys(record.precision for record in records), itertools.cycle(SYMBOLS)))
-    variants: dict[str, list[str]] = defaultdict(list)
-    lines: dict[tuple[str, str, str], list[tuple[int, float, Record]]] = defaultdict(list)
-    for size, value, record in zip(sizes, values, records, strict=True):
-        lines[record.backend, record.variant, record.precision].append((size, value, record))
-    keys: dict[str, Key] = {}
-    plot = chart.plot
-    with plot.drawing(x, y):
-        for (backend, variant, precision), points in lines.items():
-            colour = colours.backend(backend)
-            if variant not in variants[backend]:
-                variants[backend].append(variant)
-            style = _STYLES[variants[backend].index(variant) % len(_STYLES)]
-            keys[variant] = Key(variant, colour, "o" if style == _STYLES[0] else style)
-            points.sort(key=lambda point: point[0])
-            plot.line([point[0] for point in points], [point[1] for point in points], colour, 1.6, style)
-            for size, value, record in points:
-                if spread := not stage and record.stddev_ts:
-                    plot.line([size, size], [max(value - spread, 10**y.low), value + spread], colour, 1)
-            for random in (True, False):
-                if some := [point for point in points if bool(point[2].random_weights) == random]:
-                    plot.dots(
-                        [one[0] for one in some], [one[1] for one in some], colour, symbols[precision], random
-                    )
-        spots = list(zip(sizes, values, records, strict=True))
-        plot.hint_with(
-            lambda: ((plot.spot(size, value), _describe(one, stage)) for size, value, one in spots)
-        )
+    lines: dict[tuple[str, str, str], list[Point]] = defaultdict(list)
+    for one in records:
+        figure = Figure(_value(one, stage), _describe(one, stage), None if stage else one.stddev_ts)
+        point = Point(one.model_n_params or 0, figure, bool(one.random_weights))
+        lines[one.backend, one.variant, one.precision].append(point)
+    keys, curves = dict[str, Key](), list[Curve]()
+    for (backend, variant, precision), points in lines.items():
+        variants = list(dict.fromkeys(one.variant for one in records if one.backend == backend))
+        colour, style = colours.backend(backend), _STYLES[variants.index(variant) % len(_STYLES)]
+        keys[variant] = Key(variant, colour, "o" if style == _STYLES[0] else style)
+        curves.append(Curve(points, colour, symbols[precision], style))
+    values = [_value(record, stage) for record in records]
+    y = scales.logarithmic(min(values), max(values), "µs a token (log)" if stage else "tok/s (log)")
+    draw_curves(chart.plot, curves, size_scale([record.model_n_params or 0 for record in records]), y)
     shapes = [Key(precision, colours.muted, symbol) for precision, symbol in symbols.items()]
     hollow = [Key("random weights", colours.muted, hollow=True)] * any(one.random_weights for one in records)
     return [*keys.values(), *shapes, *hollow]
@@ -94,9 +75,10 @@ class SizeChart(Chart):
         return self._history.token_revision, self.shown.currentIndex()
 
     def draw(self) -> None:
-        records = sorted(self._history.results(), key=lambda record: self._backends.index(record.backend))
+        places = {backend: place for place, backend in enumerate(self._backends)}
+        records = sorted(self._history.results(), key=lambda one: places.get(one.backend, len(places)))
         stage = self.shown.currentData()
-        keys = draw_sizes(self, records, stage)
+        keys = _draw_sizes(self, records, stage)
         self.subject.setText(f"time in {stage}" if stage else "")
         empty = (
             "Each model and backend that you run adds a point. Sweep sizes measures three sizes on them all."

@@ -13,6 +13,7 @@ from ...core.measure.quality import Quality, QualityPlan
 from ...core.model import Model
 from ...core.text.files import read_text
 from ..bridge import Bridge, Measuring
+from ..charts.chart import refresh_one
 from ..charts.quality import METRICS, QualityChart, written
 from ..widgets import files
 from ..widgets.basics import Card, Elided, button, choice, column, label, row
@@ -168,9 +169,5 @@ class QualityPage(QWidget):
         )
 
     def _draw_frame(self) -> None:
-        if (
-            self.isVisible()
-            and self._bridge.can_plot
-            and (chart := next((chart for chart in self.charts if chart.stale), None))
-        ):
-            chart.refresh()
+        if self.isVisible() and self._bridge.can_plot:
+            refresh_one(self.charts)

@@ -24,6 +24,7 @@ class WelcomePage(QWidget):
         super().__init__()
         self.offers: dict[str, QPushButton] = {}
         self.open_file, self.library = button("Open…"), button("Model library…")
+        self.compare = button("Compare…", tip="Sweeps, stored runs and imported results")
         self.activity = Activity(bridge)
         icon = label()
         icon.setPixmap(QIcon(str(RESOURCES / "icon.svg")).pixmap(64, 64))
@@ -41,6 +42,7 @@ class WelcomePage(QWidget):
         others = row(
             self.open_file,
             self.library,
+            self.compare,
             label("or drop a model here", "muted"),
             None,
             label("Random weights, no download:", "muted"),

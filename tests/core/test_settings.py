@@ -32,7 +32,7 @@ def test_version_1_is_read_and_written_back_unchanged(file, encoding):
     settings = Settings.load()
     assert (settings.scheme, settings.context, settings.complaint) == ("dark", 2048, None)
     settings.save()
-    assert json.loads(file.read_text()) == FIRST_RELEASE | {"hosts": []}
+    assert json.loads(file.read_text()) == FIRST_RELEASE | {"hosts": [], "llama_bench": ""}
 
 
 def test_what_a_later_release_stored_survives(file):

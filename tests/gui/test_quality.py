@@ -10,7 +10,7 @@ from support.data import data_file
 @pytest.fixture
 def page(user, stories):
     user.open(stories)
-    user.window.tabs.setCurrentIndex(1)
+    user.window.turn_to(user.window.quality)
     return user.window.quality
 
 

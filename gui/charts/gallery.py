@@ -1,0 +1,57 @@
+"""Every chart of stored results, and which of them a set of results is worth drawing on."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...core.compare.selection import Selection, slice_of
+from ...core.results.exports import Result
+from .ranking import Energy, PromptAndGeneration, Speeds, SpeedUp
+from .results import ResultChart
+from .scaling import KernelsBySize, SpeedByDepth, SpeedBySize, ThreadScaling, timed_names
+
+# The more particular the question that a chart answers, the earlier it stands.
+CHARTS: tuple[type[ResultChart], ...] = (
+    SpeedBySize,
+    ThreadScaling,
+    SpeedByDepth,
+    SpeedUp,
+    Speeds,
+    PromptAndGeneration,
+    KernelsBySize,
+    Energy,
+)
+_SIZE, _BAR_PIXELS = (560, 380), 24
+
+
+def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> Iterator[ResultChart]:
+    models = whole.models if kind.of_model else [whole.model]
+    for model, test in itertools.product(models, tests if kind.of_test else tests[:1]):
+        selection = replace(whole, model=model, test=test)
+        options = timed_names(selection) if kind is KernelsBySize else [""]
+        for option in options:
+            chart = kind(selection)
+            chart.pick(option)
+            if rows := len(chart.slice()):
+                chart.resize(_SIZE[0], max(220, 140 + _BAR_PIXELS * rows) if chart.has_bars else _SIZE[1])
+                yield chart
+            else:
+                chart.deleteLater()
+
+
+def speed_charts(results: Sequence[Result]) -> list[ResultChart]:
+    """One for each test: against size if there are several models, and else bars."""
+    whole = Selection().show(results)
+    tests = list(dict.fromkeys(slice_of(result.record) for result in whole.measured()))
+    return [*_slices(SpeedBySize, whole, tests)] or [*_slices(Speeds, whole, tests)]
+
+
+def every_chart(results: Sequence[Result]) -> list[ResultChart]:
+    """Each kind that has something to show, for each model. Only one shows the deeper tests."""
+    whole = Selection().show(results)
+    tests = list({test.partition(" at ")[0]: test for test in reversed(whole.tests)}.values())[::-1]
+    charts = []
+    for kind in CHARTS:
+        if kind is not Speeds or not any(isinstance(chart, SpeedBySize) for chart in charts):
+            charts += _slices(kind, whole, tests if kind in (SpeedBySize, ThreadScaling) else tests[:1])
+    return charts

@@ -1,0 +1,128 @@
+"""Bars of stored results, for one model: speed, speed-up, prompt against generation, and energy."""
+
+import math
+from collections.abc import Sequence
+
+from ...core import figures
+from ...core.compare.selection import by_model, by_test, by_variant, name_each
+from ...core.results.exports import Result
+from .. import theme
+from .legend import Key
+from .marks import Bar
+from .results import Named, ResultChart, colour_of, scaled, speed, with_spread
+
+_PROMPT_OPACITY = 0.4
+
+
+def _named(results: Sequence[Result], tests_differ: bool = False) -> list[Named]:
+    """The same backend of several runs stands together."""
+    backends = list(dict.fromkeys(result.record.backend for result in results))
+    results = sorted(results, key=lambda result: backends.index(result.record.backend))
+    names = name_each(results, by_variant, by_model, *(() if tests_differ else (by_test,)))
+    return list(zip(names, results, strict=True))
+
+
+def _speed_bar(named: Named) -> Bar:
+    figure = speed(named)
+    return Bar(named[0], figure, with_spread(figure.value, figure.spread), colour_of(named[1].record))
+
+
+class _Ranking(ResultChart):
+    has_bars = True
+
+
+class Speeds(_Ranking):
+    name, heading, short = "speed", "Speed", "Speed"
+    needs = "Run a sweep, pick a stored run below, or import llama-bench's results."
+
+    def slice(self) -> list[Named]:
+        return _named(self.candidates())
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        self.show_bars(list(map(_speed_bar, named)), "tok/s")
+
+
+class SpeedUp(_Ranking):
+    name, heading, short = "speed-up", "Speed-up", "Speed-up"
+    needs = "Tick two or more backends, precisions or thread counts, or pick two stored runs."
+    option_tip = "The baseline"
+
+    def slice(self) -> list[Named]:
+        named = _named(self.candidates())
+        return named if len(named) > 1 else []
+
+    def options(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self.slice()))
+
+    def default_option(self, options: Sequence[str]) -> str:
+        """The ladder's own baseline, if it is there."""
+        return next(
+            (name for name, result in self.slice() if result.record.backend == "cpu-naive"), options[0]
+        )
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        picked = self.picked()
+        base = next(result.record for name, result in named if name == picked)
+        bars = []
+        for one in named:
+            record = one[1].record
+            ratio = (record.avg_ts or 0) / (base.avg_ts or 1)
+            shares = [
+                each.stddev_ts / each.avg_ts for each in (record, base) if each.stddev_ts and each.avg_ts
+            ]
+            spread = ratio * math.hypot(*shares[: 1 if record is base else 2])
+            figure = scaled(one, ratio, spread, "times the baseline")
+            bars.append(Bar(one[0], figure, f"{figures.number(ratio)}×", colour_of(record)))
+        self.show_bars(bars, f"times the speed of {picked}"[:60])
+
+
+class PromptAndGeneration(_Ranking):
+    name, heading, short = "prompt", "Prompt against generation", "Prompt"
+    needs = "Tick both tests, prompt and generation."
+    of_test = False
+
+    def _depth(self) -> int:
+        return next((result.record.n_depth for result in self.selection.measured(test=True)), 0)
+
+    def about(self) -> list[str]:
+        return super().about() + [f"at depth {self._depth():,}"] * bool(self._depth())
+
+    def slice(self) -> list[Named]:
+        depth = self._depth()
+        pure = [one for one in self.candidates() if not (one.record.n_prompt and one.record.n_gen)]
+        named = _named([one for one in pure if one.record.n_depth == depth], tests_differ=True)
+        prompts, generations = (
+            [one for one in named if one[1].record.generates == it] for it in (False, True)
+        )
+        both = [name for name in dict(prompts) if name in dict(generations)]
+        return [one for name in both for one in (*prompts, *generations) if one[0] == name]
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        bars = []
+        for one, bar in zip(named, map(_speed_bar, named), strict=True):
+            record = one[1].record
+            faded = theme.faded(colour_of(record), _PROMPT_OPACITY)
+            bars.append(bar._replace(name="") if record.generates else bar._replace(colour=faded))
+        colours = theme.current()
+        self.show_bars(
+            bars, "tok/s", [Key("prompt", colours.border, "s"), Key("generation", colours.muted, "s")]
+        )
+
+
+class Energy(_Ranking):
+    name, heading, short = "energy", "Tokens per joule", "Energy"
+    needs = "Sweep generation on a CUDA backend. The GPU must have NVML's energy counter; a CPU has none."
+
+    def slice(self) -> list[Named]:
+        return _named([result for result in self.candidates() if result.record.tok_j])
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        bars = []
+        for one in named:
+            record = one[1].record
+            figure = scaled(one, record.tok_j or 0, record.stddev_tok_j, "tokens a joule")
+            written = f"{figures.number(record.tok_j)} at {figures.number(record.gpu_power_w)} W"
+            bars.append(Bar(one[0], figure, written, colour_of(record)))
+        self.show_bars(
+            bars, "tok/J", note="The whole GPU's energy, not the host's; the limit is at the same power."
+        )

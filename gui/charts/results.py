@@ -1,0 +1,178 @@
+"""What the charts of stored results share: a slice of a selection, drawn as curves or as bars."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from PySide6.QtCore import Qt
+
+from ...core import figures
+from ...core.compare.selection import Selection
+from ...core.results.exports import Result
+from ...core.results.records import Record
+from .. import theme
+from ..widgets.basics import choice
+from . import scales
+from .chart import Chart
+from .legend import Key
+from .marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, limit_keys
+
+_RUN_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+_ROW_PIXELS, _AROUND_BARS_PIXELS, _LETTER_PIXELS = 13, 125, 15
+_MOST_KEYS = 16
+
+Named = tuple[str, Result]
+
+
+def with_spread(value: float | None, spread: float | None) -> str:
+    return figures.number(value) + (f" ± {figures.number(spread)}" if spread else "")
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
+
+
+def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figure:
+    """A figure that grows with the speed, so that its limit is where the share of the limit would be 1."""
+    name, (record, _) = named
+    share, model = record.share_of_limit, figures.model_name(record.model, record.random_weights)
+    hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test}"
+    hint += f"\n{figures.percent(share)} of the limit" if share else ""
+    return Figure(value, hint, spread, value / share if share else None)
+
+
+def speed(named: Named) -> Figure:
+    record = named[1].record
+    return scaled(named, record.avg_ts or 0, record.stddev_ts, "tok/s")
+
+
+class ResultChart(Chart):
+    """A subclass gives `slice` and `draw_slice`."""
+
+    heading = short = ""  # its title, and its button's
+    needs = ""  # what to do when there is nothing to draw
+    of_model = of_test = True  # whether it shows only the selection's model, and only its test
+    has_bars = False
+    option_tip = ""  # with this it has a box of `options`
+
+    def __init__(self, selection: Selection) -> None:
+        option = choice({}, "quiet", self.option_tip)
+        super().__init__(self.heading, option)
+        self.selection, self.option = selection, option
+        option.setMaximumWidth(190)
+        option.hide()
+        self._picked: str | None = None
+        option.textActivated.connect(self.pick)
+
+    def candidates(self) -> list[Result]:
+        return self.selection.measured(self.of_model, self.of_test)
+
+    def slice(self) -> list[Named]:
+        """What it would draw, each with the name of its curve or bar."""
+        raise NotImplementedError
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        raise NotImplementedError
+
+    def options(self) -> list[str]:
+        return []
+
+    def default_option(self, options: Sequence[str]) -> str:
+        return options[0]
+
+    def pick(self, option: str) -> None:
+        self._picked = option
+
+    def picked(self) -> str:
+        options = self.options()
+        return self._picked if self._picked in options else self.default_option(options) if options else ""
+
+    def results(self) -> list[Result]:
+        return [result for _, result in self.slice()]
+
+    def revision(self) -> Hashable:
+        selection = self.selection
+        return selection.revision, selection.model, selection.test, self._picked
+
+    def about(self) -> list[str]:
+        """The words beside the title."""
+        selection = self.selection
+        return [selection.models.get(selection.model, "")] * self.of_model + [selection.test] * self.of_test
+
+    def draw(self) -> None:
+        named, options = self.slice(), self.options()
+        if options != [self.option.itemText(index) for index in range(self.option.count())]:
+            self.option.clear()
+            self.option.addItems(options)
+        self.option.setCurrentText(self.picked())
+        self.option.setVisible(len(options) > 1 and bool(named))
+        self.subject.setText(", ".join(self.about()) if named else "")
+        if named:
+            self.draw_slice(named)
+        else:
+            self.explain([], empty=self.needs)
+
+    def _explain(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
+        whiskers = "Whiskers: one standard deviation." * any(figure.spread for figure in drawn)
+        self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, (*notes, whiskers))))
+
+    def show_curves(
+        self, curves: dict[str, Curve], x: scales.Scale, unit: str, log: bool = False, note: str = ""
+    ) -> None:
+        points = [point for curve in curves.values() for point in curve.points]
+        reach = [end for point in points for end in point.figure.reach()]
+        y = (
+            scales.logarithmic(min(reach), max(reach), f"{unit} (log)")
+            if log
+            else scales.fitting(reach, unit)
+        )
+        draw_curves(self.plot, list(curves.values()), x, y)
+        keys = [Key(_shortened(name, 48), one.colour, one.symbol) for name, one in curves.items()]
+        if len(keys) > _MOST_KEYS:
+            keys, note = (
+                keys[:_MOST_KEYS],
+                f"Point at the {len(keys) - _MOST_KEYS} other curves for their names.",
+            )
+        keys += [Key("random weights", theme.current().muted, hollow=True)] * any(
+            one.hollow for one in points
+        )
+        self._explain(keys, [point.figure for point in points], note)
+
+    def show_bars(self, bars: Sequence[Bar], unit: str, keys: Sequence[Key] = (), note: str = "") -> None:
+        room, letters = (
+            max(2, (self.height() - _AROUND_BARS_PIXELS) // _ROW_PIXELS),
+            self.width() // _LETTER_PIXELS,
+        )
+        shown = [bar._replace(name=_shortened(bar.name, letters)) for bar in bars[:room]]
+        draw_bars(self.plot, shown, unit, least=room // 4)
+        more = f"{len(bars) - room} more do not fit; the table has them." * (len(bars) > room)
+        self._explain(keys, [bar.figure for bar in shown], more, note)
+
+
+def colour_of(record: Record) -> str:
+    return theme.current().backend(record.backend)
+
+
+def speed_curves(named: Sequence[Named], places: Sequence[float]) -> dict[str, Curve]:
+    """Colour is the backend, the line is the run, and the symbol tells the rest apart."""
+    points, firsts = defaultdict[str, list[Point]](list), dict[str, Result]()
+    for one, x in zip(named, places, strict=True):
+        name, result = one
+        firsts.setdefault(name, result)
+        points[name].append(Point(x, speed(one), bool(result.record.random_weights)))
+    runs, seen, curves = list(dict.fromkeys(result.run for result in firsts.values())), Counter[str](), {}
+    for name, (record, run) in firsts.items():
+        symbol, style = (
+            SYMBOLS[seen[record.backend] % len(SYMBOLS)],
+            _RUN_STYLES[runs.index(run) % len(_RUN_STYLES)],
+        )
+        curves[name] = Curve(points[name], colour_of(record), symbol, style)
+        seen[record.backend] += 1
+    return curves
+
+
+def that_vary(named: Sequence[Named], field: str) -> Iterator[Named]:
+    """Those of the curves along which `field` has more than one value."""
+    values = defaultdict[str, set[object]](set)
+    for name, result in named:
+        values[name].add(getattr(result.record, field))
+    return (one for one in named if len(values[one[0]]) > 1)

@@ -1,0 +1,142 @@
+"""Curves of stored results: against model size, threads and depth."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...core import figures
+from ...core.compare.selection import (
+    Selection,
+    by_backend,
+    by_model,
+    by_test,
+    by_variant,
+    kind_of_test,
+    name_each,
+)
+from ...core.results.exports import Result
+from ...core.results.records import Record
+from ...core.stages import STAGES, main_stage, stage_us
+from .. import theme
+from . import scales
+from .marks import Curve, Figure, Point, size_scale
+from .results import Named, ResultChart, speed_curves, that_vary
+
+_LEAST_SHARE = 0.02  # of some model's token, for a stage to be drawn
+
+
+def _by_size(results: Sequence[Result]) -> list[Named]:
+    sized = [result for result in results if result.record.model_n_params]
+    named = list(zip(name_each(sized, by_variant, by_test), sized, strict=True))
+    return named if len({result.record.model_key for result in sized}) > 1 else []
+
+
+def _timed(selection: Selection) -> list[Named]:
+    return _by_size([result for result in selection.measured(test=True) if result.record.kernel_us])
+
+
+def timed_names(selection: Selection) -> list[str]:
+    """Of the setups whose kernels can be shown against size."""
+    return list(dict.fromkeys(name for name, _ in _timed(selection)))
+
+
+def _sizes(named: Sequence[Named]) -> list[float]:
+    return [result.record.model_n_params or 0 for _, result in named]
+
+
+class SpeedBySize(ResultChart):
+    name, heading, short = "size", "Speed against model size", "Model size"
+    needs = "Tick two or more models of different sizes, or run the Model size experiment."
+    of_model = False
+
+    def slice(self) -> list[Named]:
+        return _by_size(self.candidates())
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        sizes = _sizes(named)
+        self.show_curves(speed_curves(named, sizes), size_scale(sizes), "tok/s", log=True)
+
+
+class KernelsBySize(ResultChart):
+    name, heading, short = "kernels", "Time per kernel", "Kernels"
+    needs = (
+        "Sweep generation on two or more models of different sizes. llama-bench does not time its kernels."
+    )
+    of_model, option_tip = False, "Whose kernels to show"
+
+    def options(self) -> list[str]:
+        return timed_names(self.selection)
+
+    def slice(self) -> list[Named]:
+        picked = self.picked()
+        return [one for one in _timed(self.selection) if one[0] == picked]
+
+    def about(self) -> list[str]:
+        return [self.picked(), *super().about()]
+
+    @staticmethod
+    def _point(record: Record, stage: str, us: float) -> Point:
+        spreads = [
+            spread for kernel, spread in record.kernel_stddev_us.items() if main_stage(kernel) == stage
+        ]
+        read, limit_gb_s = record.stage_bytes.get(stage), record.limit_gb_s
+        least_us = read / limit_gb_s / 1000 if read and limit_gb_s else None
+        hint = f"{STAGES[stage]}: {figures.duration(us)} a token\n{record.model}"
+        hint += f"\nReading its weights takes at least {figures.duration(least_us)}" if least_us else ""
+        figure = Figure(us, hint, math.hypot(*spreads), least_us)
+        return Point(record.model_n_params or 0, figure, bool(record.random_weights))
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        points, large = defaultdict[str, list[Point]](list), set[str]()
+        for _, (record, _) in named:
+            spent = {stage: us for stage, us in stage_us(record.kernel_us).items() if us > 0}
+            large |= {stage for stage, us in spent.items() if us >= _LEAST_SHARE * sum(spent.values())}
+            for stage, us in spent.items():
+                points[stage].append(self._point(record, stage, us))
+        if not large:
+            return self.explain([], empty=self.needs)
+        curves = {
+            one: Curve(points[one], colour) for one, colour in theme.STAGE_COLOURS.items() if one in large
+        }
+        note = f"Stages under {_LEAST_SHARE:.0%} are left out." * (len(large) < len(points))
+        self.show_curves(curves, size_scale(_sizes(named)), "µs a token", log=True, note=note)
+
+
+class ThreadScaling(ResultChart):
+    name, heading, short = "threads", "Thread scaling", "Threads"
+    needs = "Tick two or more thread counts and a backend that uses them, or run the Threads experiment."
+
+    def slice(self) -> list[Named]:
+        results = self.candidates()
+        names = name_each(results, by_backend, by_model, by_test)
+        return list(that_vary(list(zip(names, results, strict=True)), "n_threads"))
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        counts = [result.record.n_threads for _, result in named]
+        x = scales.linear(min(counts), max(counts), "threads")
+        x = scales.Scale(
+            x.low, x.high, tuple(tick for tick in x.ticks if tick[0] % 1 == 0 < tick[0]), x.label
+        )
+        self.show_curves(speed_curves(named, counts), x, "tok/s")
+
+
+class SpeedByDepth(ResultChart):
+    name, heading, short = "depth", "Speed against depth", "Depth"
+    needs = "Tick two or more depths, or run the Depth experiment."
+    of_test = False
+
+    def _kind(self) -> str:
+        return self.selection.test.partition(" at ")[0]
+
+    def about(self) -> list[str]:
+        return [*super().about(), self._kind()]
+
+    def slice(self) -> list[Named]:
+        results = [result for result in self.candidates() if kind_of_test(result.record) == self._kind()]
+        names = name_each(results, by_variant, by_model, by_test)
+        return list(that_vary(list(zip(names, results, strict=True)), "n_depth"))
+
+    def draw_slice(self, named: Sequence[Named]) -> None:
+        depths = [result.record.n_depth for _, result in named]
+        x = scales.linear(0, max(depths), "tokens already in the cache")
+        self.show_curves(speed_curves(named, depths), x, "tok/s")

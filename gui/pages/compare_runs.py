@@ -1,0 +1,105 @@
+"""The run history: filter it, pick runs to overlay, name them and delete them."""
+
+from collections.abc import Collection
+from operator import attrgetter
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QInputDialog, QLineEdit, QMessageBox, QWidget
+
+from ...core.results.store import RUN_COLUMNS, Run
+from ..bridge import Bridge
+from ..widgets.basics import button, holding, row
+from ..widgets.listing import Columns, Listing
+
+_COLUMNS = Columns(RUN_COLUMNS, Run.cells, {"id": attrgetter("id"), "results": attrgetter("n_results")})
+
+
+class RunList(Listing):
+    """`tools` is a row of controls, which the page places."""
+
+    chosen = Signal()  # `runs` has changed
+    profile_asked = Signal(int)
+
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__(_COLUMNS, attrgetter("id"))
+        self._bridge, self._all = bridge, list[Run]()
+        self.runs: list[Run] = []  # that are chosen, the earliest first; a filter may hide some
+        self.filter = QLineEdit(placeholderText="Filter", clearButtonEnabled=True)
+        self.filter.setProperty("role", "slim")
+        self.filter.setFixedWidth(170)
+        self.rename, self.delete = button("Name…", "quiet"), button("Delete…", "quiet")
+        self.profile = button("Profile", "quiet", "Open this run on the Profile page")
+        self.tools = holding(row(self.filter, self.rename, self.delete, self.profile, spacing=2))
+        self.filter.textChanged.connect(self._list)
+        self.picked.connect(self._pick)
+        self.rename.clicked.connect(self._rename)
+        self.doubleClicked.connect(self._rename)
+        self.delete.clicked.connect(self._delete)
+        self.profile.clicked.connect(self._open_profile)
+        for key, control in ((QKeySequence.StandardKey.Delete, self.delete), (Qt.Key.Key_F2, self.rename)):
+            QShortcut(QKeySequence(key), self, control.click, context=Qt.ShortcutContext.WidgetShortcut)
+        self._choose([])
+
+    def reload(self, choose: Collection[int] | None = None, or_latest: bool = False) -> None:
+        """Read the store again, and choose the runs with these ids, or else those that were chosen."""
+
+        def loaded(runs: list[Run]) -> None:
+            ids = {run.id for run in self.runs} if choose is None else set(choose)
+            self._all = runs
+            self._choose([run for run in runs if run.id in ids] or runs[: int(or_latest)])
+            self._list()
+
+        self._bridge.with_store(lambda store: store.runs(), loaded)
+
+    def choose_only(self, run: Run | None) -> None:
+        """A run that has just been made."""
+        self._choose([run] if run else [])
+        self._list()
+        if run:
+            self.reload()
+
+    def _list(self) -> None:
+        words = self.filter.text().split()
+        self.empty = (
+            "No run has all of those words." if self._all else "Every sweep, story and import is kept here."
+        )
+        self.fill(
+            [run for run in self._all if not words or run.matches(words)], [run.id for run in self.runs]
+        )
+
+    def _pick(self) -> None:
+        self._choose(self.selected())
+
+    def _choose(self, runs: list[Run]) -> None:
+        before, self.runs = self.runs, sorted(runs, key=attrgetter("id"))
+        self.delete.setEnabled(bool(runs))
+        self.rename.setEnabled(len(runs) == 1)
+        self.profile.setEnabled(len(runs) == 1 and runs[0].kind != "import")
+        if self.runs != before:
+            self.chosen.emit()
+
+    def _open_profile(self) -> None:
+        self.profile_asked.emit(self.runs[0].id)
+
+    def _rename(self) -> None:
+        if len(self.runs) == 1:
+            run = self.runs[0]
+            name, given = QInputDialog.getText(self, "Name the run", f"Run {run.id}:", text=run.name)
+            if given:
+                self._bridge.with_store(lambda store: store.rename(run.id, name), changes=True)
+
+    def _delete(self) -> None:
+        ids = [run.id for run in self.runs]
+        if confirm(
+            self, f"Delete {f'run {ids[0]}' if len(ids) == 1 else f'these {len(ids):,} runs'} for good?"
+        ):
+            self._bridge.with_store(lambda store: store.delete(ids), changes=True)
+
+
+def confirm(parent: QWidget, question: str) -> bool:
+    buttons = QMessageBox.StandardButton
+    return (
+        QMessageBox.question(parent, "Llamascope", question, buttons.Yes | buttons.No, buttons.No)
+        == buttons.Yes
+    )
