@@ -1,5 +1,9 @@
 """What the Profile page looks at: a profile, and one of its tokens. No Qt: the charts are views of this."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..core.backend import Roof
 from ..core.profile.recorder import Recorder
 from ..core.profile.report import Profile
 from ..core.profile.spans import Timeline
@@ -34,6 +38,14 @@ class Inspected:
         if self.wanted is None or self.timeline is None:
             self.timeline = self._typical() if self.wanted is None else self._nearest(self.wanted)
         self.revision += 1
+
+    def add_roofs(self, roofs: Sequence[Roof]) -> None:
+        if isinstance(self.source, Recorder):
+            self.source.roofs = roofs
+            self.refresh()
+        elif self.profile:
+            self.profile = replace(self.profile, roofs=roofs)
+            self.revision += 1
 
     def pick(self, token: int) -> None:
         self.wanted, self.timeline = token, self._nearest(token)

@@ -11,6 +11,8 @@ from PySide6.QtWidgets import QSplitter, QWidget
 from ...core import events, jobs
 from ...core.backend import Roof, Setup
 from ...core.errors import UserError
+from ...core.ladder import AUTO_ON_CPU, AUTO_ON_GPU
+from ...core.measure.environment import cpu_info
 from ...core.profile import wording
 from ...core.profile.measuring import TRACED_SPANS, ProfilePlan
 from ...core.profile.perfetto import save_trace
@@ -37,11 +39,6 @@ _STORED_OFFERED = 100
 _NOTHING = wording.Sheet("Kernels", (), (), "Each kernel's time, bytes and share of the limit appear here.")
 
 
-def _roofs_key(recorder: Recorder) -> tuple[bool, int, int]:
-    setup = recorder.subject.setup
-    return recorder.subject.on_gpu, setup.device, setup.threads
-
-
 class ProfilePage(QWidget):
     def __init__(
         self, bridge: Bridge, settings: Settings, history: History, setup: Callable[[], Setup]
@@ -62,7 +59,7 @@ class ProfilePage(QWidget):
         self.charts = self.timeline, self.latency, self.roofline
         self._model: str | None = None
         self._stored: Sequence[Run] = ()
-        self._roofs: dict[tuple[bool, int, int], list[Roof]] = {}  # empty once they have been asked for
+        self._roofs: dict[Setup, list[Roof]] = {}  # empty once they have been asked for
         self._stored_stale, self._measuring = True, False
         self._seen, self._due_s, self._told = -1, 0.0, -1
         self._lay_out()
@@ -146,6 +143,7 @@ class ProfilePage(QWidget):
         for picker in (self.shown, self.beside):
             picker.offer(self._live(), self._stored)
         self._follow_live()
+        self._find_roofs()
         if self._told != self.inspected.revision:
             self._tell()
         elif self._bridge.can_plot:
@@ -158,12 +156,29 @@ class ProfilePage(QWidget):
         if growing and self._seen != self._history.token_revision and (not running or now >= self._due_s):
             self._seen, self._due_s = self._history.token_revision, now + _PERIOD_S
             self.inspected.refresh()
-        if isinstance(recorder := self.inspected.source, Recorder) and not recorder.roofs:
-            if roofs := self._roofs.get(_roofs_key(recorder)):
-                recorder.roofs = roofs
-                self.inspected.refresh()
-            elif roofs is None and not (running or self._measuring):
-                self._measure_roofs()
+
+    def _roofless(self) -> Setup | None:
+        """What would measure the roofs that the profile lacks, if it was made on this machine."""
+        source, profile, gpu = self.inspected.source, self.inspected.profile, self._bridge.machine.gpu
+        if profile is None or profile.roofs or not any(row.flops for row in profile.kernels):
+            return None
+        record, device = profile.record, source.subject.setup.device if isinstance(source, Recorder) else 0
+        here = record.cpu_info == cpu_info() and record.gpu_info in (None, gpu and gpu.name)
+        backend = AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU
+        return (
+            Setup(backend, threads=record.n_threads, device=device)
+            if here or isinstance(source, Recorder)
+            else None
+        )
+
+    def _find_roofs(self) -> None:
+        """They are measured unasked once, when that would interrupt nothing."""
+        if (setup := self._roofless()) is None:
+            return
+        if roofs := self._roofs.get(setup):
+            self.inspected.add_roofs(roofs)
+        elif roofs is None and self._bridge.state != "running" and not self._measuring:
+            self._measure_roofs()
 
     def _tell(self) -> None:
         self._told, profile = self.inspected.revision, self.inspected.profile
@@ -172,7 +187,7 @@ class ProfilePage(QWidget):
         self.again.setVisible(profile is not None and not live)
         self.again.setEnabled(not self._measuring)
         self.trace.setEnabled(bool(profile and profile.timelines))
-        self.roofline.measure.setVisible(live and not (self._measuring or (profile and profile.roofs)))
+        self.roofline.measure.setVisible(self._roofless() is not None and not self._measuring)
         if profile is None:
             self.sentence.setText("Why is it this slow?")
             self.overview.setText("Run a story on Live, choose a stored run, or press Profile.")
@@ -183,12 +198,11 @@ class ProfilePage(QWidget):
         self.sheets.show_sheets(wording.sheets(profile, profile_of(self.beside.source)))
 
     def _measure_roofs(self) -> None:
-        if isinstance(recorder := self.inspected.source, Recorder):
-            key, setup = _roofs_key(recorder), asdict(recorder.subject.setup)
-            self._roofs[key] = []
+        if setup := self._roofless():
+            self._roofs[setup] = found = []
             self._bridge.measure(
-                partial(jobs.run, "roofs", setup),
-                lambda roofs: self._roofs.update({key: [Roof(**one) for one in roofs]}),
+                partial(jobs.run, "roofs", asdict(setup)),
+                lambda roofs: found.extend(Roof(**one) for one in roofs),
             )
 
     def _profile_selected(self) -> None:

@@ -20,14 +20,16 @@ _Key = Recorder | int | None  # a live run, a stored run's id, or the first entr
 
 
 def _load(run_id: int, store: Store) -> tuple[Run, list[Profile]]:
-    """The run's own profile; or, of each of its generation tests, as much of one as its totals give."""
+    """The run's own profile, and for its other generation tests as much of one as their totals give."""
     (run,) = store.runs([run_id])
-    if run.has_profile:
-        return run, [Profile.from_document(store.profile(run_id))]
-    records = [record for record in store.records(run_id) if record.generates and record.avg_ts]
-    if not records:
+    own = [Profile.from_document(store.profile(run_id))] if run.has_profile else []
+    covered = [profile.record.identity for profile in own]
+    others = [
+        one for one in store.records(run_id) if one.generates and one.avg_ts and one.identity not in covered
+    ]
+    if not (own or others):
         raise UserError(f"Run {run.title} has no generation test to profile. Choose another run.")
-    return run, [profile_of_totals(record) for record in records]
+    return run, [*own, *map(profile_of_totals, others)]
 
 
 def _name(run: Run) -> str:

@@ -28,7 +28,7 @@ def known_roofs(monkeypatch):
 
 
 def visit(user):
-    user.window.tabs.setCurrentIndex(list(user.window.pages).index("Profile"))
+    user.window.turn_to(user.window.profile)
 
 
 def settle(user, page):
@@ -48,13 +48,15 @@ def click_plot(user, chart, across):
 def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_path):
     made, story = user.all(events.Tokens), user.live.story
     cursor = QTextCursor(story.document())
-    cursor.setPosition(sum(len(one.texts[0]) for one in made[:3]) + 2)
+    cursor.setPosition(story.toPlainText().index(" there") + 3)
     user.qtbot.mouseClick(story.viewport(), LEFT, pos=story.cursorRect(cursor).center())
     user.wait(lambda: page.isVisible() and page.inspected.profile.roofs)
     settle(user, page)
     timeline = page.inspected.timeline
-    assert (timeline.text, timeline.elapsed_ns) == (" time", made[3].batch.elapsed_ns[0])
-    assert "' time'" in page.timeline.subject.text() and page.sentence.text().startswith(("Bound", "On batt"))
+    assert (timeline.text, timeline.elapsed_ns) == (" there", made[1].batch.elapsed_ns[0])
+    assert "' there'" in page.timeline.subject.text() and page.sentence.text().startswith(
+        ("Bound", "On batt")
+    )
     assert page.roofline.plot.isVisible() and "qkv" in column(page, 0)
     table = page.sheets.table
     assert sum(table.topLevelItem(row).data(3, BAR) for row in range(table.topLevelItemCount())) == (
@@ -64,7 +66,7 @@ def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_pa
     assert any(hint.startswith("attention of layer") for hint in hints)
 
     user.click(page.timeline.later)
-    assert page.inspected.timeline.text == made[4].texts[0]
+    assert page.inspected.timeline.text == made[2].texts[0]
     settle(user, page)
     click_plot(user, page.latency, 0.999)
     assert page.inspected.timeline.token == 23
@@ -126,3 +128,12 @@ def test_a_benchmarks_totals_are_shown_and_it_can_be_profiled_again_and_reopened
     page.show_run(run_id)
     user.wait(lambda: page.inspected.profile is not fresh)
     assert page.inspected.profile.timelines == fresh.timelines
+
+
+def test_a_stored_story_keeps_its_timelines_and_gets_this_machines_roofs(user, page, known_roofs):
+    user.wait(lambda: user.window.bridge.store.runs())
+    page.show_run(user.window.bridge.store.runs()[0].id)
+    visit(user)
+    user.wait(lambda: page.shown.run and page.inspected.profile.roofs)
+    stored_ns = [timeline.elapsed_ns for timeline in page.inspected.profile.timelines]
+    assert stored_ns == [one.batch.elapsed_ns[0] for one in user.all(events.Tokens)]

@@ -120,9 +120,10 @@ def test_utilisation_that_nvml_refused_is_a_gap_with_its_reason():
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not name threads by their ids")
 def test_a_thread_is_charged_for_its_own_work_and_keeps_that_after_it_ends():
-    worked, over = threading.Event(), threading.Event()
+    metered, worked, over = (threading.Event() for _ in range(3))
 
     def work():
+        metered.wait()
         while time.thread_time() < 0.2:
             sum(range(10_000))
         worked.set()
@@ -130,6 +131,7 @@ def test_a_thread_is_charged_for_its_own_work_and_keeps_that_after_it_ends():
 
     (thread := threading.Thread(target=work)).start()
     meter = ThreadMeter({"worker": thread.native_id, "main": threading.get_native_id()})
+    metered.set()
     worked.wait()
     meter.stop()
     over.set()
