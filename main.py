@@ -8,6 +8,7 @@ from pathlib import Path
 def main() -> None:
     from .core.cli.app import run
     from .core.cli.services import Services
+    from .kernels.lab.registry import with_lab
     from .kernels.registry import LADDER
 
     def gui() -> types.ModuleType:
@@ -15,7 +16,7 @@ def main() -> None:
 
         return app
 
-    run(Services(LADDER, gui), sys.argv[1:])
+    run(Services(with_lab(LADDER), gui), sys.argv[1:])
 
 
 if __name__ == "__main__":

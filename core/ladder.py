@@ -11,6 +11,7 @@ from .encodings import Floats
 from .errors import UserError
 from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
 from .progress import Progress
+from .results.llama_bench import LLAMA_BENCH
 
 AUTO, AUTO_ON_GPU, AUTO_ON_CPU = "auto", "cuda", "threads"
 
@@ -41,7 +42,7 @@ class Ladder:
     free_gpu_bytes: Callable[[int], int]
     cpu_features: Callable[[], str]
     kept: Callable[[], Sequence[Rung]] = tuple  # the user's kernels from the lab, as they are now
-    lab: Callable[["Ladder", dict[str, Any], Progress], Iterable[Any]] = lambda *_: ()  # its child's job
+    lab: Callable[[dict[str, Any], Progress], Iterable[Any]] = lambda *_: ()  # its child's job
 
     @property
     def every(self) -> tuple[Rung, ...]:
@@ -59,6 +60,10 @@ class Ladder:
         known = ", ".join([AUTO, *(rung.id for rung in self.every)])
         raise UserError(f"There is no backend '{backend}'. Choose one of {known}.")
 
+    def reserved(self) -> list[str]:
+        """The names that a user's kernel cannot take."""
+        return [AUTO, LLAMA_BENCH, *(rung.id for rung in self.rungs)]
+
     def available(self) -> list[Rung]:
         return [rung for rung in self.every if rung.obstacle() is None]
 
@@ -69,7 +74,9 @@ class Ladder:
             raise UserError(f"The thread count must be at least 1, not {setup.threads}.")
         if not 1 <= setup.block_threads <= 1024:
             raise UserError(f"A CUDA block has 1 to 1,024 threads, not {setup.block_threads}.")
-        settled = Setup(rung.id, setup.precision, setup.threads if rung.threaded else 1)
+        settled = Setup(
+            rung.id, setup.precision, setup.threads if rung.threaded else 1, revision=rung.revision
+        )
         if rung.on_gpu:
             settled = replace(settled, device=setup.device)
         if rung.streams:

@@ -12,6 +12,7 @@ from .bench import bench
 from .doctor import doctor
 from .experiment import experiment
 from .generate import generate
+from .lab import lab
 from .options import MODEL_HELP
 from .profile import profile
 from .quality import quality
@@ -30,7 +31,7 @@ def window(
     raise typer.Exit(services.gui().run_window(services.ladder, model))
 
 
-_COMMANDS = (window, generate, tokenize, bench, experiment, profile, quality, doctor, setup_host, worker)
+_COMMANDS = (window, generate, tokenize, bench, experiment, profile, quality, lab, doctor, setup_host, worker)
 
 
 def run(services: Services, arguments: Sequence[str]) -> NoReturn:

@@ -10,6 +10,7 @@ from ..child import receive_job, say
 from ..compare.isolation import bench_job
 from ..compare.survey import survey_job
 from ..errors import explain
+from ..lab.experiment import lab_job
 from ..ladder import Ladder
 from ..loading import warm
 from ..measure.quality import QualityPlan, measure_quality
@@ -33,6 +34,7 @@ _JOBS: dict[str, Callable[[Ladder, dict[str, Any], Progress], Iterable[Any]]] = 
     "survey": survey_job,
     "bench": bench_job,
     "quality": _quality,
+    "lab": lab_job,
     "profile": profile_job,
     "roofs": roofs_job,
 }

@@ -45,7 +45,7 @@ def logit_fault(ladder: Ladder, setup: Setup, weights: Weights, progress: Progre
     expected = ladder.reference_logits(weights, tokens)[_PROMPT:]
     if not np.isfinite(expected).all():
         raise UserError("These weights give NaN or infinite logits. The file is damaged; download it again.")
-    if rung.expands or is_f32(weights):
+    if (rung.expands or is_f32(weights)) and not rung.rounds:
         error = np.abs(actual - expected).max() / np.abs(expected).max()
         return None if error <= F32_TOLERANCE else f"logits are off by {error:.2g} of the largest"
     kl = kl_divergence(log_softmax(expected), log_softmax(actual)).mean()

@@ -35,7 +35,8 @@ def translate(name: str, text: str, headers: Mapping[str, str], options: Sequenc
     try:
         nvrtc.compileProgram(program, list(options))
         ptx = nvrtc.getPTX(program).decode(errors="replace")
-        return Translation(nvrtc.getCUBIN(program), ptx, nvrtc.getProgramLog(program))
+        cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string
+        return Translation(cubin, ptx, nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         raise CompileError(name, nvrtc.getProgramLog(program)) from error
     finally:

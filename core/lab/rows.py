@@ -1,0 +1,83 @@
+"""The lab's results: one row for one variant at one size."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Row:
+    """None is what was not measured. A kernel that is not correct is not timed."""
+
+    variant: str
+    size: str
+    us: float | None = None  # the median
+    correct: bool | None = None  # None if it was not run
+    error: str | None = None
+    gb_s: float | None = None
+    tflops: float | None = None
+    speedup: float | None = None
+    peer: str | None = None  # what the speed-up is against
+    spread_us: float | None = None  # half the distance between the quartiles
+    relative_error: float | None = None  # the largest, as a share of the largest expected value
+    limit_gb_s: float | None = None
+    limit_tflops: float | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spilled_bytes: int | None = None
+    occupancy: float | None = None
+    load_efficiency: float | None = None
+    store_efficiency: float | None = None
+    efficiency_from: str | None = None  # "ncu" or "calculated"
+    parameters: dict[str, int] = field(default_factory=dict)
+    max_registers: int | None = None
+    dimensions: dict[str, float] = field(default_factory=dict)
+    format: str | None = None  # of its inputs, if not the study's own
+    hardware: str = ""
+
+    @property
+    def key(self) -> Hashable:
+        return self.variant, self.size, tuple(self.parameters.items()), self.max_registers
+
+    @property
+    def share_of_limit(self) -> float | None:
+        """Of bandwidth or of arithmetic, whichever is nearer."""
+        pairs = (self.gb_s, self.limit_gb_s), (self.tflops, self.limit_tflops)
+        return max((rate / limit for rate, limit in pairs if rate and limit), default=None)
+
+    @property
+    def setting(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.parameters.items())
+
+
+def with_speedups(rows: Sequence[Row], peers: Sequence[str]) -> list[Row]:
+    """Against the first of `peers` that was timed at each size, or else against the first variant."""
+    timed: dict[str, dict[str, Row]] = {}
+    for row in rows:
+        if row.us:
+            timed.setdefault(row.size, {}).setdefault(row.variant, row)
+
+    def compared(row: Row) -> Row:
+        if not row.us:
+            return row
+        others = timed[row.size]
+        peer = others[next(name for name in (*peers, *others) if name in others)]
+        return replace(row, speedup=(peer.us or 0) / row.us, peer=peer.variant)
+
+    return list(map(compared, rows))
+
+
+def fastest(rows: Iterable[Row]) -> dict[str, Row]:
+    """At each size."""
+    best: dict[str, Row] = {}
+    for row in rows:
+        if row.us and (row.size not in best or row.us < (best[row.size].us or 0)):
+            best[row.size] = row
+    return best
+
+
+def crossover(rows: Sequence[Row], prefix: str) -> tuple[str, str] | None:
+    """The size from which on a variant named `prefix`… beats all at the study's own precision; and which."""
+    found = None
+    for size, row in fastest(row for row in rows if not row.format).items():
+        found = (found or (size, row.variant)) if prefix and row.variant.startswith(prefix) else None
+    return found if len({row.variant for row in rows if row.us}) > 1 else None

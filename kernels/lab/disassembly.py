@@ -1,0 +1,109 @@
+"""Lists a kernel's PTX and SASS, each line tied to the line of the source that it came from."""
+
+import ast
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.errors import UserError
+from ...core.lab.listing import Fault, Instruction, Listing
+from ...core.lab.recipe import RecipeError, Values
+from ...core.lab.sources import Source, encoded
+from .build import MAIN, NO_TOOLS, DidNotCompile, build
+from .cubin import Cubin
+
+_PATIENCE_S = 120
+_SASS = re.compile(
+    r"^\s*\.section\s+\.text\.(?P<function>[^,]+),"
+    r'|^\s*//## File "(?P<file>[^"]*)", line (?P<line>\d+)'
+    r"|^\s*/\*(?P<address>[0-9a-f]{4,})\*/\s+(?P<text>[^;\n]*?)\s*;"
+    r"\s*/\* 0x(?P<low>[0-9a-f]{16}) \*/\s*/\* 0x(?P<high>[0-9a-f]{16}) \*/",
+    re.M,
+)
+
+
+def _nvdisasm(cubin: Cubin) -> str:
+    try:
+        from cuda.pathfinder import find_nvidia_binary_utility as find
+    except ImportError:
+        from shutil import which as find
+    if (program := find("nvdisasm")) is None:
+        raise UserError(f"SASS needs nvdisasm, which is not installed. {NO_TOOLS}")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "kernel.cubin")).write_bytes(cubin.data)
+        command = [program, "--print-code", "--print-instruction-encoding", "--print-line-info-inline", path]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S, check=False
+        )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ValueError(f"nvdisasm rejects this machine code: {' '.join(said.split())}")
+    return done.stdout.decode(errors="replace")
+
+
+def _instructions(cubin: Cubin) -> Iterator[Instruction]:
+    """An inlined function's lines come innermost first, and the first that is in the source counts."""
+    function, line, placed = "", None, False
+    for found in _SASS.finditer(_nvdisasm(cubin)):
+        if found["function"]:
+            function, line = found["function"], None
+        elif found["file"] is not None:
+            if not placed and MAIN in found["file"]:
+                line, placed = int(found["line"]), True
+        else:
+            address, word, placed = int(found["address"], 16), int(found["high"] + found["low"], 16), False
+            offset = cubin.code_offset(function) + address
+            yield Instruction(function, address, offset, " ".join(found["text"].split()), word, line)
+
+
+def _ptx_lines(ptx: str) -> Iterator[int | None]:
+    main, line = re.search(rf'\.file\s+(\d+) ".*{MAIN}\.cu"', ptx), None
+    for text in ptx.split("\n"):
+        if main and (found := re.match(rf"\s*\.loc\s+{main[1]} (\d+)", text)):
+            line = int(found[1])
+        elif text.startswith("}"):
+            line = None
+        yield line
+
+
+def _listing(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> Listing:
+    recipe = source.recipe
+    if source.kind == "py":
+        ast.parse(source.text)
+        return Listing()
+    plan = recipe.plan(values, chosen)
+    built = build(source, architecture, plan.defines)
+    for launch in plan.launches:
+        built.cubin.function(launch.function)
+    listing = Listing(
+        built.cubin.architecture,
+        built.warnings,
+        built.ptx,
+        list(_ptx_lines(built.ptx)) if source.kind == "cu" else [],
+        encoded(built.cubin.data),
+        recipe.frozen(plan) if source.kind == "cu" else recipe.comments(),
+        built.cubin.usage,
+    )
+    try:
+        found = _instructions(built.cubin)
+        instructions = [one if source.kind == "cu" else one._replace(line=None) for one in found]
+    except UserError as error:
+        return replace(listing, no_sass=str(error))
+    return replace(listing, instructions=instructions)
+
+
+def listing_of(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> Listing:
+    """What is wrong with `source` is in the listing's faults."""
+    try:
+        return _listing(source, architecture, values, chosen)
+    except DidNotCompile as error:
+        return Listing(architecture, error.faults)
+    except RecipeError as error:
+        return Listing(architecture, [Fault(error.line, error.words)])
+    except SyntaxError as error:
+        return Listing(architecture, [Fault(error.lineno, error.msg)])
+    except (UserError, ValueError) as error:
+        return Listing(architecture, [Fault(None, str(error))])

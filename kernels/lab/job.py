@@ -1,0 +1,256 @@
+"""The lab's side of the child process: which cells an experiment has, and a row for each."""
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+import random
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ...core.cores import usable_cores
+from ...core.errors import UserError
+from ...core.lab.experiment import Bench, Experiment
+from ...core.lab.notebook import tuning_key
+from ...core.lab.recipe import DoesNotApply, Plan, RecipeError, efficiency
+from ...core.lab.rows import Row
+from ...core.lab.sources import Source
+from ...core.lab.studies import Size
+from ...core.measure.environment import cpu_info
+from ...core.progress import Progress
+from ..cuda import driver
+from . import counters, scripts
+from .build import DidNotCompile
+from .devices import Device, Processor
+from .disassembly import listing_of
+from .harness import Trial
+from .problems import Problems, Wrong
+
+_REGISTER_CAPS = (24, 32, 40, 48, 64, 80, 96, 128, 168, 255)
+_MOST_CANDIDATES, _MOST_CONSIDERED = 64, 100_000
+_COUNTED_UP_TO_US = 5000  # Counting slows a kernel many times over.
+_USUAL_ARCHITECTURE = 90
+_TYPICAL = {  # multiprocessors, and kB of shared memory a block, for compiling with no such GPU at hand
+    75: (40, 64),
+    80: (108, 163),
+    86: (82, 99),
+    89: (128, 99),
+    90: (132, 227),
+    100: (148, 227),
+    120: (170, 99),
+}
+
+
+def survey(device: int) -> Bench:
+    found = driver.gpu(device)
+    if obstacle := driver.obstacle() or (None if found else f"There is no CUDA device {device}."):
+        return Bench(cpu_info(), None, obstacle)
+    assert found
+    return Bench(found.name, 10 * found.compute_capability[0] + found.compute_capability[1], None)
+
+
+@functools.cache
+def open_device(on_gpu: bool, number: int) -> Device:
+    if not on_gpu:
+        return Processor()
+    if obstacle := survey(number).no_gpu:
+        raise DoesNotApply(obstacle)
+    from .gpu import Gpu
+
+    return Gpu(number)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    source: Source
+    size: Size
+    chosen: Mapping[str, int] = field(default_factory=dict)
+    cap: int | None = None
+
+
+class _Run:
+    def __init__(self, experiment: Experiment, progress: Progress) -> None:
+        self._experiment, self._progress = experiment, progress
+        self._problems = Problems(experiment.study, experiment.data)
+        self._said_at = 0.0
+        sizes = self._problems.sizes(experiment.sizes)
+        self.cells = [cell for size in sizes for one in experiment.sources for cell in self._cells(one, size)]
+
+    def _device(self, source: Source) -> Device:
+        return open_device(source.on_gpu, self._experiment.device)
+
+    def _plan(self, cell: _Cell) -> Plan:
+        return cell.source.recipe.plan({**cell.size, **self._device(cell.source).values}, cell.chosen)
+
+    def _cells(self, source: Source, size: Size) -> list[_Cell]:
+        cell = _Cell(source, size)
+        if self._experiment.mode == "tune":
+            return self._candidates(cell)
+        with contextlib.suppress(DoesNotApply):
+            key = tuning_key(self._device(source).hardware, source, size)
+            cell = replace(cell, chosen=self._experiment.tuned.get(key, {}))
+        return (
+            [replace(cell, cap=cap) for cap in _REGISTER_CAPS] if self._experiment.mode != "run" else [cell]
+        )
+
+    def _candidates(self, untuned: _Cell) -> list[_Cell]:
+        """The defaults; then, if there are too many, those that differ least, and a sample of the rest."""
+        recipe, defaults = untuned.source.recipe, self._plan(untuned).defines
+        if not recipe.tunables():
+            raise UserError(f"{untuned.source.name} has nothing to tune. Add `// lab: tune NAME = 1, 2, 4`.")
+        candidates = list(itertools.islice(recipe.candidates(), _MOST_CONSIDERED))
+        random.Random(0).shuffle(candidates)
+        candidates.sort(key=lambda one: min(2, sum(value != defaults[name] for name, value in one.items())))
+        first, cells = {name: defaults[name] for name in recipe.tunables()}, list[_Cell]()
+        for chosen in (first, *(one for one in candidates if one != first)):
+            with contextlib.suppress(DoesNotApply, RecipeError):
+                self._plan(cell := replace(untuned, chosen=chosen))
+                cells.append(cell)
+            if len(cells) == _MOST_CANDIDATES:
+                break
+        return cells
+
+    def _compile_ahead(self, cells: list[_Cell]) -> None:
+        def compile_one(cell: _Cell) -> None:
+            with contextlib.suppress(UserError):  # It is reported in its turn.
+                self._device(cell.source).compile(cell.source, self._plan(cell), cell.cap)
+
+        with contextlib.suppress(DoesNotApply):  # CUDA's context belongs to the thread that opens it.
+            for cell in sorted(cells, key=lambda cell: cell.source.on_gpu):
+                self._device(cell.source)
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for number, _ in enumerate(pool.map(compile_one, cells)):
+                self._progress(f"Compiling {cells[number].source.name}", number / len(cells))
+
+    def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, dict[str, Any]]:
+        device, problem = self._device(cell.source), self._problem(cell)
+        runner = device.runner(cell.source, plan, cell.size, cell.cap)
+        return Trial(device, runner, problem), runner.facts()
+
+    def _problem(self, cell: _Cell) -> Any:
+        return self._problems.problem(cell.size, cell.source.recipe.word("format"))
+
+    def _planned(self, cell: _Cell, row: Row) -> tuple[Plan, Row]:
+        """All that comes before any of the kernel's own code is run."""
+        recipe, device = cell.source.recipe, self._device(cell.source)
+        if (package := recipe.word("needs")) and not importlib.util.find_spec(package):
+            raise DoesNotApply(f"It needs {package}, which is not installed.")
+        plan = self._plan(cell)
+        parameters = {name: plan.defines[name] for name in recipe.tunables()}
+        row = replace(
+            row, parameters=parameters, format=recipe.word("format") or None, hardware=device.hardware
+        )
+        if cell.source.built_in and plan.patterns:
+            shares = {f"{way}_efficiency": efficiency(*pattern) for way, pattern in plan.patterns.items()}
+            row = replace(row, efficiency_from="calculated", **shares)
+        return plan, row
+
+    def _measure(self, number: int) -> Iterator[dict[str, Any]]:
+        cell, began, fatal = self.cells[number], False, False
+        row = Row(
+            cell.source.name, self._problems.label(cell.size), max_registers=cell.cap, dimensions=cell.size
+        )
+        doing = f"{row.variant} at {row.size}", number / len(self.cells)
+
+        def alive() -> None:
+            if time.monotonic() - self._said_at > 0.05 * self._experiment.timeout_s:
+                self._said_at = time.monotonic()
+                self._progress(*doing)
+
+        self._progress(*doing)
+        self._problems.problem(cell.size)  # If this fails, the fault is the study's, and ends the run.
+        try:
+            plan, row = self._planned(cell, row)
+            gb_s, tflops = self._device(cell.source).limits(self._problem(cell).nbytes)
+            row, began = replace(row, limit_gb_s=gb_s, limit_tflops=tflops), True
+            yield {"began": number, "row": asdict(row)}
+            trial, facts = self._trial(cell, plan)
+            row = replace(row, **facts)
+            yield {"calling": number}
+            row = replace(row, **trial.measure(alive))
+        except (DoesNotApply, MemoryError) as error:
+            row = replace(row, error=str(error) or "There is not enough memory.")
+        except (Exception, SystemExit) as error:
+            fatal = isinstance(error, DidNotCompile | RecipeError)
+            words = str(error) if isinstance(error, Wrong) else scripts.blame(cell.source, error)
+            row = replace(row, correct=False, error=words)
+        spoiled = began and row.error is not None and self._device(cell.source).spoiled()
+        yield {"ended": number, "row": asdict(row), "fatal": fatal or spoiled, "spoiled": spoiled}
+
+    def measure(self, done: set[int], dropped: set[str], passed: dict[int, Row]) -> Iterator[dict[str, Any]]:
+        for _, group in itertools.groupby(range(len(self.cells)), lambda number: self.cells[number].size):
+            waiting = [n for n in group if n not in done and self.cells[n].source.name not in dropped]
+            self._compile_ahead([self.cells[number] for number in waiting])
+            for number in waiting:
+                for news in self._measure(number):
+                    yield news
+                    if news.get("spoiled"):
+                        return
+                    if news.get("fatal") and self._experiment.mode == "run":
+                        dropped.add(self.cells[number].source.name)
+                    if "ended" in news and news["row"]["us"]:
+                        passed[number] = Row(**news["row"])
+        yield from self._count(passed)
+
+    def _count(self, passed: Mapping[int, Row]) -> Iterator[dict[str, Any]]:
+        experiment, ncu = self._experiment, counters.program()
+        cells = [n for n, row in passed.items() if row.registers and (row.us or 0) < _COUNTED_UP_TO_US]
+        if not (ncu and cells and experiment.counters and experiment.mode == "run"):
+            return
+        try:
+            arguments = {"task": "launch", "experiment": asdict(experiment), "cells": cells}
+            counted = counters.count(ncu, arguments, self._progress)
+        except UserError as error:
+            yield {"notice": f"ncu could not read the GPU's counters: {error}"}
+            return
+        for number, fields in counted.items():
+            shares: dict[str, Any] = {"load_efficiency": None, "store_efficiency": None} | fields
+            row = replace(passed[number], efficiency_from="ncu", **shares)
+            yield {"ended": number, "row": asdict(row), "fatal": False, "spoiled": False}
+
+    def launch(self, numbers: list[int]) -> Iterator[int]:
+        """Under ncu: run each cell once, and give its number for each kernel that it launched."""
+        from cupy.cuda import runtime
+
+        for number in numbers:
+            plan = self._plan(self.cells[number])
+            trial, _ = self._trial(self.cells[number], plan)
+            runtime.profilerStart()
+            trial.call()
+            runtime.deviceSynchronize()
+            runtime.profilerStop()
+            yield from [number] * len(plan.launches)
+
+
+def _inspect(experiment: Experiment, architecture: int | None) -> dict[str, Any]:
+    source, bench = experiment.sources[0], survey(experiment.device)
+    size = Problems(experiment.study, experiment.data).sizes(experiment.sizes)[0]
+    architecture = architecture or bench.architecture or _USUAL_ARCHITECTURE
+    multiprocessors, shared_kb = _TYPICAL.get(architecture, _TYPICAL[_USUAL_ARCHITECTURE])
+    values, chosen = {"multiprocessors": multiprocessors, "shared_limit": shared_kb << 10}, {}
+    if architecture == bench.architecture and source.on_gpu:
+        values = open_device(True, experiment.device).values
+        chosen = dict(experiment.tuned.get(tuning_key(bench.hardware, source, size), {}))
+    return asdict(listing_of(source, architecture, {**size, **values}, chosen))
+
+
+def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
+    match arguments:
+        case {"task": "survey", "device": device}:
+            yield asdict(survey(device))
+        case {"task": "inspect", "experiment": fields, "architecture": architecture}:
+            progress("Compiling", None)
+            yield _inspect(Experiment.of(fields), architecture)
+        case {"task": "run", "experiment": fields, "done": done, "dropped": dropped, "passed": passed}:
+            rows = {number: Row(**row) for number, row in passed}
+            yield from _Run(Experiment.of(fields), progress).measure(set(done), set(dropped), rows)
+        case {"task": "launch", "experiment": fields, "cells": cells}:
+            yield from _Run(Experiment.of(fields), progress).launch(cells)
+        case {"task": "serve", "source": fields, "device": device, "key": key}:
+            from .serving import serve
+
+            source = Source(**fields)
+            yield from serve(source, open_device(source.on_gpu, device), bytes.fromhex(key))

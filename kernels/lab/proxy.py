@@ -1,0 +1,121 @@
+"""A backend whose every step is taken in a child process, where a user's kernel can harm nothing else."""
+
+import contextlib
+import secrets
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import asdict, replace
+from multiprocessing.connection import Client
+from typing import Any
+
+import numpy as np
+
+from ...core.backend import Batch, Cache, Inspection, Request, Setup
+from ...core.child import Child
+from ...core.encodings import Floats
+from ...core.errors import UserError
+from ...core.lab import experiment
+from ...core.lab.sources import Source
+from ...core.model import Weights
+from ...core.progress import Progress, quiet
+from ...core.tensors import Tensor
+from ..loading import with_progress
+
+_STARTING_S = 120
+
+
+class KernelFailed(RuntimeError):
+    """Not a `UserError`, so that the engine drops the backend and goes on with another."""
+
+
+class Proxy:
+    prefill_chunk = 1
+
+    def __init__(
+        self, source: Source, weights: Weights, setup: Setup, context: int, progress: Progress
+    ) -> None:
+        key, self.length, self._patience_s = secrets.token_bytes(32), 0, _STARTING_S
+        arguments = {"task": "serve", "source": asdict(source), "device": setup.device, "key": key.hex()}
+        self._child = Child("lab", arguments, _STARTING_S)
+        try:
+            address = next(self._child.results(lambda *_: progress(f"Starting {source.name}", None)))
+            self._line = Client(address, authkey=key)
+            self._send_model(weights, context, progress)
+        except BaseException as error:
+            self._child.kill()
+            if isinstance(error, KernelFailed):
+                raise UserError(f"{source.name} failed: {error}") from None
+            raise
+        self._patience_s = experiment.TIMEOUT_S
+
+    def _send_model(self, weights: Weights, context: int, progress: Progress) -> None:
+        numbers, expand = dict[Tensor, int](), with_progress(weights, progress, Tensor.expanded)
+        for tensor in dict.fromkeys(weights.matrices()):
+            roles = tensor in set(weights.multiplied()), tensor is weights.embedding
+            numbers[tensor] = self._ask(
+                "add", np.ascontiguousarray(expand(tensor)), *roles, progress=progress
+            )
+        outline = weights.map(numbers.__getitem__, np.array)
+        self.bytes_per_token, self.bytes_per_position = self._ask(
+            "begin", outline, context, progress=progress
+        )
+
+    def _ask(self, method: str, *arguments: Any, progress: Progress | None = None) -> Any:
+        try:
+            self._line.send((method, arguments, self.length))
+            deadline = time.monotonic() + self._patience_s
+            while not self._line.poll(0.1):
+                if progress:
+                    progress("Loading weights", None)
+                if time.monotonic() > deadline:
+                    self._child.kill()
+                    raise KernelFailed(f"It timed out: one step took over {self._patience_s:.0f} s.")
+            self.length, answer = self._line.recv()
+        except (EOFError, OSError):
+            raise KernelFailed(self._last_words()) from None
+        return answer
+
+    def _last_words(self) -> str:
+        self._child.limit_s = float("inf")
+        try:
+            list(self._child.results(quiet))
+        except UserError as error:
+            return str(error)
+        return "The kernel ended its process."
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        for token in tokens:
+            self._ask("prefill", [token])
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        return np.concatenate([self._ask("logits", [token]) for token in tokens])
+
+    def generate(self, request: Request) -> Generator[Batch, None, None]:
+        token, last_ns = request.token, time.perf_counter_ns()
+        for index in range(len(request.draws)):
+            batch: Batch = self._ask("token", replace(request, token=token, draws=request.draws[index:][:1]))
+            token, now = int(batch.tokens[0]), time.perf_counter_ns()
+            yield replace(batch, elapsed_ns=np.array([now - last_ns], np.int64))
+            if token in request.stop_tokens:
+                return
+            last_ns = now
+
+    def truncate(self, length: int) -> None:
+        self.length = min(self.length, length)
+
+    def export_cache(self) -> Cache:
+        return self._ask("export_cache")
+
+    def import_cache(self, cache: Cache) -> None:
+        self._ask("import_cache", cache)
+
+    def measure_read_gb_s(self, seconds: float) -> float:
+        return self._ask("measure_read_gb_s", seconds)
+
+    def inspect(self) -> Inspection:
+        return self._ask("inspect")
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._line.close()
+        self._child.kill()

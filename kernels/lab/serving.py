@@ -1,0 +1,132 @@
+"""The far side of `Proxy`: the reference pass, with a user's matvec kernel for each of its matmuls."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Listener
+from typing import Any
+
+import numpy as np
+
+from ...core.backend import Batch, Request
+from ...core.encodings import Floats
+from ...core.errors import UserError
+from ...core.lab import notebook
+from ...core.lab.sources import Source
+from ...core.lab.studies import open_study
+from ...core.model import Network
+from ..teaching import TeachingBackend
+from . import scripts
+from .devices import Device, Runner, to_host
+from .problems import Problems
+
+
+@dataclass(frozen=True, eq=False)
+class _Matrix:
+    """In the kernel's format, where the kernel runs."""
+
+    arrays: Sequence[Any]
+    rows: int
+    runner: Runner
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+
+class _Server:
+    def __init__(self, source: Source, device: Device) -> None:
+        self._source, self._device, self._xp = source, device, np
+        if source.on_gpu:
+            import cupy
+
+            self._xp: Any = cupy
+        self._problems, self._tuned = Problems(open_study("matvec").source), notebook.tuned()
+        self._runner = functools.cache(self._make_runner)
+        self._matrices: list[Any] = []
+        self.backend: TeachingBackend | None = None
+
+    def _make_runner(self, rows: int, columns: int) -> Runner:
+        size: dict[str, float] = {"rows": rows, "columns": columns}
+        chosen = self._tuned.get(notebook.tuning_key(self._device.hardware, self._source, size))
+        plan = self._source.recipe.plan({**size, **self._device.values}, chosen)
+        return self._device.runner(self._source, plan, size)
+
+    def add(self, floats: Floats, multiplied: bool, looked_up: bool) -> int:
+        matrix, plain = None, None
+        if multiplied:
+            (*arrays, _), _ = self._problems.encode(self._source.recipe.word("format"), (floats, None))
+            matrix = _Matrix(list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape))
+            plain = matrix.arrays[0] if arrays[0] is floats else None
+        if looked_up:
+            self._embedding = self._xp.asarray(floats) if plain is None else plain
+        self._matrices.append(matrix)
+        return len(self._matrices) - 1
+
+    def _matmul(self, matrix: _Matrix, inputs: Any) -> Any:
+        """`Proxy` feeds one token at a time."""
+        out = self._xp.empty(matrix.rows, np.float32)
+        own = matrix.runner.bind(out, (*matrix.arrays, self._xp.ascontiguousarray(inputs[0], np.float32)))()
+        return (out if own is None else self._xp.asarray(to_host(own)))[None]
+
+    def begin(self, outline: Network[int], context: int) -> tuple[int, int]:
+        network = replace(
+            outline.map(self._matrices.__getitem__, self._xp.asarray), embedding=self._embedding
+        )
+        nbytes = sum(matrix.nbytes for matrix in network.multiplied())
+        if self._source.on_gpu:
+            from ..cuda.library import GatedStopwatch
+
+            watch = GatedStopwatch(network.config.layers)
+            backend = TeachingBackend(
+                network, context, self._matmul, watch, read_gb_s=_reader(nbytes), xp=self._xp
+            )
+            backend.to_host = watch.return_to_host
+        else:
+            limit = functools.partial(self._device.limits, nbytes)
+            backend = TeachingBackend(network, context, self._matmul, read_gb_s=lambda seconds: limit()[0])
+        backend.logits([0])  # whatever compiles on first use
+        backend.truncate(0)
+        self.backend = backend
+        return backend.bytes_per_token, backend.bytes_per_position
+
+    def token(self, request: Request) -> Batch:
+        assert self.backend
+        (batch,) = self.backend.generate(request)
+        if not np.isfinite(batch.probabilities).all():
+            raise UserError("Its logits are NaN.")
+        return batch
+
+
+def _reader(nbytes: int) -> Any:
+    import cupy as cp
+
+    from ..cuda.bandwidth import Reader
+
+    def gb_s(seconds: float) -> float:
+        memory = cp.zeros(min(nbytes, 512 << 20), np.uint8)
+        cp.cuda.Stream.null.synchronize()
+        return Reader(memory, memory.size).gb_s(seconds)
+
+    return gb_s
+
+
+def serve(source: Source, device: Device, key: bytes) -> Iterator[str]:
+    """Gives the address of a local pipe that only the holder of `key` can use, and then answers on it."""
+    with Listener(authkey=key) as listener:
+        yield listener.address
+        line = listener.accept()
+    try:
+        server = _Server(source, device)
+        with contextlib.suppress(EOFError):
+            while True:
+                method, arguments, length = line.recv()
+                if server.backend:
+                    server.backend.truncate(length)
+                answer = getattr(server if hasattr(server, method) else server.backend, method)(*arguments)
+                line.send((server.backend.length if server.backend else 0, answer))
+    except (Exception, SystemExit) as error:
+        raise UserError(scripts.blame(source, error)) from error
+    finally:
+        line.close()
