@@ -97,6 +97,7 @@ _LIKENESSES: tuple[Callable[[Record], Hashable], ...] = (
     lambda one: (one.model, one.asked_test, one.variant, one.precision.lower(), *one.settings.items()),
     lambda one: (one.model_key, one.asked_test, one.variant, one.precision.lower()),
     lambda one: (one.model_key, one.asked_test, one.backend, one.precision.lower()),
+    lambda one: (one.model_key, one.generates, one.n_depth, one.variant, one.precision.lower()),
     lambda one: (one.model_key, one.asked_test, one.backend),
     lambda one: (one.model_key, one.asked_test, one.precision.lower()),
     lambda one: (one.model_key, one.asked_test),
@@ -118,6 +119,6 @@ def differences(first: Sequence[Record], second: Sequence[Record]) -> list[Diffe
             if likeness is _LIKENESSES[0] or len(ours) == len(theirs) == 1:
                 for one, other in zip(ours, theirs, strict=False):
                     found[one] = difference(left.pop(one), right.pop(other))
-        if found and likeness is _LIKENESSES[2]:
+        if found and likeness is _LIKENESSES[3]:
             break  # These are runs of the same things, and what is left over has no partner.
     return [found[index] for index in sorted(found)]

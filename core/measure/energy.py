@@ -58,10 +58,10 @@ def with_energy(record: Record, millijoules: Callable[[], int | None], generate:
     finally:
         over.set()
         watcher.join()
-    return _from_ticks(record, span_ends(ticks), tok_s)
+    return from_ticks(record, span_ends(ticks), tok_s)
 
 
-def _from_ticks(record: Record, ends: Sequence[Tick], tok_s: float) -> Record:
+def from_ticks(record: Record, ends: Sequence[Tick], tok_s: float) -> Record:
     def watts(first: Tick, last: Tick) -> float:
         return (last[1] - first[1]) / 1000 / (last[0] - first[0])
 

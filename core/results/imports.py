@@ -115,6 +115,12 @@ def _speed_another_way(record: Record, avg_ns: float | None) -> float | None:
     return avg_ns and 1e9 * (record.n_prompt + record.n_gen) / avg_ns
 
 
+def _is_remark(cells: Mapping[str, str]) -> bool:
+    """A blank row, a note, or a row of units or totals: it names no model, or has no counts."""
+    counts = "".join(cells.get(name, "") for name in (*_NEEDED[1:], "avg_ts"))
+    return not (cells.keys() & {"model_filename", "test_time"} and any(map(str.isdigit, counts)))
+
+
 def read_runs(path: Path) -> dict[Heading, list[Record]]:
     """The runs in a file. Rows that name none are one run, called after the file."""
     text = read_text(path, most_bytes=None, otherwise="cp1252")
@@ -130,8 +136,8 @@ def read_runs(path: Path) -> dict[Heading, list[Record]]:
             if isinstance(cell, str) and _kind(_TYPES.get(name)) in (int, float)
         )
         mark = sheets.decimal_mark(numbers)
-        for number, cells in lines:
-            if len(cells.keys() & {*_NEEDED, "avg_ts"}) < 2 and not is_json:  # a blank row, or a remark
+        for place, cells in lines:
+            if not is_json and _is_remark(cells):
                 continue
             try:
                 row = _typed(cells, mark)
@@ -144,7 +150,7 @@ def read_runs(path: Path) -> dict[Heading, list[Record]]:
                 )
                 runs[Heading._make(named) if named[0] else unnamed].append(_record(row))
             except ValueError as error:
-                raise ValueError(f"line {number}: {error}") from error
+                raise ValueError(f"{place}: {error}") from error
     except (ValueError, RecursionError) as error:
         raise UserError(f"Nothing was imported from {path}: {error}.") from error
     if not runs:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..checkpoints.checkpoint import labelled
 from ..checkpoints.contents import gguf_stem
+from . import sheets
 from .records import Record
 
 LLAMA_BENCH = "llama-bench"  # where a backend's id would stand
@@ -26,7 +27,7 @@ _SHARED = (
     *("model_filename", "model_size", "model_n_params", "n_threads", "n_prompt", "n_gen", "n_depth"),
     *("samples_ts", "cpu_info", "gpu_info", "test_time"),
 )
-_TYPE = re.compile(r"\b(B?F16|F32|[IT]?Q\d\w*|\w+FP4|F8\w*)(?: - (Small|Medium|Large))?")
+_TYPE = re.compile(r"\b(B?F16|F32|[IT]?Q\d\w*|\w+FP4|F8\w*)(?:\s[-–]\s(Small|Medium|Large))?")
 
 
 def is_gguf(path: Path) -> bool:
@@ -44,17 +45,21 @@ def _precision(model_type: str) -> str:
 
 
 def _setting(value: object) -> str:
-    """The same text from CSV, which has 0 and 1, as from JSON or a spreadsheet, which have booleans."""
+    """The same text whether it came from CSV, from JSON or through a spreadsheet."""
     text = str(value).strip()
-    text = {"false": "0", "true": "1"}.get(text.lower(), text)
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    with contextlib.suppress(ValueError):
+        return str(int(sheets.to_truth(text)))
+    with contextlib.suppress(ValueError):
+        whole = sheets.to_number(text.removeprefix("-"), None, whole=True)
+        return f"{'-' * text.startswith('-')}{whole:.0f}"
+    return text
 
 
 def to_record(row: Mapping[str, Any]) -> Record:
     """`row` has its numbers as numbers. Builds differ in their columns, so only a few are required."""
     precision, file = _precision(row.get("model_type") or ""), re.split(r"[/\\]", row["model_filename"])[-1]
     stem = gguf_stem(file)
-    build = " ".join(_setting(row[name]) for name in ("build_number", "build_commit") if row.get(name))
+    build = " ".join(str(row[name]) for name in ("build_number", "build_commit") if row.get(name))
     fields = {name: row[name] for name in _SHARED if row.get(name) not in (None, "")} | {
         "model": stem if precision == "unknown" else labelled(stem, precision),
         "backend": LLAMA_BENCH,

@@ -26,7 +26,7 @@ _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 
 
 class Line(NamedTuple):
-    number: int
+    place: str  # for a message
     cells: dict[str, Any]
 
 
@@ -55,7 +55,7 @@ def csv_lines(text: str, key: str) -> Iterator[Line]:
                 cells = {
                     name: _unguarded(cell) for name, cell in zip(names, row, strict=False) if cell.strip()
                 }
-                yield Line(above + reader.line_num, cells)
+                yield Line(f"line {above + reader.line_num}", cells)
     except (csv.Error, ValueError) as error:
         raise ValueError(f"line {above + reader.line_num}: {error}") from error
 
@@ -77,10 +77,11 @@ def json_lines(text: str) -> Iterator[Line]:
             raise ValueError(
                 f"line {error.lineno}: the JSON is damaged or cut short ({error.msg})"
             ) from error
-        for row in value if isinstance(value, list) else [value]:
+        for index, row in enumerate(value if isinstance(value, list) else [value], 1):
+            place = f"line {number}" if row is value else f"item {index} of the list on line {number}"
             if not isinstance(row, dict):
-                raise ValueError(f"line {number}: a list holds something other than results")
-            yield Line(number, {name: cell for name, cell in row.items() if cell is not None})
+                raise ValueError(f"{place} is not a result")
+            yield Line(place, {name: cell for name, cell in row.items() if cell is not None})
         number += text.count("\n", found.start(1), at)
 
 
@@ -107,6 +108,8 @@ def to_number(text: str, mark: str | None, whole: bool) -> float:
         return values.pop()
     if not values:
         raise ValueError(f"is not a {'whole ' * whole}number of 0 or more")
+    if whole:  # as 2,000: nobody gives a count three decimals
+        return max(values)
     if mark is None:
         raise ValueError("could have a decimal or a thousands mark. Save it with no thousands separators")
     return found[mark]

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QInputDialog, QLineEdit, QMessageBox, QWidget
+from PySide6.QtWidgets import QApplication, QInputDialog, QLineEdit, QMessageBox, QWidget
 
 from ...core.results.store import RUN_COLUMNS, Run
 from ..bridge import Bridge
@@ -33,13 +33,14 @@ class RunList(Listing):
         self.tools = holding(row(self.filter, self.rename, self.delete, self.profile, spacing=2))
         self.filter.textChanged.connect(self._list)
         self.picked.connect(self._pick)
+        self.clicked.connect(self._pick)
         self.rename.clicked.connect(self._rename)
-        self.doubleClicked.connect(self._rename)
+        self.doubleClicked.connect(self.rename.click)
         self.delete.clicked.connect(self._delete)
         self.profile.clicked.connect(self._open_profile)
         for key, control in ((QKeySequence.StandardKey.Delete, self.delete), (Qt.Key.Key_F2, self.rename)):
             QShortcut(QKeySequence(key), self, control.click, context=Qt.ShortcutContext.WidgetShortcut)
-        self._choose([])
+        self._enable_tools()
 
     def reload(self, choose: Collection[int] | None = None, or_latest: bool = False) -> None:
         """Read the store again, and choose the runs with these ids, or else those that were chosen."""
@@ -67,33 +68,40 @@ class RunList(Listing):
         self.fill(
             [run for run in self._all if not words or run.matches(words)], [run.id for run in self.runs]
         )
+        self._enable_tools()
 
     def _pick(self) -> None:
-        self._choose(self.selected())
+        """With Ctrl, runs that the filter hides stay chosen."""
+        adding = Qt.KeyboardModifier.ControlModifier in QApplication.keyboardModifiers()
+        listed = {run.id for run in self.items}
+        self._choose(self.selected() + [run for run in self.runs if adding and run.id not in listed])
+        self._enable_tools()
 
     def _choose(self, runs: list[Run]) -> None:
         before, self.runs = self.runs, sorted(runs, key=attrgetter("id"))
-        self.delete.setEnabled(bool(runs))
-        self.rename.setEnabled(len(runs) == 1)
-        self.profile.setEnabled(len(runs) == 1 and runs[0].kind != "import")
         if self.runs != before:
             self.chosen.emit()
 
+    def _enable_tools(self) -> None:
+        """They act only on what can be seen."""
+        runs = self.selected()
+        self.delete.setEnabled(bool(runs))
+        self.rename.setEnabled(len(runs) == 1)
+        self.profile.setEnabled(len(runs) == 1 and runs[0].kind != "import")
+
     def _open_profile(self) -> None:
-        self.profile_asked.emit(self.runs[0].id)
+        self.profile_asked.emit(self.selected()[0].id)
 
     def _rename(self) -> None:
-        if len(self.runs) == 1:
-            run = self.runs[0]
-            name, given = QInputDialog.getText(self, "Name the run", f"Run {run.id}:", text=run.name)
-            if given:
-                self._bridge.with_store(lambda store: store.rename(run.id, name), changes=True)
+        (run,) = self.selected()
+        name, given = QInputDialog.getText(self, "Name the run", f"Run {run.id}:", text=run.name)
+        if given:
+            self._bridge.with_store(lambda store: store.rename(run.id, name), changes=True)
 
     def _delete(self) -> None:
-        ids = [run.id for run in self.runs]
-        if confirm(
-            self, f"Delete {f'run {ids[0]}' if len(ids) == 1 else f'these {len(ids):,} runs'} for good?"
-        ):
+        ids = [run.id for run in self.selected()]
+        which = f"run {ids[0]}" if len(ids) == 1 else f"these {len(ids):,} runs"
+        if confirm(self, f"Delete {which} for good?"):
             self._bridge.with_store(lambda store: store.delete(ids), changes=True)
 
 

@@ -1,0 +1,167 @@
+"""`--host`, through the real ssh and a real sshd on loopback that these tests start."""
+
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from llamascope.core import hosts, paths
+from llamascope.core.backend import Setup
+from llamascope.core.compare import isolation
+from llamascope.core.compare.sweep import Keeper
+from llamascope.core.errors import UserError
+from llamascope.core.measure.plan import Plan, Work
+from llamascope.core.progress import quiet
+from llamascope.core.results.store import Store
+from support import stories
+from support.data import data_file, missing
+
+HOST = f"{getpass.getuser()}@box"
+QUICK = "--backend=numpy", "-p", 0, "-n", 4, "-r", 2, "--host", HOST
+
+
+def script(path, *words):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{' '.join(words)}\n")
+    path.chmod(0o755)
+
+
+class Box:
+    """An sshd with its own keys and an empty home, and an `ssh` whose configuration calls it `box`."""
+
+    def __init__(self, folder):
+        ssh, sshd = shutil.which("ssh"), shutil.which("sshd", path=f"{os.defpath}:/usr/sbin:/usr/local/sbin")
+        if not (ssh and sshd):
+            missing("OpenSSH's client and server are not installed")
+        if os.geteuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)  # Debian's service makes it.
+        self.home, self.bin = folder / "home", folder / "bin"
+        for key in ("host", "user"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        (folder / "sshd_config").write_text(
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+            "StrictModes no\nPasswordAuthentication no\nUsePAM no\nPidFile none\n"
+            f"SetEnv HOME={self.home} LLAMASCOPE_CACHE={paths.cache()}\n"
+        )
+        (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+        (folder / "config").write_text(
+            f"Host *\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"
+            f"UserKnownHostsFile {folder}/known\n"
+        )
+        script(self.bin / "ssh", "exec", ssh, "-F", str(folder / "config"), '"$@"')
+        log = folder / "log"
+        log.touch()
+        self.server = subprocess.Popen([sshd, "-D", "-f", folder / "sshd_config", "-E", log])
+        while "Server listening" not in log.read_text():
+            assert self.server.poll() is None, log.read_text()
+            time.sleep(0.02)
+
+    def processes(self):
+        return psutil.Process(self.server.pid).children(recursive=True)
+
+    def worker(self):
+        return next(one for one in self.processes() if one.cmdline()[-1:] == ["worker"])
+
+
+@pytest.fixture
+def box(tmp_path_factory, monkeypatch):
+    box = Box(tmp_path_factory.mktemp("ssh"))
+    box.home.mkdir()
+    monkeypatch.setenv("PATH", f"{box.bin}:{os.environ['PATH']}")
+    yield box
+    box.server.terminate()
+    box.server.wait()
+
+
+def test_a_sweep_runs_there_is_stored_here_and_no_shell_reads_its_paths(box, cli):
+    name = "a b; $(touch hacked) `touch hacked` 'é\".bin"
+    shutil.copy(stories.checkpoint(), box.home / name)
+    shutil.copy(data_file("tok512.bin"), box.home)
+    (row,) = cli.json("bench", f"~/{name}", *QUICK, "-o", "json")  # Only the host's home has it.
+    assert (row["model_filename"], len(row["samples_ts"])) == (str(box.home / name), 2)
+    (run,) = Store().runs()
+    assert (run.host, run.n_results) == (HOST, 1)
+    assert shlex.split(run.command)[2] == f"~/{name}"
+    assert not [place for place in (box.home, Path.home(), Path.cwd()) if (place / "hacked").exists()]
+    assert f"On {HOST}: There is no file" in cli.refusal("bench", "/no/such.gguf", *QUICK)
+
+
+def two_models():
+    return Plan([stories.checkpoint(), "shape:110M"], [Setup("numpy")], [Work(n_gen=64)], 3)
+
+
+def test_a_lost_connection_keeps_what_finished(box):
+    records = Keeper(Store(), pytest.fail).keep(isolation.sweep(two_models(), quiet, HOST))
+    first = next(records)
+    for process in box.processes():
+        if process.name().startswith("sshd"):
+            process.kill()
+    with pytest.raises(UserError, match=f"connection to {HOST} was lost"):
+        next(records)
+    assert [one.avg_ts for one in Store().records(1)] == [first.avg_ts]
+
+
+def test_a_crash_there_is_a_marked_cell_and_not_a_lost_connection(box):
+    killed = []
+
+    def kill_during_the_second(message, fraction):
+        if "110M" in message and not killed:
+            killed.append(box.worker().kill())
+
+    first, second = isolation.sweep(two_models(), kill_during_the_second, HOST)
+    assert first.avg_ts > 0
+    assert "SIGKILL" in second.error
+
+
+def test_a_missing_or_other_install_names_the_command_that_mends_it(box, cli, monkeypatch):
+    bench, cure = ("bench", stories.checkpoint(), *QUICK), f"llamascope setup-host {HOST}"
+    monkeypatch.setattr(hosts, "local_worker", lambda: [sys.executable, "/not/on/the/box/main.py", "worker"])
+    said = cli.refusal(*bench)
+    assert "not installed" in said and cure in said
+
+    # The libraries are those of this environment, so that pip has nothing to fetch.
+    venv = box.home / hosts.FOLDER / "venv" / "bin"
+    script(
+        venv / "python",
+        f'[ "$1" = -m ] && echo "$@" >>{venv}/pip || exec',
+        shlex.quote(sys.executable),
+        '"$@"',
+    )
+    (venv / "pip").touch()
+    script(box.home / ".local/bin/llamascope", """echo '{"llamascope": {"build": "older"}}'""")
+    said = cli.refusal(*bench)
+    assert "not the same" in said and cure in said
+
+    assert f"{HOST} is ready" in cli.output(*shlex.split(cure)[1:])
+    assert "tg4" in cli.output(*bench)
+    asked = (venv / "pip").read_text()
+    assert "numba" in asked and "PySide6" not in asked
+
+
+def test_a_refused_login_says_what_ssh_said(box, cli):
+    said = cli.refusal("bench", "shape:15M", "--host", "no-such-user@box")
+    assert "Permission denied" in said and "ssh-copy-id" in said
+
+
+@pytest.mark.parametrize("text", ["-oProxyCommand=x", "a b", "me@-x", "box;id", "$(id)@box", " ", "a\nb"])
+def test_what_is_not_a_host_never_reaches_ssh(text):
+    with pytest.raises(UserError, match="is not a host"):
+        hosts.ssh(text, "true")
+
+
+@pytest.mark.parametrize(
+    ("text", "host"),
+    [(" me@gpu-1.lan ", "me@gpu-1.lan"), ("me@box:2222", "ssh://me@box:2222"), ("me@fe80::1", "me@fe80::1")],
+)
+def test_a_host_is_taken_as_people_write_it(text, host):
+    assert hosts.require_host(text) == host
