@@ -71,10 +71,6 @@ class Run:
         return total
 
 
-def _identity(record: Record) -> tuple[str, str, str]:
-    return record.model_filename, record.variant, record.precision
-
-
 class History:
     """Its clock stands still while no tokens count, so what was drawn stays in view."""
 
@@ -113,7 +109,7 @@ class History:
                 self.token_revision += 1
 
     def _switch(self, switched: events.Switched) -> None:
-        identity, self._switched = _identity(switched.record), switched
+        identity, self._switched = switched.record.identity, switched
         self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
         self.run.resume(switched)
         for age, run in enumerate(
@@ -123,7 +119,7 @@ class History:
             run.recorder.reel.trim()
 
     def add_swept(self, record: Record) -> None:
-        self._swept[_identity(record)] = record
+        self._swept[record.identity] = record
         self.token_revision += 1
 
     def clear(self) -> None:
@@ -189,4 +185,4 @@ class History:
 
     def results(self) -> list[Record]:
         """The same and the sweep's, which is preferred where both measured the same thing."""
-        return list(({_identity(record): record for record in self.live_results()} | self._swept).values())
+        return list(({record.identity: record for record in self.live_results()} | self._swept).values())

@@ -129,12 +129,12 @@ class Profile:
             profile: Profile = _reader().validate_python(document)
         except ValueError as error:
             raise UserError(_DAMAGED) from error
-        times = (
+        divisors = [
             profile.token_us,
             *(row.us for row in profile.kernels),
-            *(t.elapsed_ns for t in profile.timelines),
-        )
-        if not all(0 < time < math.inf for time in times):
+            *(roof.rate for roof in profile.roofs),
+        ]
+        if not all(0 < one < math.inf for one in (*divisors, *(one.elapsed_ns for one in profile.timelines))):
             raise UserError(_DAMAGED)
         return profile
 

@@ -90,7 +90,9 @@ def _kernel(row: KernelRow) -> list[Cell]:
 
 def kernels(profile: Profile) -> Sheet:
     columns = "Kernel", "Calls", "Time", "Share", "Bytes", "GB/s", "GFLOP/s", "Of the limit"
-    note = "A mean token. Bytes are weights or KV cache read, or copied. Fused kernels are joined by +."
+    note = "A mean token. Bytes are weights, KV cache or copies."
+    if any((row.limit_share or 0) > 1 for row in profile.kernels):
+        note += " What is cached or prefetched can pass the limit."
     rows = [_kernel(row) for row in profile.kernels]
     return Sheet("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
 

@@ -60,8 +60,9 @@ class KernelChart(Chart):
         latest = [record for record in timed if record.model_filename == timed[-1].model_filename][
             -_MOST_ROWS:
         ]
+        places = {backend: place for place, backend in enumerate(self._backends)}  # The user's come last.
         return sorted(
-            latest, key=lambda one: (self._backends.index(one.backend), one.n_threads, one.precision)
+            latest, key=lambda one: (places.get(one.backend, len(places)), one.n_threads, one.precision)
         )
 
     def draw(self) -> None:

@@ -79,7 +79,7 @@ class RooflineChart(InspectingChart):
             itertools.cycle(colours.sensors.values()),
             [],
         )
-        with self.plot.drawing(x, y):
+        with self.plot.drawing(x, replace(y, grid=False)):
             for roof in flats:
                 ends = [roof.rate / steepest, 10**x.high]
                 self.plot.line(ends, [roof.rate] * 2, colours.muted, 1, Qt.PenStyle.DashLine)

@@ -165,6 +165,6 @@ def measure_roofs(setup: Setup, progress: Progress) -> list[Roof]:
 @functools.cache
 def chain_gflop_s() -> float:
     """The rate of a sum of products in which each addition waits for the one before."""
-    function, _ = _kernel(_chain, 2, paths.chosen())
+    function, _ = _kernel(_chain, 2, paths.PATHS[-1])
     data, laps = np.zeros(2 * _ROW, np.float32), 100
     return best_gb_s(lambda: function(data.ctypes.data, laps), 2 * _ROW * laps, 0.005)
