@@ -1,5 +1,6 @@
 """A profile in words and tables, the same in the window and in a terminal."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -68,7 +69,8 @@ def describe_kernel(name: str) -> str:
 
 def overview(profile: Profile) -> list[str]:
     record = profile.record
-    parts = [f"{duration(profile.token_us)} a token"]
+    all_timed = math.isclose(profile.token_us * (record.avg_ts or 0), 1e6)
+    parts = [f"{duration(profile.token_us)} a {'token' if all_timed else 'timed token'}"]
     if profile.p50_us is not None:
         percentiles = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
         spread = ", ".join(f"{name} {duration(us)}" for name, us in percentiles.items())

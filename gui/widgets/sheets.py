@@ -18,7 +18,7 @@ from ...core.profile.spans import stage_of
 from ...core.profile.wording import Sheet, describe_kernel
 from .. import theme
 from ..theme import STAGE_COLOURS
-from .basics import Card, Elided, as_tooltip, button, column, label, row
+from .basics import Card, as_tooltip, button, column, label, row
 
 BAR = Qt.ItemDataRole.UserRole
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -53,7 +53,7 @@ class Sheets(Card):
         super().__init__()
         self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
         self.table = QTreeWidget()
-        self.note, self.empty = Elided("small"), label("", "muted", wrap=True)
+        self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.copy = button("Copy", "quiet", "Copy this table as Markdown")
         self._sheets: Sequence[Sheet] = ()
         self.setStyleSheet(_STYLE)
