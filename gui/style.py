@@ -120,6 +120,16 @@ def sheet(t: Theme) -> str:
     QHeaderView, QHeaderView::section {{ background: {t.card}; border: none; }}
     QHeaderView::section {{ color: {t.muted}; padding: 5px 8px; border-bottom: 1px solid {t.border}; }}
 
+    [role=trouble] {{ color: {t.trouble}; font-size: 11px; }}
+    QPlainTextEdit[role=code], QTreeView[role=code] {{ border: none; padding: 0; font-size: 11px; }}
+    QTreeView[role=code]::item {{ padding: 1px 2px; }}
+    QTreeView[role=code] QHeaderView::section {{ padding: 3px 2px; font-size: 11px; }}
+    QListView[role=kernels] {{ background: {t.card}; border: none; outline: none; }}
+    QListView[role=kernels]::item {{ padding: 3px 2px; border-radius: 5px; }}
+    QListView[role=kernels]::item:hover, QListView[role=kernels]::item:selected {{ background: {t.raised}; }}
+    QListView[role=kernels]::item:selected {{ color: {t.accent}; }}
+
+    QAbstractScrollArea::corner {{ background: transparent; border: none; }}
     QScrollBar {{ background: transparent; }}
     QScrollBar:vertical {{ width: 8px; }}
     QScrollBar:horizontal {{ height: 8px; }}

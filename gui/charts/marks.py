@@ -1,6 +1,6 @@
 """The two ways in which measured figures are drawn, each with its spread and its limit: curves and bars."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QRectF, Qt
@@ -63,9 +63,13 @@ def size_scale(sizes: Sequence[float]) -> Scale:
     return scales.logarithmic(low, high, "parameters (log)", count)
 
 
-def draw_curves(plot: "Plot", curves: Sequence[Curve], x: Scale, y: Scale) -> None:
+def draw_curves(
+    plot: "Plot", curves: Sequence[Curve], x: Scale, y: Scale, beneath: Callable[[], None] = lambda: None
+) -> None:
+    """`beneath` draws whatever else belongs on the plot."""
     curves = [one._replace(points=sorted(one.points, key=lambda point: point.x)) for one in curves]
     with plot.drawing(x, y):
+        beneath()
         for points, colour, *_ in curves:
             limited = [(point.x, point.figure.limit) for point in points if point.figure.limit]
             if len(limited) == 1:  # a short dash

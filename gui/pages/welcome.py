@@ -25,6 +25,7 @@ class WelcomePage(QWidget):
         self.offers: dict[str, QPushButton] = {}
         self.open_file, self.library = button("Open…"), button("Model library…")
         self.compare = button("Compare…", tip="Sweeps, stored runs and imported results")
+        self.lab = button("Lab…", tip="Edit, check and time a kernel")
         self.activity = Activity(bridge)
         icon = label()
         icon.setPixmap(QIcon(str(RESOURCES / "icon.svg")).pixmap(64, 64))
@@ -43,6 +44,7 @@ class WelcomePage(QWidget):
             self.open_file,
             self.library,
             self.compare,
+            self.lab,
             label("or drop a model here", "muted"),
             None,
             label("Random weights, no download:", "muted"),
