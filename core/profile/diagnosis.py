@@ -146,8 +146,8 @@ def _slow_matmuls(evidence: Evidence, matmul_us: float, total_us: float) -> Diag
         each_us = matmul_us / evidence.matmuls
         finding = f"Bound by latency: a matmul lasts {each_us:.1f} µs, too short to fill the GPU"
         return Diagnosis("latency", finding, "hand over between stages sooner", None)
-    finding = (
-        f"Bound by arithmetic: matmuls take {matmul_us / total_us:.0%} of a token, at {gflop_s:,.1f} GFLOP/s"
-    )
+    share = share_of_limit(evidence.matmul_bytes / matmul_us / 1000, evidence.limit_gb_s)
+    finding = f"Bound by arithmetic or slow loads: matmuls take {matmul_us / total_us:.0%} of a token"
+    finding += f", and read at {share:.0%} of the limit" if share else ""
     next_step = "give each row more threads" if evidence.on_gpu else "try more threads or another precision"
     return Diagnosis("arithmetic", finding, next_step, None)

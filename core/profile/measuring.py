@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,16 +95,26 @@ class _Trial:
             spent_s += sum(_latencies_ns(plain)) / 1e9
         return sampler.read()
 
-    def record(self, recorder: Recorder) -> None:
-        loaded, plan, tally = self._loaded, self._plan, recorder.tally
-        recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
+    def record(self, recorder: Recorder) -> float:
+        """Gives the limit: the median of readings among the passes, since a machine's bandwidth drifts."""
+        tally, read_gb_s = recorder.tally, partial(self._loaded.backend.measure_read_gb_s, _SECONDS / 25)
+        limits_gb_s = [read_gb_s()]
         while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
-            done, position = tally.elapsed_ns and tally.elapsed_ns / 1e9 / _SECONDS, plan.n_depth
-            for batch in self._run(plan.n_gen, Detail.EVERYTHING, f"Profiling {loaded.rung.id}", done):
-                count, texts = len(batch.tokens), self._texts.feed(batch.tokens.tolist())
-                recorder.add(batch, position, texts, loaded.bytes_read(position, count))
-                position += count
-        meter.stop()
+            until_ns = tally.elapsed_ns + _SECONDS / 4 * 1e9
+            recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
+            while tally.elapsed_ns <= until_ns:
+                self._record_pass(recorder)
+            meter.stop()
+            limits_gb_s.append(read_gb_s())
+        return statistics.median(limits_gb_s + [read_gb_s() for _ in range(3 - len(limits_gb_s))])
+
+    def _record_pass(self, recorder: Recorder) -> None:
+        loaded, position, spent_ns = self._loaded, self._plan.n_depth, recorder.tally.elapsed_ns
+        done = spent_ns and spent_ns / 1e9 / _SECONDS
+        for batch in self._run(self._plan.n_gen, Detail.EVERYTHING, f"Profiling {loaded.rung.id}", done):
+            count, texts = len(batch.tokens), self._texts.feed(batch.tokens.tolist())
+            recorder.add(batch, position, texts, loaded.bytes_read(position, count))
+            position += count
 
     def timing_cost(self, tok_s: float) -> TimingCost | None:
         """From short runs with and without timelines, in turn. None where that would take too long."""
@@ -141,16 +152,14 @@ def measure_profile(ladder: Ladder, plan: ProfilePlan, progress: Progress) -> Pr
     loader.require_possible(settled := loader.settle(setup))
     roofs = ladder.rung(settled.backend).probe.roofs(settled, progress)  # while there is room
     loaded = loader.load(setup, progress)
-    with contextlib.closing(loaded.backend) as backend:
+    with contextlib.closing(loaded.backend):
         if loaded.setup != settled:  # `auto` has fallen back to the CPU.
             roofs = loaded.rung.probe.roofs(loaded.setup, progress)
         trial = _Trial(model, loaded, plan, progress)
-        limit_gb_s = backend.measure_read_gb_s(_SECONDS / 10)
         recorder = Recorder(describe(loader, loaded), subject_of(loader, loaded))
         if loaded.rung.on_gpu:
             recorder.readings.append(trial.watch_gpu(ladder.gpu(setup.device)))
-        trial.record(recorder)
-        loaded.limit_gb_s = max(limit_gb_s, backend.measure_read_gb_s(_SECONDS / 10))
+        loaded.limit_gb_s = trial.record(recorder)
         recorder.roofs, recorder.record = roofs, describe(loader, loaded)
         timing_cost = trial.timing_cost(recorder.tally.tok_s or 0)
     profile = recorder.profile(shown=plan.n_gen, most_spans=TRACED_SPANS)

@@ -27,7 +27,7 @@ def test_a_number_key_switches_in_mid_story_and_changes_no_word(user, stories):
     user.wait(lambda: made(user) > 60)
     user.qtbot.keyClick(user.live.story, Qt.Key.Key_4)
     user.wait(lambda: user.live.transcript.passages[-1].look == ("cpu", False))
-    assert "waits left out" in user.live.tiles.captions[0].text()
+    user.wait(lambda: "waits left out" in user.live.tiles.captions[0].text())
     user.until_ended(lambda: user.click(user.composer.reading))
     assert user.live.story.toPlainText() == whole
     tints = {

@@ -23,11 +23,11 @@ def on_gpu(evidence, **more):
     [
         (token(down=1250), "memory", "80% of the limit; try q4_0", 4 / (18 / 32)),
         (token(down=1666), "memory", "60% of the limit", 4 / (18 / 32)),
-        (token(down=1700), "arithmetic", "Bound by arithmetic: ", 1.7),
+        (token(down=1700), "arithmetic", "read at 59% of the limit", 1.7),
         (token(4.5, 18 / 32, down=2000), "memory", "smaller model", 1.6),
         (token(down=9000, norm=1000), "arithmetic", "not vectorised", 5),
         (replace(token(down=2500), threads=4), "arithmetic", "not vectorised", 2.5),
-        (token(down=2000), "arithmetic", "Bound by arithmetic: ", 2),
+        (token(down=2000), "arithmetic", "or slow loads", 2),
         (token(down=1100, wait=3300), "wake-ups", "75% of a token", 4),
         (replace(token(down=2000), threads=2, idle_share=0.5), "wake-ups", "50% of a token", 2),
         (token(down=1000, attention=1000), "attention", "50% of a token", 2),
