@@ -3,6 +3,8 @@
 python scripts/lab_targets.py [STUDY...]
 """
 
+# pyright: reportMissingImports=false
+
 import sys
 
 from llamascope.core.lab import experiment, tables

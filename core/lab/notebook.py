@@ -81,7 +81,7 @@ def backends() -> list[Source]:
 
 
 def keep_backend(source: Source, name: str, rows: Iterable[Row], taken: Collection[str]) -> None:
-    """`rows` are from a run of `source` in the matvec study. A kernel kept under `name` before is replaced."""
+    """`rows` are from a run of `source` in the matvec study. What was kept under `name` is replaced."""
     verdicts = {row.correct for row in rows if row.variant == source.name} - {None}
     if verdicts != {True}:
         raise UserError(f"{source.name} has not passed the check, so it cannot be used in generation.")

@@ -58,7 +58,7 @@ class Directive:
                 if not is_number and not isinstance(node, _ARITHMETIC):
                     raise SyntaxError("only arithmetic is allowed")
             result = eval(compile(tree, "lab:", "eval"), {"__builtins__": {}, **_FUNCTIONS, **values})
-            numbers = result if isinstance(result, tuple) else (result,)
+            numbers = result if isinstance(result, tuple) and result else (result,)
             if any(number != int(number) for number in numbers):
                 raise ValueError(f"it is {result:.6g}" if len(numbers) == 1 else "a part is not whole")
             return tuple(map(int, numbers))
@@ -127,7 +127,7 @@ class Recipe:
     @staticmethod
     def _follow(one: Directive, numbers: tuple[int, ...], plan: Plan, chosen: Mapping[str, int]) -> None:
         least = 1 if one.word in ("grid", "block") else 0
-        if not numbers or (one.word not in _NAMING and (len(numbers) > 3 or min(numbers) < least)):
+        if one.word not in _NAMING and (len(numbers) > 3 or min(numbers) < least):
             raise RecipeError(one.line, f"{one.word} takes one to three numbers from {least}, not {numbers}.")
         match one.word:
             case "define" | "tune":
@@ -148,7 +148,7 @@ class Recipe:
         )
 
     def frozen(self, plan: Plan) -> str:
-        """The comments for PTX or a cubin that was compiled under `plan`, whose names can no longer change."""
+        """The comments for PTX or a cubin that was compiled under `plan`: its names can no longer change."""
         lines, tunable = list[str](), self.tunables()
         for one in self.directives:
             if one.name and (line := f"define {one.name} = {plan.defines[one.name]}") not in lines:

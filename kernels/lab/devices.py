@@ -11,7 +11,7 @@ import threadpoolctl
 
 from ...core.cores import usable_cores
 from ...core.errors import UserError
-from ...core.lab.recipe import Plan, Values
+from ...core.lab.recipe import Plan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
 from ...core.measure.environment import cpu_info
@@ -33,7 +33,7 @@ class Runner(Protocol):
 
 class Device(Protocol):
     hardware: str
-    values: Values  # that a `lab:` comment may name
+    values: dict[str, float]  # that a `lab:` comment may name
     most_repetitions: int
 
     def words(self, count: int, value: int) -> Any:

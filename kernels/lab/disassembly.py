@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -29,8 +30,8 @@ def _nvdisasm(cubin: Cubin) -> str:
     try:
         from cuda.pathfinder import find_nvidia_binary_utility as find
     except ImportError:
-        from shutil import which as find
-    if (program := find("nvdisasm")) is None:
+        find = shutil.which
+    if (program := find("nvdisasm") or shutil.which("nvdisasm")) is None:
         raise UserError(f"SASS needs nvdisasm, which is not installed. {NO_TOOLS}")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(cubin.data)

@@ -113,7 +113,7 @@ class Gpu:
         found, self._device, self._attributes = driver.gpu(device), device, cp.cuda.Device().attributes
         assert found
         self.hardware, self._architecture = found.name, int(cp.cuda.Device().compute_capability)
-        self.values = {
+        self.values: dict[str, float] = {
             "multiprocessors": found.multiprocessors,
             "shared_limit": self._attributes["MaxSharedMemoryPerBlockOptin"],
         }

@@ -213,8 +213,9 @@ class _Run:
 
     def launch(self, numbers: list[int]) -> Iterator[int]:
         """Under ncu: run each cell once, and give its number for each kernel that it launched."""
-        from cupy.cuda import runtime
+        import cupy
 
+        runtime = cupy.cuda.runtime
         for number in numbers:
             plan = self._plan(self.cells[number])
             trial, _ = self._trial(self.cells[number], plan)

@@ -115,7 +115,7 @@ def _reader(nbytes: int) -> Any:
 def serve(source: Source, device: Device, key: bytes) -> Iterator[str]:
     """Gives the address of a local pipe that only the holder of `key` can use, and then answers on it."""
     with Listener(authkey=key) as listener:
-        yield listener.address
+        yield str(listener.address)
         line = listener.accept()
     try:
         server = _Server(source, device)

@@ -32,7 +32,7 @@
 constexpr unsigned THREADS = RUNS * BAND * GROUPS, TAPS = WINDOW * WINDOW, SHARE = GROUPS * EACH;
 constexpr int STRIP = ((RUN - 1) * STRIDE + WINDOW + 3) / 4, PACK = EACH < 4 ? EACH : 4;
 
-extern "C" __global__ void __launch_bounds__(THREADS, THREADS <= 256 ? 512 / THREADS : 1)
+extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 128 ? 4 : THREADS <= 256 ? 512 / THREADS : 1)
     conv(float* out, const float* __restrict__ images, const float* __restrict__ weights) {
   __shared__ Floats<4> image[CHUNK][HIGH][PITCH / 4];
   __shared__ Floats<PACK> taps[CHUNK * TAPS][SHARE / PACK + 1];  // one spare, to spread the stores over the banks

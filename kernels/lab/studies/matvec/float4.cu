@@ -13,17 +13,20 @@
 
 using Pack = Floats<WIDTH>;
 
-extern "C" __global__ void matvec(float* out, const Pack* __restrict__ weights, const Pack* __restrict__ x,
-                                  int rows, int columns) {
+extern "C" __global__ void __launch_bounds__(THREADS < 128 ? 128 : THREADS, 1)
+    matvec(float* out, const Pack* __restrict__ weights, const Pack* __restrict__ x, int rows, int columns) {
   const int row = blockIdx.x * blockDim.y + threadIdx.y, packs = columns / WIDTH;
   const Pack* w = weights + (size_t)min(row, rows - 1) * packs;
   float sum = 0;
+#pragma unroll 1
   for (int first = threadIdx.x; first < packs; first += IN_FLIGHT * THREADS) {
-    Pack ws[IN_FLIGHT] = {}, xs[IN_FLIGHT] = {};
+    Pack ws[IN_FLIGHT] = {};
     UNROLL for (int i = 0; i < IN_FLIGHT; i++)
-      if (const int at = first + i * THREADS; at < packs) ws[i] = load_once(w + at), xs[i] = x[at];
-    UNROLL for (int i = 0; i < IN_FLIGHT; i++)
-      UNROLL for (int j = 0; j < WIDTH; j++) sum += ws[i].at[j] * xs[i].at[j];
+      if (const int at = first + i * THREADS; at < packs) ws[i] = load_once(w + at);
+    UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+      const Pack xs = x[min(first + i * THREADS, packs - 1)];
+      UNROLL for (int j = 0; j < WIDTH; j++) sum += ws[i].at[j] * xs.at[j];
+    }
   }
   sum = row_sum<THREADS>(sum);
   if (threadIdx.x == 0 && row < rows) out[row] = sum;

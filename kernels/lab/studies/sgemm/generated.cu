@@ -1,25 +1,31 @@
-// Double buffering with every tile size a parameter, for the auto-tuner. A small product has too few tiles
+// Generated for the shape, with every tile size a parameter for the auto-tuner. Tiles go straight to shared
+// memory, STAGES - 1 steps ahead, which leaves the registers for the sums. A small product has too few tiles
 // to fill the GPU, so it gets small ones, and SLICES groups of threads share the depth of each.
 //
-// lab: define SCALE = (m * n > 768 * multiprocessors) + (m * n > 3072 * multiprocessors) + (m * n > 12288 * multiprocessors)
-// lab: define TILE_M = 16 if SCALE == 0 else 32 if SCALE == 1 else 64 if SCALE == 2 else 128
-// lab: define TILE_N = 32 if SCALE == 0 else 64 if SCALE == 1 else 128
-// lab: define TILE_K = (128 if k > 64 else 64) if SCALE == 0 else 64 if SCALE == 1 else 32 if SCALE == 2 else 16
-// lab: define THREAD_M = 4 if SCALE == 0 else 8
-// lab: define THREAD_N = 4 if SCALE < 2 else 8
-// lab: define SLICES = 8 if SCALE == 0 else 4 if SCALE == 1 else 2 if SCALE == 2 else 1
+// lab: define M = m
+// lab: define N = n
+// lab: define K = k
+// lab: define LOAD = m * n // multiprocessors
+// lab: define TILE_M = 128 if LOAD > 12288 else 64 if LOAD > 3072 else 32 if LOAD > 768 else 16
+// lab: define TILE_N = 128 if LOAD > 3072 else 64 if LOAD > 768 else 32
+// lab: define TILE_K = 16 if LOAD > 3072 else 32 if LOAD > 768 else 64
+// lab: define THREAD_M = 8 if LOAD > 768 else 4
+// lab: define THREAD_N = 8 if LOAD > 3072 else 4
+// lab: define SLICES = 1 if LOAD > 12288 else 2 if LOAD > 3072 else 4 if LOAD > 768 else 8
+// lab: define STAGES = 3 if LOAD > 12288 else 4
 // lab: tune TILE_M = 16, 32, 64, 128, 256
 // lab: tune TILE_N = 32, 64, 128, 256
-// lab: tune TILE_K = 8, 16, 32, 64, 128
+// lab: tune TILE_K = 8, 16, 32, 64
 // lab: tune THREAD_M = 4, 8, 16
 // lab: tune THREAD_N = 4, 8
 // lab: tune SLICES = 1, 2, 4, 8
+// lab: tune STAGES = 2, 3, 4
 // lab: define THREADS = TILE_M // THREAD_M * (TILE_N // THREAD_N) * SLICES
-// lab: define SHARED = 4 * max(2 * TILE_K * (TILE_M + 4 + TILE_N), (SLICES > 1) * SLICES * TILE_M * TILE_N)
+// lab: define SHARED = 4 * max(STAGES * TILE_K * (TILE_M + 4 + TILE_N), (SLICES > 1) * SLICES * TILE_M * TILE_N)
 // lab: define WHOLE = m % TILE_M == 0 and n % TILE_N == 0 and k % TILE_K == 0
-// lab: require = TILE_M % (4 * THREAD_M) == 0 and TILE_N % (8 * THREAD_N) == 0 and 64 <= THREADS <= 512
-// lab: require = TILE_K * min(TILE_M, TILE_N) >= 4 * THREADS and TILE_K * (TILE_M + TILE_N) <= 32 * THREADS
-// lab: require = SHARED <= shared_limit and TILE_K >= 2 * SLICES and THREADS * THREAD_M * THREAD_N <= 32768
+// lab: require = TILE_M % (4 * THREAD_M) == 0 and TILE_N % (8 * THREAD_N) == 0 and TILE_K >= 2 * SLICES
+// lab: require = max(64, TILE_N // 4) <= THREADS <= min(512, TILE_K * TILE_N // 4)
+// lab: require = SHARED <= shared_limit and THREADS * THREAD_M * THREAD_N <= 32768
 // lab: block = THREADS
 // lab: shared = SHARED
 // lab: grid = ceil(n / TILE_N), ceil(m / TILE_M)
@@ -27,54 +33,69 @@
 // lab: store = (16, 16, 8) if WHOLE else (4, 16, 8)
 #include "tiles.cuh"
 
-constexpr int DOWN = TILE_M / THREAD_M, ACROSS = TILE_N / THREAD_N;  // the threads of one slice
-constexpr int A_PITCH = TILE_M / 4 + 1, B_PITCH = TILE_N / 4, BUFFER = TILE_K * (A_PITCH + B_PITCH);
-constexpr int A_LOADS = TILE_K * TILE_M / 4 / THREADS, B_LOADS = TILE_K * TILE_N / 4 / THREADS;
-constexpr int DEPTH = TILE_K / SLICES;
-constexpr int BLOCKS = SLICES == 1 && THREAD_M * THREAD_N <= 64 && A_LOADS + B_LOADS <= 4 ? 512 / THREADS : 1;
+using One = Floats<1>;
+constexpr int DOWN = TILE_M / THREAD_M, ACROSS = TILE_N / THREAD_N, DEPTH = TILE_K / SLICES;  // of one slice
+constexpr int A_PITCH = TILE_M / 4 + 1, B_PITCH = TILE_N / 4, STAGE = TILE_K * (A_PITCH + B_PITCH);
+constexpr int A_ROWS = THREADS / 8 < TILE_M ? THREADS / 8 : TILE_M, A_DEPTH = THREADS / A_ROWS;  // a pass
+constexpr int B_DEPTH = THREADS / B_PITCH;
 
-extern __shared__ Four buffers[];
+extern __shared__ Four stages[];
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    sgemm(float* out, const float* __restrict__ a, const float* __restrict__ b, int m, int n, int k) {
-  const unsigned t = threadIdx.x, top = blockIdx.y * TILE_M, left = blockIdx.x * TILE_N;
-  __builtin_assume(t < THREADS);
+extern "C" __global__ void __launch_bounds__(THREADS, SLICES == 1 && THREAD_M * THREAD_N <= 64 ? 512 / THREADS : 1)
+    sgemm(float* out, const float* a, const float* b) {
+  const int t = threadIdx.x, top = blockIdx.y * TILE_M, left = blockIdx.x * TILE_N;
+  __builtin_assume(0 <= t && t < THREADS);
+
+  // The tile of a is transposed on its way in: 8 lanes read one sector, and write to 8 different banks.
+  const int a_row = t / 8 % A_ROWS, a_depth = t / (8 * A_ROWS) * 8 + t % 8, b_depth = t / B_PITCH;
+  const int b_column = left + t % B_PITCH * 4;
+  a += (size_t)(top + a_row) * K + a_depth, b += (size_t)b_depth * N + b_column;
+  auto fetch = [&](int first, Four* stage) {
+    if (first >= K) return;
+    UNROLL for (int row = 0; row < TILE_M; row += A_ROWS)
+      UNROLL for (int depth = 0; depth < TILE_K; depth += A_DEPTH) {
+        One* to = (One*)stage + (a_depth * 4 * A_PITCH + a_row) + (depth * 4 * A_PITCH + row);
+        if (A_DEPTH > TILE_K && a_depth >= TILE_K) continue;
+        if (WHOLE || (top + a_row + row < M && first + a_depth + depth < K))
+          copy_async(to, (const One*)a + (size_t)row * K + depth);
+        else *to = {};
+      }
+    UNROLL for (int depth = 0; depth < TILE_K; depth += B_DEPTH) {
+      Four* to = stage + t + (TILE_K * A_PITCH + depth * B_PITCH);
+      const int deep = first + b_depth + depth;
+      if (WHOLE || (N % 4 == 0 && deep < K && b_column < N)) copy_async(to, (const Four*)(b + (size_t)depth * N));
+      else
+        UNROLL for (int i = 0; i < 4; i++) to->at[i] = deep < K && b_column + i < N ? b[(size_t)depth * N + i] : 0;
+    }
+    a += TILE_K, b += (size_t)TILE_K * N;
+  };
+
   // A warp is 4 threads down and 8 across, zigzagging so that neighbouring lanes share what they read.
-  const unsigned slice = t / (DOWN * ACROSS), warp = t % (DOWN * ACROSS) / 32, lane = t % 32;
-  const unsigned y = warp / (ACROSS / 8) * 4 + lane / 16 * 2 + lane % 2, x = warp % (ACROSS / 8) * 8 + lane / 2 % 8;
-
-  Four next_a[A_LOADS], next_b[B_LOADS];
-  auto a_row = [&](int i) { return (t + i * THREADS) / 2 % TILE_M; };
-  auto a_depth = [&](int i) { return (t + i * THREADS) / (2 * TILE_M) * 8 + t % 2 * 4; };
-  auto fetch = [&](int first) {
-    UNROLL for (int i = 0; i < A_LOADS; i++) next_a[i] = load_four(a, m, k, top + a_row(i), first + a_depth(i));
-    UNROLL for (int i = 0; i < B_LOADS; i++)
-      next_b[i] = load_four(b, k, n, first + t / B_PITCH + i * THREADS / B_PITCH, left + t % B_PITCH * 4);
-  };
-  auto stash = [&](Four* buffer) {
-    UNROLL for (int i = 0; i < A_LOADS; i++)
-      UNROLL for (int j = 0; j < 4; j++) ((float*)buffer)[(a_depth(i) + j) * 4 * A_PITCH + a_row(i)] = next_a[i].at[j];
-    UNROLL for (int i = 0; i < B_LOADS; i++) buffer[TILE_K * A_PITCH + t + i * THREADS] = next_b[i];
-    __syncthreads();
-  };
-  // The registers are double-buffered too: the next step's values are read during this step's arithmetic.
+  const int slice = t / (DOWN * ACROSS), warp = t % (DOWN * ACROSS) / 32, lane = t % 32;
+  const int y = warp / (ACROSS / 8) * 4 + lane / 16 * 2 + lane % 2, x = warp % (ACROSS / 8) * 8 + lane / 2 % 8;
   Four down[2][THREAD_M / 4], across[2][THREAD_N / 4], sums[THREAD_M][THREAD_N / 4] = {};
-  auto read = [&](const Four* buffer, int step) {
-    const int depth = slice * DEPTH + step;
-    UNROLL for (int r = 0; r < THREAD_M / 4; r++) down[step % 2][r] = buffer[depth * A_PITCH + y + r * DOWN];
-    UNROLL for (int c = 0; c < THREAD_N / 4; c++)
-      across[step % 2][c] = buffer[TILE_K * A_PITCH + depth * B_PITCH + x + c * ACROSS];
+  const Four *as = stages + slice * DEPTH * A_PITCH + y, *bs = stages + TILE_K * A_PITCH + slice * DEPTH * B_PITCH + x;
+  auto read = [&](int stage, int step) {
+    UNROLL for (int r = 0; r < THREAD_M / 4; r++) down[step % 2][r] = (as + stage)[step * A_PITCH + r * DOWN];
+    UNROLL for (int c = 0; c < THREAD_N / 4; c++) across[step % 2][c] = (bs + stage)[step * B_PITCH + c * ACROSS];
   };
-  static_assert(DEPTH % 2 == 0);
 
-  fetch(0);
-  stash(buffers);
-  read(buffers, 0);
-  for (int first = 0, at = 0; first < k; first += TILE_K) {
-    fetch(first + TILE_K < k ? first + TILE_K : first);  // Fetching the last tiles twice is cheaper than a branch.
+  UNROLL for (int ahead = 0; ahead < STAGES - 1; ahead++) {
+    fetch(ahead * TILE_K, stages + ahead * STAGE);
+    await_copies<STAGES - 2>();
+  }
+  __syncthreads();
+  read(0, 0);
+#pragma unroll 1
+  for (int first = 0, now = 0, spent = (STAGES - 1) * STAGE; first < K; first += TILE_K) {
+    fetch(first + (STAGES - 1) * TILE_K, stages + spent);
     UNROLL for (int step = 0; step < DEPTH; step++) {
-      if (step == DEPTH - 1) stash(buffers + (at = BUFFER - at));
-      read(buffers + at, (step + 1) % DEPTH);
+      if (step == DEPTH - 1) {
+        await_copies<STAGES - 2>();
+        __syncthreads();
+        spent = now, now = now == (STAGES - 1) * STAGE ? 0 : now + STAGE;
+      }
+      read(now, (step + 1) % DEPTH);  // the next step's values, during this step's arithmetic
       UNROLL for (int r = 0; r < THREAD_M; r++)
         UNROLL for (int c = 0; c < THREAD_N; c++)
           sums[r][c / 4].at[c % 4] += down[step % 2][r / 4].at[r % 4] * across[step % 2][c / 4].at[c % 4];
@@ -85,17 +106,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   UNROLL for (int r = 0; r < THREAD_M; r++)
     UNROLL for (int c = 0; c < THREAD_N / 4; c++) {
       const int row = 4 * (y + r / 4 * DOWN) + r % 4, four = x + c * ACROSS;
-      if (SLICES == 1) store_four(out, m, n, top + row, left + 4 * four, sums[r][c]);
-      else buffers[(slice * TILE_M + row) * B_PITCH + four] = sums[r][c];
+      if (SLICES == 1) store_four(out, M, N, top + row, left + 4 * four, sums[r][c]);
+      else stages[(slice * TILE_M + row) * B_PITCH + four] = sums[r][c];
     }
-  if (SLICES == 1) return;
-  __syncthreads();
-  for (int i = t; i < TILE_M * B_PITCH; i += THREADS) {
-    Four total = {};
-    UNROLL for (int s = 0; s < SLICES; s++) {
-      const Four part = buffers[s * TILE_M * B_PITCH + i];
-      UNROLL for (int j = 0; j < 4; j++) total.at[j] += part.at[j];
+  if (SLICES > 1) {
+    __syncthreads();
+    for (int i = t; i < TILE_M * B_PITCH; i += THREADS) {
+      Four total = {};
+      UNROLL for (int s = 0; s < SLICES; s++) {
+        const Four part = stages[s * TILE_M * B_PITCH + i];
+        UNROLL for (int j = 0; j < 4; j++) total.at[j] += part.at[j];
+      }
+      store_four(out, M, N, top + i / B_PITCH, left + i % B_PITCH * 4, total);
     }
-    store_four(out, m, n, top + i / B_PITCH, left + i % B_PITCH * 4, total);
   }
 }

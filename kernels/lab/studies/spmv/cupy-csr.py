@@ -9,7 +9,7 @@ from cupyx.scipy.sparse import csr_matrix
 def prepare(out, values, indices, starts, x, rows, columns, vectors):
     matrix = csr_matrix((values, indices, starts), (rows, columns))
     matrix.has_canonical_format = True
+    result = cp.zeros(out.shape, out.dtype, "F")  # the only order in which CuPy asks for one
     if vectors == 1:
-        return lambda: cusparse.spmv(matrix, x.ravel(), out.ravel()).reshape(rows, 1)
-    by_columns = cp.zeros(out.shape, out.dtype, "F")  # the only order in which CuPy asks for a result
-    return lambda: cusparse.spmm(matrix, x.T, by_columns, transb=True)
+        return lambda: cusparse.spmv(matrix, x[:, 0], result[:, 0])[:, None]
+    return lambda: cusparse.spmm(matrix, x.T, result, transb=True)

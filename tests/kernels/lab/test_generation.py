@@ -1,0 +1,55 @@
+"""A user's kernel as a backend."""
+
+import numpy as np
+import pytest
+
+from llamascope.core.backend import Request, Setup
+from llamascope.core.lab import experiment, notebook
+from llamascope.core.lab.rows import Row
+from llamascope.core.measure.check import logit_fault
+from llamascope.core.progress import quiet
+from llamascope.kernels.blas import reference_logits
+from llamascope.kernels.lab.proxy import KernelFailed
+from llamascope.kernels.lab.registry import with_lab
+from llamascope.kernels.registry import LADDER
+from support.backends import assert_close, loaded
+from support.lab import python
+from support.networks import NETWORKS
+
+LAB = with_lab(LADDER)
+
+
+def kept(body, head=""):
+    notebook.keep_backend(python("k", body, head), "mine", [Row("k", "", 1.0, True)], [])
+    return LAB.rung("mine")
+
+
+@pytest.mark.parametrize("network", ["odd-sizes", "wide-heads-bias"])
+def test_it_takes_over_a_cache_and_gives_the_references_logits(network):
+    weights, tokens = NETWORKS[network], [5, 9, 2, 77, 3]
+    with (
+        loaded(LAB.rung("numpy"), weights, 8) as other,
+        loaded(kept("out[:] = weights @ x"), weights, 8) as mine,
+    ):
+        other.prefill([*tokens[:2], 1])
+        mine.import_cache(other.export_cache())
+        mine.truncate(2)
+        assert_close(reference_logits(weights, tokens)[2:], mine.logits(tokens[2:]), exact=True)
+        assert (mine.export_cache().length, mine.bytes_per_token) == (5, other.bytes_per_token)
+
+
+def test_a_new_kernel_under_an_old_name_is_another_backend_and_is_checked_again():
+    kept("out[:] = weights @ x")
+    before = LAB.settle(Setup("mine"))
+    kept("out[:] = weights[:, :-1] @ x[:-1]")
+    assert LAB.settle(Setup("mine")) != before
+    assert "logits are off" in logit_fault(LAB, Setup("mine"), NETWORKS["plain"], quiet)
+
+
+def test_a_kernel_that_takes_too_long_is_stopped(monkeypatch):
+    monkeypatch.setattr(experiment, "TIMEOUT_S", 1)
+    rung = kept(
+        "out[:] = weights @ x; time.sleep(4 * (next(calls) == 20))", "import time; calls = iter(range(999))"
+    )
+    with loaded(rung, NETWORKS["plain"], 8) as backend, pytest.raises(KernelFailed, match="timed out"):
+        list(backend.generate(Request(1, np.zeros(4, np.float32))))
