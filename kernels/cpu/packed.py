@@ -19,7 +19,7 @@ from .memory import allocate
 class Strips:
     encoding: str
     columns: int
-    data: NDArray[np.uint8]  # (strips, strip bytes)
+    data: NDArray[np.uint8]  # (strips, strip bytes); other strips may lie between them
 
 
 class PackedModel:
@@ -29,15 +29,28 @@ class PackedModel:
         self.streamed = self._memory[
             : sum(map(_size, weights.multiplied()))
         ]  # an untied embedding comes last
+        self._places: dict[int, NDArray[np.uint8]] = {}
+        partners = {id(layer.gate): [layer.up] for layer in weights.layers}
+        for tensor in weights.matrices():
+            if id(tensor) not in self._places:
+                self._place(tensor, *partners.get(id(tensor), ()))
         pack = with_progress(weights, progress, self._pack)
         packed = {id(tensor): pack(tensor) for tensor in weights.matrices()}
         self.network = weights.map(
             lambda tensor: packed[id(tensor)], lambda vector: np.array(vector, np.float32, order="C")
         )
 
+    def _place(self, *tensors: Tensor) -> None:
+        """Their strips alternate: gate's and up's are read in turn, and one stream is faster than two."""
+        strips = self._memory[self._used :][: sum(map(_size, tensors))]
+        self._used += strips.size
+        strips = strips.reshape(strip_count(tensors[0].rows), -1)
+        for tensor in tensors:
+            width = strip_bytes(tensor.encoding, tensor.columns)
+            self._places[id(tensor)], strips = strips[:, :width], strips[:, width:]
+
     def _pack(self, tensor: Tensor) -> Strips:
-        data = self._memory[self._used :][: _size(tensor)].reshape(strip_count(tensor.rows), -1)
-        self._used += data.size
+        data = self._places[id(tensor)]
         tensor.in_chunks(
             lambda start, stop: write_strips(
                 tensor.read(start, stop), data[start // STRIP : strip_count(stop)]
