@@ -13,6 +13,7 @@ from ..core import commands, events, figures
 from ..core.checkpoints.downloads import use_mirror
 from ..core.cores import threads_beside_window, usable_cores
 from ..core.errors import UserError
+from ..core.lab.sources import KINDS
 from ..core.ladder import Ladder
 from ..core.model import Model
 from ..core.results.store import Store
@@ -24,6 +25,7 @@ from .keeping import LiveKeeper
 from .library import Library
 from .menus import add_menus
 from .pages.compare import ComparePage
+from .pages.lab import LabPage
 from .pages.live import LivePage
 from .pages.profile import ProfilePage
 from .pages.quality import QualityPage
@@ -53,10 +55,12 @@ class Window(QMainWindow):
         self.quality = QualityPage(self.bridge, lambda: self.controls.setup)
         self.compare = ComparePage(self.bridge, settings)
         self.profile = ProfilePage(self.bridge, settings, self.live.history, lambda: self.controls.setup)
+        self.lab = LabPage(self.bridge, settings)
         self.pages = {
             "Live": self.live,
             "Compare": self.compare,
             "Profile": self.profile,
+            "Lab": self.lab,
             "Quality": self.quality,
         }
         self._log = LiveKeeper(self.bridge, self.live.history)
@@ -110,6 +114,8 @@ class Window(QMainWindow):
         self.compare.history.profile_asked.connect(self._profile_run)
         self.live.token_picked.connect(self._profile_token)
         self.compare.said.connect(self.activity.rest_with)
+        self.welcome.lab.clicked.connect(partial(self.turn_to, self.lab))
+        self.lab.said.connect(self.activity.rest_with)
         self.welcome.picked.connect(self.open_model)
         self.welcome.open_file.clicked.connect(self.ask_model)
         self.welcome.library.clicked.connect(self.browse)
@@ -145,7 +151,7 @@ class Window(QMainWindow):
     def _show_page(self) -> None:
         """Until a model is open, the welcome stands in for the pages that need one."""
         self._stack.setCurrentIndex(self.tabs.currentIndex())
-        comparing = self._stack.currentWidget() is self.compare
+        comparing = self._stack.currentWidget() in (self.compare, self.lab)
         usable = self.model is not None or self._stack.currentWidget() not in (self.live, self.quality)
         for controls in (self.controls.ladder, self.controls.options):  # A sweep has its own.
             controls.setVisible(not comparing)
@@ -258,6 +264,9 @@ class Window(QMainWindow):
         path = files.dropped(event.mimeData())
         if files.holds_results(path):
             self.compare.import_files([path])
+        elif path.lower().rpartition(".")[2] in KINDS:
+            self.turn_to(self.lab)
+            self.lab.desk.open_kernel(path)
         else:
             self.open_model(path)
 
@@ -268,6 +277,7 @@ class Window(QMainWindow):
         if self.library:
             self.library.close()
         self._log.finish()
+        self.lab.desk.save()
         self.bridge.close()
         self.closed.emit()
         try:

@@ -72,7 +72,7 @@ def ladder_for(study: Study, has_gpu: bool) -> list[Source]:
 def inspect(
     experiment: Experiment, architecture: int | None, progress: Progress, host: str | None = None
 ) -> Listing:
-    """Compile the first source for the first size: for `architecture`, or else for the GPU that is there."""
+    """Compile the first source at the first size that suits it, for `architecture` or else the GPU."""
     arguments = {"task": "inspect", "experiment": asdict(experiment), "architecture": architecture}
     (fields,) = jobs.run("lab", arguments, progress, host)
     return Listing.of(fields)

@@ -6,16 +6,21 @@ from functools import partial
 
 from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QPen, QShortcut
-from PySide6.QtWidgets import QAbstractButton, QSizePolicy, QWidget
+from PySide6.QtWidgets import QAbstractButton, QGridLayout, QSizePolicy, QWidget
 
 from ...core import commands, events
 from ...core.backend import Rung, Setup
 from ...core.cores import threads_beside_window, usable_cores
 from ...core.encodings import PRECISIONS
+from ...core.errors import UserError
+from ...core.lab import notebook
+from ...core.ladder import AUTO
 from .. import theme
 from ..bridge import Bridge, Measuring
 from ..style import font
-from .basics import as_tooltip, button, choice, holding, label, row, whole_number
+from .basics import as_tooltip, button, choice, column, holding, label, row, whole_number
+
+_KEPT_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,10 @@ class SetupControls(QObject):
             rung.id: BackendButton(rung, str(number) if number < 10 else "")
             for number, rung in enumerate(bridge.ladder.rungs, 1)
         }
-        self.ladder = holding(row(*self.buttons.values(), spacing=4))
+        self._kept = QGridLayout()
+        self._kept.setSpacing(4)
+        self._kept.setColumnStretch(_KEPT_A_ROW, 1)
+        self.ladder = holding(column(row(*self.buttons.values(), spacing=4), self._kept, spacing=4))
         for one in self.buttons.values():
             one.clicked.connect(partial(self._pick, one))
             if one.key:  # The second works while typing, too.
@@ -120,7 +128,34 @@ class SetupControls(QObject):
         self.block_threads.valueChanged.connect(lambda count: self._select(block_threads=count))
         self.resident.clicked.connect(lambda: self._select(resident=self.resident.isChecked()))
         bridge.listeners.append(self._hear)
+        self._list_kept()
         self._select()
+
+    def _list_kept(self) -> None:
+        """The user's own kernels have rows below. One that is gone is hidden: events may still name it."""
+        while item := self._kept.takeAt(0):
+            if widget := item.widget():
+                widget.hide()
+        for place, rung in enumerate(self._bridge.ladder.kept()):
+            if rung.id not in self.buttons:
+                self.buttons[rung.id] = one = BackendButton(rung, "")
+                one.clicked.connect(partial(self._pick, one))
+                one.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+                one.addAction("Remove this backend").triggered.connect(partial(self._forget, rung.id))
+            one = self.buttons[rung.id]
+            one.rung = rung
+            one.set_obstacle(None)
+            self._kept.addWidget(one, *divmod(place, _KEPT_A_ROW))
+            one.show()
+
+    def _forget(self, name: str) -> None:
+        if self.setup.backend == name:
+            self._select(backend=AUTO)
+        try:
+            notebook.forget_backend(name)
+        except UserError as error:
+            self.refused.emit(str(error))
+        self._bridge.announce(LadderChanged())
 
     def usable_setups(self) -> list[Setup]:
         """The setup in use, on each backend that this machine can run, whatever the model."""
@@ -145,11 +180,16 @@ class SetupControls(QObject):
                 self._show(event.setup)
             case events.ModelOpened():
                 self.precision.setItemText(0, f"as stored ({event.model.stored_as})")
+            case LadderChanged():
+                self._list_kept()
+                self._select()  # which loads a kernel afresh, if it is in use and has changed
             case Measuring():
                 self.ladder.setEnabled(event.message is None)
                 self.options.setEnabled(event.message is None)
 
     def _show(self, setup: Setup) -> None:
+        if setup.backend not in self.buttons:  # It was kept from a terminal, since the window opened.
+            self._list_kept()
         self.setup, self.rung = setup, self.buttons[setup.backend].rung
         for one in self.buttons.values():
             one.selected = one.rung is self.rung

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -9,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 import threadpoolctl
 
-from ...core.cores import usable_cores
 from ...core.errors import UserError
 from ...core.lab.recipe import Plan
 from ...core.lab.sources import Source
@@ -93,10 +93,11 @@ class Processor:
 
     most_repetitions = 200
 
-    def __init__(self) -> None:
-        self.hardware, self.values = cpu_info(), dict[str, float]()
-        os.environ.setdefault("NUMBA_NUM_THREADS", str(usable_cores()))
-        threadpoolctl.threadpool_limits(usable_cores(), "blas")
+    def __init__(self, threads: int) -> None:
+        self.hardware, self.values, self._threads = cpu_info(), dict[str, float](), threads
+        if "numba" not in sys.modules:  # It refuses a change once its threads are there.
+            os.environ["NUMBA_NUM_THREADS"] = str(threads)
+        threadpoolctl.threadpool_limits(threads, "blas")
 
     def words(self, count: int, value: int) -> np.ndarray:
         whole = np.full(count + 16, value, np.uint32)
@@ -120,21 +121,28 @@ class Processor:
         return (time.perf_counter_ns() - start_ns) / 1e3
 
     def limits(self, nbytes: int) -> tuple[float, float]:
-        return _read_gb_s(max(1024, min(nbytes, 1 << 30) // usable_cores() // 1024 * 1024)), _tflops()
+        """It first waits for the threads of the last library, which spin on for a while, to go to sleep."""
+        for _ in range(50):
+            busy_s = time.process_time()
+            time.sleep(0.01)
+            if time.process_time() - busy_s < 0.002:
+                break
+        share = max(1024, min(nbytes, 1 << 30) // self._threads // 1024 * 1024)
+        return _read_gb_s(share, self._threads), _tflops(self._threads)
 
     def spoiled(self) -> bool:
         return False
 
 
 @functools.cache
-def _read_gb_s(bytes_a_thread: int) -> float:
+def _read_gb_s(bytes_a_thread: int, threads: int) -> float:
     from ..cpu.roofs import read_gb_s
 
-    return read_gb_s(bytes_a_thread, usable_cores())
+    return read_gb_s(bytes_a_thread, threads)
 
 
 @functools.cache
-def _tflops() -> float:
+def _tflops(threads: int) -> float:
     from ..cpu.roofs import f32_gflop_s
 
-    return f32_gflop_s(usable_cores()) / 1e3
+    return f32_gflop_s(threads) / 1e3

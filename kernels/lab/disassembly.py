@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.lab.listing import Fault, Instruction, Listing
-from ...core.lab.recipe import RecipeError, Values
+from ...core.lab.recipe import DoesNotApply, Plan, RecipeError, Values
 from ...core.lab.sources import Source, encoded
 from .build import MAIN, NO_TOOLS, DidNotCompile, build
 from .cubin import Cubin
@@ -75,7 +75,12 @@ def _listing(source: Source, architecture: int, values: Values, chosen: dict[str
     if source.kind == "py":
         ast.parse(source.text)
         return Listing()
-    plan = recipe.plan(values, chosen)
+    try:
+        plan = recipe.plan(values, chosen)
+    except DoesNotApply:
+        if source.kind == "cu":
+            raise
+        plan = Plan(launches=[])  # Code that is already compiled can be listed whatever the size.
     built = build(source, architecture, plan.defines)
     for launch in plan.launches:
         built.cubin.function(launch.function)

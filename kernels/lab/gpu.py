@@ -131,8 +131,7 @@ class Gpu:
             target.set(array)
 
     def compile(self, source: Source, plan: Plan, cap: int | None) -> None:
-        if source.kind != "py":
-            build(source, self._architecture, plan.defines, cap)
+        build(source, self._architecture, plan.defines, cap)
 
     def runner(self, source: Source, plan: Plan, size: Size, cap: int | None = None) -> Runner:
         if source.kind == "py":

@@ -27,7 +27,7 @@ from .build import DidNotCompile
 from .devices import Device, Processor
 from .disassembly import listing_of
 from .harness import Trial
-from .problems import Problems, Wrong
+from .problems import Problem, Problems, Wrong
 
 _REGISTER_CAPS = (24, 32, 40, 48, 64, 80, 96, 128, 168, 255)
 _MOST_CANDIDATES, _MOST_CONSIDERED = 64, 100_000
@@ -53,9 +53,9 @@ def survey(device: int) -> Bench:
 
 
 @functools.cache
-def open_device(on_gpu: bool, number: int) -> Device:
+def open_device(on_gpu: bool, number: int, threads: int = 0) -> Device:
     if not on_gpu:
-        return Processor()
+        return Processor(threads or usable_cores())
     if obstacle := survey(number).no_gpu:
         raise DoesNotApply(obstacle)
     from .gpu import Gpu
@@ -122,15 +122,16 @@ class _Run:
             for cell in sorted(cells, key=lambda cell: cell.source.on_gpu):
                 self._device(cell.source)
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for number, _ in enumerate(pool.map(compile_one, cells)):
-                self._progress(f"Compiling {cells[number].source.name}", number / len(cells))
+            compiled = [cell for cell in cells if cell.source.kind != "py"]
+            for number, _ in enumerate(pool.map(compile_one, compiled)):
+                self._progress(f"Compiling for {self._problems.label(cells[0].size)}", number / len(compiled))
 
     def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, dict[str, Any]]:
         device, problem = self._device(cell.source), self._problem(cell)
         runner = device.runner(cell.source, plan, cell.size, cell.cap)
         return Trial(device, runner, problem), runner.facts()
 
-    def _problem(self, cell: _Cell) -> Any:
+    def _problem(self, cell: _Cell) -> Problem:
         return self._problems.problem(cell.size, cell.source.recipe.word("format"))
 
     def _planned(self, cell: _Cell, row: Row) -> tuple[Plan, Row]:
@@ -228,13 +229,22 @@ class _Run:
 
 def _inspect(experiment: Experiment, architecture: int | None) -> dict[str, Any]:
     source, bench = experiment.sources[0], survey(experiment.device)
-    size = Problems(experiment.study, experiment.data).sizes(experiment.sizes)[0]
+    sizes = Problems(experiment.study, experiment.data).sizes(experiment.sizes)
     architecture = architecture or bench.architecture or _USUAL_ARCHITECTURE
     multiprocessors, shared_kb = _TYPICAL.get(architecture, _TYPICAL[_USUAL_ARCHITECTURE])
-    values, chosen = {"multiprocessors": multiprocessors, "shared_limit": shared_kb << 10}, {}
+    values = {"multiprocessors": multiprocessors, "shared_limit": shared_kb << 10}
     if architecture == bench.architecture and source.on_gpu:
         values = open_device(True, experiment.device).values
-        chosen = dict(experiment.tuned.get(tuning_key(bench.hardware, source, size), {}))
+
+    def applies(size: Size) -> bool:
+        try:
+            source.recipe.plan({**size, **values})
+        except UserError:
+            return False
+        return True
+
+    size = next(filter(applies, sizes), sizes[0])
+    chosen = dict(experiment.tuned.get(tuning_key(bench.hardware, source, size), {}))
     return asdict(listing_of(source, architecture, {**size, **values}, chosen))
 
 
@@ -250,8 +260,8 @@ def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
             yield from _Run(Experiment.of(fields), progress).measure(set(done), set(dropped), rows)
         case {"task": "launch", "experiment": fields, "cells": cells}:
             yield from _Run(Experiment.of(fields), progress).launch(cells)
-        case {"task": "serve", "source": fields, "device": device, "key": key}:
+        case {"task": "serve", "source": fields, "device": device, "threads": threads, "key": key}:
             from .serving import serve
 
             source = Source(**fields)
-            yield from serve(source, open_device(source.on_gpu, device), bytes.fromhex(key))
+            yield from serve(source, open_device(source.on_gpu, device, threads), bytes.fromhex(key))

@@ -36,6 +36,7 @@ class Proxy:
     ) -> None:
         key, self.length, self._patience_s = secrets.token_bytes(32), 0, _STARTING_S
         arguments = {"task": "serve", "source": asdict(source), "device": setup.device, "key": key.hex()}
+        arguments["threads"] = setup.threads
         self._child = Child("lab", arguments, _STARTING_S)
         try:
             address = next(self._child.results(lambda *_: progress(f"Starting {source.name}", None)))

@@ -35,6 +35,7 @@ def with_lab(ladder: Ladder) -> Ladder:
             partial(_load, source),
             driver.obstacle if source.on_gpu else like.obstacle,
             on_gpu=source.on_gpu,
+            threaded=not source.on_gpu,
             expands=True,
             probe=like.probe,
             rounds=bool(source.recipe.word("format")),

@@ -1,0 +1,220 @@
+"""The lab's charts: a ladder across sizes, a search for parameters, and a sweep of the register cap."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QWidget
+
+from ...core import figures
+from ...core.lab import tables
+from ...core.lab.experiment import Mode
+from ...core.lab.rows import Row, crossover
+from ...core.lab.workbook import Workbook
+from .. import theme
+from ..charts import chart, scales
+from ..charts.legend import Key
+from ..charts.marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, limit_keys
+from ..charts.scales import Scale
+from ..widgets.basics import choice
+
+Book = Callable[[], Workbook | None]
+
+_LIKE = (
+    "cpu-naive",
+    "cpu",
+    "cuda-naive",
+    "cuda",
+    "threads",
+    "threads-condvar",
+    "cuda-persistent",
+    "cuda-cublas",
+)
+_COLUMNS = {column.name: column for column in tables.COLUMNS}
+_LIMITS: dict[str, Callable[[Row], float | None]] = {
+    "GB/s": lambda row: row.limit_gb_s,
+    "TFLOPS": lambda row: row.limit_tflops,
+}
+_EXPORTED = {"us": "us", "gb_s": "GB/s", "tflops": "TFLOPS", "speedup": "times", "registers": "a thread"}
+_EXPORTED |= {"shared_bytes": "B", "spilled_bytes": "B", "occupancy": "share"}
+
+
+def look(book: Workbook, name: str) -> tuple[str, str]:
+    """A variant's colour and symbol. Peers are grey, and the user's own are stars."""
+    colours, peers = theme.current(), list(book.study.peers)
+    if name in book.drafts:
+        return colours.backend(name), "star"
+    if name in peers:
+        return (colours.text, colours.faint)[peers.index(name) % 2], "s"
+    ladders = ([one.name for one in ladder] for ladder in (book.study.variants, book.study.cpu_variants))
+    own = [one for one in next((names for names in ladders if name in names), ()) if one not in peers]
+    lap, place = divmod(own.index(name) if name in own else 0, len(_LIKE))
+    return colours.backend(_LIKE[place]), SYMBOLS[2 * lap % 6]
+
+
+def _hint(row: Row) -> str:
+    known = (one for one in tables.COLUMNS if one.value(row) is not None)
+    facts = ", ".join(f"{one.name} {tables.cell(one, row)}" for one in known)
+    return f"{row.variant} at {row.size} {row.setting}\n{facts}"
+
+
+def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
+    """Evenly spaced, and with only as many named as there is room for."""
+    step = -(-len(names) // max(1, most))
+    ticks = tuple((float(at), name) for at, name in enumerate(names) if (len(names) - 1 - at) % step == 0)
+    return Scale(-0.5, len(names) - 0.5, ticks, label, grid=False)
+
+
+class _LabChart(chart.Chart):
+    mode: Mode = "run"
+
+    def __init__(self, title: str, book: Book, *controls: QWidget) -> None:
+        super().__init__(title, *controls)
+        self._book = book
+
+    def measured(self) -> list[Row]:
+        return book.rows(self.mode) if (book := self._book()) else []
+
+    def revision(self) -> Hashable:
+        return id(book := self._book()), book and book.revision
+
+    def hardware(self) -> str:
+        return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))
+
+    def rows(self) -> Iterator[chart.Row]:
+        for row, (name, unit) in itertools.product(self.measured(), _EXPORTED.items()):
+            if (value := getattr(row, name)) is not None:
+                how = f"maxrregcount={row.max_registers}" if row.max_registers else row.setting
+                yield chart.Row(
+                    name, value, unit, kernel=row.variant, model=row.size, method=how, reference=row.peer
+                )
+
+
+class LadderChart(_LabChart):
+    name = "lab"
+
+    def __init__(self, book: Book) -> None:
+        metric = choice({name: name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
+        super().__init__("The ladder", book, metric)
+        self.shown = metric
+
+    def revision(self) -> Hashable:
+        return super().revision(), self.shown.currentIndex()
+
+    def draw(self) -> None:
+        book, metric = self._book(), self.shown.currentText()
+        rows = [row for row in self.measured() if row.us and _COLUMNS[metric].value(row)]
+        self.subject.setText(self.hardware())
+        if not (book and rows):
+            return self.explain(
+                [], empty="Run all checks and times each variant, beside the library and the limit."
+            )
+        sizes = list(dict.fromkeys(row.size for row in self.measured()))
+        label = {"Time": "µs", "Speed-up": f"times {rows[-1].peer}"}.get(metric, metric)
+
+        def figure(row: Row) -> Figure:
+            value = _COLUMNS[metric].value(row) or 0
+            return Figure(value, _hint(row), value * (row.spread_us or 0) / (row.us or 1))
+
+        limit = _LIMITS.get(metric, lambda row: None)
+        if len(sizes) == 1:
+            shown = [figure(row)._replace(limit=limit(row)) for row in rows]
+            bars = [
+                Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(book, row.variant)[0])
+                for row, one in zip(rows, shown, strict=True)
+            ]
+            draw_bars(self.plot, bars, f"{label} at {sizes[0]}", 6)
+            return self.explain(limit_keys(shown))
+        curves, keys = list[Curve](), list[Key]()
+        for name in dict.fromkeys(row.variant for row in rows):
+            points = [Point(sizes.index(row.size), figure(row)) for row in rows if row.variant == name]
+            curves.append(Curve(points, *look(book, name)))
+            keys.append(Key(name, *look(book, name)))
+        limits = [
+            max((limit(row) or 0 for row in rows if row.size == size), default=0) or None for size in sizes
+        ]
+        values = [point.figure.value for curve in curves for point in curve.points]
+        y = scales.fitting([*values, *filter(None, limits)], label)
+        marked = crossover(rows, book.study.crossover)
+
+        def beneath() -> None:
+            self.plot.line(range(len(sizes)), limits, theme.current().muted, 1.2, Qt.PenStyle.DashLine)
+            if marked:
+                at, ends = sizes.index(marked[0]), [10**end if y.log else end for end in (y.low, y.high)]
+                self.plot.line([at, at], ends, look(book, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
+
+        widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
+        draw_curves(
+            self.plot, curves, _in_order(sizes, int((self.width() - 90) / (0.9 * widest))), y, beneath
+        )
+        keys += [Key("limit", theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
+        if marked:
+            keys.append(
+                Key(f"{marked[1]} wins from {marked[0]}", look(book, marked[1])[0], Qt.PenStyle.DotLine)
+            )
+        self.explain(keys)
+
+
+class SearchChart(_LabChart):
+    name, mode = "lab-tuning", "tune"
+
+    def __init__(self, book: Book) -> None:
+        super().__init__("The search", book)
+
+    def draw(self) -> None:
+        tried, colours = self.measured(), theme.current()
+        timed = [(number, row.us, row) for number, row in enumerate(tried, 1) if row.us]
+        self.subject.setText(f"{tried[0].variant} at {tried[0].size}" if tried else "")
+        if not timed:
+            empty = (
+                "Tune tries the values in a kernel's `lab: tune` comments, and keeps the best for this GPU."
+            )
+            return self.explain([], empty=empty)
+        numbers, times, _ = zip(*timed, strict=True)
+        plot, (_, best_us, best) = self.plot, min(timed, key=lambda one: one[1])
+        with plot.drawing(scales.linear(0, max(5, len(tried)), "candidate"), scales.fitting(times, "µs")):
+            plot.line(numbers, list(itertools.accumulate(times, min)), colours.accent, 1.6)
+            plot.dots(numbers, times, colours.muted, hollow=True)
+            plot.dots([numbers[times.index(best_us)]], [best_us], colours.accent)
+            plot.hint_with(lambda: ((plot.spot(number, us), _hint(row)) for number, us, row in timed))
+        keys = [
+            Key("passed", colours.muted, hollow=True),
+            Key("best so far", colours.accent, Qt.PenStyle.SolidLine),
+        ]
+        failed = f" {len(tried) - len(timed)} failed." * (len(tried) > len(timed))
+        self.explain(keys, f"Best: {best.setting}, {figures.duration(best_us)}.{failed}")
+
+
+class CapChart(_LabChart):
+    mode = "registers"
+
+    def __init__(self, book: Book, column: str, title: str, unit: str) -> None:
+        super().__init__(title, book)
+        self.name, self._column, self._unit = f"lab-{title.lower()}", _COLUMNS[column], unit
+        self.setMinimumSize(200, 140)
+
+    def draw(self) -> None:
+        rows, scale = self.measured(), 100 if self._unit == "%" else 1
+        known = [
+            (at, value, row) for at, row in enumerate(rows) if (value := self._column.value(row)) is not None
+        ]
+        if not known:
+            return self.explain([], empty="Sweep compiles the kernel under each cap on its registers.")
+        points = [Point(at, Figure(scale * value, _hint(row))) for at, value, row in known]
+        x = _in_order([str(row.max_registers) for row in rows], self.width() // 40, "maxrregcount")
+        y = scales.linear(0, max(1, *(point.figure.value for point in points)), self._unit)
+        draw_curves(self.plot, [Curve(points, theme.current().accent)], x, y)
+        self.explain([])
+
+    def rows(self) -> Iterator[chart.Row]:
+        for row in self.measured():
+            if (value := self._column.value(row)) is not None:
+                value, how = value * (100 if self._unit == "%" else 1), f"maxrregcount={row.max_registers}"
+                yield chart.Row(
+                    self.title.text().lower(),
+                    value,
+                    self._unit,
+                    kernel=row.variant,
+                    model=row.size,
+                    method=how,
+                )

@@ -1,0 +1,93 @@
+"""The SASS view: each instruction with its control code, and the controls that change one."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QFontMetrics
+from PySide6.QtWidgets import QWidget
+
+from ...core.lab.listing import CONTROL_COLUMNS, Control, Instruction, Listing, unverified
+from ..widgets import listing as tables
+from ..widgets.basics import button, column, holding, label, row, whole_number
+from .editor import code_font
+
+_CONTROLS = tuple({"Write": "Wr", "Read": "Rd"}.get(name, name) for name in CONTROL_COLUMNS)
+_COLUMNS = ("Addr", "Line", *_CONTROLS, "Instruction")
+
+
+class _Table(tables.Listing):
+    def _fit_columns(self) -> None:
+        """Tighter than for figures, and with all of the longest instruction."""
+        for index, name in enumerate(_COLUMNS[:-1]):
+            self.setColumnWidth(index, self.header().fontMetrics().horizontalAdvance(name) + 9)
+        longest = max((one.text for one in self.items), key=len, default=_COLUMNS[-1])
+        self.setColumnWidth(len(_COLUMNS) - 1, QFontMetrics(code_font()).horizontalAdvance(longest) + 24)
+
+
+class SassView(QWidget):
+    line_picked = Signal(int)  # of the source
+    patch_asked = Signal(object, object)  # an `Instruction`, and its new `Control`
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._listing = Listing()
+        self.table = _Table(tables.Columns(_COLUMNS, self._cells, {}), lambda one: one.offset)
+        self.table.setProperty("role", "code")
+        self.table.setFont(code_font())
+        self.table.header().setSectionsClickable(False)
+        self.table.header().setStretchLastSection(False)
+        self.table.header().setSortIndicatorShown(False)
+        self.table.header().setMinimumSectionSize(10)
+        self.stall = whole_number(0, 15, 0, "Cycles before this warp may issue its next instruction")
+        self.yields = button("Yield", "tick", "Ask the scheduler to prefer another warp next", checkable=True)
+        tip = "Keep this operand in the reuse cache for the next instruction"
+        self.reuse = [button(f" {slot} ", "tick", tip, checkable=True) for slot in "abcd"]
+        self.patch = button("Patch", tip="Write this into a copy of the cubin, which you can then run")
+        parts = label("Stall", "muted"), self.stall, self.yields, label("Reuse", "muted"), *self.reuse
+        self._controls = holding(row(*parts, None, self.patch, spacing=6))
+        self.note = label("", "small", wrap=True)
+        self.setLayout(column(self.table, self.note, self._controls, spacing=4))
+        self.table.picked.connect(self._picked)
+        self.patch.clicked.connect(self._ask)
+
+    def _cells(self, one: Instruction) -> tuple[str, ...]:
+        return f"{one.address:04x}", str(one.line or ""), *one.control.columns(), one.text
+
+    def show_listing(self, listing: Listing, empty: str) -> None:
+        self._listing, reason = listing, unverified(listing.architecture) if listing.instructions else None
+        self.table.empty = listing.no_sass or empty
+        self.table.fill(listing.instructions)
+        for name in _CONTROLS:
+            self.table.setColumnHidden(_COLUMNS.index(name), bool(reason))
+        self.note.setText(reason or "")
+        self.note.setVisible(bool(reason))
+        self._controls.setVisible(bool(listing.instructions) and not reason)
+        self._show_control()
+
+    def link(self, line: int) -> None:
+        """Select the instructions that a line of the source became."""
+        rows = [row for row, one in enumerate(self._listing.instructions) if one.line == line]
+        self.table.fill(self.table.items, {self.table.items[row].offset for row in rows})
+        if rows:
+            self.table.scrollTo(self.table.model().index(rows[0], 0), self.table.ScrollHint.PositionAtCenter)
+        self._show_control()
+
+    def _picked(self) -> None:
+        self._show_control()
+        if (chosen := self.table.selected()) and chosen[0].line:
+            self.line_picked.emit(chosen[0].line)
+
+    def _show_control(self) -> None:
+        chosen = self.table.selected()
+        self._controls.setEnabled(len(chosen) == 1)
+        if len(chosen) == 1:
+            control: Control = chosen[0].control
+            self.stall.setValue(control.stall)
+            self.yields.setChecked(control.yields)
+            for bit, tick in enumerate(self.reuse):
+                tick.setChecked(bool(control.reuse >> bit & 1))
+
+    def _ask(self) -> None:
+        (one,) = self.table.selected()
+        reuse = sum(tick.isChecked() << bit for bit, tick in enumerate(self.reuse))
+        self.stall.interpretText()
+        changed = one.control._replace(stall=self.stall.value(), yields=self.yields.isChecked(), reuse=reuse)
+        self.patch_asked.emit(one, changed)

@@ -1,0 +1,34 @@
+"""The table of the lab's results."""
+
+from collections.abc import Sequence
+
+from ...core.lab import tables
+from ...core.lab.rows import Row
+from ..widgets.basics import Card, Elided, column
+from ..widgets.listing import Columns, Listing
+
+_NAMES = ("Variant", "Size", "Check", *(one.name for one in tables.COLUMNS), "Note")
+
+
+def _cells(row: Row) -> list[str]:
+    figures = (tables.cell(one, row) for one in tables.COLUMNS)
+    return [row.variant, row.size, tables.verdict(row), *figures, row.error or row.setting]
+
+
+class Results(Card):
+    def __init__(self) -> None:
+        super().__init__()
+        figures = {one.name: one.value for one in tables.COLUMNS}
+        columns = Columns(_NAMES, _cells, figures, lambda row: row.correct is False)
+        self.table, self.footnote = Listing(columns, lambda row: row.key), Elided("small")
+        self.table.empty = "Each kernel is checked against a float64 reference before it is timed."
+        self.setLayout(column(self.table, self.footnote, spacing=2, margin=6))
+        self.setMinimumHeight(110)
+
+    def show_rows(self, rows: Sequence[Row], notice: str) -> None:
+        self.table.fill(rows)
+        for one in tables.COLUMNS:
+            known = any(one.value(row) is not None for row in rows) if rows else one.name != "Cap"
+            self.table.setColumnHidden(_NAMES.index(one.name), not known)
+        self.footnote.setText(f"{tables.footnote(rows)} {notice}".strip())
+        self.footnote.setVisible(bool(self.footnote.text()))

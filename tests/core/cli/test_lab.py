@@ -1,0 +1,124 @@
+"""`llamascope lab`"""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from llamascope.core import paths
+from llamascope.core.lab.studies import FOLDER
+from support.data import data_file, oracle
+from support.lab import GOOD
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (path := tmp_path / "my kernel.py").write_text(GOOD)
+    return path
+
+
+def test_the_users_kernel_runs_beside_the_ladder_under_its_stem(cli, mine, tmp_path):
+    (wrong := tmp_path / "wrong.py").write_text(GOOD.replace("@ x", "@ -x"))
+    rows = cli.json("lab", "matvec", "--kernel", mine, "--kernel", wrong, "--size", "64x48", "--json")
+    found = {row["variant"]: row for row in rows}
+    assert list(found) == ["scalar", "simd", "simd-threads", "blas", "my kernel", "wrong"]
+    assert [(row["size"], row["correct"]) for row in rows] == [("64×48", True)] * 5 + [("64×48", False)]
+    assert found["my kernel"]["speedup"] == pytest.approx(found["blas"]["us"] / found["my kernel"]["us"])
+    assert found["wrong"]["us"] is found["wrong"]["speedup"] is None
+
+
+def test_a_kernel_that_passed_writes_the_story_until_it_is_forgotten(cli, mine):
+    cli.output("lab", "matvec", "--kernel", mine, "--variant", "blas", "--size", "8x8", "--use-as", "mine")
+    mine.unlink()
+    story = (
+        "generate",
+        data_file("stories260K.bin"),
+        "-n",
+        20,
+        "--temperature",
+        0,
+        "--json",
+        "--backend",
+        "numpy",
+    )
+    switched = cli.json(*story, "--switch", "5:mine")
+    assert switched["tokens"] == cli.json(*story)["tokens"] and switched["backends"][4:6] == ["numpy", "mine"]
+    cli.output("lab", "matvec", "--forget", "mine")
+    assert "no backend 'mine'" in cli.refusal(*story[:-1], "mine")
+
+
+def test_the_study_in_the_manual_runs(cli, tmp_path):
+    manual = (paths.PACKAGE / "docs" / "lab.md").read_text("utf-8")
+    for text, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", manual, re.S):
+        (tmp_path / name).write_text(text, "utf-8")
+    rows = cli.json(
+        "lab", tmp_path / "saxpy.py", "--kernel", tmp_path / "fused.py", "--size", "1000", "--json"
+    )
+    assert [(row["variant"], row["size"], row["correct"]) for row in rows] == [("fused", "1000", True)]
+    assert rows[0]["gb_s"] * 1e3 * rows[0]["us"] == pytest.approx(3 * 4 * 1000)
+
+
+def test_with_or_without_a_gpu_a_cubin_is_saved_and_listed_again(cli, tmp_path):
+    oracle("cupy")
+    cli.output("lab", "matvec", "--variant", "float4", "--arch", "sm_86", "--save", tmp_path / "k.cubin")
+    assert "lab: grid" in (tmp_path / "k.launch").read_text()
+    code, out, err = cli.run("lab", "matvec", "--kernel", tmp_path / "k.cubin", "--show", "sass")
+    assert code == 0 and "LDG.E.EF.128" in out and "Stall" in out and "matvec on sm_86" in err
+    naive = (FOLDER / "matvec" / "thread-a-row.cu").read_text()
+    (tmp_path / "bad.cu").write_text(naive.replace("sum = 0;", "sum = zero;"))
+    line = naive.partition("sum = 0;")[0].count("\n") + 1
+    assert f'bad.cu:{line}: identifier "zero"' in cli.refusal(
+        "lab", "matvec", "--kernel", tmp_path / "bad.cu"
+    )
+
+
+def test_watch_runs_again_on_each_save_and_outlives_a_broken_one(mine):
+    command = [
+        sys.executable,
+        paths.PACKAGE / "main.py",
+        "lab",
+        "matvec",
+        "--kernel",
+        mine,
+        "--watch",
+        "--json",
+    ]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    with subprocess.Popen([*command, "--variant", "blas", "--size", "8x8"], **options) as process:
+
+        def line(start):
+            return next(line for line in process.stdout if line.startswith(start))
+
+        try:
+            assert json.loads(line("["))[-1]["correct"] is True
+            mine.write_text("\ndef kernel(:")
+            assert line("my kernel.py").startswith("my kernel.py:2:")
+            mine.write_text(GOOD.replace("@ x", "@ -x"))
+            assert json.loads(line("["))[-1]["correct"] is False
+        finally:
+            process.terminate()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("matmul", "no study 'matmul'"),
+        ("absent.py", "Could not read absent.py"),
+        ("matvec --kernel absent.cu", "Could not read absent.cu"),
+        ("matvec --kernel notes.txt", "is not a kernel"),
+        ("matvec --variant fast", "no variant 'fast'"),
+        ("matvec --sweep huge", "no sweep 'huge'"),
+        ("matvec --size big", "not a size"),
+        ("matvec --timeout 0", "--timeout"),
+        ("matvec --tune", "Name one kernel"),
+        ("matvec --variant blas --tune", "need its .cu"),
+        ("matvec --variant blas --input m.npz", "reads no file"),
+        ("matvec --variant blas --use-as cuda", "is taken"),
+        ("sgemm --variant blas --use-as mine", "matvec"),
+        ("matvec --forget nobody", "No kernel is kept"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, arguments, cause):
+    assert cause in cli.refusal("lab", *arguments.split())
