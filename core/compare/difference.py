@@ -12,10 +12,11 @@ DRIFT = 0.015
 """The least deviation assumed between two runs, however steady each is: clocks, heat, memory placement."""
 
 _NOTABLE_SHIFT = 0.05
+_SENSITIVITY = {"loops_s": 0.5}  # A shared core slows the interpreter about twice as much as a kernel.
 _ASSUMED_REPETITIONS = 5  # llama-bench's default; its CSV does not say
 # Student's t at 97.5%, by degrees of freedom.
 _T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
-COLUMNS = ("model", "test", "first", "second", "tok/s", "then", "change", "95% interval", "verdict", "note")
+COLUMNS = ("model", "test", "setup", "verdict", "change", "95% interval", "tok/s", "then", "note")
 FIGURES = COLUMNS[4:8]
 NO_PAIRS = "These runs have no results that pair up. Compare runs of the same model, or of one result each."
 
@@ -42,17 +43,15 @@ class Difference(NamedTuple):
 
     def cells(self) -> list[str]:
         """For `COLUMNS`."""
-        pair = self.first, self.second
+        pair, shift = (self.first, self.second), self.machine_shift - 1
+        what = ((one.model, one.asked_test, f"{one.variant} {one.precision}") for one in pair)
         return [
-            " / ".join(dict.fromkeys(one.model for one in pair)),
-            " / ".join(dict.fromkeys(one.asked_test for one in pair)),
-            *(f"{one.variant} {one.precision}" for one in pair),
-            *(f"{one.avg_ts:,.1f}" for one in pair),
+            *(" → ".join(dict.fromkeys(both)) for both in zip(*what, strict=True)),
+            self.verdict,
             f"{self.ratio - 1:+.1%}",
             " to ".join(f"{end - 1:+.1%}" for end in self.interval or ()),
-            self.verdict,
-            f"the machine itself: {self.machine_shift - 1:+.0%}"
-            * (abs(self.machine_shift - 1) >= _NOTABLE_SHIFT),
+            *(f"{one.avg_ts:,.1f}" for one in pair),
+            f"machine {shift:+.0%}" * (abs(shift) >= _NOTABLE_SHIFT),
         ]
 
 
@@ -65,8 +64,8 @@ def _machine_shift(first: Record, second: Record) -> float:
         names -= {"read_gb_s"}
     if first.versions.get("python") != second.versions.get("python"):
         names -= {"loops_s"}
-    pairs = ((first.controls[name], second.controls[name]) for name in names)
-    ratios = (later / earlier for earlier, later in pairs if earlier and later)
+    pairs = ((first.controls[name], second.controls[name], _SENSITIVITY.get(name, 1)) for name in names)
+    ratios = ((later / earlier) ** power for earlier, later, power in pairs if earlier and later)
     return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1)
 
 

@@ -37,7 +37,7 @@ def by_test(result: Result) -> str:
 
 
 def by_run(result: Result) -> str:
-    return result.run.title if result.run else ""
+    return f"#{result.run.id}" if result.run else ""
 
 
 def _by_setting(name: str) -> Facet:
@@ -48,7 +48,8 @@ def name_each(results: Sequence[Result], first: Facet, *others: Facet) -> list[s
     """`first`; the precision and the run if there are several; and then only what tells namesakes apart."""
     names = [first(result) for result in results]
     settings = dict.fromkeys(name for result in results for name in result.record.settings)
-    always: list[Facet] = [lambda result: result.record.precision.lower(), by_run]
+    spelt = {result.record.precision.lower(): result.record.precision for result in results}
+    always: list[Facet] = [lambda result: spelt[result.record.precision.lower()], by_run]
     for facet in (*always, *others, lambda result: result.record.machine, *map(_by_setting, settings)):
         words, among = list(map(facet, results)), defaultdict[str, set[str]](set)
         groups = ["" if facet in always else name for name in names]

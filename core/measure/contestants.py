@@ -31,7 +31,7 @@ from .plan import Work
 from .recording import describe
 from .tally import Tally
 
-_LIMIT_SECONDS = 0.1  # the most plain reading after a repetition
+_LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # of plain reading after a repetition, and else a fifth of it
 _ENERGY_CALL_S = 0.1
 _LOOPS = 50_000
 _PATTERN = 2  # positions that stand for a whole cache
@@ -80,7 +80,8 @@ class OwnBackend:
     def repeat(self, work: Work) -> float:
         self._tallies.append(tally := Tally())
         tok_s = self._run(work, tally)
-        read_gb_s = self._backend.measure_read_gb_s(min(_LIMIT_SECONDS, work.tokens / tok_s / 5))
+        read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
+        read_gb_s = self._backend.measure_read_gb_s(read_s)
         self._loaded.limit_gb_s = max(read_gb_s, self._loaded.limit_gb_s or 0)
         self._controls["read_gb_s"].append(read_gb_s)
         if self._loaded.rung.expands or not self._loaded.rung.on_gpu:

@@ -54,4 +54,4 @@ def every_chart(results: Sequence[Result]) -> list[ResultChart]:
     for kind in CHARTS:
         if kind is not Speeds or not any(isinstance(chart, SpeedBySize) for chart in charts):
             charts += _slices(kind, whole, tests if kind in (SpeedBySize, ThreadScaling) else tests[:1])
-    return charts
+    return sorted(charts, key=lambda chart: chart.has_bars)  # Those of one height stand together.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...core import figures
 from ...core.compare.selection import by_model, by_test, by_variant, name_each
 from ...core.results.exports import Result
+from ...core.results.llama_bench import LLAMA_BENCH
 from .. import theme
 from .legend import Key
 from .marks import Bar
@@ -45,7 +46,7 @@ class Speeds(_Ranking):
 class SpeedUp(_Ranking):
     name, heading, short = "speed-up", "Speed-up", "Speed-up"
     needs = "Tick two or more backends, precisions or thread counts, or pick two stored runs."
-    option_tip = "The baseline"
+    option_name = "Baseline…"
 
     def slice(self) -> list[Named]:
         named = _named(self.candidates())
@@ -55,10 +56,9 @@ class SpeedUp(_Ranking):
         return list(dict.fromkeys(name for name, _ in self.slice()))
 
     def default_option(self, options: Sequence[str]) -> str:
-        """The ladder's own baseline, if it is there."""
-        return next(
-            (name for name, result in self.slice() if result.record.backend == "cpu-naive"), options[0]
-        )
+        """The peer, or else the ladder's own baseline, if either is there."""
+        firsts = {result.record.backend: name for name, result in reversed(self.slice())}
+        return firsts.get(LLAMA_BENCH) or firsts.get("cpu-naive") or options[0]
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         picked = self.picked()
@@ -73,7 +73,7 @@ class SpeedUp(_Ranking):
             spread = ratio * math.hypot(*shares[: 1 if record is base else 2])
             figure = scaled(one, ratio, spread, "times the baseline")
             bars.append(Bar(one[0], figure, f"{figures.number(ratio)}×", colour_of(record)))
-        self.show_bars(bars, f"times the speed of {picked}"[:60])
+        self.show_bars(bars, f"times {picked}"[:48])
 
 
 class PromptAndGeneration(_Ranking):

@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QMenu
 
 from ...core import figures
 from ...core.compare.selection import Selection
 from ...core.results.exports import Result
 from ...core.results.records import Record
 from .. import theme
-from ..widgets.basics import choice
+from ..widgets.basics import as_caption, button
 from . import scales
 from .chart import Chart
 from .legend import Key
@@ -52,16 +54,24 @@ class ResultChart(Chart):
     needs = ""  # what to do when there is nothing to draw
     of_model = of_test = True  # whether it shows only the selection's model, and only its test
     has_bars = False
-    option_tip = ""  # with this it has a box of `options`
+    option_name = ""  # of the button that offers its `options`
 
     def __init__(self, selection: Selection) -> None:
-        option = choice({}, "quiet", self.option_tip)
+        option = button(self.option_name, "quiet")
         super().__init__(self.heading, option)
         self.selection, self.option = selection, option
-        option.setMaximumWidth(190)
-        option.hide()
         self._picked: str | None = None
-        option.textActivated.connect(self.pick)
+        option.hide()
+        option.setMenu(menu := QMenu(option))
+        menu.aboutToShow.connect(self._offer_options)
+
+    def _offer_options(self) -> None:
+        menu, picked = self.option.menu(), self.picked()
+        menu.clear()
+        for option in self.options():
+            action = menu.addAction(as_caption(option), partial(self.pick, option))
+            action.setCheckable(True)
+            action.setChecked(option == picked)
 
     def candidates(self) -> list[Result]:
         return self.selection.measured(self.of_model, self.of_test)
@@ -99,12 +109,8 @@ class ResultChart(Chart):
         return [selection.models.get(selection.model, "")] * self.of_model + [selection.test] * self.of_test
 
     def draw(self) -> None:
-        named, options = self.slice(), self.options()
-        if options != [self.option.itemText(index) for index in range(self.option.count())]:
-            self.option.clear()
-            self.option.addItems(options)
-        self.option.setCurrentText(self.picked())
-        self.option.setVisible(len(options) > 1 and bool(named))
+        named = self.slice()
+        self.option.setVisible(len(self.options()) > 1)
         self.subject.setText(", ".join(self.about()) if named else "")
         if named:
             self.draw_slice(named)
@@ -113,7 +119,13 @@ class ResultChart(Chart):
 
     def _explain(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
         whiskers = "Whiskers: one standard deviation." * any(figure.spread for figure in drawn)
-        self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, (*notes, whiskers))))
+        runs = dict.fromkeys(run for _, run in self.results() if run)
+        named = "; ".join(
+            f"#{run.id} is {_shortened(run.name, 40)}" for run in runs if run.name and len(runs) > 1
+        )
+        self.explain(
+            [*keys, *limit_keys(drawn)], " ".join(filter(None, (named and f"{named}.", *notes, whiskers)))
+        )
 
     def show_curves(
         self, curves: dict[str, Curve], x: scales.Scale, unit: str, log: bool = False, note: str = ""
@@ -168,6 +180,22 @@ def speed_curves(named: Sequence[Named], places: Sequence[float]) -> dict[str, C
         curves[name] = Curve(points[name], colour_of(record), symbol, style)
         seen[record.backend] += 1
     return curves
+
+
+def with_fewer_limits(curves: dict[str, Curve], named: Sequence[Named]) -> dict[str, Curve]:
+    """Of the curves that read the same bytes from the same memory, only the fastest keeps its limit."""
+    fastest = {
+        (run, record.machine, record.precision, record.resident): name
+        for name, (record, run) in sorted(named, key=lambda one: one[1].record.avg_ts or 0)
+        if record.share_of_limit
+    }
+
+    def bare(curve: Curve) -> Curve:
+        return curve._replace(
+            points=[one._replace(figure=one.figure._replace(limit=None)) for one in curve.points]
+        )
+
+    return {name: curve if name in fastest.values() else bare(curve) for name, curve in curves.items()}
 
 
 def that_vary(named: Sequence[Named], field: str) -> Iterator[Named]:

@@ -20,7 +20,7 @@ from ...core.stages import STAGES, main_stage, stage_us
 from .. import theme
 from . import scales
 from .marks import Curve, Figure, Point, size_scale
-from .results import Named, ResultChart, speed_curves, that_vary
+from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
 
 _LEAST_SHARE = 0.02  # of some model's token, for a stage to be drawn
 
@@ -54,7 +54,8 @@ class SpeedBySize(ResultChart):
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         sizes = _sizes(named)
-        self.show_curves(speed_curves(named, sizes), size_scale(sizes), "tok/s", log=True)
+        curves = with_fewer_limits(speed_curves(named, sizes), named)
+        self.show_curves(curves, size_scale(sizes), "tok/s", log=True)
 
 
 class KernelsBySize(ResultChart):
@@ -62,7 +63,7 @@ class KernelsBySize(ResultChart):
     needs = (
         "Sweep generation on two or more models of different sizes. llama-bench does not time its kernels."
     )
-    of_model, option_tip = False, "Whose kernels to show"
+    of_model, option_name = False, "Backend…"
 
     def options(self) -> list[str]:
         return timed_names(self.selection)

@@ -145,9 +145,9 @@ class ComparePage(QWidget):
             results = [Result(record) for record in self._swept]
         self.selection.show(results)
         self.wall.follow(afresh)
-        self.table.fill(results)
         self.table.setColumnHidden(0, len(runs) < 2)
         self.table.setColumnHidden(RESULTS.names.index("tok/J"), not any(one.record.tok_j for one in results))
+        self.table.fill(results)
         self.exporter.setEnabled(bool(results))
         first = next(iter(runs), None)
         self.differences.fill(

@@ -34,7 +34,7 @@ class ModelTicks(QWidget):
         self.others, self.add = Ticks(1), button("Add…", "quiet", "Another model to tick")
         self.add.setMenu(menu := QMenu(self.add))
         menu.aboutToShow.connect(self._fill_menu)
-        heading = row(label("Models", "muted"), None, self.add)
+        heading = row(label("Models: random weights, or your own", "muted"), None, self.add)
         self.setLayout(column(heading, self.shapes, self.others, spacing=4))
         self.others.hide()
         for ticks in (self.shapes, self.others):

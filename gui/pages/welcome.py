@@ -43,9 +43,10 @@ class WelcomePage(QWidget):
         others = row(
             self.open_file,
             self.library,
+            label("or drop a model here", "muted"),
+            None,
             self.compare,
             self.lab,
-            label("or drop a model here", "muted"),
             None,
             label("Random weights, no download:", "muted"),
             *shapes,

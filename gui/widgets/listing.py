@@ -12,7 +12,7 @@ from PySide6.QtCore import (
     Qt,
     Signal,
 )
-from PySide6.QtGui import QColor, QKeyEvent, QKeySequence, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QKeyEvent, QKeySequence, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView, QApplication, QTreeView
 
 from ...core.results.tables import to_csv
@@ -22,7 +22,8 @@ from .basics import as_tooltip
 Item = TypeVar("Item")
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
-_WIDEST, _MEASURED_ROWS = 260, 60
+_NARROWEST, _PADDING, _SCROLL_BAR = 90, 20, 10  # pixels
+_MEASURED_ROWS = 60
 
 
 class Columns(Generic[Item]):
@@ -99,6 +100,7 @@ class Listing(QTreeView):
         self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         header = self.header()
         header.setSectionsClickable(True)
+        header.setMinimumSectionSize(_PADDING)
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         header.setSortIndicatorShown(True)
         header.setSortIndicatorClearable(True)
@@ -134,11 +136,24 @@ class Listing(QTreeView):
         self.verticalScrollBar().setValue(scrolled)
 
     def _fit_columns(self) -> None:
+        """To their text; where that is too wide for the view, the widest of the words give way."""
         columns, metrics = self._model.columns, self.fontMetrics()
         some = self.items[:: len(self.items) // _MEASURED_ROWS + 1]
-        for index, (name, *cells) in enumerate(zip(columns.names, *map(columns.cells, some), strict=True)):
-            widest = max((metrics.horizontalAdvance(cell) for cell in cells), default=0)
-            self.setColumnWidth(index, min(_WIDEST, max(widest, metrics.horizontalAdvance(name) + 12) + 22))
+        figures, words = dict[int, int](), dict[int, int]()
+        for index, texts in enumerate(zip(columns.names, *map(columns.cells, some), strict=True)):
+            if not self.isColumnHidden(index):
+                widths = figures if texts[0] in columns.figures else words
+                widths[index] = max(map(metrics.horizontalAdvance, texts)) + _PADDING
+        room = self.width() - sum(figures.values()) - _SCROLL_BAR
+        caps = range(room, _NARROWEST, -4)
+        cap = next((cap for cap in caps if sum(min(cap, one) for one in words.values()) <= room), _NARROWEST)
+        for index, width in (figures | {index: min(cap, one) for index, one in words.items()}).items():
+            self.setColumnWidth(index, width)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self._fit_columns()
 
     def _sort(self) -> None:
         self.fill(self._given)

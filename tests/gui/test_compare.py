@@ -129,7 +129,8 @@ def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch
         ["+100.0%"],
         ["faster"],
     )
-    assert [name for name, _ in page.charts[0].slice()] == ["cpu, #1 old", "cpu, #2 <b>new"]
+    assert [name for name, _ in page.charts[0].slice()] == ["cpu, #1", "cpu, #2"]
+    user.wait(lambda: "#1 is old; #2 is <b>new." in page.charts[0].note.text())
 
     (tmp_path / "theirs.csv").write_text(llama_bench_text("csv"), "utf-8")
     monkeypatch.setattr(
@@ -182,7 +183,7 @@ RELATIVE = 0.1 * 2**0.5
 @pytest.mark.parametrize(
     ("name", "figures"),
     [
-        ("size", [SPEEDS[0], (20, 2, 40), *SPEEDS[1:]]),
+        ("size", [(100, 10, None), (20, 2, None), (400, 40, None), *SPEEDS[2:]]),
         ("threads", SPEEDS[1:3]),
         ("depth", [SPEEDS[1], (300, 30, 600)]),
         ("speed", SPEEDS),

@@ -165,3 +165,11 @@ def test_what_is_not_a_host_never_reaches_ssh(text):
 )
 def test_a_host_is_taken_as_people_write_it(text, host):
     assert hosts.require_host(text) == host
+
+
+def test_a_profile_is_made_there_and_its_trace_and_run_are_kept_here(box, cli, tmp_path):
+    trace = tmp_path / "trace.json"
+    arguments = "--backend", "numpy", "-n", 4, "--host", HOST, "--trace", trace, "--json"
+    found = cli.json("profile", data_file("stories260K.bin"), *arguments)
+    assert "down" in {kernel["name"] for kernel in found["kernels"]} and "token 3" in trace.read_text()
+    assert [(run.host, run.has_profile) for run in Store().runs()] == [(HOST, True)]

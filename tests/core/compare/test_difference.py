@@ -33,7 +33,7 @@ def test_what_the_machine_itself_lost_is_not_blamed_on_the_setup():
         record(controls={"read_gb_s": 20}),
         {"samples": (69, 70, 71), "controls": {"read_gb_s": 14}},
     )
-    assert difference(first, record(**slowed)).cells()[-2:] == ["within noise", "the machine itself: -30%"]
+    assert {"within noise", "machine -30%"} < set(difference(first, record(**slowed)).cells())
     for real_change in ({"cpu_info": "Another"}, {"on_battery": True}, {"n_threads": 2}):
         assert difference(first, record(**slowed, **real_change)).verdict == "slower"
     assert difference(first, record((69, 70, 71), controls=first.controls)).verdict == "slower"
