@@ -155,8 +155,8 @@ class Window(QMainWindow):
         usable = self.model is not None or self._stack.currentWidget() not in (self.live, self.quality)
         for controls in (self.controls.ladder, self.controls.options):  # A sweep has its own.
             controls.setVisible(not comparing)
-        self.welcome.setVisible(not usable)
-        self._explorer.setVisible(usable)
+        (self.welcome if usable else self._explorer).hide()  # first, or the window grows to hold both
+        (self._explorer if usable else self.welcome).show()
         self.statusBar().setVisible(usable)
         self._teach()
 

@@ -17,7 +17,7 @@ _PARTS = re.compile(r"\s*(\w+)(?:\s+([A-Za-z_]\w*))?\s*=\s*(\S.*?)\s*")
 _NAMING = ("define", "tune")
 _WORDS = ("kernel", "format", "device", "needs")
 _OF_A_LAUNCH = ("grid", "block", "shared")
-_FORMULAS = (*_NAMING, *_OF_A_LAUNCH, "require", "scratch", "load", "store")
+_FORMULAS = (*_NAMING, *_OF_A_LAUNCH, "require", "scratch", "bytes", "load", "store")
 _FUNCTIONS = {
     "min": min,
     "max": max,
@@ -84,6 +84,7 @@ class Plan:
     defines: dict[str, int] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=lambda: [Launch()])
     scratch: int = 0  # floats
+    nbytes: int = 0  # that it moves, if not the problem's
     patterns: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by `load` and `store`
 
 
@@ -136,6 +137,8 @@ class Recipe:
                 raise DoesNotApply(f"It needs {one.text}.")
             case "scratch":
                 plan.scratch = numbers[0]
+            case "bytes":
+                plan.nbytes = numbers[0]
             case "load" | "store":
                 plan.patterns[one.word] = numbers
             case "grid" | "block" | "shared":

@@ -9,6 +9,7 @@ from PySide6.QtGui import (
     QColor,
     QFont,
     QFontDatabase,
+    QFontMetricsF,
     QHelpEvent,
     QKeyEvent,
     QPainter,
@@ -110,7 +111,7 @@ class Editor(QPlainTextEdit):
         self.setReadOnly(read_only)
         if read_only:
             self.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        self.setTabStopDistance(4 * self.fontMetrics().horizontalAdvance(" "))
+        self.setTabStopDistance(4 * QFontMetricsF(code_font()).horizontalAdvance(" "))
         self.setViewportMargins(34, 0, 0, 0)
         self.updateRequest.connect(lambda *_: self._gutter.update())
         self.textChanged.connect(self._changed)

@@ -32,6 +32,7 @@ from ..widgets.hosts import HostPicker
 from ..widgets.setup import LadderChanged
 
 _COMPILE_AFTER_MS = 700
+_FIRST_SHOWN = {"sgemm": "TFLOPS", "conv": "TFLOPS", "spmv": "Speed-up"}
 _YOUR_MATRIX = "Your matrix…"
 
 
@@ -174,7 +175,7 @@ class LabPage(QWidget):
         self.sweep.addItems(list(study.sweeps))
         if self.desk.has_gpu is False:
             self.sweep.setCurrentText(study.cpu_sweep)
-        self.views.ladder.shown.setCurrentText("TFLOPS" if study.name in ("sgemm", "conv") else "GB/s")
+        self.views.ladder.shown.setCurrentText(_FIRST_SHOWN.get(study.name, "GB/s"))
         if chosen and chosen.name in book.drafts:
             self.desk.choose(chosen)
         else:

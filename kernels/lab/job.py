@@ -127,12 +127,13 @@ class _Run:
                 self._progress(f"Compiling for {self._problems.label(cells[0].size)}", number / len(compiled))
 
     def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, dict[str, Any]]:
-        device, problem = self._device(cell.source), self._problem(cell)
+        device, problem = self._device(cell.source), self._problem(cell, plan)
         runner = device.runner(cell.source, plan, cell.size, cell.cap)
         return Trial(device, runner, problem), runner.facts()
 
-    def _problem(self, cell: _Cell) -> Problem:
-        return self._problems.problem(cell.size, cell.source.recipe.word("format"))
+    def _problem(self, cell: _Cell, plan: Plan) -> Problem:
+        problem = self._problems.problem(cell.size, cell.source.recipe.word("format"))
+        return replace(problem, nbytes=plan.nbytes) if plan.nbytes else problem
 
     def _planned(self, cell: _Cell, row: Row) -> tuple[Plan, Row]:
         """All that comes before any of the kernel's own code is run."""
@@ -165,7 +166,7 @@ class _Run:
         self._problems.problem(cell.size)  # If this fails, the fault is the study's, and ends the run.
         try:
             plan, row = self._planned(cell, row)
-            gb_s, tflops = self._device(cell.source).limits(self._problem(cell).nbytes)
+            gb_s, tflops = self._device(cell.source).limits(self._problem(cell, plan).nbytes)
             row, began = replace(row, limit_gb_s=gb_s, limit_tflops=tflops), True
             yield {"began": number, "row": asdict(row)}
             trial, facts = self._trial(cell, plan)

@@ -44,17 +44,20 @@ def load(source: Source) -> ModuleType:
     return module
 
 
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # a built-in
+        return []
+
+
 def bound(
     function: Callable[..., Any], arguments: Sequence[Any], offered: Mapping[str, Any]
 ) -> Callable[[], Any]:
     """`function` with `arguments`, and with those of `offered` that it goes on to name."""
-    try:
-        names = list(inspect.signature(function).parameters)[len(arguments) :]
-    except ValueError:  # a built-in
-        names = []
-    return functools.partial(
-        function, *arguments, **{name: offered[name] for name in names if name in offered}
-    )
+    named = {name: offered[name] for name in _parameters(function)[len(arguments) :] if name in offered}
+    return functools.partial(function, *arguments, **named)
 
 
 def blame(source: Source, error: BaseException) -> str:

@@ -54,6 +54,8 @@ def test_rates_follow_from_the_time_and_the_problem():
     assert row.gb_s * 1e3 * row.us == pytest.approx(4 * (100 * 50 + 50 + 100))
     assert row.tflops * 1e6 * row.us == pytest.approx(2 * 100 * 50)
     assert row.registers is row.load_efficiency is None
+    (dense,) = here("spmv", ["dense-cpu"], ["100x50"])
+    assert dense.gb_s * 1e3 * dense.us == pytest.approx(4 * (100 * 50 + 50 + 100))
 
 
 def test_a_large_mean_fails_the_one_pass_variance():

@@ -1,5 +1,6 @@
 # BLAS on the whole matrix, zeros and all: no indices and no gathers.
 #
+# lab: bytes = 4 * (rows * columns + (rows + columns) * vectors)
 # lab: require = rows * columns <= 250_000_000
 import numpy as np
 import scipy.sparse

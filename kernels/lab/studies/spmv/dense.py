@@ -1,6 +1,7 @@
 # cuBLAS on the whole matrix, zeros and all: no indices and no gathers.
 #
 # lab: device = gpu
+# lab: bytes = 4 * (rows * columns + (rows + columns) * vectors)
 # lab: require = rows * columns <= 500_000_000
 import cupy as cp
 import scipy.sparse

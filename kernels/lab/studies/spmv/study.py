@@ -1,7 +1,7 @@
 """A sparse matrix times 1 to 64 dense vectors. The matrix is random, or your own .npz or .mtx file.
 
 A kernel is given it in CSR: `values` and `indices` for each non-zero, and where each row `starts`.
-x is (columns, vectors) and out is (rows, vectors). GB/s counts the bytes of that form, whatever is read.
+x is (columns, vectors) and out is (rows, vectors).
 """
 
 import ml_dtypes
