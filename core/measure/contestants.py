@@ -81,9 +81,7 @@ class OwnBackend:
         self._tallies.append(tally := Tally())
         tok_s = self._run(work, tally)
         read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
-        read_gb_s = self._backend.measure_read_gb_s(read_s)
-        self._loaded.limit_gb_s = max(read_gb_s, self._loaded.limit_gb_s or 0)
-        self._controls["read_gb_s"].append(read_gb_s)
+        self._controls["read_gb_s"].append(self._backend.measure_read_gb_s(read_s))
         if self._loaded.rung.expands or not self._loaded.rung.on_gpu:
             self._controls["loops_s"].append(_loops_s())
         return tok_s
@@ -109,7 +107,7 @@ class OwnBackend:
         controls = {name: statistics.fmean(rates) for name, rates in self._controls.items()}
         record = replace(describe(loader, loaded).with_samples(samples_ts), controls=controls)
         if not work.n_gen or record.avg_ts is None:
-            return replace(record, limit_gb_s=None)
+            return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
         costs = matmul_costs(loader.weights(loaded.setup.precision), loaded.rung.expands)
         timed = [times for tally in self._tallies if (times := tally.kernel_us())]
@@ -118,6 +116,7 @@ class OwnBackend:
         record = replace(
             record,
             gb_s=token_bytes * record.avg_ts / 1e9,
+            limit_gb_s=max(self._controls["read_gb_s"]),
             kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
             stage_bytes={stage: cost.bytes for stage, cost in costs.items()},
