@@ -91,7 +91,8 @@ struct Projection {
 
   static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix) { run(m, pass, matrix, [] {}); }
 
-  // A block with any rows calls `weights_taken` once all its threads have read them.
+  // A block with any rows calls `weights_taken` once all its threads have read them. The sooner the
+  // better: a refill that starts after the results are out delays the next stage's polls.
   template <class Callback>
   static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix, Callback weights_taken) {
     Shared& shared = shared_as<Shared>();
@@ -122,7 +123,7 @@ struct Projection {
     Addend addend;
     if (thread < min(rows, SECTION)) addend.ask(m, layer, output);
     float squares = stage_input(m, pass, layer, gains);
-    if (EARLY_FILL && MOST_ROWS <= BATCH) weights_taken();
+    if (MOST_ROWS <= BATCH) weights_taken();
     if (matrix.first_output == 0) stamp(m, layer, STAGE == LOGITS ? 0 : STAGE);
     typename Format::Input x[LOADS] = {};
     UNROLL for (int load = 0; load < LOADS; load++)
@@ -171,7 +172,7 @@ struct Projection {
       if (thread < min(rows - section, SECTION)) addend.ask(m, layer, output + section);
       __syncthreads();
     }
-    if (!(EARLY_FILL && MOST_ROWS <= BATCH)) weights_taken();
+    if (MOST_ROWS > BATCH) weights_taken();
     if constexpr (STAGE == LOGITS) {
       best = block_best(best, coldness_of(temperature), shared.bests);
       if (thread == 0) m.bests[blockIdx.x] = best;

@@ -27,7 +27,6 @@ class Tuning:
     prefetch_bytes: int = 0  # of a block's own rows, asked into L2 before its wait
     prefetch_layer: bool = False  # each stage asks for the next layer's matrix
     stash: bool = False  # a layer's weights wait in shared memory (sm_90, persistent)
-    early_fill: bool = False
     bulk: bool = False  # prefetch with one instruction (sm_90)
     dependent_launch: bool = False  # (sm_90)
     eager: bool = False  # let the next kernel start at once, rather than after this one's wait
@@ -51,7 +50,7 @@ def tuning_for(hardware: Hardware, layout: Layout, persistent: bool) -> Tuning:
         count, count, bulk=hopper, dependent_launch=hopper and not persistent, persistent=persistent
     )
     if persistent and hopper and _stash_bytes(layout, count) <= hardware.shared_bytes:
-        return replace(base, stash=True, evict=False, weight_registers=48, early_fill=False)
+        return replace(base, stash=True, evict=False, weight_registers=60)
     if persistent and small_layers:
         return replace(base, evict=False, prefetch_layer=True)
     if persistent:
