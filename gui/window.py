@@ -223,7 +223,7 @@ class Window(QMainWindow):
     def _teach(self) -> None:
         """Say what the selected backend is."""
         rung, setup = self.controls.rung, self.controls.setup
-        if rung is None or self.model is None or self._stack.currentWidget() is self.compare:
+        if rung is None or self.model is None or self._stack.currentWidget() in (self.compare, self.lab):
             return self.activity.rest_with("")
         precision = self.model.stored_as if setup.precision == "file" else setup.precision
         words = [f"{rung.summary}."]

@@ -58,7 +58,7 @@ class Directive:
                 if not is_number and not isinstance(node, _ARITHMETIC):
                     raise SyntaxError("only arithmetic is allowed")
             result = eval(compile(tree, "lab:", "eval"), {"__builtins__": {}, **_FUNCTIONS, **values})
-            numbers = result if isinstance(result, tuple) and result else (result,)
+            numbers: Any = result if isinstance(result, tuple) and result else (result,)
             if any(number != int(number) for number in numbers):
                 raise ValueError(f"it is {result:.6g}" if len(numbers) == 1 else "a part is not whole")
             return tuple(map(int, numbers))
@@ -128,7 +128,7 @@ class Recipe:
     @staticmethod
     def _follow(one: Directive, numbers: tuple[int, ...], plan: Plan, chosen: Mapping[str, int]) -> None:
         least = 1 if one.word in ("grid", "block") else 0
-        if one.word not in _NAMING and (len(numbers) > 3 or min(numbers) < least):
+        if one.word not in _NAMING and (numbers[3:] or min(numbers) < least):
             raise RecipeError(one.line, f"{one.word} takes one to three numbers from {least}, not {numbers}.")
         match one.word:
             case "define" | "tune":

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Listener
@@ -114,9 +116,11 @@ def _reader(nbytes: int) -> Any:
 
 def serve(source: Source, device: Device, key: bytes) -> Iterator[str]:
     """Gives the address of a local pipe that only the holder of `key` can use, and then answers on it."""
-    with Listener(authkey=key) as listener:
-        yield str(listener.address)
-        line = listener.accept()
+    with tempfile.TemporaryDirectory() as folder:  # Listener's own would outlive a child that is killed.
+        address = None if sys.platform == "win32" else f"{folder}/line"
+        with Listener(address, authkey=key) as listener:
+            yield str(listener.address)
+            line = listener.accept()
     try:
         server = _Server(source, device)
         with contextlib.suppress(EOFError):

@@ -148,3 +148,18 @@ def test_the_users_own_study_and_kernel_are_opened_and_a_bad_one_is_explained(us
     study.write_text(study.read_text().replace("a @ x", "-a @ x"))
     run(user, user.desk.run)
     user.wait(lambda: "8 of 8 outputs are wrong" in user.desk.faults.text())
+
+
+def test_a_search_and_a_register_sweep_are_charted_from_their_rows(user):
+    book, views = user.desk.book, user.lab.views
+    for tile, us in ((8, 30.0), (16, 12.0), (32, None)):
+        book.note("tune", Row("k", "4×4", us, us is not None, parameters={"TILE": tile}))
+    views.turn_to("Tuning")
+    user.wait(lambda: views.search.note.text() == "Best: TILE=16, 12.0 µs. 1 failed.")
+    for cap, spilled in ((32, 96), (64, 0)):
+        facts = {"max_registers": cap, "registers": cap, "spilled_bytes": spilled, "occupancy": 16 / cap}
+        book.note("registers", Row("k", "4×4", 5.0, True, **facts))
+    views.turn_to("Registers")
+    user.wait(lambda: all(chart.prepared and chart.plot.isVisible() for chart in user.lab.charts))
+    drawn = [[row.value for row in chart.rows()] for chart in user.lab.charts]
+    assert drawn == [[32, 64], [96, 0], [50, 25], [5, 5]]

@@ -35,7 +35,7 @@ constexpr int STRIP = ((RUN - 1) * STRIDE + WINDOW + 3) / 4, PACK = EACH < 4 ? E
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 128 ? 4 : THREADS <= 256 ? 512 / THREADS : 1)
     conv(float* out, const float* __restrict__ images, const float* __restrict__ weights) {
   __shared__ Floats<4> image[CHUNK][HIGH][PITCH / 4];
-  __shared__ Floats<PACK> taps[CHUNK * TAPS][SHARE / PACK + 1];  // one spare, to spread the stores over the banks
+  __shared__ Floats<PACK> taps[CHUNK * TAPS][SHARE / PACK + 1];  // one spare, against bank conflicts
   const unsigned t = threadIdx.x, run = t % RUNS, line = t / RUNS % BAND, group = t / (RUNS * BAND);
   __builtin_assume(t < THREADS);
   const unsigned top = blockIdx.y * BAND, first_filter = blockIdx.z * SHARE;
@@ -49,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 128 ? 4 : THREAD
     for (unsigned n = 0; n < (PIXELS + THREADS - 1) / THREADS; n++) {
       const unsigned i = t + n * THREADS, channel = first + i / (HIGH * PITCH);
       const unsigned y = top * STRIDE + i / PITCH % HIGH - PAD, x = i % PITCH - PAD;  // below 0 is far above
-      const float value = channel < CHANNELS && y < SIDE && x < SIDE ? images[(channel * SIDE + y) * SIDE + x] : 0;
+      const float value =
+          channel < CHANNELS && y < SIDE && x < SIDE ? images[(channel * SIDE + y) * SIDE + x] : 0;
       if (i < PIXELS) ((float*)image)[i] = value;
     }
 #pragma unroll 32
@@ -65,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 128 ? 4 : THREAD
     for (int channel = 0; channel < CHUNK; channel++)
       UNROLL for (int y = 0; y < WINDOW; y++) {
         Floats<4> strip[STRIP];
-        UNROLL for (int i = 0; i < STRIP; i++) strip[i] = image[channel][line * STRIDE + y][run * RUN * STRIDE / 4 + i];
+        UNROLL for (int i = 0; i < STRIP; i++)
+          strip[i] = image[channel][line * STRIDE + y][run * RUN * STRIDE / 4 + i];
         UNROLL for (int x = 0; x < WINDOW; x++)
           UNROLL for (int pack = 0; pack < EACH / PACK; pack++) {
             const Floats<PACK> w = taps[channel * TAPS + y * WINDOW + x][group * (EACH / PACK) + pack];
@@ -83,7 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 128 ? 4 : THREAD
     UNROLL for (int p = 0; p < RUN; p += WIDTH) {
       Floats<WIDTH> pack;
       UNROLL for (int i = 0; i < WIDTH; i++) pack.at[i] = sums[f][p + i];
-      if (filter < FILTERS && top + line < OUT && run * RUN + p < OUT) *(Floats<WIDTH>*)(row + run * RUN + p) = pack;
+      if (filter < FILTERS && top + line < OUT && run * RUN + p < OUT)
+        *(Floats<WIDTH>*)(row + run * RUN + p) = pack;
     }
   }
 }

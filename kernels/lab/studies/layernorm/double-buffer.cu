@@ -16,8 +16,8 @@ using Pack = Floats<WIDTH>;
 extern __shared__ Pack buffers[];
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    layernorm(Pack* __restrict__ out, const Pack* __restrict__ x, const Pack* gain, const Pack* bias, int rows,
-              int width, int rms) {
+    layernorm(Pack* __restrict__ out, const Pack* __restrict__ x, const Pack* gain, const Pack* bias,
+              int rows, int width, int rms) {
   const int packs = width / WIDTH;
   // A thread reads only what it has copied itself, so the buffers need no barrier.
   auto fetch = [&](size_t row, Pack* buffer) {

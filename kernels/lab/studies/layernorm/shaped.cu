@@ -39,7 +39,9 @@ extern "C" __global__ void __launch_bounds__(THREADS * ROWS, 1024 / (THREADS * R
     each([&](int, Pack v) { UNROLL for (int j = 0; j < WIDTH; j++) sum += v.at[j] - origin; });
     mean = origin + row_sum<THREADS, 0>(sum) * SHARE;
   }
-  each([&](int, Pack v) { UNROLL for (int j = 0; j < WIDTH; j++) squares += (v.at[j] - mean) * (v.at[j] - mean); });
+  each([&](int, Pack v) {
+    UNROLL for (int j = 0; j < WIDTH; j++) squares += (v.at[j] - mean) * (v.at[j] - mean);
+  });
   const float scale = rsqrtf(row_sum<THREADS, 1>(squares) * SHARE + 1e-5f);
   if (row >= rows) return;
   each([&](int i, Pack v) {

@@ -17,5 +17,6 @@ extern "C" __global__ void layernorm(float* __restrict__ out, const float* __res
   const float mean = rms ? 0 : x[0] + warp_sum(sum) / width;
   for (int i = threadIdx.x; i < width; i += 32) squares += (x[i] - mean) * (x[i] - mean);
   const float scale = rsqrtf(warp_sum(squares) / width + 1e-5f);
-  for (int i = threadIdx.x; i < width; i += 32) out[i] = (x[i] - mean) * scale * gain[i] + (rms ? 0 : bias[i]);
+  for (int i = threadIdx.x; i < width; i += 32)
+    out[i] = (x[i] - mean) * scale * gain[i] + (rms ? 0 : bias[i]);
 }

@@ -38,11 +38,11 @@ constexpr int DOWN = TILE_M / THREAD_M, ACROSS = TILE_N / THREAD_N, DEPTH = TILE
 constexpr int A_PITCH = TILE_M / 4 + 1, B_PITCH = TILE_N / 4, STAGE = TILE_K * (A_PITCH + B_PITCH);
 constexpr int A_ROWS = THREADS / 8 < TILE_M ? THREADS / 8 : TILE_M, A_DEPTH = THREADS / A_ROWS;  // a pass
 constexpr int B_DEPTH = THREADS / B_PITCH;
+constexpr int BLOCKS = SLICES == 1 && THREAD_M * THREAD_N <= 64 ? 512 / THREADS : 1;  // on a multiprocessor
 
 extern __shared__ Four stages[];
 
-extern "C" __global__ void __launch_bounds__(THREADS, SLICES == 1 && THREAD_M * THREAD_N <= 64 ? 512 / THREADS : 1)
-    sgemm(float* out, const float* a, const float* b) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sgemm(float* out, const float* a, const float* b) {
   const int t = threadIdx.x, top = blockIdx.y * TILE_M, left = blockIdx.x * TILE_N;
   __builtin_assume(0 <= t && t < THREADS);
 
@@ -63,21 +63,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, SLICES == 1 && THREAD_M * 
     UNROLL for (int depth = 0; depth < TILE_K; depth += B_DEPTH) {
       Four* to = stage + t + (TILE_K * A_PITCH + depth * B_PITCH);
       const int deep = first + b_depth + depth;
-      if (WHOLE || (N % 4 == 0 && deep < K && b_column < N)) copy_async(to, (const Four*)(b + (size_t)depth * N));
+      if (WHOLE || (N % 4 == 0 && deep < K && b_column < N))
+        copy_async(to, (const Four*)(b + (size_t)depth * N));
       else
-        UNROLL for (int i = 0; i < 4; i++) to->at[i] = deep < K && b_column + i < N ? b[(size_t)depth * N + i] : 0;
+        UNROLL for (int i = 0; i < 4; i++)
+          to->at[i] = deep < K && b_column + i < N ? b[(size_t)depth * N + i] : 0;
     }
     a += TILE_K, b += (size_t)TILE_K * N;
   };
 
   // A warp is 4 threads down and 8 across, zigzagging so that neighbouring lanes share what they read.
   const int slice = t / (DOWN * ACROSS), warp = t % (DOWN * ACROSS) / 32, lane = t % 32;
-  const int y = warp / (ACROSS / 8) * 4 + lane / 16 * 2 + lane % 2, x = warp % (ACROSS / 8) * 8 + lane / 2 % 8;
+  const int y = warp / (ACROSS / 8) * 4 + lane / 16 * 2 + lane % 2,
+            x = warp % (ACROSS / 8) * 8 + lane / 2 % 8;
   Four down[2][THREAD_M / 4], across[2][THREAD_N / 4], sums[THREAD_M][THREAD_N / 4] = {};
-  const Four *as = stages + slice * DEPTH * A_PITCH + y, *bs = stages + TILE_K * A_PITCH + slice * DEPTH * B_PITCH + x;
+  const Four *as = stages + slice * DEPTH * A_PITCH + y,
+             *bs = stages + TILE_K * A_PITCH + slice * DEPTH * B_PITCH + x;
   auto read = [&](int stage, int step) {
     UNROLL for (int r = 0; r < THREAD_M / 4; r++) down[step % 2][r] = (as + stage)[step * A_PITCH + r * DOWN];
-    UNROLL for (int c = 0; c < THREAD_N / 4; c++) across[step % 2][c] = (bs + stage)[step * B_PITCH + c * ACROSS];
+    UNROLL for (int c = 0; c < THREAD_N / 4; c++)
+      across[step % 2][c] = (bs + stage)[step * B_PITCH + c * ACROSS];
   };
 
   UNROLL for (int ahead = 0; ahead < STAGES - 1; ahead++) {

@@ -16,7 +16,8 @@ extern "C" __global__ void __launch_bounds__(256, 2)
     UNROLL for (int part = 0; part < 4; part++) {
       const int i = 256 * part + 16 * y + x, row = top + i / 8, column = left + i % 128;
       as[i / 8][i % 8] = row < m && first + i % 8 < k ? a[(size_t)row * k + first + i % 8] : 0;
-      bs[i / 128][i % 128] = column < n && first + i / 128 < k ? b[(size_t)(first + i / 128) * n + column] : 0;
+      bs[i / 128][i % 128] =
+          column < n && first + i / 128 < k ? b[(size_t)(first + i / 128) * n + column] : 0;
     }
     __syncthreads();
     UNROLL for (int i = 0; i < 8; i++)

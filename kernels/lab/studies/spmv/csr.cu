@@ -29,7 +29,8 @@ extern "C" __global__ void spmv(float* out, const VALUE* values, const int* indi
     int at[IN_FLIGHT] = {};
     VALUE factors[IN_FLIGHT] = {};
     UNROLL for (int n = 0; n < IN_FLIGHT; n++)
-      if (const int i = first + n * ALONG; i < end) at[n] = __ldcs(indices + i), factors[n] = __ldcs(values + i);
+      if (const int i = first + n * ALONG; i < end)
+        at[n] = __ldcs(indices + i), factors[n] = __ldcs(values + i);
     UNROLL for (int n = 0; n < IN_FLIGHT; n++) {
       const Pack xs = *(const Pack*)(x + (size_t)at[n] * vectors + vector);
       UNROLL for (int j = 0; j < WIDTH; j++) sums.at[j] += WIDEN(factors[n]) * xs.at[j];

@@ -25,7 +25,8 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
       int at[IN_FLIGHT] = {};
       float factors[IN_FLIGHT] = {};
       UNROLL for (int n = 0; n < IN_FLIGHT; n++)
-        if (const int i = first + 32 * n; i < end) at[n] = __ldcs(indices + i), factors[n] = __ldcs(values + i);
+        if (const int i = first + 32 * n; i < end)
+          at[n] = __ldcs(indices + i), factors[n] = __ldcs(values + i);
       UNROLL for (int n = 0; n < IN_FLIGHT; n++) sum += factors[n] * xs[at[n]];
     }
     sum = warp_sum(sum);
