@@ -4,6 +4,9 @@ Every matmul wakes each thread through the operating system, and the last to fin
 That costs tens of microseconds, which is more than a small matrix takes.
 """
 
+import contextlib
+import os
+import sys
 import threading
 import time
 
@@ -14,6 +17,13 @@ from ...core.progress import Progress
 from ..stopwatch import Stopwatch
 from ..teaching import TeachingBackend, expand
 from .naive import Rows, scalar_matmul
+
+
+def _take_a_core(index: int, threads: int) -> None:
+    """With a thread for every core, none is idle as the last wakes, and Linux queues it behind another."""
+    if sys.platform == "linux" and len(cores := sorted(os.sched_getaffinity(0))) == threads:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, {cores[index]})
 
 
 class SleepingPool:
@@ -51,6 +61,7 @@ class SleepingPool:
         return {thread.name: thread.native_id or 0 for thread in self._threads}
 
     def _work(self, index: int) -> None:
+        _take_a_core(index, len(self._threads))
         while True:
             with self._posted:
                 self._posted.wait_for(lambda: self._closed or index in self._jobs)
