@@ -47,7 +47,7 @@ class Tensor(ABC):
         return np.concatenate([self.floats(row, row + 1) for row in rows])
 
     def in_chunks(self, work: Callable[[int, int], object], multiple: int = 1) -> None:
-        """Call `work(start, stop)` over all rows, on several cores. Each start is a multiple of `multiple`."""
+        """Call `work(start, stop)` over all rows, on threads. Each start is a multiple of `multiple`."""
         threads = min(usable_cores(), _MOST_THREADS)
         step = round_up(max(1, threads * _CHUNK_WEIGHTS_A_THREAD // self.columns), multiple)
         starts = range(0, self.rows, step)

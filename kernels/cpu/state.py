@@ -99,7 +99,8 @@ class State:
     def _matrix(self, strips: Strips) -> tuple[int, ...]:
         kernels = (self.program.address(f"{name}_{strips.encoding}") for name in ("multiply", "unpack_row"))
         input_offset = 0 if strips.encoding in FLOAT_TYPES else 4 * round_up(strips.columns, BLOCK)
-        return *kernels, strips.data.ctypes.data, len(strips.data), strips.data.strides[0], strips.columns, input_offset
+        data = strips.data
+        return *kernels, data.ctypes.data, len(data), data.strides[0], strips.columns, input_offset
 
     def _describe_model(self) -> None:
         run, network = self.run, self.model.network
