@@ -29,7 +29,8 @@ def softmax(scores: Floats) -> Floats:
 
 
 def silu(x: Floats) -> Floats:
-    return x * (1 + np.tanh(x / 2)) / 2  # x times its sigmoid, in a form that cannot overflow
+    """`x` times its sigmoid, in a form that cannot overflow."""
+    return x * (1 + np.tanh(x / 2)) / 2  # pyright: ignore[reportReturnType]
 
 
 def rope(x: Floats, turns: Floats) -> Floats:
