@@ -6,6 +6,13 @@ from pathlib import Path
 
 
 def main() -> None:
+    from .core.interrupts import ending_quietly
+
+    with ending_quietly():
+        _run()
+
+
+def _run() -> None:
     from .core.cli.app import run
     from .core.cli.services import Services
     from .kernels.lab.registry import with_lab

@@ -61,8 +61,14 @@ class Child:
         self._noise: deque[str] = deque(maxlen=1)
         command, preamble = hosts.remote_worker(host) if host else ([*wrapper, *hosts.local_worker()], "")
         self._request = preamble + json.dumps({"job": job, "arguments": arguments}) + "\n"
+        # Ctrl-C is for the parent alone, or the child's death would be stored as a cell that crashed.
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=not host,  # ssh may need the terminal, for a hardware key
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._heard_at = time.monotonic()
         threading.Thread(target=self._listen, name="child", daemon=True).start()

@@ -31,8 +31,8 @@ def _words(path: Path) -> list[str]:
 
 
 def _allowed_cpus() -> list[int]:
-    process = psutil.Process()
-    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
+    affinity = getattr(psutil.Process(), "cpu_affinity", None)  # macOS has none
+    return affinity() if affinity else list(range(os.cpu_count() or 1))
 
 
 def _cpu_list(text: str) -> set[int]:

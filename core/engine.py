@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from . import commands, events
+from . import commands, events, log
 from .backend import Batch, Setup
 from .background import Background, Task, on_a_thread
-from .errors import UserError, explain
+from .errors import UserError
 from .ladder import Gpu, Ladder
 from .loading import Loaded
 from .session import Session
@@ -87,7 +87,7 @@ class Engine:
                     self._board.reconcile()
         except Exception as error:
             if isinstance(error, UserError) or self._board.active is None:
-                self._emit(events.Problem(explain(error)))
+                self._emit(events.Problem(log.report(error)))
                 self._end("error")
             else:
                 self._board.fail(error)

@@ -1,4 +1,4 @@
-"""The two ways in which work ends early without it being a bug."""
+"""The ways in which work ends early without it being a bug."""
 
 
 class UserError(Exception):
@@ -9,6 +9,14 @@ class Cancelled(Exception):
     """Raised by a progress callback to abandon the work that called it."""
 
 
-def explain(error: Exception) -> str:
+EXPECTED = UserError, Cancelled, MemoryError
+
+
+def explain(error: BaseException) -> str:
     """A `UserError`'s own words; for anything else, its kind as well."""
+    if isinstance(error, MemoryError):
+        cause = str(error).rstrip(".") or "there is none left"
+        return (
+            f"Out of memory: {cause}. Close other programs, or choose a smaller model or a shorter context."
+        )
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from . import events
+from . import events, log
 from .backend import Detail, Rung, Setup
 from .background import Background
 from .checkpoints.opening import NeedsTokenizer, open_model
@@ -55,6 +54,7 @@ class Switchboard:
         self._compiled: set[Hashable] = set()
         self._announced: Setup | None = None
         self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
+        self._made_way = False  # it was closed to make room, and can be loaded again
         self._meter: ThreadMeter | None = None
         self.session: Session | None = None
         self.active: Loaded | None = None
@@ -79,8 +79,9 @@ class Switchboard:
         self.wanted = self.wanted or self._announced or Setup()
 
     def give_up(self) -> None:
-        """Want what is in use."""
-        self.opening, self.wanted = None, self._in_use if self.active else None
+        """Want what is in use, or what was until it made way."""
+        self.opening, self.wanted = None, self._in_use if self.active or self._made_way else None
+        self._made_way = False
 
     def reconcile(self, failed: Hashable = None) -> None:
         """Start the job that is needed next, and cancel one that no longer is. `failed` is not retried."""
@@ -104,6 +105,8 @@ class Switchboard:
         self.give_up()
         self._announce()
         self._survey()
+        if self.wanted and not self.active:
+            self.reconcile()
 
     def _settle(self, setup: Setup) -> Setup:
         return (self._loader or self._ladder).settle(setup)
@@ -156,9 +159,8 @@ class Switchboard:
             self._emit(events.Working(None))
 
     def _report(self, error: Exception, reference: str | None = None) -> None:
-        if not isinstance(error, UserError):
-            logging.getLogger(__name__).error("Unexpected failure", exc_info=error)
-        self._emit(events.Problem(explain(error), reference if isinstance(error, NeedsTokenizer) else None))
+        lacks_tokenizer = reference if isinstance(error, NeedsTokenizer) else None
+        self._emit(events.Problem(log.report(error), lacks_tokenizer))
 
     def _survey(self) -> None:
         self._surveyed = True
@@ -191,7 +193,7 @@ class Switchboard:
             self.session.park()
             self._stop_meter()
             self._shelf.close(self.active)
-            self.active = None
+            self.active, self._made_way = None, True
 
     def _receive(self, loaded: Loaded) -> None:
         if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
@@ -206,7 +208,7 @@ class Switchboard:
         except Exception as error:  # The story is not lost: the new backend reads it again.
             self._drop_active(error)
         self._stop_meter()
-        self.active = loaded
+        self.active, self._made_way = loaded, False
         self._shelf.use(loaded)
         try:
             loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
@@ -236,7 +238,7 @@ class Switchboard:
 
     def _drop_active(self, error: Exception, sequel: str = "") -> None:
         assert self.session and self.active
-        logging.getLogger(__name__).error("%s failed", self.active.rung.id, exc_info=error)
+        log.write(error)
         self._emit(events.Problem(f"{self.active.rung.id} failed: {explain(error).rstrip('.')}.{sequel}"))
         self.session.abandon()
         self._stop_meter()
@@ -254,4 +256,4 @@ class Switchboard:
             self.session.abandon()
         self._stop_meter()
         self._shelf.clear()
-        self.active = None
+        self.active, self._made_way = None, False

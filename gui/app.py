@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer
+from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtWidgets import QApplication
 
+from ..core import qt_libraries
 from ..core.compare.report import Picture
 from ..core.errors import UserError
 from ..core.ladder import Ladder
@@ -22,7 +23,7 @@ from ..core.results.exports import Result
 from ..core.results.records import Record
 from ..core.results.store import Store
 from ..core.settings import Settings
-from . import export
+from . import export, faults
 from .charts import gallery
 from .charts.chart import Chart
 from .window import Window
@@ -37,12 +38,37 @@ def has_display() -> bool:
     return named or sys.platform in ("win32", "darwin")
 
 
+@contextlib.contextmanager
+def _explaining_a_failed_start() -> Iterator[None]:
+    """When it cannot reach a display Qt aborts the process, so its last message is the only chance."""
+    said: list[str] = []
+
+    def hear(kind: QtMsgType, context: object, message: str) -> None:
+        said.append(message)
+        if kind == QtMsgType.QtFatalMsg:
+            otherwise = (
+                f"Qt could not open the display: {said[0].splitlines()[0].rstrip('. ')}. "
+                "Check DISPLAY and QT_QPA_PLATFORM, or use a command that needs no display."
+            )
+            print(qt_libraries.cure() or otherwise, file=sys.stderr, flush=True)
+            os._exit(2)
+
+    before = qInstallMessageHandler(hear)
+    try:
+        yield
+    finally:
+        qInstallMessageHandler(before)
+    for message in said:
+        print(message, file=sys.stderr)
+
+
 def application(offscreen: bool = False) -> QApplication:
     """Windows and macOS always have a display, and their offscreen plug-in has no fonts."""
     if isinstance(existing := QApplication.instance(), QApplication):
         return existing
     offscreen = (offscreen and sys.platform not in ("win32", "darwin")) or not has_display()
-    app = QApplication(["llamascope", *(("-platform", "offscreen") if offscreen else ())])
+    with _explaining_a_failed_start():
+        app = QApplication(["llamascope", *(("-platform", "offscreen") if offscreen else ())])
     app.setApplicationName("Llamascope")
     app.setStyle("Fusion")
     return app
@@ -89,12 +115,13 @@ def run_window(ladder: Ladder, reference: str | None) -> int:
         )
     app = application()
     window = Window(ladder, Settings.load())
-    signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: QTimer.singleShot(0, app, lambda: app.exit(0)))
     if reference:
         window.open_model(reference)
     elif window.settings.recent:
         window.open_model(window.settings.recent[0], run=False)
-    with showing(window):
+    with faults.shown_over(window), showing(window):
         return app.exec()
 
 

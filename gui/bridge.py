@@ -16,12 +16,12 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from ..core import commands, events, jobs
+from ..core import commands, events, jobs, log
 from ..core.backend import Setup
 from ..core.checkpoints import library
 from ..core.compare.sweep import Keeper
 from ..core.engine import Engine
-from ..core.errors import Cancelled, UserError, explain
+from ..core.errors import Cancelled, UserError
 from ..core.ladder import Gpu, Ladder
 from ..core.measure.quality import Quality, QualityPlan
 from ..core.measure.recording import hardware
@@ -31,7 +31,7 @@ from ..core.results.records import Record
 from ..core.results.store import Store
 
 FRAME_MS = 33
-_JOIN_S = 3.0
+_JOIN_S = 1.0
 
 Work = Callable[[Progress], Generator[Any, None, None]]
 
@@ -174,7 +174,7 @@ class Bridge(QObject):
             try:
                 result = act(self.store)
             except Exception as error:
-                return self.complain(explain(error))
+                return self.complain(log.report(error))
             if done:
                 self.announce(_Found(Job(done, self.complain), result))
             if changes:
@@ -233,7 +233,7 @@ class Bridge(QObject):
                         if job.cancelled:
                             break
             except Exception as error:
-                problem = explain(error)
+                problem = log.report(error)
             self.announce(_Ended(job, problem))
 
         self._jobs[job] = threading.Thread(target=run, name="job", daemon=True)

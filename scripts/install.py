@@ -8,6 +8,7 @@ two scripts look for so as to skip it.
 
 import ctypes
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -16,25 +17,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
-
-# What Qt's wheel links to and does not bring, with Debian's package for each.
-QT_LIBRARIES = {
-    "libEGL.so.1": "libegl1",
-    "libGL.so.1": "libgl1",
-    "libX11-xcb.so.1": "libx11-xcb1",
-    "libdbus-1.so.3": "libdbus-1-3",
-    "libfontconfig.so.1": "libfontconfig1",
-    "libglib-2.0.so.0": "libglib2.0-0",
-    "libxcb-cursor.so.0": "libxcb-cursor0",
-    "libxcb-icccm.so.4": "libxcb-icccm4",
-    "libxcb-image.so.0": "libxcb-image0",
-    "libxcb-keysyms.so.1": "libxcb-keysyms1",
-    "libxcb-randr.so.0": "libxcb-randr0",
-    "libxcb-render-util.so.0": "libxcb-render-util0",
-    "libxcb-shape.so.0": "libxcb-shape0",
-    "libxcb-xkb.so.1": "libxcb-xkb1",
-    "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
-}
 
 
 def say(message: str) -> None:
@@ -65,7 +47,7 @@ def cuda_extra() -> str | None:
 
 def apt_install(packages: list[str], purpose: str) -> None:
     """Install `packages` on Debian or Ubuntu, asking first unless we are root."""
-    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    sudo = [] if sys.platform == "win32" or os.geteuid() == 0 else ["sudo"]
     if not shutil.which("apt-get"):
         say(f"{purpose} needs what Debian calls {', '.join(packages)}. Install your system's equivalents.")
         return
@@ -94,7 +76,7 @@ def make_venv() -> None:
 
 def main(purpose: str) -> None:
     if sys.platform == "linux":
-        missing = [package for library, package in QT_LIBRARIES.items() if not loads(library)]
+        missing = list(runpy.run_path(str(ROOT / "core" / "qt_libraries.py"))["missing"]().values())
         if not any(Path("/usr/share/fonts").rglob("*.[ot]t[fc]")):
             missing.append("fonts-dejavu-core")
         if missing:

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import re
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -100,7 +101,7 @@ class MappedFile(File):
         return np.frombuffer(self._map, np.uint8, count, offset)
 
     def release(self, offset: int, count: int) -> None:
-        if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims a process's mapped pages by itself
+        if sys.platform != "win32":  # Windows trims a process's mapped pages by itself
             start = offset - offset % mmap.PAGESIZE
             with contextlib.suppress(OSError):
                 self._map.madvise(mmap.MADV_DONTNEED, start, offset + count - start)

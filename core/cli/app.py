@@ -7,7 +7,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ..errors import UserError
+from .. import log
+from ..errors import EXPECTED, explain
 from .bench import bench
 from .doctor import doctor
 from .experiment import experiment
@@ -53,7 +54,13 @@ def run(services: Services, arguments: Sequence[str]) -> NoReturn:
             stream.reconfigure(errors="replace")
     try:
         app(arguments, prog_name="llamascope", obj=services)
-    except UserError as error:
-        print(error, file=sys.stderr)
+    except EXPECTED as error:
+        print(explain(error), file=sys.stderr)
         sys.exit(2)
+    except Exception as error:
+        if not log.write(error):
+            raise
+        print(f"Llamascope ran into a fault of its own. {explain(error)}", file=sys.stderr)
+        print(f"The details are in {log.path()}", file=sys.stderr)
+        sys.exit(1)
     sys.exit(0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from .. import pip, qt_libraries
 from ..compare.report import Picture
 from ..errors import UserError
 from ..ladder import Ladder
@@ -35,6 +36,7 @@ class Services:
             return self.import_gui()
         except ImportError as error:
             raise UserError(
-                f"Qt could not be loaded: {error}. On Debian or Ubuntu, scripts/run installs the system "
-                "libraries that it needs; elsewhere, install the one named here."
+                qt_libraries.cure()
+                or f"Qt could not be loaded: {error}. Install the library named there, or run "
+                f"{pip.command('install --force-reinstall PySide6-Essentials')}."
             ) from error

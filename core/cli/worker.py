@@ -6,10 +6,10 @@ from typing import Any
 
 import typer
 
+from .. import log
 from ..child import receive_job, say
 from ..compare.isolation import bench_job
 from ..compare.survey import survey_job
-from ..errors import explain
 from ..lab.experiment import lab_job
 from ..ladder import Ladder
 from ..loading import warm
@@ -47,4 +47,4 @@ def worker(context: typer.Context) -> None:
         for result in _JOBS[job](services.ladder, arguments, lambda *doing: say(progress=doing)):
             say(result=result)
     except Exception as error:
-        say(error=explain(error))
+        say(error=log.report(error))

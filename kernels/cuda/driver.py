@@ -2,8 +2,12 @@
 
 import ctypes
 import functools
+import os
 import sys
+import tempfile
+from collections.abc import Callable
 
+from ...core import pip
 from ...core.ladder import Gpu
 from ...core.measure.environment import CUPY_PACKAGES, is_wsl2, versions
 
@@ -14,8 +18,15 @@ _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76  # CUdevice_attribute
 _fault: str | None = None
 
 
+def nvrtc_can_open(folder: Callable[[], str]) -> bool:
+    """On Windows it garbles a path that is not ASCII. Our own sources reach it as text, never by path."""
+    return sys.platform != "win32" or folder().isascii()
+
+
 @functools.cache
 def library() -> ctypes.CDLL | None:
+    if not nvrtc_can_open(tempfile.gettempdir):  # where CuPy would put the source of its own kernels
+        os.environ.setdefault("CUPY_CACHE_IN_MEMORY", "1")
     try:
         return ctypes.CDLL(LIBRARY_NAME)
     except OSError:
@@ -82,10 +93,10 @@ def diagnose(has_driver: bool, found: Gpu | None, cupy_packages: list[str]) -> s
     major = int(found.driver_cuda.partition(".")[0])
     if major < 12:
         return f"The NVIDIA driver runs CUDA {found.driver_cuda}, and 12 is needed. Update the driver."
-    install = f'`pip install -e ".[cuda{min(major, 13)}]"` in Llamascope\'s folder'
+    install = pip.install_extra(f"cuda{min(major, 13)}")
     if not cupy_packages:
         return f"CuPy is not installed. Run {install}."
-    remove = f"`pip uninstall {' '.join(cupy_packages)}`"
+    remove = pip.command(f"uninstall {' '.join(cupy_packages)}")
     if len(cupy_packages) > 1:
         return f"Several CuPy packages are installed over each other. Run {remove}, then {install}."
     if cupy_packages == ["cupy-cuda13x"] and major < 13:

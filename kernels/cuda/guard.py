@@ -7,8 +7,10 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, cast
 
 import cupy as cp
+from cupy.cuda.compiler import CompileException
 
 from ...core.backend import Backend, Batch, Request
+from ...core.errors import UserError
 from . import driver
 
 _NOT_READY = 600
@@ -33,6 +35,11 @@ def _on(device: int) -> Iterator[None]:
             driver.poison(str(error).partition(":")[0])
             _abandon(error)
             _abandon(list(_open))
+        if isinstance(error, CompileException) and not driver.nvrtc_can_open(lambda: cp.__file__):
+            raise UserError(
+                f"NVRTC cannot read CuPy's headers beside {cp.__file__}, since that path is not ASCII. "
+                "Put Python's environment in a folder such as C:\\llamascope."
+            ) from error
         raise
 
 

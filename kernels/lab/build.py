@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...core import pip
 from ...core.errors import UserError
 from ...core.lab.listing import Fault
 from ...core.lab.sources import Source
@@ -20,7 +21,7 @@ _COMPLAINT = re.compile(
     r"(?:(?P<file>.+?)(?:\((?P<line>\d+)\):|, line (?P<ptx>\d+);)|ptxas\b.*?)\s*"
     r"(?P<grade>(?:catastrophic )?error|warning|fatal)(?: #[\w-]+)?\s*: (?P<words>.*)"
 )
-NO_TOOLS = 'Run `pip install -e ".[nvrtc]"` in Llamascope\'s folder, or `".[cuda12]"` if there is a GPU.'
+NO_TOOLS = f"Run {pip.install_extra('nvrtc')}; with a GPU, put cuda12 or cuda13 for nvrtc."
 
 
 class DidNotCompile(UserError):

@@ -288,3 +288,33 @@ def test_auto_goes_on_to_the_cpu_when_the_gpu_does_not_load():
     assert "no kernel image" in rig.of(events.Problem)[0].message
     assert [each.setup.backend for each in rig.of(events.Switched)] == ["threads"]
     assert rig.tokens() == story["tokens"]
+
+
+def out_of_memory(*_):
+    raise MemoryError("Unable to allocate 4.00 GiB")
+
+
+@pytest.mark.parametrize("both_fit", [True, False])
+def test_running_out_of_memory_in_a_switch_loses_no_token(monkeypatch, both_fit):
+    rig = Rig(replace(NUMPY, id="greedy", load=out_of_memory))
+    story = rig.begin()
+    rig.run(50)
+    old = rig.spies["numpy"]
+    monkeypatch.setattr(Ladder, "free_bytes", lambda *_: 10**9 if both_fit or old.closed else 0)
+    rig.send(commands.Select(Setup("greedy")))
+    rig.run()
+    (problem,) = rig.of(events.Problem)
+    assert "greedy needs" in problem.message and "smaller model" in problem.message
+    assert old.closed != both_fit
+    assert rig.of(events.Selected)[-1].setup.backend == "numpy"
+    assert rig.tokens() == story["tokens"]
+
+
+def test_running_out_of_memory_while_opening_leaves_the_story_running(rig, monkeypatch):
+    story = rig.begin()
+    rig.run(10)
+    monkeypatch.setattr(switchboard, "open_model", out_of_memory)
+    rig.send(commands.Open("shape:7B"))
+    rig.run()
+    assert rig.of(events.Problem)[0].message.startswith("Out of memory: Unable to allocate 4.00 GiB. Close")
+    assert rig.tokens() == story["tokens"]

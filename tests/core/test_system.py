@@ -1,12 +1,15 @@
 """Files, cores, child processes and the package itself."""
 
+import ctypes
 import os
+import threading
+import time
 import tomllib
 
 import psutil
 import pytest
 
-from llamascope.core import jobs, paths
+from llamascope.core import interrupts, jobs, paths
 from llamascope.core.backend import Setup
 from llamascope.core.child import Child
 from llamascope.core.cores import cgroup_quota
@@ -42,6 +45,33 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_other(tmp_path, monkeypat
     with pytest.raises(UserError, match="No space left"):
         paths.write_whole(tmp_path / "chart.csv", b"new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_file_that_is_replaced_keeps_its_link_and_its_mode(tmp_path):
+    (real := tmp_path / "real.csv").write_bytes(b"old")
+    real.chmod(0o600)
+    (link := tmp_path / "link.csv").symlink_to(real)
+    paths.write_whole(link, b"new")
+    assert (link.is_symlink(), real.read_bytes(), real.stat().st_mode & 0o777) == (True, b"new", 0o600)
+
+
+def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    writer = threading.Thread(target=paths.write_whole, args=(pipe, b"rows"))
+    writer.start()
+    assert (pipe.read_bytes(), pipe.is_fifo()) == (b"rows", True)
+    writer.join()
+
+
+def test_ctrl_c_inside_a_callback_from_c_is_not_lost():
+    @ctypes.CFUNCTYPE(None)
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(SystemExit, match="130"), interrupts.ending_quietly():
+        interrupted()
+        for _ in range(1000):
+            time.sleep(0.01)
 
 
 def test_a_sweep_comes_back_from_a_child_as_records():

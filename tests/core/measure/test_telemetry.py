@@ -87,3 +87,17 @@ def test_gpm_compares_each_sample_with_the_one_before_and_leaves_out_what_it_ref
     )
     sampler = telemetry.Sampler(GPU, lambda: 0, hopper)
     assert [sampler.read().gpm_percent for _ in range(2)] == [{"sm_busy": 90, "dram_bandwidth": 30}] * 2
+
+
+def test_a_gpu_that_is_lost_in_mid_run_says_so_until_it_is_back():
+    answers = iter([70, None, 60])
+
+    def utilisation(gpu):
+        if (percent := next(answers)) is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return SimpleNamespace(gpu=percent)
+
+    sampler = telemetry.Sampler(GPU, lambda: 0, sensors(nvmlDeviceGetUtilizationRates=utilisation))
+    before, lost, after = (sampler.read() for _ in range(3))
+    assert (before.refusals, after.refusals, after.gpu_percent) == ({}, {}, 60)
+    assert "lost" in lost.refusals["utilisation"]

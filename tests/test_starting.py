@@ -1,0 +1,102 @@
+"""The real program starts on a machine that lacks something, and gives the cure in one message."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from llamascope.core import log
+from llamascope.kernels.cuda import driver
+from support import stories
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux")
+
+# Root may write anywhere, unless it gives that up.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override"] if getattr(os, "geteuid", lambda: 1)() == 0 else []
+
+
+def start(*words, before="", wrapper=(), **variables):
+    script = f"{before}\nfrom llamascope.main import main\nmain()"
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden} | variables
+    command = [*wrapper, sys.executable, "-P", "-c", script, *map(str, words)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+def refusal(done):
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
+    return done.stderr
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("library", "package"), [("libEGL.so.1", "libegl1"), ("libxcb-cursor.so.0", "libxcb-cursor0")]
+)
+def test_a_qt_library_that_does_not_load_is_named_with_its_package(tmp_path, library, package):
+    """The first stops Qt's import, and the second only its plug-in for X."""
+    (tmp_path / library).write_bytes(b"")
+    broken = {"LD_LIBRARY_PATH": str(tmp_path), "QT_QPA_PLATFORM": "xcb"}
+    assert f"`sudo apt-get install {package}`" in refusal(start(**broken))
+    assert start("tokenize", stories.checkpoint(), **broken).returncode == 0
+
+
+@linux_only
+@pytest.mark.parametrize("variables", [{}, {"QT_QPA_PLATFORM": "xcb"}, {"QT_QPA_PLATFORM": "nonsense"}])
+def test_a_display_that_is_not_there_gets_one_message(variables):
+    assert "DISPLAY" in refusal(start(**variables))
+
+
+def test_a_bug_in_a_command_is_one_message_and_a_log():
+    done = start("tokenize", "shape:15M", before="import llamascope.core.story as s; del s.Story._rewind")
+    assert (done.returncode, "Traceback" in done.stderr, str(log.path()) in done.stderr) == (1, False, True)
+    assert "Traceback" in log.path().read_text() and "_rewind" in log.path().read_text()
+
+
+def test_a_bug_that_cannot_be_logged_is_printed(tmp_path):
+    (tmp_path / "file").touch()
+    before = "import llamascope.core.story as s; del s.Story._rewind"
+    done = start("tokenize", "shape:15M", before=before, LLAMASCOPE_HOME=str(tmp_path / "file"))
+    assert (done.returncode, "Traceback" in done.stderr) == (1, True)
+
+
+@linux_only
+@pytest.mark.parametrize("backend", ["numpy", "threads"])
+def test_memory_that_the_system_refuses_is_one_message(backend):
+    before = """
+import psutil, resource
+from llamascope.core import loading
+from llamascope.kernels.registry import LADDER
+LADDER.rung("cpu").compiler.warm()
+def check(*arguments):
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8,) * 2)
+loading.require_correct = check
+"""
+    done = start("generate", "shape:110M", "--backend", backend, before=before)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
+    assert "memory" in done.stderr and "smaller model" in done.stderr
+
+
+@linux_only
+@pytest.mark.parametrize("locked", ["folder", "file"])
+def test_an_export_to_a_read_only_place_leaves_the_old_file_whole(tmp_path, locked):
+    if AS_A_USER and not shutil.which("setpriv"):
+        pytest.skip("root needs setpriv to be refused anything")
+    start("bench", stories.checkpoint(), "--backend=numpy", "-p0", "-n2", "-r1").check_returncode()
+    (old := tmp_path / "runs.csv").write_bytes(b"last week's")
+    (tmp_path if locked == "folder" else old).chmod(0o555)
+    assert f"Could not write {old}" in refusal(start("runs", "export", old, wrapper=AS_A_USER))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"last week's"]
+
+
+@pytest.mark.parametrize(
+    ("system", "user", "in_memory"), [("win32", "黄", "1"), ("win32", "user", None), ("linux", "黄", None)]
+)
+def test_nvrtc_is_kept_out_of_a_windows_folder_that_it_cannot_name(monkeypatch, system, user, in_memory):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", variables := {})
+        patch.setattr(sys, "platform", system)
+        patch.setattr(driver.tempfile, "gettempdir", lambda: f"C:\\Users\\{user}\\Temp")
+        driver.library.__wrapped__()
+    assert variables.get("CUPY_CACHE_IN_MEMORY") == in_memory
