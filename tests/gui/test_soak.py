@@ -1,0 +1,39 @@
+"""A short run of scripts/soak.py, and proof that it notices a fault."""
+
+import subprocess
+import sys
+
+import pytest
+
+from llamascope.core import paths
+
+AFTER_PARKING = """
+from llamascope.core.session import Session
+Session.park = lambda self, real=Session.park: (real(self), {})
+"""
+
+
+def soak(stories, switches, sabotage=""):
+    script = f"{sabotage}\nimport runpy, sys\nrunpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    words = [paths.PACKAGE / "scripts" / "soak.py", stories, *["shape:15M"] * (not sabotage)]
+    sizes = ["--tokens=2000", f"--switches={switches}", "--dwell=0.05", "--seed=3"]
+    command = [sys.executable, "-P", "-c", script, *words, *sizes]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_the_window_loses_and_changes_nothing_through_random_switches(qapp, stories):
+    done = soak(stories, 60)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        ("self._parked and self._parked.values.fill(0)", "Token "),
+        ("self.made and self.tokens.append(1)", "was due"),
+    ],
+    ids=["a cache that is spoiled", "a position that is skipped"],
+)
+def test_the_soak_notices(qapp, stories, sabotage, complaint):
+    done = soak(stories, 12, AFTER_PARKING.format(sabotage))
+    assert (done.returncode, complaint in done.stderr) == (1, True), done.stderr
