@@ -28,6 +28,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def _is_sizes(value: Any) -> bool:
+    return isinstance(value, list) and _all(value, _within(0, 2**20, int))
+
+
 _is_count = _within(1, 2**31 - 1, int)
 _CHECKS: dict[str, Callable[[Any], bool]] = {
     "scheme": lambda value: value in SCHEMES,
@@ -42,6 +46,12 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "length": _is_count,
     "llama_bench": _is_text,
     "hosts": lambda value: isinstance(value, list) and _all(value, _is_text),
+    "maximised": lambda value: isinstance(value, bool),
+    "page": _is_text,
+    "splitters": lambda value: isinstance(value, dict) and _all(value.values(), _is_sizes),
+    "backend": _is_text,
+    "precision": _is_text,
+    "threads": lambda value: value is None or _is_count(value),
 }
 
 
@@ -59,6 +69,12 @@ class Settings:
     length: int = 256
     llama_bench: str = ""  # where that program is, if not on the PATH
     hosts: list[str] = field(default_factory=list)  # the latest first
+    maximised: bool = False
+    page: str = "live"
+    splitters: dict[str, list[int]] = field(default_factory=dict)  # one that was dragged: its sides' pixels
+    backend: str = "auto"
+    precision: str = "file"
+    threads: int | None = None  # None leaves one core for the window
 
     path: Path | None = None  # None keeps them in memory only
     complaint: str | None = None  # what went wrong in reading them

@@ -14,6 +14,7 @@ from ..core.results.exports import to_text
 from ..core.results.tables import to_csv
 from . import style, theme
 from .charts.chart import Chart, Row
+from .language import tr
 from .style import font
 
 CSV_VERSION = 1
@@ -24,7 +25,7 @@ _WRAP = Qt.TextFlag.TextWordWrap
 def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
     """With no `suffix`, the name of a new folder."""
     kinds = f"{suffix.upper()} (*.{suffix})" if suffix else ""
-    dialog = QFileDialog(parent, "Export", f"{name}.{suffix}".rstrip("."), kinds)
+    dialog = QFileDialog(parent, tr("Export"), f"{name}.{suffix}".rstrip("."), kinds)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suffix)
     chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None

@@ -8,6 +8,7 @@ from ..core.results.records import Record
 from ..core.results.store import Store
 from .bridge import Bridge
 from .history import History
+from .language import tr
 
 
 class LiveKeeper:
@@ -35,6 +36,6 @@ class LiveKeeper:
             except UserError as error:
                 self._failing = True
                 if not failed_before:
-                    raise UserError(f"Live runs are not being stored. {error}") from error
+                    raise UserError(tr("Live runs are not being stored. {error}", error=error)) from error
 
         self._bridge.with_store(keep, changes=True)

@@ -1,7 +1,5 @@
 """The model library: what there is to open, and what each would cost, before any is loaded."""
 
-from dataclasses import replace
-
 import psutil
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
@@ -15,6 +13,7 @@ from ..core.model import DEFAULT_CONTEXT
 from ..core.settings import Settings
 from . import theme
 from .bridge import Bridge, Job
+from .language import tr
 from .widgets import files
 from .widgets.basics import as_tooltip, button, choice, column, label, row
 from .widgets.notices import Activity
@@ -25,8 +24,8 @@ _CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
 _DEVICES = ("cpu", "gpu")
 
 
-def _fit(need: int | None, total: int | None) -> str:
-    return figures.DASH if need is None or total is None else "fits" if need <= total else "too big"
+def _fits(need: int | None, total: int | None) -> bool | None:
+    return None if need is None or total is None else need <= total
 
 
 def _repeats(listing: Listing, known: Listing) -> bool:
@@ -49,21 +48,30 @@ class Library(QDialog):
             label(wrap=True),
             label("", "small", wrap=True),
         )
-        self.reference = QLineEdit(placeholderText="A path, or a Hugging Face owner/name[:file]")
-        self.look_up = button("Look up", tip="Read its header, without downloading the weights")
-        self.open_file, self.open_folder = button("Open file…"), button("Open folder…")
-        self.confirm = button("Open", "primary")
+        self.reference = QLineEdit(placeholderText=tr("A path, or a Hugging Face owner/name[:file]"))
+        self.look_up = button(tr("Look up"), tip=tr("Read its header, without downloading the weights"))
+        self.open_file, self.open_folder = button(tr("Open file…")), button(tr("Open folder…"))
+        self.confirm = button(tr("Open"), "primary")
         contexts = sorted({*_CONTEXTS, settings.context or DEFAULT_CONTEXT})
-        self.context = choice({f"up to {DEFAULT_CONTEXT:,}": None} | {f"{size:,}": size for size in contexts})
+        self.context = choice(
+            {tr("up to {tokens:,}", tokens=DEFAULT_CONTEXT): None} | {f"{size:,}": size for size in contexts}
+        )
+        self.context.setToolTip(
+            as_tooltip(tr("The most tokens that a story can hold. The KV cache grows with it."))
+        )
         self.context.setCurrentIndex(self.context.findData(settings.context) if settings.context else 0)
         self.mirror = QLineEdit(settings.mirror, placeholderText="https://huggingface.co")
-        self.mirror.setToolTip(as_tooltip("Download from this address instead. It overrides HF_ENDPOINT."))
+        self.mirror.setToolTip(
+            as_tooltip(tr("Download from this address instead. It overrides HF_ENDPOINT."))
+        )
         self.activity = Activity(bridge)
         self._lay_out()
 
         self.reference.returnPressed.connect(self._look_up)
         self.look_up.clicked.connect(self._look_up)
-        self.open_file.clicked.connect(lambda: self._pick(files.ask_file(self, "Open a model", files.MODELS)))
+        self.open_file.clicked.connect(
+            lambda: self._pick(files.ask_file(self, tr("Open a model"), files.MODELS))
+        )
         self.open_folder.clicked.connect(lambda: self._pick(files.ask_folder(self)))
         self.confirm.clicked.connect(self._open_selected)
         self.table.itemActivated.connect(self._open_selected)
@@ -73,16 +81,16 @@ class Library(QDialog):
         bridge.listeners.append(self._hear)
 
     def _lay_out(self) -> None:
-        self.setWindowTitle("Model library")
+        self.setWindowTitle(tr("Model library"))
         self.setAcceptDrops(True)
         self.resize(1080, 620)
-        target = label("Drop a GGUF, a llama2.c .bin or a Hugging Face folder here", "target")
+        target = label(tr("Drop a GGUF, a llama2.c .bin or a Hugging Face folder here"), "target")
         target.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.details.setMinimumHeight(32)
         self.details.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.mirror.setFixedWidth(220)
         top = row(self.reference, self.look_up, self.open_file, self.open_folder)
-        options = label("Context", "muted"), self.context, label("Mirror", "muted"), self.mirror
+        options = label(tr("Context"), "muted"), self.context, label(tr("Mirror"), "muted"), self.mirror
         bottom = row(*options, self.activity, self.confirm)
         self.setLayout(column(top, target, self.table, self.limits, self.details, bottom, margin=14))
 
@@ -105,13 +113,12 @@ class Library(QDialog):
 
     def _add_found(self, listing: Listing) -> None:
         if not any(_repeats(listing, known) for known in self.listings):
-            recent = listing.reference in self._settings.recent
-            self.listings.append(replace(listing, origin="Recent") if recent else listing)
-            self._add_row(self.listings[-1])
+            self.listings.append(listing)
+            self._add_row(listing)
 
     def _look_up(self) -> None:
         if reference := self.reference.text().strip():
-            self.details.setText(f"Looking up {reference}…")
+            self.details.setText(tr("Looking up {reference}…", reference=reference))
             job = Job(self._add_first, lambda problem: self._searched(job, problem))
             self._bridge.list_models([reference], False, job)
 
@@ -127,22 +134,28 @@ class Library(QDialog):
         gpu, need = self._bridge.machine.gpu, self._memory(listing)
         rates = [self._settings.best_gb_s.get(device) for device in _DEVICES]
         limits = [gb_s and listing.tok_s_limit(gb_s) for gb_s in rates]
+        fits = {
+            "RAM": _fits(need, psutil.virtual_memory().total),
+            "VRAM": _fits(need, gpu and gpu.memory_bytes),
+        }
+        verdicts = {True: tr("fits"), False: tr("too big"), None: figures.DASH}
+        recent = listing.reference in self._settings.recent
+        origin = tr("Recent") if recent else listing.origin
         item = self.table.add(
             (
                 figures.model_name(listing.name, listing.format == "random"),
-                listing.origin if listing.downloaded else "To download",
+                origin if listing.downloaded else tr("To download"),
                 listing.format or figures.DASH,
                 listing.precision or figures.DASH,
                 figures.count(listing.parameters),
                 figures.size(listing.size_bytes),
-                _fit(need, psutil.virtual_memory().total),
-                _fit(need, gpu and gpu.memory_bytes),
+                *(verdicts[one] for one in fits.values()),
                 *(f"{figures.number(limit)} tok/s" if limit else figures.DASH for limit in limits),
             )
         )
         item.setToolTip(0, as_tooltip(listing.problem or listing.reference))
-        for index in range(len(COLUMNS)):
-            if listing.problem or item.text(index) == "too big":
+        for index, name in enumerate(COLUMNS):
+            if listing.problem or fits.get(name) is False:
                 item.setForeground(index, QColor(theme.current().trouble))
         if self.table.currentItem() is None:
             self.table.setCurrentItem(item)
@@ -153,17 +166,26 @@ class Library(QDialog):
             self._add_row(listing)
         if item := self.table.topLevelItem(selected):
             self.table.setCurrentItem(item)
-        best, parts = self._settings.best_gb_s, []
+        best, parts = (
+            self._settings.best_gb_s,
+            [tr("A limit is the most that the best memory bandwidth seen here allows.")],
+        )
         for device in _DEVICES:
             if device in best:
-                parts.append(f"{figures.number(best[device])} GB/s on the {device.upper()}")
+                parts.append(
+                    tr(
+                        "The {device}'s is {rate} GB/s.",
+                        device=device.upper(),
+                        rate=figures.number(best[device]),
+                    )
+                )
             elif device == "gpu" and self._bridge.machine.gpu is None:
-                parts.append("no NVIDIA GPU is in use")
+                parts.append(tr("No NVIDIA GPU is in use."))
             else:
-                parts.append(f"the {device.upper()}'s is not measured until a model has run on it")
-        self.limits.setText(
-            f"A limit is the most that the best memory bandwidth seen here allows: {'; '.join(parts)}."
-        )
+                parts.append(
+                    tr("The {device}'s is not measured until a model has run on it.", device=device.upper())
+                )
+        self.limits.setText(" ".join(parts))
         self._show_details()
 
     def _selected(self) -> Listing | None:
@@ -173,12 +195,11 @@ class Library(QDialog):
     def _show_details(self) -> None:
         listing = self._selected()
         self.confirm.setEnabled(listing is not None and not listing.problem)
-        self.confirm.setText("Download and open" if listing and not listing.downloaded else "Open")
+        self.confirm.setText(tr("Download and open") if listing and not listing.downloaded else tr("Open"))
         if listing is None:
             return self.details.setText("")
-        need = (
-            f"It needs {figures.size(self._memory(listing))} of memory with its KV cache, on a tuned backend."
-        )
+        size = figures.size(self._memory(listing))
+        need = tr("It needs {size} of memory with its KV cache, on a tuned backend.", size=size)
         self.details.setText(listing.problem or f"{listing.reference}\n{need}")
 
     def _change_context(self) -> None:

@@ -66,17 +66,15 @@ def sheet(t: Theme) -> str:
     QPushButton {{ padding: 5px 11px; outline: none; }}
     QComboBox, QAbstractSpinBox, QLineEdit {{ padding: 4px 6px; min-height: 16px; }}
     QPushButton:hover, QComboBox:hover {{ background: {t.raised}; }}
-    QPushButton:focus, QComboBox:focus, QAbstractSpinBox:focus, QLineEdit:focus, QPlainTextEdit:focus {{
-        border-color: {t.accent}; }}
     QPushButton:checked {{ background: {t.raised}; border-color: {t.accent}; color: {t.accent}; }}
     QPushButton[role=primary] {{
         background: {t.accent}; border-color: {t.accent}; color: {t.on_accent}; font-weight: bold; }}
-    QPushButton[role=primary]:focus {{ border-color: {t.text}; }}
     QPushButton[role=primary]:disabled {{
         background: {t.raised}; border-color: {t.border}; color: {t.faint}; }}
     QPushButton[role=quiet], QComboBox[role=quiet] {{
-        border-color: transparent; color: {t.muted}; font-size: 11px; padding: 2px 5px; min-height: 14px; }}
-    QPushButton[role=quiet]:focus, QComboBox[role=quiet]:focus {{ border-color: {t.accent}; }}
+        background: transparent; border-color: transparent; color: {t.muted}; font-size: 11px;
+        padding: 2px 5px; min-height: 14px; }}
+    QPushButton[role=quiet]:hover, QComboBox[role=quiet]:hover {{ background: {t.raised}; }}
     QPushButton[role=quiet]:disabled {{ color: {t.faint}; }}
     QPushButton[role=tick] {{ font-size: 11px; padding: 3px 4px; }}
     QPushButton[role=tick]:checked:disabled {{
@@ -85,12 +83,11 @@ def sheet(t: Theme) -> str:
     QPushButton[role=tab][empty=true] {{ color: {t.faint}; }}
     QPushButton[role=tab]:hover {{ background: {t.raised}; }}
     QPushButton[role=tab]:checked {{ background: {t.card}; border-color: {t.border}; color: {t.accent}; }}
-    QPushButton[role=tab]:focus {{ border-color: {t.accent}; }}
     QLineEdit[role=slim] {{ padding: 1px 4px; }}
     QScrollArea {{ background: transparent; }}
     QPushButton::menu-indicator {{ image: none; width: 0; }}
     QPlainTextEdit {{ font-size: 13px; padding: 2px; }}
-    QPlainTextEdit[role=story] {{ border: none; font-size: 14px; padding: 0; }}
+    QPlainTextEdit[role=story] {{ border-color: transparent; font-size: 14px; padding: 0; }}
 
     QComboBox::drop-down, QAbstractSpinBox::up-button, QAbstractSpinBox::down-button {{
         border: none; width: 16px; }}
@@ -98,6 +95,8 @@ def sheet(t: Theme) -> str:
     QAbstractSpinBox::up-arrow {{ image: {up}; width: 8px; height: 5px; }}
     QComboBox QAbstractItemView, QMenu {{ background: {t.card}; border: 1px solid {t.border}; padding: 3px; }}
     QMenu::item {{ padding: 5px 18px; }}
+    QMenu::indicator {{ left: 6px; }}
+    QMenu::separator {{ height: 1px; background: {t.border}; margin: 3px 6px; }}
     QMenu::item:selected, QMenuBar::item:selected {{ background: {t.raised}; border-radius: 4px; }}
 
     QTabBar::tab {{
@@ -113,7 +112,7 @@ def sheet(t: Theme) -> str:
     QTreeView::item {{ padding: 5px 6px; }}
     QTreeView::item:hover, QTreeView::item:selected {{ background: {t.raised}; }}
     QTreeView::item:selected {{ color: {t.accent}; }}
-    QTreeView[role=listing] {{ border: none; padding: 0; }}
+    QTreeView[role=listing] {{ border-color: transparent; border-radius: 4px; padding: 0; }}
     QTreeView[role=listing]::item {{ padding: 3px 6px; }}
     QHeaderView::up-arrow {{ image: {up}; width: 8px; height: 5px; subcontrol-position: top center; }}
     QHeaderView::down-arrow {{ image: {down}; width: 8px; height: 5px; subcontrol-position: top center; }}
@@ -121,13 +120,18 @@ def sheet(t: Theme) -> str:
     QHeaderView::section {{ color: {t.muted}; padding: 5px 8px; border-bottom: 1px solid {t.border}; }}
 
     [role=trouble] {{ color: {t.trouble}; font-size: 11px; }}
-    QPlainTextEdit[role=code], QTreeView[role=code] {{ border: none; padding: 0; font-size: 11px; }}
+    QPlainTextEdit[role=code], QTreeView[role=code] {{
+        border-color: transparent; border-radius: 4px; padding: 0; font-size: 11px; }}
     QTreeView[role=code]::item {{ padding: 1px 2px; }}
     QTreeView[role=code] QHeaderView::section {{ padding: 3px 2px; font-size: 11px; }}
-    QListView[role=kernels] {{ background: {t.card}; border: none; outline: none; }}
-    QListView[role=kernels]::item {{ padding: 3px 2px; border-radius: 5px; }}
-    QListView[role=kernels]::item:hover, QListView[role=kernels]::item:selected {{ background: {t.raised}; }}
-    QListView[role=kernels]::item:selected {{ color: {t.accent}; }}
+    QListView[role=kernels] {{
+        background: {t.card}; border: 1px solid transparent; border-radius: 4px; outline: none; }}
+    QListView[role=contents], QTextBrowser {{
+        background: {t.card}; border: 1px solid {t.border}; border-radius: 8px; padding: 4px;
+        font-size: 13px; outline: none; }}
+    QListWidget::item {{ padding: 3px 2px; border-radius: 5px; }}
+    QListWidget::item:hover, QListWidget::item:selected {{ background: {t.raised}; }}
+    QListWidget::item:selected {{ color: {t.accent}; }}
 
     QAbstractScrollArea::corner {{ background: transparent; border: none; }}
     QScrollBar {{ background: transparent; }}
@@ -136,4 +140,19 @@ def sheet(t: Theme) -> str:
     QScrollBar::handle {{ background: {t.border}; border-radius: 4px; min-height: 24px; min-width: 8px; }}
     QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
     QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
+
+    /* The keyboard's place has the text's colour, since the accent marks what is switched on. A selector
+       has two states so that it outweighs a role's. */
+    QPushButton:focus:enabled, QComboBox:focus:enabled {{ border: 2px solid {t.text}; }}
+    QComboBox:focus:enabled {{ padding: 3px 5px; }}
+    QComboBox[role=quiet]:focus:enabled {{ padding: 1px 4px; }}
+    QPushButton:focus:enabled {{ padding: 4px 10px; }}
+    QPushButton[role=quiet]:focus:enabled {{ padding: 1px 4px; }}
+    QPushButton[role=tick]:focus:enabled {{ padding: 2px 3px; }}
+    QPushButton[role=tab]:focus:enabled {{ border-color: {t.text}; padding: 2px 7px; }}
+    QAbstractSpinBox:focus:enabled, QLineEdit:focus:enabled, QPlainTextEdit:focus:enabled,
+    QTextBrowser:focus:enabled, QTreeView:focus:enabled, QListWidget:focus:enabled {{
+        border-color: {t.accent}; }}
+    QTabBar {{ outline: none; }}
+    QTabBar::tab:selected:focus {{ background: {t.border}; border-color: {t.text}; }}
     """

@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, replace
 
-from ..core import events, figures
+from ..core import events
 from ..core.results.records import Record
 
 EARLIER_STORIES = 6000
@@ -94,7 +94,7 @@ class Transcript:
     def story(self) -> str:
         return "".join(passage.text for passage in self.since(self.story_start))
 
-    def _token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
+    def token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
         """The batch that made the character at `position`, the token's index in it, and what ran."""
         if not self.start <= position < self.end:
             return None
@@ -105,23 +105,5 @@ class Transcript:
         return passage.tokens, bisect.bisect(ends, position - passage.start), passage.record
 
     def serial_at(self, position: int) -> int | None:
-        found = self._token_at(position)
+        found = self.token_at(position)
         return found and found[0].serial + found[1]
-
-    def describe(self, position: int) -> str | None:
-        """The token that made the character at `position`."""
-        if (found := self._token_at(position)) is None:
-            return None
-        tokens, index, record = found
-        batch = tokens.batch
-        lines = [
-            f"{tokens.texts[index]!r}: new token {tokens.first + index}, id {batch.tokens[index]}",
-            f"{record.variant}, {record.precision}",
-            f"{figures.duration(batch.elapsed_ns[index] / 1000)}, "
-            f"probability {figures.percent(float(batch.probabilities[index]))}",
-        ]
-        if tokens.provisional:
-            lines.append("Made while something else was loading, so left out of the figures.")
-        else:
-            lines.append("Click for its timeline.")
-        return "\n".join(lines)

@@ -1,29 +1,28 @@
-"""The main window: the pages, the model and backend that they share, and what is said to the user."""
+"""The main window: it holds the pages, turns between them, and joins them to what they share."""
 
 import sys
-from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QStackedWidget, QWidget
 
-from ..core import commands, events, figures
-from ..core.checkpoints.downloads import use_mirror
-from ..core.cores import threads_beside_window, usable_cores
+from ..core import events, figures
 from ..core.errors import UserError
 from ..core.lab.sources import KINDS
 from ..core.ladder import Ladder
 from ..core.model import Model
 from ..core.results.store import Store
 from ..core.settings import Settings
-from . import export, style, theme
+from . import style, theme
+from .arrangement import Arrangement
 from .bridge import Bridge, Machine
 from .charts.chart import Chart
+from .exporter import Exporter
 from .keeping import LiveKeeper
-from .library import Library
-from .menus import add_menus
+from .language import tr
+from .menus import Menus
+from .opening import Opener
 from .pages.compare import ComparePage
 from .pages.lab import LabPage
 from .pages.live import LivePage
@@ -31,9 +30,12 @@ from .pages.profile import ProfilePage
 from .pages.quality import QualityPage
 from .pages.welcome import WelcomePage
 from .widgets import files
-from .widgets.basics import Elided, as_caption, as_tooltip, button, column, holding, row
+from .widgets.basics import Elided, as_caption, as_tooltip, button, column, holding, row, tab_bar
 from .widgets.notices import Activity, Banner
 from .widgets.setup import SetupControls
+
+Page = LivePage | ComparePage | ProfilePage | LabPage | QualityPage
+"""Each has a `name`, a `heading`, its `charts`, its `main` button and its page of the `manual`."""
 
 
 class Window(QMainWindow):
@@ -43,38 +45,27 @@ class Window(QMainWindow):
         super().__init__()
         self.settings, self.bridge = settings, Bridge(ladder, store or Store(), self)
         self.model: Model | None = None
-        self.library: Library | None = None
-        self._opening: commands.Open | None = None
-        self._run_when_open = False
-        self._needs_tokenizer = ""
         self.use_scheme(settings.scheme)
 
-        self.controls = SetupControls(self.bridge, self)
+        self.controls = SetupControls(self.bridge, settings, self)
         self.welcome = WelcomePage(self.bridge)
         self.live = LivePage(self.bridge, settings, self.controls.usable_setups)
         self.quality = QualityPage(self.bridge, lambda: self.controls.setup)
         self.compare = ComparePage(self.bridge, settings)
         self.profile = ProfilePage(self.bridge, settings, self.live.history, lambda: self.controls.setup)
         self.lab = LabPage(self.bridge, settings)
-        self.pages = {
-            "Live": self.live,
-            "Compare": self.compare,
-            "Profile": self.profile,
-            "Lab": self.lab,
-            "Quality": self.quality,
-        }
+        self.pages: tuple[Page, ...] = self.live, self.compare, self.profile, self.lab, self.quality
         self._log = LiveKeeper(self.bridge, self.live.history)
-        self.tabs, self._stack = QTabBar(drawBase=False, expanding=False), QStackedWidget()
-        self.model_button = button("Choose a model…", tip="Model library (Ctrl+L)")
+        self.tabs, self._stack = tab_bar(tr(page.heading) for page in self.pages), QStackedWidget()
+        self.model_button = button(tr("Choose a model…"), tip=tr("Model library (Ctrl+L)"))
         self.banner, self.activity, self.hardware = Banner(), Activity(self.bridge), Elided("small")
+        self.opener = Opener(self.bridge, settings, self.banner, self)
+        self._exporter = Exporter(self.bridge, self.banner, self)
         self._lay_out()
-        self._run_menu = add_menus(self)
-        self._run_menu.setEnabled(False)
+        self.arrangement = Arrangement(self, settings)
+        self.menus = Menus(self)
         self._connect()
-        try:
-            use_mirror(settings.mirror)
-        except UserError as error:
-            self.banner.say(str(error), "problem")
+        self.turn_to(next((page for page in self.pages if page.name == settings.page), self.live))
         if settings.complaint:
             self.banner.say(settings.complaint, "problem")
 
@@ -82,10 +73,8 @@ class Window(QMainWindow):
         self.setWindowTitle("Llamascope")
         self.setWindowIcon(QIcon(str(style.RESOURCES / "icon.svg")))
         self.setAcceptDrops(True)
-        for name, page in self.pages.items():
-            self.tabs.addTab(name)
+        for page in self.pages:
             self._stack.addWidget(page)
-        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         top = row(self.tabs, None, self.controls.options, self.model_button, spacing=14)
         self._explorer = holding(column(top, self.controls.ladder, self._stack))
         layout = column(self.banner, self.welcome, self._explorer)
@@ -105,26 +94,25 @@ class Window(QMainWindow):
         self._explorer.grab()  # The first drawing is the slowest: do it before a model's loading competes.
         self._explorer.hide()
         self.welcome.show()
-        self.resize(*(min(side, 16384) for side in self.settings.window_size))
 
     def _connect(self) -> None:
         self.tabs.currentChanged.connect(self._show_page)
         self.welcome.compare.clicked.connect(partial(self.turn_to, self.compare))
+        self.welcome.lab.clicked.connect(partial(self.turn_to, self.lab))
         self.compare.wanted.connect(partial(self.turn_to, self.compare))
         self.compare.history.profile_asked.connect(self._profile_run)
         self.live.token_picked.connect(self._profile_token)
-        self.compare.said.connect(self.activity.rest_with)
-        self.welcome.lab.clicked.connect(partial(self.turn_to, self.lab))
-        self.lab.said.connect(self.activity.rest_with)
+        for speaker in (self.compare, self.lab, self._exporter):
+            speaker.said.connect(self.activity.rest_with)
         self.welcome.picked.connect(self.open_model)
-        self.welcome.open_file.clicked.connect(self.ask_model)
-        self.welcome.library.clicked.connect(self.browse)
-        self.model_button.clicked.connect(self.browse)
-        self.banner.action.clicked.connect(self._ask_tokenizer)
+        self.welcome.open_file.clicked.connect(self.opener.ask_file)
+        self.welcome.library.clicked.connect(self.opener.browse)
+        self.model_button.clicked.connect(self.opener.browse)
+        self.opener.opened.connect(self._opened)
         self.controls.refused.connect(self.banner.say)
         self.controls.changed.connect(self._teach)
         for chart in self.findChildren(Chart):
-            chart.export_asked.connect(partial(self._export, [chart], chart.name))
+            chart.export_asked.connect(partial(self._exporter.send, [chart], chart.name))
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
         self.bridge.listeners.append(self._hear)
 
@@ -136,6 +124,10 @@ class Window(QMainWindow):
 
     def _follow_system(self) -> None:
         self.use_scheme(self.settings.scheme)
+
+    @property
+    def page(self) -> Page:
+        return self.pages[self.tabs.currentIndex()]
 
     def turn_to(self, page: QWidget) -> None:
         self.tabs.setCurrentIndex(self._stack.indexOf(page))
@@ -150,112 +142,53 @@ class Window(QMainWindow):
 
     def _show_page(self) -> None:
         """Until a model is open, the welcome stands in for the pages that need one."""
-        self._stack.setCurrentIndex(self.tabs.currentIndex())
-        comparing = self._stack.currentWidget() in (self.compare, self.lab)
-        usable = self.model is not None or self._stack.currentWidget() not in (self.live, self.quality)
+        page, on_tabs = self.page, self.tabs.hasFocus() and self.isVisible()
+        self.settings.page = page.name
+        self._stack.setCurrentWidget(page)
+        usable = self.model is not None or page not in (self.live, self.quality)
         for controls in (self.controls.ladder, self.controls.options):  # A sweep has its own.
-            controls.setVisible(not comparing)
+            controls.setVisible(page not in (self.compare, self.lab))
         (self.welcome if usable else self._explorer).hide()  # first, or the window grows to hold both
         (self._explorer if usable else self.welcome).show()
         self.statusBar().setVisible(usable)
+        if usable and not on_tabs:
+            page.setFocus()  # so that the number keys switch backend, and Tab goes to its first control
         self._teach()
 
-    def browse(self) -> None:
-        if self.library is None:
-            self.library = Library(self.bridge, self.settings, self)
-            self.library.picked.connect(self.open_model)
-        self.library.browse()
+    def _teach(self) -> None:
+        shown = self.model and self.page not in (self.compare, self.lab)
+        self.activity.rest_with(self.controls.lesson() if shown else "")
 
-    def ask_model(self) -> None:
-        self.open_model(files.ask_file(self, "Open a model", files.MODELS))
+    def open_model(self, reference: str, context: int | None = None, *, run: bool = True) -> None:
+        if run and not self.isVisible():  # A model on the command line is watched, whatever page was last.
+            self.turn_to(self.live)
+        self.opener.open(reference, context, run=run)
 
-    def _ask_tokenizer(self) -> None:
-        if path := files.ask_file(self, "Choose the model's tokenizer", files.TOKENIZERS):
-            self.open_model(self._needs_tokenizer, self._opening and self._opening.context, tokenizer=path)
-
-    def open_model(
-        self, reference: str, context: int | None = None, *, run: bool = True, tokenizer: str | None = None
-    ) -> None:
-        if reference:
-            tokenizer = tokenizer or self.settings.tokenizers.get(reference)
-            still_there = Path(tokenizer) if tokenizer and Path(tokenizer).exists() else None
-            self._opening = commands.Open(reference, still_there, context)
-            self._run_when_open = run
-            self.banner.hide()
-            self.bridge.send(self._opening)
-
-    def _hear(self, event: object) -> None:
-        match event:
-            case events.ModelOpened():
-                self._opened(event.model, event.context)
-            case events.Problem():
-                self._needs_tokenizer = event.needs_tokenizer or ""
-                self.banner.say(event.message, "problem", with_action=bool(event.needs_tokenizer))
-            case events.Switched() if event.record.limit_gb_s:
-                rung = self.controls.buttons[event.setup.backend].rung
-                self.settings.note_limit(rung.on_gpu and not rung.streams, event.record.limit_gb_s)
-            case Machine():
-                self.hardware.setText(event.caption)
-
-    def _opened(self, model: Model, context: int) -> None:
-        self.model, name = model, figures.model_name(model.name, model.random)
+    def _opened(self, event: events.ModelOpened, run: bool) -> None:
+        self.model = model = event.model
+        name = figures.model_name(model.name, model.random)
         self.setWindowTitle(f"{name.replace('[*]', '[*][*]')} – Llamascope")
         self.model_button.setText(
             as_caption(self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, 280))
         )
-        self.model_button.setToolTip(
-            as_tooltip(f"{model.source}\nContext of {context:,}\nChoose another (Ctrl+L)")
-        )
-        self._run_menu.setEnabled(True)
+        tip = tr("Context of {tokens:,}\nChoose another (Ctrl+L)", tokens=event.context)
+        self.model_button.setToolTip(as_tooltip(f"{model.source}\n{tip}"))
+        self.menus.story.setEnabled(True)
         self._show_page()
-        self.live.story.setFocus()
         if model.notes:
             self.banner.say(" ".join(model.notes))
-        self.settings.remember(model.source)
-        if self._opening and self._opening.tokenizer:
-            self.settings.tokenizers[model.source] = str(self._opening.tokenizer)
-        self._attempt(self.settings.save)
-        if self._run_when_open:
-            self._run_when_open = False
-            if self._stack.currentWidget() is not self.compare:
-                self.live.composer.start()
+        if run and self.page is not self.compare:
+            self.live.composer.start()
 
-    def _teach(self) -> None:
-        """Say what the selected backend is."""
-        rung, setup = self.controls.rung, self.controls.setup
-        if rung is None or self.model is None or self._stack.currentWidget() in (self.compare, self.lab):
-            return self.activity.rest_with("")
-        precision = self.model.stored_as if setup.precision == "file" else setup.precision
-        words = [f"{rung.summary}."]
-        if rung.expands and precision.lower() != "f32":
-            words.insert(0, f"Expands {precision} to f32.")
-        if rung.threaded and setup.threads == threads_beside_window() < usable_cores():
-            words.append("One core is left for the window.")
-        self.activity.rest_with(" ".join(words))
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.Problem():
+                self.banner.say(event.message, "problem", with_action=bool(event.needs_tokenizer))
+            case Machine():
+                self.hardware.setText(event.caption)
 
-    def export_page(self, suffix: str) -> None:
-        name = self.tabs.tabText(self.tabs.currentIndex())
-        self._export(self.pages[name].charts, name.lower(), suffix)
-
-    def _export(self, charts: Sequence[Chart], name: str, suffix: str) -> None:
-        if not any(chart.results() or any(chart.rows()) for chart in charts):
-            return self.banner.say("There is nothing to export yet. Run something first.")
-        sheet = partial(export.Sheet, charts, self.bridge.machine.caption)
-        if suffix == "copy":
-            sheet().copy()
-            self.activity.rest_with("The picture is on the clipboard.")
-        elif (path := export.ask_where(self, f"llamascope-{name}", suffix)) and self._attempt(
-            lambda: sheet().save(path, suffix)
-        ):
-            self.activity.rest_with(f"Saved {path}")
-
-    def _attempt(self, act: Callable[[], None]) -> bool:
-        try:
-            act()
-        except UserError as error:
-            self.banner.say(str(error), "problem")
-            return False
-        return True
+    def export_page(self, form: str) -> None:
+        self._exporter.send(self.page.charts, self.page.name, form)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(files.dropped(event.mimeData())))
@@ -271,11 +204,10 @@ class Window(QMainWindow):
             self.open_model(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self.isMaximized():
-            self.settings.window_size = [self.width(), self.height()]
+        self.arrangement.note_size()
         self.hide()
-        if self.library:
-            self.library.close()
+        for dialog in self.findChildren(QDialog):
+            dialog.hide()
         self._log.finish()
         self.lab.desk.save()
         self.bridge.close()

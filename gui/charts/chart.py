@@ -10,14 +10,15 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from ...core.results.exports import Result
 from .. import theme
-from ..widgets.basics import Card, Elided, button, column, label, row
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import Card, Elided, as_tooltip, button, column, label, row
 from .legend import Key, Legend
 
 if TYPE_CHECKING:
     from .plot import Plot
 
 
-EXPORTS = {"png": "PNG…", "svg": "SVG…", "csv": "CSV…", "copy": "Copy the picture"}
+EXPORTS = {"png": "PNG…", "svg": "SVG…", "csv": "CSV…", "copy": QT_TR_NOOP("Copy the picture")}
 
 
 class Row(NamedTuple):
@@ -51,11 +52,13 @@ class Chart(Card):
 
     export_asked = Signal(str)  # one of `EXPORTS`
     name = ""  # in file names and the CSV
+    lesson = ""  # how to read it: its title's tooltip
     period_s = 0.38  # the least time between two drawings
 
     def __init__(self, title: str, *controls: QWidget) -> None:
         super().__init__()
         self.title, self.subject = label(title, "title"), Elided("small")
+        self.title.setToolTip(as_tooltip(tr(self.lesson)))
         self.legend = Legend()
         self._plot: Plot | None = None
         self._density = 1.0
@@ -63,10 +66,10 @@ class Chart(Card):
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._drawn: Hashable = None
 
-        export = button("Export", "quiet", "Save this chart as a picture or as a table")
+        export = button(tr("Export"), "quiet", tr("Save this chart as a picture or as a table"))
         export.setMenu(menu := QMenu(export))
         for form, words in EXPORTS.items():
-            menu.addAction(words, partial(self.export_asked.emit, form))
+            menu.addAction(tr(words), partial(self.export_asked.emit, form))
         self._controls = QWidget()
         self._controls.setLayout(row(*controls, export, spacing=0))
 

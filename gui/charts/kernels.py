@@ -10,16 +10,18 @@ from dataclasses import replace
 from PySide6.QtCore import QRectF
 
 from ...core import figures
+from ...core.profile.wording import describe_kernel
 from ...core.results.records import Record
-from ...core.stages import STAGES, main_stage
+from ...core.stages import main_stage
 from .. import theme
 from ..history import History
+from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
 from . import scales
 from .captions import Caption
 from .chart import Chart, Row
-from .legend import Key
+from .legend import stage_key
 
 _MOST_ROWS = 10
 _THICKEST_PIXELS = 48
@@ -35,21 +37,27 @@ def _kernels(record: Record) -> list[tuple[str, float, float]]:
 
 
 def _describe(record: Record, kernel: str, us: float, share: float) -> str:
-    parts = [STAGES.get(part, part) for part in kernel.split("+")]
-    return (
-        f"{kernel} on {record.variant}: {figures.duration(us)}, {figures.percent(share)} of all\n"
-        + ("Fused: " if len(parts) > 1 else "")
-        + "; ".join(parts)
+    words = tr(
+        "{kernel} on {backend}: {time}, {share} of all",
+        kernel=kernel,
+        backend=record.variant,
+        time=figures.duration(us),
+        share=figures.percent(share),
     )
+    return f"{words}\n{describe_kernel(kernel)}"
 
 
 class KernelChart(Chart):
     name = "kernels"
+    lesson = QT_TR_NOOP(
+        "Where one token's time goes, on each backend. Matmuls are blue, and + marks a kernel that fuses "
+        "several stages."
+    )
     period_s = 1.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
-        view = choice({"Shares": "shares", "Times": "times"}, "quiet")
-        super().__init__("Time per kernel", view)
+        view = choice({tr("Shares"): "shares", tr("Times"): "times"}, "quiet")
+        super().__init__(tr("Time per kernel"), view)
         self.view, self._history, self._backends = view, history, list(backends)
 
     def revision(self) -> Hashable:
@@ -68,7 +76,9 @@ class KernelChart(Chart):
     def draw(self) -> None:
         if not (records := self._records()):
             self.subject.setText("")
-            return self.explain([], empty="Each backend that you run gets a bar here. Tour runs them all.")
+            return self.explain(
+                [], empty=tr("Each backend that you run gets a bar here. Tour runs them all.")
+            )
         mixed = len({record.precision for record in records}) > 1
         y = scales.rows([one.variant + (f" {one.precision}" if mixed else "") for one in records])
         totals = scales.rows([figures.duration(sum(record.kernel_us.values())) for record in records])
@@ -80,7 +90,7 @@ class KernelChart(Chart):
             main_stage(name) for one in records for name, _, share in _kernels(one) if share >= _VISIBLE_SHARE
         }
         self.subject.setText(figures.model_name(records[0].model, records[0].random_weights))
-        self.explain([Key(stage, colour, "s") for stage, colour in STAGE_COLOURS.items() if stage in shown])
+        self.explain([stage_key(stage) for stage in STAGE_COLOURS if stage in shown])
 
     def _draw_shares(self, records: list[Record], y: scales.Scale, totals: scales.Scale) -> None:
         boxes, colours, captions, kernels = [], [], [], []

@@ -9,6 +9,7 @@ from PySide6.QtCore import Qt
 from ...core import figures
 from .. import theme
 from ..inspected import Inspected
+from ..language import QT_TR_NOOP, tr
 from . import scales
 from .chart import Row
 from .inspecting import InspectingChart
@@ -28,9 +29,10 @@ def _short(us: float) -> str:
 
 class LatencyChart(InspectingChart):
     name = "latency"
+    lesson = QT_TR_NOOP("Each token's time. Half of the tokens are quicker than p50, and 99 in 100 than p99.")
 
     def __init__(self, inspected: Inspected) -> None:
-        super().__init__(inspected, "Token latency")
+        super().__init__(inspected, tr("Token latency"))
         self._pointer = Pointer(self)
         self._pointer.clicked.connect(self._pick)
 
@@ -57,7 +59,9 @@ class LatencyChart(InspectingChart):
         )
         if not (profile and latencies_us):
             words = (
-                "This run kept no times of single tokens." if profile else "Each token's time appears here."
+                tr("This run kept no times of single tokens.")
+                if profile
+                else tr("Each token's time appears here.")
             )
             return self.explain([], empty=words)
         colours, tokens, times = theme.current(), list(latencies_us), list(latencies_us.values())
@@ -70,9 +74,9 @@ class LatencyChart(InspectingChart):
         )
         step, room = max(1, int(scales.round_step(len(tokens) / 4))), 0.5 + len(tokens) / 100
         ticks = tuple((float(token), f"{token:,}") for token in tokens if token % step == 0)
-        x = scales.Scale(tokens[0] - room, tokens[-1] + room, ticks, "token", grid=False)
+        x = scales.Scale(tokens[0] - room, tokens[-1] + room, ticks, tr("token"), grid=False)
         colour, keys = colours.backend(profile.record.backend), []
-        with self.plot.drawing(x, replace(y, label=y.label and "time (log)")):
+        with self.plot.drawing(x, replace(y, label=y.label and tr("time (log)"))):
             for (name, us), style in zip(marks.items(), _STYLES, strict=True):
                 self.plot.line([x.low, x.high], [us, us], colours.muted, 1, style)
                 keys.append(Key(f"{name} {figures.duration(us)}", colours.muted, style))
@@ -83,7 +87,11 @@ class LatencyChart(InspectingChart):
                 lambda: (
                     (
                         self.plot.spot(token, us),
-                        f"Token {token:,}: {figures.duration(us)}\nClick for its timeline.",
+                        tr(
+                            "Token {token:,}: {time}\nClick for its timeline.",
+                            token=token,
+                            time=figures.duration(us),
+                        ),
                     )
                     for token, us in latencies_us.items()
                 )

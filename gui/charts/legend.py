@@ -4,11 +4,22 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from PySide6.QtCore import QPointF, Qt
-from PySide6.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent, QPen, QResizeEvent, QTransform
+from PySide6.QtGui import (
+    QColor,
+    QFontMetrics,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPen,
+    QResizeEvent,
+    QTransform,
+)
 from PySide6.QtWidgets import QWidget
 
+from ...core.stages import STAGES
 from .. import theme
 from ..style import font
+from ..widgets.basics import as_tooltip
 
 _PIXELS, _ROW, _GAP = 10, 14, 9
 
@@ -18,6 +29,11 @@ class Key(NamedTuple):
     colour: str
     mark: str | Qt.PenStyle = "o"  # one of pyqtgraph's symbols, or a line
     hollow: bool = False
+    meaning: str = ""  # its tooltip
+
+
+def stage_key(stage: str, mark: str = "s") -> Key:
+    return Key(stage, theme.STAGE_COLOURS[stage], mark, meaning=STAGES[stage])
 
 
 class Legend(QWidget):
@@ -25,6 +41,7 @@ class Legend(QWidget):
         super().__init__()
         self.keys: Sequence[Key] = ()
         self.setFixedHeight(0)
+        self.setMouseTracking(True)
 
     def show_keys(self, keys: Sequence[Key]) -> None:
         if keys != self.keys:
@@ -45,6 +62,11 @@ class Legend(QWidget):
 
     def _fit(self) -> None:
         self.setFixedHeight(max((top + _ROW for *_, top in self._places()), default=0))
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        x, y = event.position().x(), event.position().y()
+        passed = [key for key, left, _, top in self._places() if left <= x and top <= y < top + _ROW]
+        self.setToolTip(as_tooltip(passed[-1].meaning) if passed else "")
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._fit()

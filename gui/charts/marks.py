@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor
 
 from ...core.figures import count
 from .. import theme
+from ..language import tr
 from . import scales
 from .legend import Key
 from .scales import Scale
@@ -55,12 +56,12 @@ class Bar(NamedTuple):
 
 
 def limit_keys(figures: Sequence[Figure]) -> list[Key]:
-    return [Key("limit", theme.current().muted, _DASHED)] * any(figure.limit for figure in figures)
+    return [Key(tr("limit"), theme.current().muted, _DASHED)] * any(figure.limit for figure in figures)
 
 
 def size_scale(sizes: Sequence[float]) -> Scale:
     low, high = min(*sizes, max(sizes) / 2), max(*sizes, 2 * min(sizes))
-    return scales.logarithmic(low, high, "parameters (log)", count)
+    return scales.logarithmic(low, high, tr("parameters (log)"), count)
 
 
 def draw_curves(

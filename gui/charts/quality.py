@@ -1,23 +1,40 @@
 """What each precision loses, against the speed that it buys."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from PySide6.QtCore import Qt
 
 from ...core import figures
 from ...core.measure.quality import Quality
-from .. import theme
+from .. import glossary, theme
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import as_tooltip
 from . import scales
 from .captions import Caption
 from .chart import Chart, Row
 from .legend import Key
 from .marks import SYMBOLS
 
-# field: title, which way is better, axis label, unit in the CSV
+_LOWER, _HIGHER = QT_TR_NOOP("lower is better"), QT_TR_NOOP("higher is better")
+
+
+class _Metric(NamedTuple):
+    title: str
+    column: str  # of the table
+    better: str
+    axis: str
+    unit: str  # in the CSV
+
+
 METRICS = {
-    "perplexity": ("Perplexity", "lower is better", "perplexity", "perplexity"),
-    "kl": ("KL divergence", "lower is better", "nats a token", "nats/token"),
-    "top1_agreement": ("Top-1 agreement", "higher is better", "of tokens", "share"),
+    "perplexity": _Metric(
+        QT_TR_NOOP("Perplexity"), "Perplexity", _LOWER, QT_TR_NOOP("perplexity"), "perplexity"
+    ),
+    "kl": _Metric(QT_TR_NOOP("KL divergence"), "KL, nats", _LOWER, QT_TR_NOOP("nats a token"), "nats/token"),
+    "top1_agreement": _Metric(
+        QT_TR_NOOP("Top-1 agreement"), "Top-1 agreement", _HIGHER, QT_TR_NOOP("of tokens"), "share"
+    ),
 }
 
 
@@ -28,29 +45,30 @@ def written(metric: str, value: float) -> str:
 class QualityChart(Chart):
     def __init__(self, metric: str, results: Sequence[Quality]) -> None:
         """`results` belongs to the page, which adds to it."""
-        super().__init__(METRICS[metric][0])
+        super().__init__(tr(METRICS[metric].title))
         self.name, self._results = metric, results
-        self.subject.setText(METRICS[metric][1])
+        self.subject.setText(tr(METRICS[metric].better))
+        self.title.setToolTip(as_tooltip(glossary.of_column(METRICS[metric].column)))
         self.setMinimumWidth(280)
 
     def revision(self) -> Hashable:
         return tuple(self._results)
 
     def _y(self, values: list[float]) -> scales.Scale:
-        label = METRICS[self.name][2]
+        label = tr(METRICS[self.name].axis)
         if self.name == "top1_agreement":
             scale = scales.linear(min(*values, 0.99), 1, label, lambda share: f"{100 * share:.4g}%")
             ticks = tuple(tick for tick in scale.ticks if tick[0] <= 1 + 1e-9)
             return scales.Scale(scale.low, 1 + (1 - scale.low) * 0.08, ticks, label)
         if self.name == "kl" and min(values) > 0:
             return scales.logarithmic(
-                min(values), max(values), f"{label} (log)", lambda value: f"{value:.2g}"
+                min(values), max(values), scales.log_label(label), lambda value: f"{value:.2g}"
             )
         return scales.linear(min(values), max(values), label)
 
     def draw(self) -> None:
         if not (results := self._results):
-            return self.explain([], empty="Press Measure.")
+            return self.explain([], empty=tr("Press Measure."))
         colours, values = theme.current(), [getattr(result, self.name) for result in results]
         baseline = [results[0].reference_perplexity] if self.name == "perplexity" else []
         x, y = (
@@ -62,7 +80,7 @@ class QualityChart(Chart):
         with self.plot.drawing(x, y):
             if baseline:
                 self.plot.line([x.low, x.high], baseline * 2, colours.muted, 1, Qt.PenStyle.DashLine)
-                keys[None] = Key("reference", colours.muted, Qt.PenStyle.DashLine)
+                keys[None] = Key(tr("reference"), colours.muted, Qt.PenStyle.DashLine)
             for result, value in zip(results, values, strict=True):
                 colour, symbol = (
                     colours.backend(result.backend),
@@ -72,7 +90,8 @@ class QualityChart(Chart):
                 captions.append(
                     Caption(result.tok_s, float(y.place(value)), [result.precision], colours.text)
                 )
-                name = f"{figures.model_name(result.model, result.random_weights)} on {result.backend}"
+                model = figures.model_name(result.model, result.random_weights)
+                name = tr("{model} on {backend}", model=model, backend=result.backend)
                 keys[name] = Key(name, colour, symbol, result.random_weights)
             self.plot.captions(captions)
             self.plot.hint_with(
@@ -89,7 +108,7 @@ class QualityChart(Chart):
     def rows(self) -> Iterator[Row]:
         for result in self._results:
             measured = [
-                (self.name, getattr(result, self.name), METRICS[self.name][3]),
+                (self.name, getattr(result, self.name), METRICS[self.name].unit),
                 ("speed", result.tok_s, "tok/s"),
             ]
             if self.name == "perplexity":

@@ -8,6 +8,7 @@ from ...core.compare.selection import by_model, by_test, by_variant, name_each
 from ...core.results.exports import Result
 from ...core.results.llama_bench import LLAMA_BENCH
 from .. import theme
+from ..language import QT_TR_NOOP, tr
 from .legend import Key
 from .marks import Bar
 from .results import Named, ResultChart, colour_of, scaled, speed, with_spread
@@ -33,8 +34,9 @@ class _Ranking(ResultChart):
 
 
 class Speeds(_Ranking):
-    name, heading, short = "speed", "Speed", "Speed"
-    needs = "Run a sweep, pick a stored run below, or import llama-bench's results."
+    name, heading, short = "speed", QT_TR_NOOP("Speed"), QT_TR_NOOP("Speed")
+    lesson = QT_TR_NOOP("Each setup's tok/s. The dashed mark is what memory would allow it.")
+    needs = QT_TR_NOOP("Run a sweep, pick a stored run below, or import llama-bench's results.")
 
     def slice(self) -> list[Named]:
         return _named(self.candidates())
@@ -44,9 +46,10 @@ class Speeds(_Ranking):
 
 
 class SpeedUp(_Ranking):
-    name, heading, short = "speed-up", "Speed-up", "Speed-up"
-    needs = "Tick two or more backends, precisions or thread counts, or pick two stored runs."
-    option_name = "Baseline…"
+    name, heading, short = "speed-up", QT_TR_NOOP("Speed-up"), QT_TR_NOOP("Speed-up")
+    lesson = QT_TR_NOOP("Each setup's speed over the baseline's.")
+    needs = QT_TR_NOOP("Tick two or more backends, precisions or thread counts, or pick two stored runs.")
+    option_name = QT_TR_NOOP("Baseline…")
 
     def slice(self) -> list[Named]:
         named = _named(self.candidates())
@@ -71,21 +74,24 @@ class SpeedUp(_Ranking):
                 each.stddev_ts / each.avg_ts for each in (record, base) if each.stddev_ts and each.avg_ts
             ]
             spread = ratio * math.hypot(*shares[: 1 if record is base else 2])
-            figure = scaled(one, ratio, spread, "times the baseline")
+            figure = scaled(one, ratio, spread, tr("times the baseline"))
             bars.append(Bar(one[0], figure, f"{figures.number(ratio)}×", colour_of(record)))
-        self.show_bars(bars, f"times {picked}"[:48])
+        self.show_bars(bars, tr("times {baseline}", baseline=picked)[:48])
 
 
 class PromptAndGeneration(_Ranking):
-    name, heading, short = "prompt", "Prompt against generation", "Prompt"
-    needs = "Tick both tests, prompt and generation."
+    name, heading, short = "prompt", QT_TR_NOOP("Prompt against generation"), QT_TR_NOOP("Prompt")
+    lesson = QT_TR_NOOP(
+        "A prompt's tokens can share one reading of the weights, and generated tokens cannot."
+    )
+    needs = QT_TR_NOOP("Tick both tests, prompt and generation.")
     of_test = False
 
     def _depth(self) -> int:
         return next((result.record.n_depth for result in self.selection.measured(test=True)), 0)
 
     def about(self) -> list[str]:
-        return super().about() + [f"at depth {self._depth():,}"] * bool(self._depth())
+        return super().about() + [tr("at depth {depth:,}", depth=self._depth())] * bool(self._depth())
 
     def slice(self) -> list[Named]:
         depth = self._depth()
@@ -105,13 +111,16 @@ class PromptAndGeneration(_Ranking):
             bars.append(bar._replace(name="") if record.generates else bar._replace(colour=faded))
         colours = theme.current()
         self.show_bars(
-            bars, "tok/s", [Key("prompt", colours.border, "s"), Key("generation", colours.muted, "s")]
+            bars, "tok/s", [Key(tr("prompt"), colours.border, "s"), Key(tr("generation"), colours.muted, "s")]
         )
 
 
 class Energy(_Ranking):
-    name, heading, short = "energy", "Tokens per joule", "Energy"
-    needs = "Sweep generation on a CUDA backend. The GPU must have NVML's energy counter; a CPU has none."
+    name, heading, short = "energy", QT_TR_NOOP("Tokens per joule"), QT_TR_NOOP("Energy")
+    lesson = QT_TR_NOOP("How many tokens the GPU makes from each joule that it draws.")
+    needs = QT_TR_NOOP(
+        "Sweep generation on a CUDA backend. The GPU must have NVML's energy counter; a CPU has none."
+    )
 
     def slice(self) -> list[Named]:
         return _named([result for result in self.candidates() if result.record.tok_j])
@@ -120,9 +129,13 @@ class Energy(_Ranking):
         bars = []
         for one in named:
             record = one[1].record
-            figure = scaled(one, record.tok_j or 0, record.stddev_tok_j, "tokens a joule")
-            written = f"{figures.number(record.tok_j)} at {figures.number(record.gpu_power_w)} W"
+            figure = scaled(one, record.tok_j or 0, record.stddev_tok_j, tr("tokens a joule"))
+            written = tr(
+                "{tok_j} at {watts} W",
+                tok_j=figures.number(record.tok_j),
+                watts=figures.number(record.gpu_power_w),
+            )
             bars.append(Bar(one[0], figure, written, colour_of(record)))
         self.show_bars(
-            bars, "tok/J", note="The whole GPU's energy, not the host's; the limit is at the same power."
+            bars, "tok/J", note=tr("The whole GPU's energy, not the host's; the limit is at the same power.")
         )

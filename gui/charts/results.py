@@ -12,6 +12,7 @@ from ...core.compare.selection import Selection
 from ...core.results.exports import Result
 from ...core.results.records import Record
 from .. import theme
+from ..language import tr
 from ..widgets.basics import as_caption, button
 from . import scales
 from .chart import Chart
@@ -38,7 +39,7 @@ def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figur
     name, (record, _) = named
     share, model = record.share_of_limit, figures.model_name(record.model, record.random_weights)
     hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test}"
-    hint += f"\n{figures.percent(share)} of the limit" if share else ""
+    hint += "\n" + tr("{share} of the limit", share=figures.percent(share)) if share else ""
     return Figure(value, hint, spread, value / share if share else None)
 
 
@@ -57,8 +58,8 @@ class ResultChart(Chart):
     option_name = ""  # of the button that offers its `options`
 
     def __init__(self, selection: Selection) -> None:
-        option = button(self.option_name, "quiet")
-        super().__init__(self.heading, option)
+        option = button(tr(self.option_name), "quiet")
+        super().__init__(tr(self.heading), option)
         self.selection, self.option = selection, option
         self._picked: str | None = None
         option.hide()
@@ -115,13 +116,15 @@ class ResultChart(Chart):
         if named:
             self.draw_slice(named)
         else:
-            self.explain([], empty=self.needs)
+            self.explain([], empty=tr(self.needs))
 
     def _explain(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
-        whiskers = "Whiskers: one standard deviation." * any(figure.spread for figure in drawn)
+        whiskers = tr("Whiskers: one standard deviation.") * any(figure.spread for figure in drawn)
         runs = dict.fromkeys(run for _, run in self.results() if run)
         named = "; ".join(
-            f"#{run.id} is {_shortened(run.name, 40)}" for run in runs if run.name and len(runs) > 1
+            tr("#{id} is {name}", id=run.id, name=_shortened(run.name, 40))
+            for run in runs
+            if run.name and len(runs) > 1
         )
         self.explain(
             [*keys, *limit_keys(drawn)], " ".join(filter(None, (named and f"{named}.", *notes, whiskers)))
@@ -133,7 +136,7 @@ class ResultChart(Chart):
         points = [point for curve in curves.values() for point in curve.points]
         reach = [end for point in points for end in point.figure.reach()]
         y = (
-            scales.logarithmic(min(reach), max(reach), f"{unit} (log)")
+            scales.logarithmic(min(reach), max(reach), scales.log_label(unit))
             if log
             else scales.fitting(reach, unit)
         )
@@ -142,9 +145,9 @@ class ResultChart(Chart):
         if len(keys) > _MOST_KEYS:
             keys, note = (
                 keys[:_MOST_KEYS],
-                f"Point at the {len(keys) - _MOST_KEYS} other curves for their names.",
+                tr("Point at the {count} other curves for their names.", count=len(keys) - _MOST_KEYS),
             )
-        keys += [Key("random weights", theme.current().muted, hollow=True)] * any(
+        keys += [Key(tr("random weights"), theme.current().muted, hollow=True)] * any(
             one.hollow for one in points
         )
         self._explain(keys, [point.figure for point in points], note)
@@ -156,7 +159,7 @@ class ResultChart(Chart):
         )
         shown = [bar._replace(name=_shortened(bar.name, letters)) for bar in bars[:room]]
         draw_bars(self.plot, shown, unit, least=room // 4)
-        more = f"{len(bars) - room} more do not fit; the table has them." * (len(bars) > room)
+        more = tr("{count} more do not fit; the table has them.", count=len(bars) - room) * (len(bars) > room)
         self._explain(keys, [bar.figure for bar in shown], more, note)
 
 

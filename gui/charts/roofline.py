@@ -14,15 +14,15 @@ from ...core.profile.report import Profile
 from ...core.stages import COPIES, MATMULS, main_stage
 from .. import theme
 from ..inspected import Inspected
-from ..theme import STAGE_COLOURS
+from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button
 from . import scales
 from .captions import Caption
 from .chart import Row
 from .inspecting import InspectingChart
-from .legend import Key
+from .legend import Key, stage_key
 
-_WHOLE = "whole token"
+_WHOLE = QT_TR_NOOP("whole token")
 
 
 class _Point(NamedTuple):
@@ -31,9 +31,12 @@ class _Point(NamedTuple):
     gflop_s: float
 
     def describe(self) -> str:
-        return (
-            f"{self.name}: {figures.number(self.gflop_s)} GFLOP/s at {figures.number(self.intensity)} FLOP a "
-            f"byte, which is {figures.number(self.gflop_s / self.intensity)} GB/s"
+        return tr(
+            "{kernel}: {gflop_s} GFLOP/s at {intensity} FLOP a byte, which is {gb_s} GB/s",
+            kernel=tr(_WHOLE) if self.name == _WHOLE else self.name,
+            gflop_s=figures.number(self.gflop_s),
+            intensity=figures.number(self.intensity),
+            gb_s=figures.number(self.gflop_s / self.intensity),
         )
 
 
@@ -48,10 +51,16 @@ def _points(profile: Profile) -> list[_Point]:
 
 class RooflineChart(InspectingChart):
     name = "roofline"
+    lesson = QT_TR_NOOP(
+        "No kernel can rise above the roofs. One that touches a slope is bound by that memory, and one that "
+        "touches a flat line by arithmetic."
+    )
 
     def __init__(self, inspected: Inspected) -> None:
-        measure = button("Measure limits", "quiet", "It takes a few seconds, and Live pauses meanwhile")
-        super().__init__(inspected, "Roofline", measure)
+        measure = button(
+            tr("Measure limits"), "quiet", tr("It takes a few seconds, and Live pauses meanwhile")
+        )
+        super().__init__(inspected, tr("Roofline"), measure)
         self.measure = measure
         measure.hide()
 
@@ -60,8 +69,10 @@ class RooflineChart(InspectingChart):
         slopes = [roof for roof in profile.roofs if roof.kind != "arithmetic"] if profile else []
         flats = [roof for roof in profile.roofs if roof.kind == "arithmetic"] if profile else []
         if not (profile and slopes and flats and (points := _points(profile))):
-            words = "The machine's limits have not been measured for this run."
-            return self.explain([], empty=words if profile else "The kernels appear here, under the limits.")
+            words = tr("The machine's limits have not been measured for this run.")
+            return self.explain(
+                [], empty=words if profile else tr("The kernels appear here, under the limits.")
+            )
         colours, top = theme.current(), max(roof.rate for roof in flats)
         left = min(point.intensity for point in points) / 2
         right = 12 * top / min(roof.rate for roof in slopes if roof.kind != "bus" or len(slopes) == 1)
@@ -71,9 +82,10 @@ class RooflineChart(InspectingChart):
             *(one.rate * left for one in slopes),
         )
         x = replace(
-            scales.logarithmic(left, max(right, 10 * left), "FLOP a byte (log)", figures.count), grid=False
+            scales.logarithmic(left, max(right, 10 * left), tr("FLOP a byte (log)"), figures.count),
+            grid=False,
         )
-        y = scales.logarithmic(min(heights), 1.5 * max(heights), "GFLOP/s (log)", figures.count)
+        y = scales.logarithmic(min(heights), 1.5 * max(heights), scales.log_label("GFLOP/s"), figures.count)
         steepest, tints, keys = (
             max(roof.rate for roof in slopes),
             itertools.cycle(colours.sensors.values()),
@@ -89,7 +101,7 @@ class RooflineChart(InspectingChart):
                 keys.append(Key(wording.roof(roof), tint, Qt.PenStyle.SolidLine))
             for point in points:
                 whole, stage = point.name == _WHOLE, main_stage(point.name)
-                keys.append(Key(_WHOLE, colours.text, "+") if whole else Key(stage, STAGE_COLOURS[stage]))
+                keys.append(Key(tr(_WHOLE), colours.text, "+") if whole else stage_key(stage, "o"))
                 self.plot.dots([point.intensity], [point.gflop_s], keys[-1].colour, str(keys[-1].mark))
             self.plot.captions(
                 [

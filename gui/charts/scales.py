@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..language import tr
+
 Format = Callable[[float], str]
 
 
@@ -59,10 +61,14 @@ def logarithmic(low: float, high: float, label: str = "", text: Format = plain) 
     return Scale(bottom, top, ticks, label, log=True)
 
 
+def log_label(unit: str) -> str:
+    return tr("{unit} (log)", unit=unit)
+
+
 def fitting(values: Sequence[float], label: str) -> Scale:
     """From zero; or logarithmic, when the values are so far apart that the least would be lost."""
     low, high = min(values), max(values)
-    return logarithmic(low, high, f"{label} (log)") if 0 < low < high / 12 else linear(0, high, label)
+    return logarithmic(low, high, log_label(label)) if 0 < low < high / 12 else linear(0, high, label)
 
 
 def rows(names: Sequence[str], least: int = 4) -> Scale:

@@ -18,6 +18,7 @@ from ...core.results.exports import Result
 from ...core.results.records import Record
 from ...core.stages import STAGES, main_stage, stage_us
 from .. import theme
+from ..language import QT_TR_NOOP, tr
 from . import scales
 from .marks import Curve, Figure, Point, size_scale
 from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
@@ -45,8 +46,9 @@ def _sizes(named: Sequence[Named]) -> list[float]:
 
 
 class SpeedBySize(ResultChart):
-    name, heading, short = "size", "Speed against model size", "Model size"
-    needs = "Tick two or more models of different sizes, or run the Model size experiment."
+    name, heading, short = "size", QT_TR_NOOP("Speed against model size"), QT_TR_NOOP("Model size")
+    lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
+    needs = QT_TR_NOOP("Tick two or more models of different sizes, or run the Model size experiment.")
     of_model = False
 
     def slice(self) -> list[Named]:
@@ -59,11 +61,14 @@ class SpeedBySize(ResultChart):
 
 
 class KernelsBySize(ResultChart):
-    name, heading, short = "kernels", "Time per kernel", "Kernels"
-    needs = (
+    name, heading, short = "kernels", QT_TR_NOOP("Time per kernel"), QT_TR_NOOP("Kernels")
+    lesson = QT_TR_NOOP(
+        "How each stage's time grows with the model. Dashed is the least that reading its weights takes."
+    )
+    needs = QT_TR_NOOP(
         "Sweep generation on two or more models of different sizes. llama-bench does not time its kernels."
     )
-    of_model, option_name = False, "Backend…"
+    of_model, option_name = False, QT_TR_NOOP("Backend…")
 
     def options(self) -> list[str]:
         return timed_names(self.selection)
@@ -82,9 +87,10 @@ class KernelsBySize(ResultChart):
         ]
         read, limit_gb_s = record.stage_bytes.get(stage), record.limit_gb_s
         least_us = read / limit_gb_s / 1000 if read and limit_gb_s else None
-        hint = f"{STAGES[stage]}: {figures.duration(us)} a token\n{record.model}"
-        hint += f"\nReading its weights takes at least {figures.duration(least_us)}" if least_us else ""
-        figure = Figure(us, hint, math.hypot(*spreads), least_us)
+        lines = [tr("{stage}: {time} a token", stage=STAGES[stage], time=figures.duration(us)), record.model]
+        if least_us:
+            lines.append(tr("Reading its weights takes at least {time}", time=figures.duration(least_us)))
+        figure = Figure(us, "\n".join(lines), math.hypot(*spreads), least_us)
         return Point(record.model_n_params or 0, figure, bool(record.random_weights))
 
     def draw_slice(self, named: Sequence[Named]) -> None:
@@ -95,17 +101,20 @@ class KernelsBySize(ResultChart):
             for stage, us in spent.items():
                 points[stage].append(self._point(record, stage, us))
         if not large:
-            return self.explain([], empty=self.needs)
+            return self.explain([], empty=tr(self.needs))
         curves = {
             one: Curve(points[one], colour) for one, colour in theme.STAGE_COLOURS.items() if one in large
         }
-        note = f"Stages under {_LEAST_SHARE:.0%} are left out." * (len(large) < len(points))
-        self.show_curves(curves, size_scale(_sizes(named)), "µs a token", log=True, note=note)
+        note = tr("Stages under {share:.0%} are left out.", share=_LEAST_SHARE) * (len(large) < len(points))
+        self.show_curves(curves, size_scale(_sizes(named)), tr("µs a token"), log=True, note=note)
 
 
 class ThreadScaling(ResultChart):
-    name, heading, short = "threads", "Thread scaling", "Threads"
-    needs = "Tick two or more thread counts and a backend that uses them, or run the Threads experiment."
+    name, heading, short = "threads", QT_TR_NOOP("Thread scaling"), QT_TR_NOOP("Threads")
+    lesson = QT_TR_NOOP("More threads help until they read as fast as memory can deliver.")
+    needs = QT_TR_NOOP(
+        "Tick two or more thread counts and a backend that uses them, or run the Threads experiment."
+    )
 
     def slice(self) -> list[Named]:
         results = self.candidates()
@@ -114,7 +123,7 @@ class ThreadScaling(ResultChart):
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         counts = [result.record.n_threads for _, result in named]
-        x = scales.linear(min(counts), max(counts), "threads")
+        x = scales.linear(min(counts), max(counts), tr("threads"))
         x = scales.Scale(
             x.low, x.high, tuple(tick for tick in x.ticks if tick[0] % 1 == 0 < tick[0]), x.label
         )
@@ -122,8 +131,9 @@ class ThreadScaling(ResultChart):
 
 
 class SpeedByDepth(ResultChart):
-    name, heading, short = "depth", "Speed against depth", "Depth"
-    needs = "Tick two or more depths, or run the Depth experiment."
+    name, heading, short = "depth", QT_TR_NOOP("Speed against depth"), QT_TR_NOOP("Depth")
+    lesson = QT_TR_NOOP("Attention reads the whole KV cache, so a token deep in a story is slower.")
+    needs = QT_TR_NOOP("Tick two or more depths, or run the Depth experiment.")
     of_test = False
 
     def _kind(self) -> str:
@@ -139,5 +149,5 @@ class SpeedByDepth(ResultChart):
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         depths = [result.record.n_depth for _, result in named]
-        x = scales.linear(0, max(depths), "tokens already in the cache")
+        x = scales.linear(0, max(depths), tr("tokens already in the cache"))
         self.show_curves(speed_curves(named, depths), x, "tok/s")

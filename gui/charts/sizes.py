@@ -11,6 +11,7 @@ from ...core.results.records import Record
 from ...core.stages import STAGES, stage_us
 from .. import theme
 from ..history import History
+from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button, choice
 from . import scales
 from .chart import Chart, Row
@@ -27,12 +28,10 @@ def _value(record: Record, stage: str | None) -> float:
 
 def _describe(record: Record, stage: str | None) -> str:
     value = _value(record, stage)
-    figure = f"{stage} takes {figures.duration(value)}" if stage else f"{figures.number(value)} tok/s"
-    return (
-        f"{record.variant}, {record.precision}: {figure}\n"
-        f"{figures.model_name(record.model, record.random_weights)}, "
-        f"{figures.count(record.model_n_params)} parameters"
-    )
+    time, model = figures.duration(value), figures.model_name(record.model, record.random_weights)
+    figure = tr("{stage} takes {time}", stage=stage, time=time) if stage else f"{figures.number(value)} tok/s"
+    size = tr("{model}, {count} parameters", model=model, count=figures.count(record.model_n_params))
+    return f"{record.variant}, {record.precision}: {figure}\n{size}"
 
 
 def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
@@ -54,21 +53,26 @@ def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = Non
         keys[variant] = Key(variant, colour, "o" if style == _STYLES[0] else style)
         curves.append(Curve(points, colour, symbols[precision], style))
     values = [_value(record, stage) for record in records]
-    y = scales.logarithmic(min(values), max(values), "µs a token (log)" if stage else "tok/s (log)")
+    y = scales.logarithmic(min(values), max(values), scales.log_label(tr("µs a token") if stage else "tok/s"))
     draw_curves(chart.plot, curves, size_scale([record.model_n_params or 0 for record in records]), y)
     shapes = [Key(precision, colours.muted, symbol) for precision, symbol in symbols.items()]
-    hollow = [Key("random weights", colours.muted, hollow=True)] * any(one.random_weights for one in records)
+    hollow = [Key(tr("random weights"), colours.muted, hollow=True)] * any(
+        one.random_weights for one in records
+    )
     return [*keys.values(), *shapes, *hollow]
 
 
 class SizeChart(Chart):
     name = "sizes"
+    lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
     period_s = 2.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
         metric = choice({"tok/s": None} | {stage: stage for stage in STAGES}, "quiet")
-        sweep = button("Sweep sizes", "quiet", "Measure 15M, 42M and 110M random weights on every backend")
-        super().__init__("Model size", metric, sweep)
+        sweep = button(
+            tr("Sweep sizes"), "quiet", tr("Measure 15M, 42M and 110M random weights on every backend")
+        )
+        super().__init__(tr("Model size"), metric, sweep)
         self.shown, self.sweep, self._history, self._backends = metric, sweep, history, list(backends)
 
     def revision(self) -> Hashable:
@@ -79,12 +83,12 @@ class SizeChart(Chart):
         records = sorted(self._history.results(), key=lambda one: places.get(one.backend, len(places)))
         stage = self.shown.currentData()
         keys = _draw_sizes(self, records, stage)
-        self.subject.setText(f"time in {stage}" if stage else "")
-        empty = (
+        self.subject.setText(tr("time in {stage}", stage=stage) if stage else "")
+        empty = tr(
             "Each model and backend that you run adds a point. Sweep sizes measures three sizes on them all."
         )
         if records and stage:
-            empty = f"No backend that has run has a kernel of its own for {stage}."
+            empty = tr("No backend that has run has a kernel of its own for {stage}.", stage=stage)
         self.explain(keys, empty="" if keys else empty)
 
     def rows(self) -> Iterator[Row]:

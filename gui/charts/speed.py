@@ -11,6 +11,7 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from ...core import figures
 from .. import theme
 from ..history import History, Point
+from ..language import QT_TR_NOOP, tr
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
@@ -48,19 +49,25 @@ def _limit(point: Point) -> float | None:
 
 def _describe(point: Point) -> str:
     record = point.record
-    return (
-        f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s\n"
-        f"Memory would allow {figures.number(_limit(point))} tok/s\n"
-        f"{figures.model_name(record.model, record.random_weights)}\nClick for the timeline of a token here."
+    lines = (
+        f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s",
+        tr("Memory would allow {limit} tok/s", limit=figures.number(_limit(point))),
+        figures.model_name(record.model, record.random_weights),
+        tr("Click for the timeline of a token here."),
     )
+    return "\n".join(lines)
 
 
 class SpeedChart(Chart):
     token_picked = Signal(object)  # its serial
     name = "speed"
+    lesson = QT_TR_NOOP(
+        "Tokens a second. The dashed line is the most that memory allows, since each token reads every "
+        "weight."
+    )
 
     def __init__(self, history: History) -> None:
-        super().__init__("Speed")
+        super().__init__(tr("Speed"))
         self._history, self._pointer = history, Pointer(self)
         self._pointer.clicked.connect(self._pick)
 
@@ -89,7 +96,7 @@ class SpeedChart(Chart):
         if not rates:
             self.subject.setText("")
             return self.explain(
-                [], empty="Press Run to see tokens a second, and switch backend as it writes."
+                [], empty=tr("Press Run to see tokens a second, and switch backend as it writes.")
             )
         y = scales.fitting(rates, "tok/s")
         with self.plot.drawing(x, y):
@@ -107,9 +114,9 @@ class SpeedChart(Chart):
                     )
             self.plot.hint_with(partial(self._hints, groups, y))
         models = (figures.model_name(g[0].record.model, g[0].record.random_weights) for g in groups)
-        self.subject.setText(", then ".join(dict.fromkeys(models)))
+        self.subject.setText(" → ".join(dict.fromkeys(models)))
         keys = [Key(backend, colours.backend(backend)) for backend in lines]
-        self.explain([*keys, Key("memory limit", colours.muted, Qt.PenStyle.DashLine)])
+        self.explain([*keys, Key(tr("memory limit"), colours.muted, Qt.PenStyle.DashLine)])
 
     @staticmethod
     def _hints(groups: list[list[Point]], y: Scale) -> Iterator[tuple[QRectF, str]]:

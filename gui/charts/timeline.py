@@ -11,13 +11,14 @@ from ...core.profile.spans import COPY, HOST, KERNEL, MAIN, NO_LAYER, Span, Time
 from ...core.profile.wording import describe_kernel
 from .. import theme
 from ..inspected import Inspected
+from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
 from . import scales
 from .captions import Caption
 from .chart import Row
 from .inspecting import InspectingChart
-from .legend import Key
+from .legend import stage_key
 from .pointer import Pointer
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _layers(timeline: Timeline) -> list[Span]:
         if span.layer != NO_LAYER:
             start_ns, end_ns = ends.get(span.layer, (span.start_ns, 0))
             ends[span.layer] = start_ns, max(end_ns, span.end_ns)
-    return [Span(_LAYER, f"layer {layer}", layer, *both) for layer, both in ends.items()]
+    return [Span(_LAYER, tr("layer {number}", number=layer), layer, *both) for layer, both in ends.items()]
 
 
 def _axis(low_ns: float, high_ns: float) -> scales.Scale:
@@ -49,27 +50,36 @@ def _axis(low_ns: float, high_ns: float) -> scales.Scale:
 
 
 def _describe(span: Span) -> str:
-    where = "" if span.layer == NO_LAYER or span.lane == _LAYER else f" of layer {span.layer}"
-    return (
-        f"{span.name}{where}: {figures.duration((span.end_ns - span.start_ns) / 1000)}, "
-        f"from {figures.duration(span.start_ns / 1000)}\n"
-        + ("Click to zoom in." if span.lane == _LAYER else describe_kernel(span.name))
-    )
+    what = span.name
+    if span.layer != NO_LAYER and span.lane != _LAYER:
+        what = tr("{kernel} of layer {layer}", kernel=span.name, layer=span.layer)
+    took, start = (figures.duration(ns / 1000) for ns in (span.end_ns - span.start_ns, span.start_ns))
+    when = tr("{what}: {time}, from {start}", what=what, time=took, start=start)
+    return when + "\n" + (tr("Click to zoom in.") if span.lane == _LAYER else describe_kernel(span.name))
 
 
 class TimelineChart(InspectingChart):
     name = "timeline"
+    lesson = QT_TR_NOOP(
+        "One token from its start to its end: the layers, and under them what each thread or the GPU was "
+        "doing."
+    )
 
     def __init__(self, inspected: Inspected) -> None:
-        earlier, later = button("‹", "quiet", "The token before"), button("›", "quiet", "The token after")
-        whole = button("Whole token", "quiet", "Click a layer or scroll to zoom in, and drag to move")
-        super().__init__(inspected, "Timeline", whole, earlier, later)
+        earlier, later = (
+            button("‹", "quiet", tr("The token before (Alt+Left)")),
+            button("›", "quiet", tr("The token after (Alt+Right)")),
+        )
+        whole = button(tr("Whole token"), "quiet", tr("Click a layer or scroll to zoom in, and drag to move"))
+        super().__init__(inspected, tr("Timeline"), whole, earlier, later)
         self.earlier, self.later, self.whole = earlier, later, whole
         self.view = 0.0, 1.0  # the part of the token in sight
         self._pointer = Pointer(self)
         self._pointer.clicked.connect(self._open_layer)
         self._pointer.zoomed.connect(self._zoom)
         self._pointer.dragged.connect(self._drag)
+        earlier.setShortcut("Alt+Left")
+        later.setShortcut("Alt+Right")
         whole.clicked.connect(self.zoom_out)
         earlier.clicked.connect(lambda: inspected.step(-1))
         later.clicked.connect(lambda: inspected.step(1))
@@ -113,8 +123,10 @@ class TimelineChart(InspectingChart):
         if timeline is None:
             self.subject.setText("")
             if profile:
-                return self.explain([], empty="This run kept no timelines. Profile again measures it afresh.")
-            return self.explain([], empty="Click a word or the speed chart on Live, or press Profile.")
+                return self.explain(
+                    [], empty=tr("This run kept no timelines. Profile again measures it afresh.")
+                )
+            return self.explain([], empty=tr("Click a word or the speed chart on Live, or press Profile."))
         x = _axis(*(side * timeline.elapsed_ns for side in self.view))
         lanes = timeline.lanes()
         workers = [row.name for row in profile.threads if row.name != MAIN] if profile else []
@@ -122,26 +134,33 @@ class TimelineChart(InspectingChart):
         every_lane = {name: lanes.get(name, []) for name in sorted(names, key=lane_order)}
         spans = self._draw_lanes({_LAYER: _layers(timeline)} | every_lane, x)
         self.subject.setText(
-            f"token {timeline.token:,}, {timeline.text!r}, at position {timeline.position:,}: "
-            f"{figures.duration(timeline.elapsed_ns / 1000)}"
+            tr(
+                "token {token:,}, {text!r}, at position {position:,}: {time}",
+                token=timeline.token,
+                text=timeline.text,
+                position=timeline.position,
+                time=figures.duration(timeline.elapsed_ns / 1000),
+            )
         )
         spent_ns = dict.fromkeys(STAGE_COLOURS, 0)
         for span in spans:
             spent_ns[stage_of(span.name)] += (span.end_ns - span.start_ns) * (span.lane != _LAYER)
         shown = [stage for stage, ns in spent_ns.items() if ns > _VISIBLE_SHARE * (x.high - x.low)]
-        self.explain([Key(stage, STAGE_COLOURS[stage], "s") for stage in shown], self._note(timeline, lanes))
+        self.explain([stage_key(stage) for stage in shown], self._note(timeline, lanes))
 
     def _note(self, timeline: Timeline, lanes: dict[str, list[Span]]) -> str:
         wanted, profile = self._inspected.wanted, self._inspected.profile
         if wanted not in (None, timeline.token):
-            return f"The timeline of token {wanted:,} was not kept. This is the nearest that was."
+            return tr(
+                "The timeline of token {token:,} was not kept. This is the nearest that was.", token=wanted
+            )
         if profile and profile.gpu and KERNEL not in lanes:
-            return "Live times this backend's kernels on one token in 16, and not on this one."
+            return tr("Live times this backend's kernels on one token in 16, and not on this one.")
         return ""
 
     def _draw_lanes(self, lanes: dict[str, list[Span]], x: scales.Scale) -> list[Span]:
         """Gives the spans in view."""
-        colours, names = theme.current(), list(lanes)
+        colours, names = theme.current(), [tr("layer") if name == _LAYER else name for name in lanes]
         lane_pixels = max(40, self.height() - 85) / len(names)
         every = math.ceil(_LANE_PIXELS / lane_pixels)
         y = scales.rows([name if index % every == 0 else "" for index, name in enumerate(names)], least=2)

@@ -7,6 +7,7 @@ from PySide6.QtCore import QRectF, Qt
 from ...core.measure.telemetry import PERIOD_S, Reading
 from .. import theme
 from ..history import History
+from ..language import QT_TR_NOOP, tr
 from . import scales
 from .chart import Chart, Row
 from .legend import Key
@@ -30,12 +31,12 @@ def _words(reading: Reading) -> dict[str, str]:
     if reading.gpu_percent is not None:
         words["gpu"] = f"GPU {reading.gpu_percent:.0f}%"
     if reading.gpu and reading.gpu_memory_bytes is not None:
-        words["memory"] = (
-            f"memory {reading.gpu_memory_bytes / 1e9:.1f} of {reading.gpu.memory_bytes / 1e9:.0f} GB"
-        )
-    if reading.gpu_power_w is not None:
-        limit = f" of {reading.gpu_power_limit_w:.0f}" if reading.gpu_power_limit_w else ""
-        words["power"] = f"power {reading.gpu_power_w:.0f}{limit} W"
+        used, whole = reading.gpu_memory_bytes / 1e9, reading.gpu.memory_bytes / 1e9
+        words["memory"] = tr("memory {used:.1f} of {whole:.0f} GB", used=used, whole=whole)
+    if (watts := reading.gpu_power_w) is not None and (limit := reading.gpu_power_limit_w):
+        words["power"] = tr("power {watts:.0f} of {limit:.0f} W", watts=watts, limit=limit)
+    elif watts is not None:
+        words["power"] = tr("power {watts:.0f} W", watts=watts)
     return words
 
 
@@ -43,23 +44,27 @@ def _caveats(reading: Reading | None) -> str:
     if reading is None:
         return ""
     if reading.gpu is None:
-        return "CPU only: no NVIDIA GPU is in use. A greyed CUDA button says why."
+        return tr("CPU only: no NVIDIA GPU is in use. A greyed CUDA button says why.")
     refusals, notes = reading.refusals, []
     if "utilisation" in refusals:
-        notes.append("GPU use is from our own time stamps.")
-    if gaps := [name for name in ("memory", "power") if name in refusals]:
-        notes.append(f"No GPU {' or '.join(gaps)}.")
+        notes.append(tr("GPU use is from our own time stamps."))
+    gaps = {"memory": tr("No GPU memory."), "power": tr("No GPU power.")}
+    notes += [words for name, words in gaps.items() if name in refusals]
     if "power limit" in refusals and "power" not in refusals:
-        notes.append("Power is drawn against its peak.")
+        notes.append(tr("Power is drawn against its peak."))
     return " ".join([*notes, *dict.fromkeys(f"{reason}." for reason in refusals.values())])
 
 
 class UtilisationChart(Chart):
     name = "utilisation"
+    lesson = QT_TR_NOOP(
+        "This program's share of the usable cores, and how often the GPU has a kernel to run. Busy is not "
+        "the same as near the limit."
+    )
     period_s = 0.58
 
     def __init__(self, history: History) -> None:
-        super().__init__("Utilisation")
+        super().__init__(tr("Utilisation"))
         self._history = history
 
     def revision(self) -> Hashable:
@@ -70,12 +75,12 @@ class UtilisationChart(Chart):
         x, note = scales.timeline(history.now_s), _caveats(history.latest_reading)
         readings = [(at_s, reading) for at_s, reading in history.readings if at_s >= x.low]
         if not readings:
-            return self.explain([], note, "How busy the processors are, while a story is written.")
+            return self.explain([], note, tr("How busy the processors are, while a story is written."))
         full_w = max(reading.gpu_power_limit_w or reading.gpu_power_w or 0 for _, reading in readings)
         samples = [_percentages(reading, full_w) for _, reading in readings]
         top = 100 * max(1, round(max(reading.cpu_percent for _, reading in readings) / 100 + 0.3))
         ticks = tuple((top * quarter / 4, f"{top * quarter // 4}%") for quarter in range(5))
-        y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, "of capacity"), []
+        y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, tr("of capacity")), []
         with self.plot.drawing(x, y):
             mark_switches(self, stretches(history, x), y)
             for sensor, words in _words(readings[-1][1]).items():

@@ -11,12 +11,13 @@ from ...core.lab import tables
 from ...core.lab.experiment import Mode
 from ...core.lab.rows import Row, crossover
 from ...core.lab.workbook import Workbook
-from .. import theme
+from .. import glossary, theme
 from ..charts import chart, scales
 from ..charts.legend import Key
 from ..charts.marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, limit_keys
 from ..charts.scales import Scale
-from ..widgets.basics import choice
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import as_tooltip, choice
 
 Book = Callable[[], Workbook | None]
 
@@ -37,6 +38,12 @@ _LIMITS: dict[str, Callable[[Row], float | None]] = {
 }
 _EXPORTED = {"us": "us", "gb_s": "GB/s", "tflops": "TFLOPS", "speedup": "times", "registers": "a thread"}
 _EXPORTED |= {"shared_bytes": "B", "spilled_bytes": "B", "occupancy": "share"}
+CAP_METRICS = {  # a metric in the CSV: its column, title and unit
+    "registers": ("Registers", QT_TR_NOOP("Registers"), QT_TR_NOOP("a thread")),
+    "spills": ("Spilled B", QT_TR_NOOP("Spills"), QT_TR_NOOP("bytes")),
+    "occupancy": ("Occupancy", QT_TR_NOOP("Occupancy"), "%"),
+    "time": ("Time", QT_TR_NOOP("Time"), "µs"),
+}
 
 
 def look(book: Workbook, name: str) -> tuple[str, str]:
@@ -52,10 +59,14 @@ def look(book: Workbook, name: str) -> tuple[str, str]:
     return colours.backend(_LIKE[place]), SYMBOLS[2 * lap % 6]
 
 
+def _where(row: Row) -> str:
+    return tr("{what} at {size}", what=row.variant, size=row.size)
+
+
 def _hint(row: Row) -> str:
     known = (one for one in tables.COLUMNS if one.value(row) is not None)
-    facts = ", ".join(f"{one.name} {tables.cell(one, row)}" for one in known)
-    return f"{row.variant} at {row.size} {row.setting}\n{facts}"
+    facts = ", ".join(f"{tr(one.name)} {tables.cell(one, row)}" for one in known)
+    return f"{_where(row)} {row.setting}\n{facts}"
 
 
 def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
@@ -92,25 +103,31 @@ class _LabChart(chart.Chart):
 
 class LadderChart(_LabChart):
     name = "lab"
+    lesson = QT_TR_NOOP(
+        "Each variant adds one idea to the one before. The dashed line is this machine's measured limit."
+    )
 
     def __init__(self, book: Book) -> None:
-        metric = choice({name: name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
-        super().__init__("The ladder", book, metric)
+        metric = choice({tr(name): name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
+        super().__init__(tr("The ladder"), book, metric)
         self.shown = metric
+
+    def show_metric(self, name: str) -> None:
+        self.shown.setCurrentIndex(self.shown.findData(name))
 
     def revision(self) -> Hashable:
         return super().revision(), self.shown.currentIndex()
 
     def draw(self) -> None:
-        book, metric = self._book(), self.shown.currentText()
+        book, metric = self._book(), str(self.shown.currentData())
         rows = [row for row in self.measured() if row.us and _COLUMNS[metric].value(row)]
         self.subject.setText(self.hardware())
         if not (book and rows):
             return self.explain(
-                [], empty="Run all checks and times each variant, beside the library and the limit."
+                [], empty=tr("Run all checks and times each variant, beside the library and the limit.")
             )
         sizes = list(dict.fromkeys(row.size for row in self.measured()))
-        label = {"Time": "µs", "Speed-up": f"times {rows[-1].peer}"}.get(metric, metric)
+        label = {"Time": "µs", "Speed-up": tr("times {baseline}", baseline=rows[-1].peer)}.get(metric, metric)
 
         def figure(row: Row) -> Figure:
             value = _COLUMNS[metric].value(row) or 0
@@ -123,7 +140,7 @@ class LadderChart(_LabChart):
                 Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(book, row.variant)[0])
                 for row, one in zip(rows, shown, strict=True)
             ]
-            draw_bars(self.plot, bars, f"{label} at {sizes[0]}", 6)
+            draw_bars(self.plot, bars, tr("{what} at {size}", what=label, size=sizes[0]), 6)
             return self.explain(limit_keys(shown))
         curves, keys = list[Curve](), list[Key]()
         for name in dict.fromkeys(row.variant for row in rows):
@@ -147,50 +164,58 @@ class LadderChart(_LabChart):
         draw_curves(
             self.plot, curves, _in_order(sizes, int((self.width() - 90) / (0.9 * widest))), y, beneath
         )
-        keys += [Key("limit", theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
+        keys += [Key(tr("limit"), theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
         if marked:
             keys.append(
-                Key(f"{marked[1]} wins from {marked[0]}", look(book, marked[1])[0], Qt.PenStyle.DotLine)
+                Key(
+                    tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0]),
+                    look(book, marked[1])[0],
+                    Qt.PenStyle.DotLine,
+                )
             )
         self.explain(keys)
 
 
 class SearchChart(_LabChart):
     name, mode = "lab-tuning", "tune"
+    lesson = QT_TR_NOOP("Each dot is one choice of the kernel's parameters that passed the check.")
 
     def __init__(self, book: Book) -> None:
-        super().__init__("The search", book)
+        super().__init__(tr("The search"), book)
 
     def draw(self) -> None:
         tried, colours = self.measured(), theme.current()
         timed = [(number, row.us, row) for number, row in enumerate(tried, 1) if row.us]
-        self.subject.setText(f"{tried[0].variant} at {tried[0].size}" if tried else "")
+        self.subject.setText(_where(tried[0]) if tried else "")
         if not timed:
-            empty = (
+            empty = tr(
                 "Tune tries the values in a kernel's `lab: tune` comments, and keeps the best for this GPU."
             )
             return self.explain([], empty=empty)
         numbers, times, _ = zip(*timed, strict=True)
         plot, (_, best_us, best) = self.plot, min(timed, key=lambda one: one[1])
-        with plot.drawing(scales.linear(0, max(5, len(tried)), "candidate"), scales.fitting(times, "µs")):
+        with plot.drawing(scales.linear(0, max(5, len(tried)), tr("candidate")), scales.fitting(times, "µs")):
             plot.line(numbers, list(itertools.accumulate(times, min)), colours.accent, 1.6)
             plot.dots(numbers, times, colours.muted, hollow=True)
             plot.dots([numbers[times.index(best_us)]], [best_us], colours.accent)
             plot.hint_with(lambda: ((plot.spot(number, us), _hint(row)) for number, us, row in timed))
         keys = [
-            Key("passed", colours.muted, hollow=True),
-            Key("best so far", colours.accent, Qt.PenStyle.SolidLine),
+            Key(tr("passed"), colours.muted, hollow=True),
+            Key(tr("best so far"), colours.accent, Qt.PenStyle.SolidLine),
         ]
-        failed = f" {len(tried) - len(timed)} failed." * (len(tried) > len(timed))
-        self.explain(keys, f"Best: {best.setting}, {figures.duration(best_us)}.{failed}")
+        notes = [tr("Best: {setting}, {time}.", setting=best.setting, time=figures.duration(best_us))]
+        notes += [tr("{count} failed.", count=len(tried) - len(timed))] * (len(tried) > len(timed))
+        self.explain(keys, " ".join(notes))
 
 
 class CapChart(_LabChart):
     mode = "registers"
 
-    def __init__(self, book: Book, column: str, title: str, unit: str) -> None:
-        super().__init__(title, book)
-        self.name, self._column, self._unit = f"lab-{title.lower()}", _COLUMNS[column], unit
+    def __init__(self, book: Book, metric: str) -> None:
+        column, title, self._unit = CAP_METRICS[metric]
+        super().__init__(tr(title), book)
+        self.name, self._metric, self._column = f"lab-{metric}", metric, _COLUMNS[column]
+        self.title.setToolTip(as_tooltip(glossary.of_column(column)))
         self.setMinimumSize(200, 140)
 
     def draw(self) -> None:
@@ -199,10 +224,10 @@ class CapChart(_LabChart):
             (at, value, row) for at, row in enumerate(rows) if (value := self._column.value(row)) is not None
         ]
         if not known:
-            return self.explain([], empty="Sweep compiles the kernel under each cap on its registers.")
+            return self.explain([], empty=tr("Sweep compiles the kernel under each cap on its registers."))
         points = [Point(at, Figure(scale * value, _hint(row))) for at, value, row in known]
         x = _in_order([str(row.max_registers) for row in rows], self.width() // 40, "maxrregcount")
-        y = scales.linear(0, max(1, *(point.figure.value for point in points)), self._unit)
+        y = scales.linear(0, max(1, *(point.figure.value for point in points)), tr(self._unit))
         draw_curves(self.plot, [Curve(points, theme.current().accent)], x, y)
         self.explain([])
 
@@ -211,10 +236,5 @@ class CapChart(_LabChart):
             if (value := self._column.value(row)) is not None:
                 value, how = value * (100 if self._unit == "%" else 1), f"maxrregcount={row.max_registers}"
                 yield chart.Row(
-                    self.title.text().lower(),
-                    value,
-                    self._unit,
-                    kernel=row.variant,
-                    model=row.size,
-                    method=how,
+                    self._metric, value, self._unit, kernel=row.variant, model=row.size, method=how
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QIcon, QKeySequence, QPainter, QPixmap, QShortcut
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu, QMessageBox, QSplitter
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu, QMessageBox
 
 from ...core.errors import UserError
 from ...core.lab.listing import Fault
@@ -14,13 +14,14 @@ from ...core.lab.sources import Source, read_source, write_source
 from ...core.lab.workbook import Workbook
 from .. import export, theme
 from ..bridge import Bridge
+from ..language import QT_TR_NOOP, tr
 from ..widgets import files
-from ..widgets.basics import Card, Elided, as_tooltip, button, column, label, row
+from ..widgets.basics import Card, Elided, Splitter, as_tooltip, button, column, label, row
 from .charts import look
 from .editor import Editor
 
 _SAVE_AFTER_MS = 400
-_KINDS = "Kernels (*.cu *.ptx *.cubin *.py);;All files (*)"
+_KINDS = QT_TR_NOOP("Kernels (*.cu *.ptx *.cubin *.py);;All files (*)")
 _MOST_FAULTS = 3
 
 
@@ -37,32 +38,39 @@ def _dot(colour: str) -> QIcon:
     return icon
 
 
-class Desk(QSplitter):
+def _written(fault: Fault) -> str:
+    words = fault.words[:300] if fault.fatal else tr("warning: {words}", words=fault.words[:300])
+    return tr("Line {line}: {words}", line=fault.line, words=words) if fault.line else words
+
+
+class Desk(Splitter):
     changed = Signal()  # another source is chosen, or this one has been edited
 
     def __init__(self, bridge: Bridge) -> None:
-        super().__init__(childrenCollapsible=False, handleWidth=8)
+        super().__init__("lab.kernels")
         self._bridge = bridge
         self.book: Workbook | None = None
         self.source: Source | None = None
         self.has_gpu: bool | None = None
         self.list, self.editor = QListWidget(), Editor()
         self.title, self.faults = Elided("title"), label("", "trouble", wrap=True)
-        self.open = button("Open a kernel…", "quiet", "Add a copy of your .cu, .ptx, .cubin or .py file")
-        self.run = button("Run", "primary", "Check and time this kernel (Ctrl+Return)")
-        self.use = button("Use in generation…")
-        self.more = button("More", "quiet")
+        self.open = button(
+            tr("Open a kernel…"), "quiet", tr("Add a copy of your .cu, .ptx, .cubin or .py file")
+        )
+        self.run = button(tr("Run"), "primary", tr("Check and time this kernel (Ctrl+Return)"))
+        self.use = button(tr("Use in generation…"), tip=tr("Make this kernel a backend, beside the ladder's"))
+        self.more = button(tr("More"), "quiet")
         self.more.setMenu(menu := QMenu(self.more))
-        menu.addAction("Duplicate", lambda: self.source and self.adopt(self.source))
-        menu.addAction("Save as…", lambda: self.source and self.save_as(self.source))
-        self._delete = menu.addAction("Delete this draft…", self._ask_delete)
+        menu.addAction(tr("Duplicate"), lambda: self.source and self.adopt(self.source))
+        menu.addAction(tr("Save as…"), lambda: self.source and self.save_as(self.source))
+        self._delete = menu.addAction(tr("Delete this draft…"), self._ask_delete)
         self._saving = QTimer(self, singleShot=True, interval=_SAVE_AFTER_MS)
         self._lay_out()
 
         self._saving.timeout.connect(self.save)
         self.editor.edited.connect(self._edited)
         self.list.currentItemChanged.connect(self._picked)
-        self.open.clicked.connect(lambda: self.open_kernel(files.ask_file(self, "Open a kernel", _KINDS)))
+        self.open.clicked.connect(lambda: self.open_kernel(files.ask_file(self, tr("Open a kernel"), _KINDS)))
         QShortcut(QKeySequence("Ctrl+Return"), self).activated.connect(self.run.click)
 
     def _lay_out(self) -> None:
@@ -71,13 +79,12 @@ class Desk(QSplitter):
         self.list.setIconSize(QSize(14, 14))
         self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.faults.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.editor.setPlaceholderText("This study has no kernel yet. Open one of yours.")
+        self.editor.setPlaceholderText(tr("This study has no kernel yet. Open one of yours."))
         head = row(self.title, self.more, self.use, self.run, spacing=6)
         head.setContentsMargins(4, 0, 0, 0)
-        self.addWidget(Card(column(self.list, self.open, spacing=2, margin=5)))
-        self.addWidget(Card(column(head, self.editor, self.faults, spacing=4, margin=7)))
+        kernels = Card(column(self.list, self.open, spacing=2, margin=5))
+        self.hold(kernels, Card(column(head, self.editor, self.faults, spacing=4, margin=7)), [172, 500])
         self.setStretchFactor(1, 1)
-        self.setSizes([172, 500])
         self.faults.hide()
 
     def take_up(self, book: Workbook) -> None:
@@ -94,7 +101,7 @@ class Desk(QSplitter):
         self.editor.show_code(source.text if source else "", source.kind if source else "cu")
         self.editor.setReadOnly(source is None)
         if source:
-            self.editor.setPlaceholderText("How to launch it, such as: // lab: grid = ceil(rows / 256)")
+            self.editor.setPlaceholderText(tr("How to launch it, such as: // lab: grid = ceil(rows / 256)"))
         self.show_faults(())
         self.relist()
         self.changed.emit()
@@ -150,7 +157,7 @@ class Desk(QSplitter):
             if self.book:
                 self.book.save()
         except UserError as error:
-            self._bridge.complain(f"Your draft is not saved. {error}")
+            self._bridge.complain(tr("Your draft is not saved. {error}", error=error))
 
     def show_faults(self, compiled: tuple[Fault, ...]) -> None:
         """The compiler's; or if it has none, what went wrong when this source was run."""
@@ -159,15 +166,13 @@ class Desk(QSplitter):
             for one in [ran for ran in self.book.current_rows(self.source) if ran.correct is False][:1]:
                 found = re.match(rf"{re.escape(self.source.filename)}:(\d+): (.*)", one.error or "", re.S)
                 faults.append(
-                    Fault(int(found[1]), found[2]) if found else Fault(None, f"At {one.size}: {one.error}")
+                    Fault(int(found[1]), found[2])
+                    if found
+                    else Fault(None, tr("At {size}: {error}", size=one.size, error=one.error))
                 )
         self.editor.mark(faults)
         worst = sorted(faults, key=lambda fault: not fault.fatal)[:_MOST_FAULTS]
-        lines = (
-            f"Line {line}: " * bool(line) + "warning: " * (not fatal) + words[:300]
-            for line, words, fatal in worst
-        )
-        self.faults.setText("\n".join(lines))
+        self.faults.setText("\n".join(map(_written, worst)))
         self.faults.setVisible(bool(faults))
 
     def open_kernel(self, path: str) -> None:
@@ -186,7 +191,9 @@ class Desk(QSplitter):
 
     def _ask_delete(self) -> None:
         assert self.book and self.source
-        answer = QMessageBox.question(self, "Delete this draft", "Delete this draft? That cannot be undone.")
+        answer = QMessageBox.question(
+            self, tr("Delete this draft"), tr("Delete this draft? That cannot be undone.")
+        )
         try:
             if answer == QMessageBox.StandardButton.Yes:
                 self.book.delete(self.source.name)

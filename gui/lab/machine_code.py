@@ -5,6 +5,7 @@ from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QWidget
 
 from ...core.lab.listing import CONTROL_COLUMNS, Control, Instruction, Listing, unverified
+from ..language import tr
 from ..widgets import listing as tables
 from ..widgets.basics import button, column, holding, label, row, whole_number
 from .editor import code_font
@@ -17,7 +18,7 @@ class _Table(tables.Listing):
     def _fit_columns(self) -> None:
         """Tighter than for figures, and with all of the longest instruction."""
         for index, name in enumerate(_COLUMNS[:-1]):
-            self.setColumnWidth(index, self.header().fontMetrics().horizontalAdvance(name) + 9)
+            self.setColumnWidth(index, self.header().fontMetrics().horizontalAdvance(tr(name)) + 9)
         longest = max((one.text for one in self.items), key=len, default=_COLUMNS[-1])
         self.setColumnWidth(len(_COLUMNS) - 1, QFontMetrics(code_font()).horizontalAdvance(longest) + 24)
 
@@ -36,12 +37,16 @@ class SassView(QWidget):
         self.table.header().setStretchLastSection(False)
         self.table.header().setSortIndicatorShown(False)
         self.table.header().setMinimumSectionSize(10)
-        self.stall = whole_number(0, 15, 0, "Cycles before this warp may issue its next instruction")
-        self.yields = button("Yield", "tick", "Ask the scheduler to prefer another warp next", checkable=True)
-        tip = "Keep this operand in the reuse cache for the next instruction"
+        self.stall = whole_number(0, 15, 0, tr("Cycles before this warp may issue its next instruction"))
+        self.yields = button(
+            tr("Yield"), "tick", tr("Ask the scheduler to prefer another warp next"), checkable=True
+        )
+        tip = tr("Keep this operand in the reuse cache for the next instruction")
         self.reuse = [button(f" {slot} ", "tick", tip, checkable=True) for slot in "abcd"]
-        self.patch = button("Patch", tip="Write this into a copy of the cubin, which you can then run")
-        parts = label("Stall", "muted"), self.stall, self.yields, label("Reuse", "muted"), *self.reuse
+        self.patch = button(
+            tr("Patch"), tip=tr("Write this into a copy of the cubin, which you can then run")
+        )
+        parts = label(tr("Stall"), "muted"), self.stall, self.yields, label(tr("Reuse"), "muted"), *self.reuse
         self._controls = holding(row(*parts, None, self.patch, spacing=6))
         self.note = label("", "small", wrap=True)
         self.setLayout(column(self.table, self.note, self._controls, spacing=4))

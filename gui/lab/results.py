@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...core.lab import tables
 from ...core.lab.rows import Row
+from ..language import tr
 from ..widgets.basics import Card, Elided, column
 from ..widgets.listing import Columns, Listing
 
@@ -21,7 +22,7 @@ class Results(Card):
         figures = {one.name: one.value for one in tables.COLUMNS}
         columns = Columns(_NAMES, _cells, figures, lambda row: row.correct is False)
         self.table, self.footnote = Listing(columns, lambda row: row.key), Elided("small")
-        self.table.empty = "Each kernel is checked against a float64 reference before it is timed."
+        self.table.empty = tr("Each kernel is checked against a float64 reference before it is timed.")
         self.setLayout(column(self.table, self.footnote, spacing=2, margin=6))
         self.setMinimumHeight(110)
 

@@ -1,19 +1,28 @@
 """What stands beside the editor: the results, what the kernel compiled to, and its searches."""
 
+from collections.abc import Sequence
+
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...core.lab import tables
 from ...core.lab.experiment import Mode
 from ...core.lab.listing import ARCHITECTURES, Listing
+from ...core.lab.studies import Size
 from ..charts.chart import Chart
-from ..widgets.basics import Card, button, choice, column, holding, label, row
-from .charts import Book, CapChart, LadderChart, SearchChart
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row, tab_bar
+from .charts import CAP_METRICS, Book, CapChart, LadderChart, SearchChart
 from .editor import Editor
 from .machine_code import SassView
 
-_CAPS = (("Registers", "Registers", "a thread"), ("Spilled B", "Spills", "bytes"))
-_CAPS += (("Occupancy", "Occupancy", "%"), ("Time", "Time", "µs"))
+_TABS = {
+    "results": QT_TR_NOOP("Results"),
+    "ptx": "PTX",
+    "sass": "SASS",
+    "tuning": QT_TR_NOOP("Tuning"),
+    "registers": QT_TR_NOOP("Registers"),
+}
 
 
 class Views(QWidget):
@@ -23,36 +32,42 @@ class Views(QWidget):
         super().__init__()
         self.listing = Listing()
         self.ladder, self.search = LadderChart(book), SearchChart(book)
-        self.caps = [CapChart(book, *words) for words in _CAPS]
+        self.caps = [CapChart(book, metric) for metric in CAP_METRICS]
         self.ptx, self.sass = Editor(read_only=True), SassView()
-        self.size_box = choice({}, "quiet", "The size that the kernel is compiled, tuned or swept for")
+        self.size_box = choice({}, "quiet", tr("The size that the kernel is compiled, tuned or swept for"))
         named = {f"sm_{number}": number for number in ARCHITECTURES}
-        self.architecture = choice(named, "quiet", "What to compile for. A run uses the GPU that is there.")
-        self.edit_ptx = button("Edit PTX", "quiet", "Make a draft of this PTX, which you can change and run")
-        self.save_cubin = button("Save cubin…", "quiet")
-        self.tune = button("Tune", "primary", "Check and time each choice of parameters, and keep the best")
-        self.sweep = button("Sweep", "primary", "Check and time the kernel under each cap on its registers")
+        self.architecture = choice(
+            named, "quiet", tr("What to compile for. A run uses the GPU that is there.")
+        )
+        self.edit_ptx = button(
+            tr("Edit PTX"), "quiet", tr("Make a draft of this PTX, which you can change and run")
+        )
+        self.save_cubin = button(tr("Save cubin…"), "quiet")
+        self.tune = button(
+            tr("Tune"), "primary", tr("Check and time each choice of parameters, and keep the best")
+        )
+        self.sweep = button(
+            tr("Sweep"), "primary", tr("Check and time the kernel under each cap on its registers")
+        )
         self._usage = [label("", "small", wrap=True) for _ in range(2)]
-        self.tabs, self._stack = QTabBar(drawBase=False, expanding=False), QStackedWidget()
-        self.tabs.setProperty("role", "small")
-        self.tabs.setUsesScrollButtons(False)
-        pages = {
-            "Results": self.ladder,
-            "PTX": Card(column(self._usage[0], self.ptx, spacing=4, margin=8)),
-            "SASS": Card(column(self._usage[1], self.sass, spacing=4, margin=8)),
-            "Tuning": self.search,
-            "Registers": holding(column(row(*self.caps[:2]), row(*self.caps[2:]))),
-        }
-        for name, page in pages.items():
-            self.tabs.addTab(name)
+        self.tabs, self._stack = tab_bar(map(tr, _TABS.values()), "small"), QStackedWidget()
+        for page in (
+            self.ladder,
+            Card(column(self._usage[0], self.ptx, spacing=4, margin=8)),
+            Card(column(self._usage[1], self.sass, spacing=4, margin=8)),
+            self.search,
+            holding(column(row(*self.caps[:2]), row(*self.caps[2:]))),
+        ):
             self._stack.addWidget(page)
+        self.tabs.setTabToolTip(1, as_tooltip(tr("The portable assembly that the CUDA source compiles to")))
+        self.tabs.setTabToolTip(2, as_tooltip(tr("The instructions that the GPU really runs")))
         self._shown_with = {
-            self.size_box: ("PTX", "SASS", "Tuning", "Registers"),
-            self.architecture: ("PTX", "SASS"),
-            self.edit_ptx: ("PTX",),
-            self.save_cubin: ("SASS",),
-            self.tune: ("Tuning",),
-            self.sweep: ("Registers",),
+            self.size_box: ("ptx", "sass", "tuning", "registers"),
+            self.architecture: ("ptx", "sass"),
+            self.edit_ptx: ("ptx",),
+            self.save_cubin: ("sass",),
+            self.tune: ("tuning",),
+            self.sweep: ("registers",),
         }
         self.tabs.setMinimumHeight(28)
         self.setLayout(column(row(self.tabs, None, *self._shown_with, spacing=2), self._stack, spacing=4))
@@ -63,11 +78,11 @@ class Views(QWidget):
 
     @property
     def showing(self) -> str:
-        return self.tabs.tabText(self.tabs.currentIndex())
+        return list(_TABS)[self.tabs.currentIndex()]
 
     @property
     def mode(self) -> Mode:
-        return "tune" if self.showing == "Tuning" else "registers" if self.showing == "Registers" else "run"
+        return "tune" if self.showing == "tuning" else "registers" if self.showing == "registers" else "run"
 
     @property
     def charts(self) -> list[Chart]:
@@ -78,10 +93,17 @@ class Views(QWidget):
             else [self.search if self.mode == "tune" else self.ladder]
         )
 
-    def turn_to(self, name: str) -> None:
-        self.tabs.setCurrentIndex(
-            [self.tabs.tabText(index) for index in range(self.tabs.count())].index(name)
-        )
+    def offer_sizes(self, sizes: Sequence[Size]) -> None:
+        self.size_box.clear()
+        self.size_box.addItems(["×".join(map(str, size.values())) for size in sizes])
+        self.size_box.setCurrentIndex(len(sizes) - 1)
+
+    def aim_at(self, architecture: int | None) -> None:
+        """Compile for the machine's GPU, if it has one."""
+        box = self.architecture
+        if architecture and box.findData(architecture) < 0:
+            box.addItem(f"sm_{architecture}", architecture)
+        box.setCurrentIndex(box.findData(architecture or 90))
 
     def _turn(self) -> None:
         self._stack.setCurrentIndex(self.tabs.currentIndex())
@@ -94,7 +116,7 @@ class Views(QWidget):
         scrolled = self.ptx.verticalScrollBar().value()
         self.ptx.show_code(listing.ptx, "ptx")
         self.ptx.verticalScrollBar().setValue(scrolled)
-        self.ptx.setPlaceholderText("A cubin holds no PTX." if listing.cubin else empty)
+        self.ptx.setPlaceholderText(tr("A cubin holds no PTX.") if listing.cubin else empty)
         self.sass.show_listing(listing, empty)
         for usage in self._usage:
             usage.setText(tables.usage_text(listing))

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...core.compare import difference, isolation
 from ...core.compare.selection import Selection
@@ -19,8 +19,9 @@ from ...core.settings import Settings
 from ..bridge import Bridge, RunsChanged
 from ..charts.chart import refresh_one
 from ..charts.results import ResultChart
+from ..language import QT_TR_NOOP, tr
 from ..widgets import files
-from ..widgets.basics import Card, Elided, button, column, row
+from ..widgets.basics import Card, Elided, Splitter, button, column, row, tab_bar
 from ..widgets.listing import Listing
 from .compare_charts import ChartWall
 from .compare_exports import ExportMenu
@@ -34,6 +35,7 @@ _MOST_OVERLAID = 12
 class ComparePage(QWidget):
     said = Signal(str)
     wanted = Signal()  # it has something to show
+    name, heading, manual = "compare", QT_TR_NOOP("Compare"), "compare.md"
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
@@ -48,10 +50,13 @@ class ComparePage(QWidget):
             RunList(bridge),
         )
         self.table, self.differences = Listing(RESULTS, lambda one: id(one.record)), Listing(DIFFERENCES)
-        self.table.empty = "Results appear here as they are measured."
-        self.tabs, self.summary = QTabBar(drawBase=False, expanding=False), Elided("small")
-        self.importer = button("Import…", "quiet", "llama-bench's CSV, JSON or JSONL, or an export of ours")
-        self.exporter = button("Export", "quiet", "The chosen runs, as a report or a table")
+        self.table.empty = tr("Results appear here as they are measured.")
+        self.main, self.summary = self.form.run, Elided("small")
+        self.tabs = tab_bar((tr("Results"), tr("Runs"), tr("Differences")), "small")
+        self.importer = button(
+            tr("Import…"), "quiet", tr("llama-bench's CSV, JSON or JSONL, or an export of ours")
+        )
+        self.exporter = button(tr("Export"), "quiet", tr("The chosen runs, as a report or a table"))
         self.exporter.setMenu(menu := ExportMenu(bridge, lambda: self.selection.results, self))
         self._lay_out()
 
@@ -70,15 +75,8 @@ class ComparePage(QWidget):
 
     def _lay_out(self) -> None:
         stack = QStackedWidget()
-        for name, table in (
-            ("Results", self.table),
-            ("Runs", self.history),
-            ("Differences", self.differences),
-        ):
-            self.tabs.addTab(name)
+        for table in (self.table, self.history, self.differences):
             stack.addWidget(table)
-        self.tabs.setProperty("role", "small")
-        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.tabs.currentChanged.connect(stack.setCurrentIndex)
         stack.currentChanged.connect(
             lambda: self.history.tools.setVisible(stack.currentWidget() is self.history)
@@ -87,10 +85,7 @@ class ComparePage(QWidget):
         tools = row(self.history.tools, self.importer, self.exporter, spacing=2)
         tables = column(row(self.tabs, self.summary, tools, spacing=12), stack, spacing=2)
         tables.setContentsMargins(6, 3, 8, 4)
-        right = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
-        right.addWidget(self.wall)
-        right.addWidget(Card(tables))
-        right.setSizes([6600, 3400])
+        right = Splitter("compare.tables", down=True).hold(self.wall, Card(tables), [6600, 3400])
         self.setLayout(row(self.form, right))
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -158,13 +153,15 @@ class ComparePage(QWidget):
                 for one in difference.differences(runs[first], records)
             ]
         )
-        overlay = "Pick two or more under Runs, with Ctrl or Shift, to overlay and compare them."
+        overlay = tr("Pick two or more under Runs, with Ctrl or Shift, to overlay and compare them.")
         self.differences.empty = difference.NO_PAIRS if len(runs) > 1 else overlay
-        most = f"The latest {_MOST_OVERLAID} of {len(chosen):,}: " * (len(chosen) > len(runs))
-        self.summary.setText(most + ", ".join(run.title for run in runs))
+        titles = ", ".join(run.title for run in runs)
+        if len(chosen) > len(runs):
+            titles = tr("The latest {some} of {all:,}: {runs}", some=len(runs), all=len(chosen), runs=titles)
+        self.summary.setText(titles)
 
     def ask_import(self) -> None:
-        self.import_files(files.ask_files(self, "Import results", files.RESULTS))
+        self.import_files(files.ask_files(self, tr("Import results"), files.RESULTS))
 
     def import_files(self, paths: Sequence[str]) -> None:
         """What they add is laid over the runs that are chosen."""

@@ -9,6 +9,7 @@ from ...core.compare.selection import Selection
 from ..charts.gallery import CHARTS
 from ..charts.ranking import Speeds
 from ..charts.results import ResultChart
+from ..language import tr
 from ..widgets.basics import button, choice, column, holding, row
 
 _SMALLEST = 440, 300  # of a chart that shares the room
@@ -20,9 +21,9 @@ class ChartWall(QWidget):
         self._selection = selection
         self.charts = tuple(kind(selection) for kind in CHARTS)
         self.buttons = {
-            chart: button(chart.short, "tab", chart.heading, checkable=True) for chart in self.charts
+            chart: button(tr(chart.short), "tab", tr(chart.lesson), checkable=True) for chart in self.charts
         }
-        self.model, self.test = choice({}, "quiet", "The model"), choice({}, "quiet", "The test")
+        self.model, self.test = choice({}, "quiet", tr("The model")), choice({}, "quiet", tr("The test"))
         self.model.setMaximumWidth(210)
         self._wanted: list[ResultChart] = []  # by the user, the latest first
         self._unwanted: set[ResultChart] = set()

@@ -14,6 +14,7 @@ from ...core.results.exports import Result, to_text
 from .. import export
 from ..bridge import Bridge
 from ..charts.gallery import every_chart
+from ..language import tr
 
 _TABLES = {"csv": "CSV", "json": "JSON", "md": "Markdown"}
 
@@ -24,23 +25,23 @@ class ExportMenu(QMenu):
     def __init__(self, bridge: Bridge, results: Callable[[], Sequence[Result]], parent: QWidget) -> None:
         super().__init__(parent)
         self._bridge, self._results, self._parent = bridge, results, parent
-        self.addAction("Report folder…", self._report)
+        self.addAction(tr("Report folder…"), self._report)
         self.addSeparator()
         for form, name in _TABLES.items():
             self.addAction(f"{name}…", partial(self._save, form))
         self.addSeparator()
         for form, name in _TABLES.items():
-            self.addAction(f"Copy as {name}", partial(self._copy, form))
+            self.addAction(tr("Copy as {format}", format=name), partial(self._copy, form))
 
     def _copy(self, form: str) -> None:
         QApplication.clipboard().setText(to_text(self._results(), form))
-        self.said.emit("The results are on the clipboard.")
+        self.said.emit(tr("The results are on the clipboard."))
 
     def _save(self, form: str) -> None:
         if path := export.ask_where(self._parent, "llamascope-results", form):
             try:
                 paths.write_text(path, to_text(self._results(), form))
-                self.said.emit(f"Saved {path}")
+                self.said.emit(tr("Saved {path}", path=path))
             except UserError as error:
                 self._bridge.complain(str(error))
 
@@ -52,9 +53,9 @@ class ExportMenu(QMenu):
         require_room(folder)
         charts, pictures = every_chart(results), []
         for number, chart in enumerate(charts, 1):
-            yield f"Drawing chart {number} of {len(charts)}"
+            yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
             pictures.append(export.for_print(chart, number))
-        yield f"Saved {write_report(folder, results, pictures)}"
+        yield tr("Saved {path}", path=write_report(folder, results, pictures))
 
     def _step(self, steps: Iterator[str]) -> None:
         """Charts can be drawn only on this thread, so the window gets a turn after each."""

@@ -19,7 +19,9 @@ from ...core.progress import Progress
 from ...core.results.llama_bench import LLAMA_BENCH
 from ...core.results.records import Record
 from ...core.settings import Settings
+from .. import glossary
 from ..bridge import Bridge, Job, Measuring
+from ..language import tr
 from ..widgets import files
 from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row
 from ..widgets.hosts import HostPicker
@@ -28,14 +30,15 @@ from ..widgets.ticks import Ticks
 from .compare_models import ModelTicks
 
 _DEPTHS = (0, 128, 512, 2048, 4096)
-_BUDGETS = {"Quick": BUDGET_S, "Careful": 1.0, "No time limit": None}
 _REMEMBERED_RESULTS = 400
 
 
-def about(seconds: float) -> str:
+def _about(seconds: float) -> str:
     if seconds < 90:
-        return f"about {max(5, 5 * round(seconds / 5))} s"
-    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+        return tr("about {seconds} s", seconds=max(5, 5 * round(seconds / 5)))
+    if seconds < 5400:
+        return tr("about {minutes:.0f} min", minutes=seconds / 60)
+    return tr("about {hours:.1f} h", hours=seconds / 3600)
 
 
 class SweepForm(Card):
@@ -52,15 +55,30 @@ class SweepForm(Card):
         self.picker, self.models = HostPicker(bridge, settings), ModelTicks(bridge, settings)
         names = [*(rung.id for rung in bridge.ladder.rungs), LLAMA_BENCH]
         self.backends = Ticks(2, {name: name for name in names}, names[:-1])
-        self.locate = button("Find llama-bench…", "quiet", "Time llama.cpp beside these, on GGUF files")
-        self.precisions = Ticks(6, {name: name for name in PRECISIONS}, ["file"])
-        self.precisions.buttons["file"].setToolTip(as_tooltip("As the file stores them"))
-        self.threads, self.depths = Ticks(6), Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0])
-        self.tests = Ticks(2, {"pp": "Prompt, 512", "tg": "Generation, 128"}, ["pp", "tg"])
-        self.budget = choice(
-            _BUDGETS, tip="A slow backend gets fewer tokens, to keep a repetition to 0.2 s or 1 s."
+        self.locate = button(
+            tr("Find llama-bench…"), "quiet", tr("Time llama.cpp beside these, on GGUF files")
         )
-        self.estimate, self.run = label("", "small", wrap=True), button("Run sweep", "primary")
+        self.precisions = Ticks(6, {name: name for name in PRECISIONS}, ["file"])
+        for name, one in self.precisions.buttons.items():
+            one.setToolTip(as_tooltip(glossary.of_precision(name)))
+        self.threads, self.depths = Ticks(6), Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0])
+        self.tests = Ticks(2, {"pp": tr("Prompt, 512"), "tg": tr("Generation, 128")}, ["pp", "tg"])
+        self.tests.setToolTip(
+            as_tooltip(
+                tr(
+                    "A prompt's tokens share one reading of the weights. A generated token reads them all "
+                    "alone."
+                )
+            )
+        )
+        self.depths.setToolTip(
+            as_tooltip(tr("Attention reads the whole KV cache, so a token deep in a story is slower."))
+        )
+        self.budget = choice(
+            {tr("Quick"): BUDGET_S, tr("Careful"): 1.0, tr("No time limit"): None},
+            tip=tr("A slow backend gets fewer tokens, to keep a repetition to 0.2 s or 1 s."),
+        )
+        self.estimate, self.run = label("", "small", wrap=True), button(tr("Run sweep"), "primary")
         self._lay_out()
 
         for name, one in self.experiments.items():
@@ -75,18 +93,19 @@ class SweepForm(Card):
 
     def _lay_out(self) -> None:
         parts = (
-            (label("Experiments", "title"), row(*self.experiments.values(), spacing=4)),
-            (row(label("Sweep", "title"), None, self.picker), self.models),
-            (row(label("Backends", "muted"), None, self.locate), self.backends),
-            (label("Precisions", "muted"), self.precisions),
-            (label("Threads", "muted"), self.threads),
-            (label("Depths: tokens already in the cache", "muted"), self.depths),
-            (label("Tests", "muted"), self.tests),
+            (label(tr("Experiments"), "title"), row(*self.experiments.values(), spacing=4)),
+            (row(label(tr("Sweep"), "title"), None, self.picker), self.models),
+            (row(label(tr("Backends"), "muted"), None, self.locate), self.backends),
+            (label(tr("Precisions"), "muted"), self.precisions),
+            (label(tr("Threads"), "muted"), self.threads),
+            (label(tr("Depths: tokens already in the cache"), "muted"), self.depths),
+            (label(tr("Tests"), "muted"), self.tests),
         )
         form = holding(column(*(column(*part, spacing=4) for part in parts), None, spacing=9))
         scroller = QScrollArea(widgetResizable=True)
         scroller.setFrameShape(QFrame.Shape.NoFrame)
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         scroller.setWidget(form)
         for widget in (form, scroller.viewport()):
             widget.setAutoFillBackground(False)
@@ -127,8 +146,8 @@ class SweepForm(Card):
             machine,
             [name for name, one in self.backends.buttons.items() if one.isChecked()],
         )
-        tips = {rung.id: f"{rung.summary}." for rung in self._bridge.ladder.every}
-        tips[LLAMA_BENCH] = f"{machine.llama_bench}, on the GGUF files"
+        tips = {rung.id: glossary.of_backend(rung) for rung in self._bridge.ladder.every}
+        tips[LLAMA_BENCH] = tr("{program}, on the GGUF files", program=machine.llama_bench)
         self.backends.offer({name: name for name in tips if name in machine.obstacles}, ticked)
         for name, one in self.backends.buttons.items():
             one.setEnabled(machine.obstacles[name] is None)
@@ -146,7 +165,7 @@ class SweepForm(Card):
         self._bridge.with_store(lambda store: store.latest(_REMEMBERED_RESULTS), learn)
 
     def _locate(self) -> None:
-        if path := files.ask_file(self, "Where is llama-bench?", "All files (*)"):
+        if path := files.ask_file(self, tr("Where is llama-bench?"), files.ANY):
             self._settings.llama_bench = path
             self.backends.buttons[LLAMA_BENCH].setChecked(True)
             self._survey()
@@ -162,10 +181,16 @@ class SweepForm(Card):
 
     def sweep(self) -> Sweep:
         """What is ticked."""
-        lists = {"model": self.models, "backend": self.backends, "precision": self.precisions}
-        lists |= {"thread count": self.threads, "depth": self.depths, "test": self.tests}
-        if empty := [name for name, ticks in lists.items() if not ticks.values()]:
-            raise UserError(f"Tick at least one {empty[0]}.")
+        for ticks, complaint in (
+            (self.models, tr("Tick at least one model.")),
+            (self.backends, tr("Tick at least one backend.")),
+            (self.precisions, tr("Tick at least one precision.")),
+            (self.threads, tr("Tick at least one thread count.")),
+            (self.depths, tr("Tick at least one depth.")),
+            (self.tests, tr("Tick at least one test.")),
+        ):
+            if not ticks.values():
+                raise UserError(complaint)
         return Sweep(
             self.models.values(),
             self.backends.values(),
@@ -193,28 +218,35 @@ class SweepForm(Card):
             {name: one.parameters for name, one in self.models.listings.items()},
         )
         count = len(plan.cells())
-        seconds = estimate_s(ladder, plan, sizes, known)
-        return f"{count:,} {'result' if count == 1 else 'results'}, {about(seconds)}"
+        time = _about(estimate_s(ladder, plan, sizes, known))
+        if count == 1:
+            return tr("1 result, {time}", time=time)
+        return tr("{count:,} results, {time}", count=count, time=time)
 
     def _update(self) -> None:
         if not self.isVisible():
             return
         self.models.look_up()
         machine, host, ready = self.machine, self.picker.host, False
-        if machine is None:
+        if machine is None and self._surveying:
             words = (
-                f"Asking {host or 'this machine'} what it can run…"
-                if self._surveying
-                else f"{host} did not answer."
+                tr("Asking {host} what it can run…", host=host)
+                if host
+                else tr("Asking this machine what it can run…")
             )
+        elif machine is None:
+            words = tr("{host} did not answer.", host=host or tr("This machine"))
         else:
             try:
-                words, ready = f"{self._cost(self.sweep(), machine)}. Live pauses meanwhile.", True
+                words, ready = (
+                    tr("{cost}. Live pauses meanwhile.", cost=self._cost(self.sweep(), machine)),
+                    True,
+                )
             except UserError as error:
                 words = str(error)
         self.estimate.setText(words)
         unanswered = machine is None and self._surveying is None
-        self.run.setText("Cancel" if self._busy else "Try again" if unanswered else "Run sweep")
+        self.run.setText(tr("Cancel") if self._busy else tr("Try again") if unanswered else tr("Run sweep"))
         self.run.setEnabled(ready or self._busy or unanswered)
         self.picker.setEnabled(not self._busy)
         self.locate.setVisible(host is None)
@@ -222,7 +254,7 @@ class SweepForm(Card):
             one.setEnabled(machine is not None and not self._busy)
             if machine:
                 sweep = self._preset(EXPERIMENTS[name], machine)
-                models = ", ".join(map(files.last_part, sweep.models))
+                models = ", ".join(map(files.model_name, sweep.models))
                 one.setToolTip(
                     as_tooltip(f"{EXPERIMENTS[name].question}\n{models}: {self._cost(sweep, machine)}.")
                 )

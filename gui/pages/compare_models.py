@@ -12,6 +12,7 @@ from ...core.checkpoints.shapes import PREFIX, SHAPES
 from ...core.jobs import SIZES
 from ...core.settings import Settings
 from ..bridge import Bridge, Job
+from ..language import tr
 from ..widgets import files
 from ..widgets.basics import as_caption, as_tooltip, button, column, label, row
 from ..widgets.ticks import Ticks
@@ -30,11 +31,13 @@ class ModelTicks(QWidget):
         self._names: dict[str, str] = {}
         self._asked: set[str] = set()
         self.shapes = Ticks(len(SHAPES), {PREFIX + size: size for size in SHAPES}, SIZES)
-        self.shapes.setToolTip(as_tooltip("Random weights at a real model's shape. They need no download."))
-        self.others, self.add = Ticks(1), button("Add…", "quiet", "Another model to tick")
+        self.shapes.setToolTip(
+            as_tooltip(tr("Random weights at a real model's shape. They need no download."))
+        )
+        self.others, self.add = Ticks(1), button(tr("Add…"), "quiet", tr("Another model to tick"))
         self.add.setMenu(menu := QMenu(self.add))
         menu.aboutToShow.connect(self._fill_menu)
-        heading = row(label("Models: random weights, or your own", "muted"), None, self.add)
+        heading = row(label(tr("Models: random weights, or your own"), "muted"), None, self.add)
         self.setLayout(column(heading, self.shapes, self.others, spacing=4))
         self.others.hide()
         for ticks in (self.shapes, self.others):
@@ -66,7 +69,7 @@ class ModelTicks(QWidget):
         if not (reference := reference.strip()):
             return
         if reference not in self.shapes.buttons:
-            self._names.setdefault(reference, name or files.last_part(reference))
+            self._names.setdefault(reference, name or files.model_name(reference))
             metrics, middle = self.fontMetrics(), Qt.TextElideMode.ElideMiddle
             names = {
                 one: metrics.elidedText(words, middle, _NAME_PIXELS) for one, words in self._names.items()
@@ -82,15 +85,17 @@ class ModelTicks(QWidget):
     def _fill_menu(self) -> None:
         menu = self.add.menu()
         menu.clear()
-        menu.addAction("A file…", lambda: self.offer(files.ask_file(self, "A model to sweep", files.MODELS)))
-        menu.addAction("A name, or a path on the other machine…", self._ask_reference)
+        menu.addAction(
+            tr("A file…"), lambda: self.offer(files.ask_file(self, tr("A model to sweep"), files.MODELS))
+        )
+        menu.addAction(tr("A name, or a path on the other machine…"), self._ask_reference)
         menu.addSeparator()
         for reference in dict.fromkeys((*self._settings.recent, *(entry.name for entry in CATALOGUE))):
             if reference not in self._names and not reference.startswith(PREFIX):
-                menu.addAction(as_caption(files.last_part(reference)), partial(self.offer, reference))
+                menu.addAction(as_caption(files.model_name(reference)), partial(self.offer, reference))
 
     def _ask_reference(self) -> None:
         text, given = QInputDialog.getText(
-            self, "A model to sweep", "A path, a catalogue name or owner/name[:file]:"
+            self, tr("A model to sweep"), tr("A path, a catalogue name or owner/name[:file]:")
         )
         self.offer(text if given else "")

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QLineEdit, QMessageBox
 
 from ...core.results.store import RUN_COLUMNS, Run
 from ..bridge import Bridge
+from ..language import tr
 from ..widgets.basics import button, holding, row
 from ..widgets.listing import Columns, Listing
 
@@ -25,11 +26,11 @@ class RunList(Listing):
         super().__init__(_COLUMNS, attrgetter("id"))
         self._bridge, self._all = bridge, list[Run]()
         self.runs: list[Run] = []  # that are chosen, the earliest first; a filter may hide some
-        self.filter = QLineEdit(placeholderText="Filter", clearButtonEnabled=True)
+        self.filter = QLineEdit(placeholderText=tr("Filter"), clearButtonEnabled=True)
         self.filter.setProperty("role", "slim")
         self.filter.setFixedWidth(170)
-        self.rename, self.delete = button("Name…", "quiet"), button("Delete…", "quiet")
-        self.profile = button("Profile", "quiet", "Open this run on the Profile page")
+        self.rename, self.delete = button(tr("Name…"), "quiet"), button(tr("Delete…"), "quiet")
+        self.profile = button(tr("Profile"), "quiet", tr("Open this run on the Profile page"))
         self.tools = holding(row(self.filter, self.rename, self.delete, self.profile, spacing=2))
         self.filter.textChanged.connect(self._list)
         self.picked.connect(self._pick)
@@ -63,7 +64,9 @@ class RunList(Listing):
     def _list(self) -> None:
         words = self.filter.text().split()
         self.empty = (
-            "No run has all of those words." if self._all else "Every sweep, story and import is kept here."
+            tr("No run has all of those words.")
+            if self._all
+            else tr("Every sweep, story and import is kept here.")
         )
         self.fill(
             [run for run in self._all if not words or run.matches(words)], [run.id for run in self.runs]
@@ -94,14 +97,19 @@ class RunList(Listing):
 
     def _rename(self) -> None:
         (run,) = self.selected()
-        name, given = QInputDialog.getText(self, "Name the run", f"Run {run.id}:", text=run.name)
+        name, given = QInputDialog.getText(
+            self, tr("Name the run"), tr("Run {id}:", id=run.id), text=run.name
+        )
         if given:
             self._bridge.with_store(lambda store: store.rename(run.id, name), changes=True)
 
     def _delete(self) -> None:
         ids = [run.id for run in self.selected()]
-        which = f"run {ids[0]}" if len(ids) == 1 else f"these {len(ids):,} runs"
-        if confirm(self, f"Delete {which} for good?"):
+        one, many = (
+            tr("Delete run {id} for good?", id=ids[0]),
+            tr("Delete these {count:,} runs for good?", count=len(ids)),
+        )
+        if confirm(self, one if len(ids) == 1 else many):
             self._bridge.with_store(lambda store: store.delete(ids), changes=True)
 
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QApplication, QSplitter
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QApplication
 
 from ...core import events, figures
 from ...core.backend import Setup
@@ -16,8 +16,9 @@ from ..charts.sizes import SizeChart
 from ..charts.speed import SpeedChart
 from ..charts.utilisation import UtilisationChart
 from ..history import History
+from ..language import QT_TR_NOOP, tr
 from ..transcript import Transcript
-from ..widgets.basics import Card, Elided, button, column, holding, label, row
+from ..widgets.basics import Card, Elided, Splitter, button, column, holding, label, row
 from ..widgets.composer import Composer
 from ..widgets.story import StoryView
 from ..widgets.tiles import Tiles
@@ -27,25 +28,27 @@ _TEXT_PERIOD_S, _TILE_PERIOD_S = 0.09, 0.3
 _FLOOD = 200  # characters in a frame: more than anyone reads, so the text is drawn less often
 _FLOOD_PERIOD_S = 0.2
 _ENDINGS = {
-    "length": "reached the length",
-    "eos": "the model ended it",
-    "context": "the context is full",
-    "stop": "stopped",
-    "tour": "the tour is over",
+    "length": QT_TR_NOOP("reached the length"),
+    "eos": QT_TR_NOOP("the model ended it"),
+    "context": QT_TR_NOOP("the context is full"),
+    "stop": QT_TR_NOOP("stopped"),
+    "tour": QT_TR_NOOP("the tour is over"),
 }
 
 
-class LivePage(QSplitter):
+class LivePage(Splitter):
     token_picked = Signal(object)  # its serial
+    name, heading, manual = "live", QT_TR_NOOP("Live"), "window.md"
 
     def __init__(self, bridge: Bridge, settings: Settings, setups: Callable[[], list[Setup]]) -> None:
-        super().__init__(childrenCollapsible=False, handleWidth=8)
+        super().__init__("live.story")
         self._bridge = bridge
         self.history, self.transcript = History(), Transcript()
         self.story, self.tiles = StoryView(self.transcript), Tiles(self.history)
         self.composer = Composer(bridge, settings)
+        self.main = self.composer.run
         self.progress, self.hint = Elided("small"), label("", "small", wrap=True)
-        self.copy = button("Copy", "quiet", "Copy the whole story, however long")
+        self.copy = button(tr("Copy"), "quiet", tr("Copy the whole story, however long"))
         backends = [rung.id for rung in bridge.ladder.rungs]
         self.size_chart = SizeChart(self.history, backends)
         self.speed_chart = SpeedChart(self.history)
@@ -75,28 +78,33 @@ class LivePage(QSplitter):
         left = column(header, self.story, self.progress, self.hint, composer, spacing=6)
         left.setContentsMargins(12, 7, 12, 12)
         left.setStretch(1, 1)
-        grid = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
-        for pair in (self.charts[:2], self.charts[2:]):
-            grid.addWidget(holding(row(*pair)))
-        grid.setSizes([4500, 5500])
+        top, bottom = holding(row(*self.charts[:2])), holding(row(*self.charts[2:]))
+        grid = Splitter("live.charts", down=True).hold(top, bottom, [4500, 5500])
         for chart in self.charts:
             chart.refresh()
         right = column(self.tiles, grid)
         right.setStretch(1, 1)
-        self.addWidget(Card(left))
-        self.addWidget(holding(right))
-        self.setSizes([2700, 7300])
+        self.hold(Card(left), holding(right), [2700, 7300])
         self.hint.hide()
         composer.restart.hide()
 
     def _expect_story(self) -> None:
         self.transcript.expect_story()
         if not self.composer.chatting:
-            self.story.setFocus()  # so that the number keys switch backend
+            self.setFocus()  # so that the number keys switch backend
 
     def _add_swept(self, record: Record) -> None:
         if record.error:
-            self._bridge.announce(events.Problem(f"{record.model} on {record.backend}: {record.error}"))
+            self._bridge.announce(
+                events.Problem(
+                    tr(
+                        "{model} on {backend}: {error}",
+                        model=record.model,
+                        backend=record.backend,
+                        error=record.error,
+                    )
+                )
+            )
         else:
             self.history.add_swept(record)
 
@@ -117,8 +125,10 @@ class LivePage(QSplitter):
         over = self._state.reason in ("length", "eos", "context")
         too_quick = over and self._story_ns < _TOO_QUICK_S * 1e9 and not self.composer.reading.isChecked()
         self.hint.setText(
-            f"That took {figures.duration(self._story_ns / 1000)}. For time to switch backend, "
-            "turn on Keep going or Reading pace."
+            tr(
+                "That took {time}. For time to switch backend, turn on Keep going or Reading pace.",
+                time=figures.duration(self._story_ns / 1000),
+            )
         )
         self.hint.setVisible(too_quick)
 
@@ -153,10 +163,10 @@ class LivePage(QSplitter):
         if self.transcript.seed is None:
             return ""
         state = self._state
-        how = _ENDINGS.get(state.reason or "") or ("paused" if state.state == "paused" else "")
+        how = tr("paused") if state.state == "paused" else tr("touring") if state.touring else ""
         parts = (
-            f"{self._made:,} tokens",
-            f"seed {self.transcript.seed}",
-            how or ("touring" if state.touring else ""),
+            tr("{count:,} tokens", count=self._made),
+            tr("seed {seed}", seed=self.transcript.seed),
+            tr(_ENDINGS[state.reason]) if state.reason in _ENDINGS else how,
         )
         return " · ".join(filter(None, parts))

@@ -5,8 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QSplitter, QWidget
+from PySide6.QtWidgets import QWidget
 
 from ...core import events, jobs
 from ...core.backend import Roof, Setup
@@ -29,30 +28,34 @@ from ..charts.roofline import RooflineChart
 from ..charts.timeline import TimelineChart
 from ..history import History
 from ..inspected import Inspected, profile_of
-from ..widgets.basics import Card, Elided, button, choice, column, label, row
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import Card, Elided, Splitter, button, choice, column, label, row
 from ..widgets.hosts import HostPicker
 from ..widgets.sheets import Sheets
 from ..widgets.sources import SourcePicker
 
 _PERIOD_S = 2.0  # between two looks at a run that is going on
 _STORED_OFFERED = 100
-_NOTHING = wording.Sheet("Kernels", (), (), "Each kernel's time, bytes and share of the limit appear here.")
 
 
 class ProfilePage(QWidget):
+    name, heading, manual = "profile", QT_TR_NOOP("Profile"), "profile.md"
+
     def __init__(
         self, bridge: Bridge, settings: Settings, history: History, setup: Callable[[], Setup]
     ) -> None:
         super().__init__()
         self._bridge, self._history, self._setup = bridge, history, setup
         self.inspected = Inspected()
-        self.shown = SourcePicker(bridge, "Live, the latest", "The run to look at")
-        self.beside = SourcePicker(bridge, "Nothing", "Another run, for the kernel table")
+        self.shown = SourcePicker(bridge, tr("Live, the latest"), tr("The run to look at"))
+        self.beside = SourcePicker(bridge, tr("Nothing"), tr("Another run, for the kernel table"))
         self.host = HostPicker(bridge, settings)
-        self.length = choice({f"{count} tokens": count for count in (8, 32, 128, 512)})
-        self.measure = button("Profile", "primary", "Measure the open model on the backend selected above")
-        self.again = button("Profile again", tip="Measure this stored run's model and setup afresh")
-        self.trace = button("Export trace…", tip="Save the timelines for Perfetto")
+        self.length = choice({tr("{count:,} tokens", count=count): count for count in (8, 32, 128, 512)})
+        self.main = self.measure = button(
+            tr("Profile"), "primary", tr("Measure the open model on the backend selected above")
+        )
+        self.again = button(tr("Profile again"), tip=tr("Measure this stored run's model and setup afresh"))
+        self.trace = button(tr("Export trace…"), tip=tr("Save the timelines for Perfetto"))
         self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
         self.timeline, self.latency = TimelineChart(self.inspected), LatencyChart(self.inspected)
         self.roofline, self.sheets = RooflineChart(self.inspected), Sheets()
@@ -75,23 +78,16 @@ class ProfilePage(QWidget):
 
     def _lay_out(self) -> None:
         self.length.setCurrentIndex(1)
-        controls = row(self.shown, label("beside", "muted"), self.beside, self.trace, spacing=6)
+        controls = row(self.shown, label(tr("beside"), "muted"), self.beside, self.trace, spacing=6)
         controls.setStretch(0, 3)
         controls.setStretch(2, 2)
         controls.addSpacing(18)
         controls.addLayout(row(self.host, self.length, self.again, self.measure, spacing=6))
         head = column(controls, column(self.sentence, self.overview, spacing=2))
         head.setContentsMargins(12, 9, 12, 8)
-        grid = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
-        for pair, sizes in (
-            ((self.timeline, self.latency), [7000, 3000]),
-            ((self.sheets, self.roofline), [6000, 4000]),
-        ):
-            grid.addWidget(half := QSplitter(childrenCollapsible=False, handleWidth=8))
-            for widget in pair:
-                half.addWidget(widget)
-            half.setSizes(sizes)
-        grid.setSizes([4200, 5800])
+        top = Splitter("profile.timeline").hold(self.timeline, self.latency, [7000, 3000])
+        bottom = Splitter("profile.kernels").hold(self.sheets, self.roofline, [6000, 4000])
+        grid = Splitter("profile.halves", down=True).hold(top, bottom, [4200, 5800])
         layout = column(Card(head), grid)
         layout.setStretch(1, 1)
         self.setLayout(layout)
@@ -103,7 +99,7 @@ class ProfilePage(QWidget):
         """Look at one of Live's tokens. False, with a word to the user, if nothing is known of it."""
         if (found := self._history.find(serial)) is None:
             self._bridge.complain(
-                "That token has no timeline: something was loading, or the charts were cleared."
+                tr("That token has no timeline: something was loading, or the charts were cleared.")
             )
             return False
         run, token = found
@@ -189,10 +185,11 @@ class ProfilePage(QWidget):
         self.trace.setEnabled(bool(profile and profile.timelines))
         self.roofline.measure.setVisible(self._roofless() is not None and not self._measuring)
         if profile is None:
-            self.sentence.setText("Why is it this slow?")
-            self.overview.setText("Run a story on Live, choose a stored run, or press Profile.")
-            return self.sheets.show_sheets([_NOTHING])
-        unexplained = "No kernels have been timed yet." if live else "This run kept only its totals."
+            self.sentence.setText(tr("Why is it this slow?"))
+            self.overview.setText(tr("Run a story on Live, choose a stored run, or press Profile."))
+            note = tr("Each kernel's time, bytes and share of the limit appear here.")
+            return self.sheets.show_sheets([wording.Sheet("Kernels", (), (), note)])
+        unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
         self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
         self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
         self.sheets.show_sheets(wording.sheets(profile, profile_of(self.beside.source)))
@@ -225,7 +222,7 @@ class ProfilePage(QWidget):
                 run_id = bridge.store.keep("profile", [profile.record], host=host, profile=profile.document())
                 yield bridge.store.runs([run_id])[0], profile
             except UserError as error:
-                bridge.complain(f"The profile was not kept. {error}")
+                bridge.complain(tr("The profile was not kept. {error}", error=error))
                 yield None, profile
 
         bridge.measure(work, lambda found: self.shown.show_profiles(found[0], (), found[1]))

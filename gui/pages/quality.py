@@ -12,17 +12,22 @@ from ...core.errors import UserError
 from ...core.measure.quality import Quality, QualityPlan
 from ...core.model import Model
 from ...core.text.files import read_text
+from .. import glossary
 from ..bridge import Bridge, Measuring
 from ..charts.chart import refresh_one
 from ..charts.quality import METRICS, QualityChart, written
+from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, button, choice, column, label, row
 from ..widgets.table import Table
 
+_TEXTS = QT_TR_NOOP("Text (*.txt *.md);;All files (*)")
 _COLUMNS = ("Model", "Precision", "Backend", "tok/s", "Perplexity", "Change", "KL, nats", "Top-1 agreement")
 
 
 class QualityPage(QWidget):
+    name, heading, manual = "quality", QT_TR_NOOP("Quality"), "window.md"
+
     def __init__(self, bridge: Bridge, setup: Callable[[], Setup]) -> None:
         super().__init__()
         self._bridge, self._setup = bridge, setup
@@ -31,21 +36,24 @@ class QualityPage(QWidget):
         self.charts = tuple(QualityChart(metric, self.results) for metric in METRICS)
         self.table, self.summary = Table(_COLUMNS, 3), Elided("muted")
         self.precisions = {
-            name: button("as stored" if name == "file" else name, checkable=True) for name in PRECISIONS
+            name: button(glossary.precision_name(name), tip=glossary.of_precision(name), checkable=True)
+            for name in PRECISIONS
         }
         for name in ("file", "q8_0", "q4_0"):
             self.precisions[name].setChecked(True)
         self.others = Elided("muted")
         self.add_other = button(
-            "Add a file…", tip="Another file of the same model, such as a Q4_K_M download"
+            tr("Add a file…"), tip=tr("Another file of the same model, such as a Q4_K_M download")
         )
-        self.forget_others = button("Clear", "quiet")
-        self.reference = choice({}, tip="Its weights, as stored, go through the f32 reference pass")
-        self.text, self.choose_text = choice({"Bundled text": None}), button("Your text…")
-        self.tokens = choice({f"up to {count:,} tokens": count for count in (256, 512, 2048, 8192)})
+        self.forget_others = button(tr("Clear"), "quiet")
+        self.reference = choice({}, tip=tr("Its weights, as stored, go through the f32 reference pass"))
+        self.text, self.choose_text = choice({tr("Bundled text"): None}), button(tr("Your text…"))
+        self.tokens = choice(
+            {tr("up to {count:,} tokens", count=count): count for count in (256, 512, 2048, 8192)}
+        )
         self.tokens.setCurrentIndex(1)
-        self.measure = button(
-            "Measure", "primary", "On the backend that is selected above. Live pauses meanwhile."
+        self.main = self.measure = button(
+            tr("Measure"), "primary", tr("On the backend that is selected above. Live pauses meanwhile.")
         )
         self._lay_out()
 
@@ -59,14 +67,16 @@ class QualityPage(QWidget):
     def _lay_out(self) -> None:
         for box in (self.reference, self.text):
             box.setMaximumWidth(260)
-        what = row(label("Precisions", "muted"), *self.precisions.values(), spacing=6)
+        what = row(label(tr("Precisions"), "muted"), *self.precisions.values(), spacing=6)
         what.addSpacing(14)
-        what.addLayout(row(label("Other files", "muted"), self.add_other, self.forget_others, self.others), 1)
-        how = row(label("Reference", "muted"), self.reference, spacing=6)
+        what.addLayout(
+            row(label(tr("Other files"), "muted"), self.add_other, self.forget_others, self.others), 1
+        )
+        how = row(label(tr("Reference"), "muted"), self.reference, spacing=6)
         how.addSpacing(14)
         how.addLayout(
             row(
-                label("Text", "muted"),
+                label(tr("Text"), "muted"),
                 self.text,
                 self.choose_text,
                 self.tokens,
@@ -106,19 +116,19 @@ class QualityPage(QWidget):
         self.forget_others.setVisible(bool(others))
 
     def _add_other(self) -> None:
-        path = files.ask_file(self, "Another file of the same model", files.MODELS)
+        path = files.ask_file(self, tr("Another file of the same model"), files.MODELS)
         if path and path not in self._files():
             self._list_files([*self._files()[1:], path])
 
     def _choose_text(self) -> None:
-        if path := files.ask_file(self, "A text to score", "Text (*.txt *.md);;All files (*)"):
+        if path := files.ask_file(self, tr("A text to score"), _TEXTS):
             self.text.addItem(Path(path).name, path)
             self.text.setCurrentIndex(self.text.count() - 1)
 
     def _plan(self) -> QualityPlan:
         precisions = [name for name, toggle in self.precisions.items() if toggle.isChecked()]
         if not precisions:
-            raise UserError("Choose at least one precision to measure.")
+            raise UserError(tr("Choose at least one precision to measure."))
         setup, path = self._setup(), self.text.currentData()
         return QualityPlan(
             models=self._files(),
@@ -144,7 +154,7 @@ class QualityPage(QWidget):
         self.results.clear()
         self.table.clear()
         self.summary.setText(
-            "Each precision predicts the same text, and is compared with the reference's predictions."
+            tr("Each precision predicts the same text, and is compared with the reference's predictions.")
         )
 
     def _add(self, result: Quality) -> None:
@@ -158,14 +168,19 @@ class QualityPage(QWidget):
                 result.backend,
                 figures.number(result.tok_s),
                 written("perplexity", result.perplexity),
-                f"{result.perplexity / result.reference_perplexity - 1:+.2%}",
+                f"{result.perplexity / result.reference_perplexity - 1:+z.2%}",
                 written("kl", result.kl),
                 written("top1_agreement", result.top1_agreement),
             )
         )
         self.summary.setText(
-            f"{result.n_tokens:,} tokens predicted. The reference, {result.reference} in f32 arithmetic, "
-            f"has a perplexity of {written('perplexity', result.reference_perplexity)}."
+            tr(
+                "{count:,} tokens predicted. The reference, {model} in f32 arithmetic, has a perplexity of "
+                "{perplexity}.",
+                count=result.n_tokens,
+                model=result.reference,
+                perplexity=written("perplexity", result.reference_perplexity),
+            )
         )
 
     def _draw_frame(self) -> None:

@@ -10,6 +10,7 @@ from ...core import figures
 from ...core.checkpoints.catalogue import CATALOGUE, DEFAULT_MODEL, Entry
 from ...core.jobs import SIZES
 from ..bridge import Bridge
+from ..language import tr
 from ..style import RESOURCES
 from ..widgets.basics import Card, button, column, holding, label, row
 from ..widgets.notices import Activity
@@ -23,16 +24,16 @@ class WelcomePage(QWidget):
     def __init__(self, bridge: Bridge) -> None:
         super().__init__()
         self.offers: dict[str, QPushButton] = {}
-        self.open_file, self.library = button("Open…"), button("Model library…")
-        self.compare = button("Compare…", tip="Sweeps, stored runs and imported results")
-        self.lab = button("Lab…", tip="Edit, check and time a kernel")
+        self.open_file, self.library = button(tr("Open…")), button(tr("Model library…"))
+        self.compare = button(tr("Compare…"), tip=tr("Sweeps, stored runs and imported results"))
+        self.lab = button(tr("Lab…"), tip=tr("Edit, check and time a kernel"))
         self.activity = Activity(bridge)
         icon = label()
         icon.setPixmap(QIcon(str(RESOURCES / "icon.svg")).pixmap(64, 64))
         words = column(
             None,
-            label("See where the time of every token goes", "headline"),
-            label("Pick a model, watch it write, and switch backend in mid-sentence.", "muted"),
+            label(tr("See where the time of every token goes"), "headline"),
+            label(tr("Pick a model, watch it write, and switch backend in mid-sentence."), "muted"),
             None,
             spacing=4,
         )
@@ -43,16 +44,16 @@ class WelcomePage(QWidget):
         others = row(
             self.open_file,
             self.library,
-            label("or drop a model here", "muted"),
+            label(tr("or drop a model here"), "muted"),
             None,
             self.compare,
             self.lab,
             None,
-            label("Random weights, no download:", "muted"),
+            label(tr("Random weights, no download:"), "muted"),
             *shapes,
         )
         middle = holding(column(row(icon, words, None, spacing=18), cards, others, self.activity, spacing=22))
-        middle.setFixedWidth(920)
+        middle.setFixedWidth(max(920, others.sizeHint().width()))
         self.setLayout(column(None, row(None, middle, None), None))
 
     def _offer(self, reference: str, text: str, role: str) -> QPushButton:
@@ -68,9 +69,13 @@ class WelcomePage(QWidget):
         description = label(entry.description, "muted", wrap=True)
         description.setAlignment(Qt.AlignmentFlag.AlignTop)
         description.setMinimumHeight(64)
-        facts = f"{figures.size(entry.download_bytes)} · {entry.precision}" + " · on this machine" * here
+        facts = " · ".join(
+            [figures.size(entry.download_bytes), entry.precision] + [tr("on this machine")] * here
+        )
         offer = self._offer(
-            entry.name, "Run" if here else "Download and run", "primary" * (entry.name == DEFAULT_MODEL)
+            entry.name,
+            tr("Run") if here else tr("Download and run"),
+            "primary" * (entry.name == DEFAULT_MODEL),
         )
         return Card(
             column(label(entry.name, "heading"), description, None, label(facts, "small"), offer, margin=14)

@@ -1,8 +1,9 @@
 """Small widgets and layouts. Every text that passes through these is shown as plain text, never as HTML."""
 
 import html
+import itertools
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from PySide6.QtCore import QSize, Qt
@@ -17,6 +18,8 @@ from PySide6.QtWidgets import (
     QPushButton,
     QSizePolicy,
     QSpinBox,
+    QSplitter,
+    QTabBar,
     QVBoxLayout,
     QWidget,
 )
@@ -70,6 +73,23 @@ def whole_number(low: int, high: int, value: int, tip: str) -> QSpinBox:
     return result
 
 
+def tab_bar(texts: Iterable[str] = (), role: str = "") -> QTabBar:
+    result = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+    result.setProperty("role", role)
+    result.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    for text in texts:
+        result.addTab(as_caption(text))
+    return result
+
+
+def tab_through(holder: QWidget, widgets: Iterable[QWidget]) -> None:
+    """Have Tab reach `widgets` where `holder` stands. Qt puts what is made late at the window's end."""
+    holder.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    for before, after in itertools.pairwise((holder, *widgets)):
+        QWidget.setTabOrder(before, after)
+    holder.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+
+
 def _filled(layout: Box, parts: tuple[Part, ...], spacing: int, margin: int) -> Box:
     layout.setSpacing(spacing)
     layout.setContentsMargins(margin, margin, margin, margin)
@@ -105,15 +125,32 @@ class Card(QFrame):
             self.setLayout(layout)
 
 
+class Splitter(QSplitter):
+    """Two parts, and a divider whose place is kept in the settings under `name`."""
+
+    def __init__(self, name: str, down: bool = False) -> None:
+        way = Qt.Orientation.Vertical if down else Qt.Orientation.Horizontal
+        super().__init__(way, childrenCollapsible=False, handleWidth=8)
+        self.setObjectName(name)
+        self.first_sizes: list[int] = []
+
+    def hold(self, first: QWidget, second: QWidget, sizes: list[int]) -> "Splitter":
+        self.addWidget(first)
+        self.addWidget(second)
+        self.setSizes(sizes)
+        self.first_sizes = sizes
+        return self
+
+
 class Elided(QWidget):
     """One line that takes the room there is. A change of its text moves nothing, so it is cheap."""
 
-    def __init__(self, role: str = "", text: str = "") -> None:
+    def __init__(self, role: str = "") -> None:
         super().__init__()
         self.setProperty("role", role)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self.alignment = Qt.AlignmentFlag.AlignLeft
-        self._text = text
+        self._text = ""
 
     def text(self) -> str:
         return self._text

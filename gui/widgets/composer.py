@@ -8,6 +8,7 @@ from ...core import commands, events
 from ...core.settings import Settings
 from ...core.text.sampler import Sampling
 from ..bridge import Bridge, Measuring
+from ..language import tr
 from .basics import as_tooltip, button, choice, column, label, row, whole_number
 
 _OPENINGS = {False: "Once upon a time", True: "Tell me a short story about a llama."}
@@ -42,20 +43,31 @@ class Composer(QWidget):
         self._bridge, self._settings = bridge, settings
         self._state = events.StateChanged("idle")
         self._in_conversation = False
-        self.mode = choice({"Story": False, "Chat": True}, "quiet")
-        self.restart = button("New conversation", "quiet", "Forget the turns so far (Ctrl+N)")
+        self.mode = choice({tr("Story"): False, tr("Chat"): True}, "quiet")
+        self.restart = button(tr("New conversation"), "quiet", tr("Forget the turns so far (Ctrl+N)"))
         self.prompt = Prompt(_OPENINGS[False], tabChangesFocus=True)
         self.prompt.setFixedHeight(58)
-        self.run = button("Run", "primary", "Enter runs too; Shift+Enter starts a new line")
-        self.pause, self.stop = button("Pause", tip="Ctrl+P"), button("Stop", tip="Esc")
-        self.tour = button("Tour", tip="Run every available backend in turn, for two seconds each (Ctrl+T)")
-        self.keep_going = button("Keep going", tip="Story after story, at full speed", checkable=True)
-        self.reading = button("Reading pace", tip="Short bursts; tok/s leaves out the waits", checkable=True)
-        self.temperature = _fraction(10, settings.temperature, "0 always takes the likeliest token")
-        self.top_p = _fraction(1, settings.top_p, "Sample among the likeliest tokens that add up to this")
-        self.seed = whole_number(0, 2**31 - 1, 0, "The same seed tells the same story")
-        self.seed.setSpecialValueText("random")
-        self.length = whole_number(1, 1_000_000, settings.length, "The most new tokens")
+        self.run = button(tr("Run"), "primary", tr("Enter runs too; Shift+Enter starts a new line"))
+        self.pause, self.stop = (
+            button(tr("Pause"), tip=tr("Pause or continue (Ctrl+P)")),
+            button(tr("Stop"), tip=tr("End this story (Esc)")),
+        )
+        self.tour = button(
+            tr("Tour"), tip=tr("Run every available backend in turn, for two seconds each (Ctrl+T)")
+        )
+        self.keep_going = button(
+            tr("Keep going"), tip=tr("Story after story, at full speed (Ctrl+G)"), checkable=True
+        )
+        self.reading = button(
+            tr("Reading pace"), tip=tr("Short bursts; tok/s leaves out the waits (Ctrl+D)"), checkable=True
+        )
+        self.temperature = _fraction(
+            10, settings.temperature, tr("0 always takes the likeliest token; higher takes more chances")
+        )
+        self.top_p = _fraction(1, settings.top_p, tr("Sample among the likeliest tokens that add up to this"))
+        self.seed = whole_number(0, 2**31 - 1, 0, tr("The same seed tells the same story"))
+        self.seed.setSpecialValueText(tr("random"))
+        self.length = whole_number(1, 1_000_000, settings.length, tr("The most new tokens"))
         self._lay_out()
 
         self.prompt.entered.connect(self.run.click)
@@ -75,10 +87,10 @@ class Composer(QWidget):
 
     def _lay_out(self) -> None:
         boxes = {
-            "Temperature": self.temperature,
-            "Top-p": self.top_p,
-            "Seed": self.seed,
-            "Length": self.length,
+            tr("Temperature"): self.temperature,
+            tr("Top-p"): self.top_p,
+            tr("Seed"): self.seed,
+            tr("Length"): self.length,
         }
         sampling = row(
             *(column(label(name, "small"), box, spacing=2) for name, box in boxes.items()), spacing=6
@@ -135,8 +147,8 @@ class Composer(QWidget):
         self._in_conversation = False
         if self.prompt.toPlainText() in ("", *_OPENINGS.values()):
             self.prompt.setPlainText(_OPENINGS[self.chatting])
-        self.prompt.setPlaceholderText("Your turn" if self.chatting else "How the story opens")
-        self.run.setText("Send" if self.chatting else "Run")
+        self.prompt.setPlaceholderText(tr("Your turn") if self.chatting else tr("How the story opens"))
+        self.run.setText(tr("Send") if self.chatting else tr("Run"))
         self._show_state()
 
     def _hear(self, event: object) -> None:
@@ -151,7 +163,11 @@ class Composer(QWidget):
                 self.restart.show()
             case events.ModelOpened():
                 can_chat = event.model.chat is not None
-                tip = "Chat uses the model's own template" if can_chat else "This model has no chat template"
+                tip = (
+                    tr("Chat uses the model's own template")
+                    if can_chat
+                    else tr("This model has no chat template")
+                )
                 self.mode.setToolTip(as_tooltip(tip))
                 self.mode.setEnabled(can_chat)
                 self.mode.setCurrentIndex(can_chat)
@@ -164,7 +180,7 @@ class Composer(QWidget):
         can_go_on = (
             state == "ended" and reason in ("length", "stop") and (self._in_conversation or not self.chatting)
         )
-        self.pause.setText("Continue" if state == "paused" or can_go_on else "Pause")
+        self.pause.setText(tr("Continue") if state == "paused" or can_go_on else tr("Pause"))
         self.pause.setEnabled(state in ("running", "paused") or can_go_on)
         self.stop.setEnabled(state in ("running", "paused"))
         if self.restart.parent():

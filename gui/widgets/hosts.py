@@ -8,6 +8,7 @@ from ...core.errors import UserError
 from ...core.hosts import require_host
 from ...core.settings import Settings
 from ..bridge import Bridge
+from ..language import tr
 from .basics import as_tooltip
 
 _MOST = 8
@@ -23,7 +24,7 @@ class HostPicker(QComboBox):
         self._bridge, self._settings = bridge, settings
         self.host: str | None = None  # None is this machine
         self.setToolTip(
-            as_tooltip("Where to measure. Another machine is reached with ssh and your own keys.")
+            as_tooltip(tr("Where to measure. Another machine is reached with ssh and your own keys."))
         )
         self.setMaximumWidth(220)
         self.activated.connect(self._activated)
@@ -31,10 +32,10 @@ class HostPicker(QComboBox):
 
     def _list(self) -> None:
         self.clear()
-        self.addItem("This machine")
+        self.addItem(tr("This machine"))
         for host in dict.fromkeys(filter(None, (*self._settings.hosts, self.host))):
             self.addItem(host, host)
-        self.addItem("Another machine…")
+        self.addItem(tr("Another machine…"))
         self.setCurrentIndex(self.findData(self.host) if self.host else 0)
 
     def showPopup(self) -> None:
@@ -44,7 +45,9 @@ class HostPicker(QComboBox):
     def _activated(self, index: int) -> None:
         if index < self.count() - 1:
             return self.use(self.itemData(index))
-        text, given = QInputDialog.getText(self, "Another machine", "USER@BOX, as you would give it to ssh:")
+        text, given = QInputDialog.getText(
+            self, tr("Another machine"), tr("USER@BOX, as you would give it to ssh:")
+        )
         try:
             self.use(require_host(text) if given and text.strip() else self.host)
         except UserError as error:

@@ -16,7 +16,8 @@ from PySide6.QtGui import QColor, QKeyEvent, QKeySequence, QPainter, QPaintEvent
 from PySide6.QtWidgets import QAbstractItemView, QApplication, QTreeView
 
 from ...core.results.tables import to_csv
-from .. import theme
+from .. import glossary, theme
+from ..language import tr
 from .basics import as_tooltip
 
 Item = TypeVar("Item")
@@ -67,7 +68,9 @@ class _Model(QAbstractTableModel):
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> Any:
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return self._alignment(section)
-        return self.columns.names[section] if role == Qt.ItemDataRole.DisplayRole else None
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return as_tooltip(glossary.of_column(self.columns.names[section]))
+        return tr(self.columns.names[section]) if role == Qt.ItemDataRole.DisplayRole else None
 
     def data(self, index: Index, role: int = 0) -> Any:
         item = self.items[index.row()]
@@ -140,9 +143,9 @@ class Listing(QTreeView):
         columns, metrics = self._model.columns, self.fontMetrics()
         some = self.items[:: len(self.items) // _MEASURED_ROWS + 1]
         figures, words = dict[int, int](), dict[int, int]()
-        for index, texts in enumerate(zip(columns.names, *map(columns.cells, some), strict=True)):
+        for index, texts in enumerate(zip(map(tr, columns.names), *map(columns.cells, some), strict=True)):
             if not self.isColumnHidden(index):
-                widths = figures if texts[0] in columns.figures else words
+                widths = figures if columns.names[index] in columns.figures else words
                 widths[index] = max(map(metrics.horizontalAdvance, texts)) + _PADDING
         room = self.width() - sum(figures.values()) - _SCROLL_BAR
         caps = range(room, _NARROWEST, -4)

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 
 from ...core import events
 from ..bridge import Bridge, Measuring
+from ..language import tr
 from .basics import Card, Elided, button, label, row
 
 
@@ -15,7 +16,7 @@ class Banner(Card):
         super().__init__(role="notice")
         self.message = label(wrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.action, dismiss = button("Choose a tokenizer…"), button("Dismiss", "quiet")
+        self.action, dismiss = button(tr("Choose a tokenizer…")), button(tr("Dismiss"), "quiet")
         dismiss.clicked.connect(self.hide)
         layout = row(self.message, self.action, dismiss)
         layout.setContentsMargins(12, 6, 6, 6)
@@ -36,7 +37,7 @@ class Activity(QWidget):
 
     def __init__(self, bridge: Bridge) -> None:
         super().__init__()
-        self.message, self.cancel = Elided("muted"), button("Cancel", "quiet")
+        self.message, self.cancel = Elided("muted"), button(tr("Cancel"), "quiet")
         self.bar = QProgressBar(textVisible=False)
         self.bar.setFixedWidth(140)
         self._doing: dict[type, events.Working | Measuring] = {}
@@ -51,6 +52,10 @@ class Activity(QWidget):
         """What is said while nothing is being done."""
         self._resting = text
         self._show()
+
+    @property
+    def busy(self) -> bool:
+        return any(one.message for one in self._doing.values())
 
     def _hear(self, event: object) -> None:
         if isinstance(event, events.Working | Measuring):

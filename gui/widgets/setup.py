@@ -1,6 +1,7 @@
 """The controls that choose a `Setup`: a button for each backend, the precision, and its settings."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,10 +16,12 @@ from ...core.encodings import PRECISIONS
 from ...core.errors import UserError
 from ...core.lab import notebook
 from ...core.ladder import AUTO
-from .. import theme
+from ...core.settings import Settings
+from .. import glossary, theme
 from ..bridge import Bridge, Measuring
+from ..language import tr
 from ..style import font
-from .basics import as_tooltip, button, choice, column, holding, label, row, whole_number
+from .basics import as_tooltip, button, choice, column, holding, label, row, tab_through, whole_number
 
 _KEPT_A_ROW = 5
 
@@ -43,8 +46,9 @@ class BackendButton(QAbstractButton):
         self.set_obstacle(None)
 
     def set_obstacle(self, obstacle: str | None) -> None:
-        self.obstacle, rung = obstacle, self.rung
-        self.setToolTip(as_tooltip(f"{rung.summary}.\n" + (obstacle or f"Its lesson: {rung.lesson}.")))
+        self.obstacle = obstacle
+        how = tr("Press {key} to switch to it, even in mid-sentence.", key=self.key) if self.key else ""
+        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.rung)}\n{obstacle or how}"))
         self.update()
 
     def sizeHint(self) -> QSize:
@@ -59,8 +63,8 @@ class BackendButton(QAbstractButton):
         badge = QRectF(left, outline.center().y() - 8, 16, 16)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            edge = colours.accent if self.hasFocus() else colour if self.selected else colours.border
-            painter.setPen(QPen(QColor(edge), 2 if self.selected else 1))
+            edge = colours.text if self.hasFocus() else colour if self.selected else colours.border
+            painter.setPen(QPen(QColor(edge), 2 if self.selected or self.hasFocus() else 1))
             fill = colours.window if not usable else colours.raised if self.underMouse() else colours.card
             painter.setBrush(theme.faded(colour, 0.18) if self.selected else QColor(fill))
             painter.drawRoundedRect(outline, 7, 7)
@@ -83,10 +87,15 @@ class SetupControls(QObject):
     refused = Signal(str)
     changed = Signal()
 
-    def __init__(self, bridge: Bridge, parent: QWidget) -> None:
+    def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
         super().__init__(parent)
-        self._bridge = bridge
-        self.setup = Setup(threads=threads_beside_window())
+        self._bridge, self._settings, most_threads = bridge, settings, max(8, 2 * (os.cpu_count() or 1))
+        self.setup = Setup(
+            precision=settings.precision if settings.precision in PRECISIONS else Setup.precision,
+            threads=min(settings.threads or threads_beside_window(), most_threads),
+        )
+        self._remembered: str | None = settings.backend  # until it is known whether that can run here
+        self._stored_as = ""
         self.rung: Rung | None = None
         self.buttons = {
             rung.id: BackendButton(rung, str(number) if number < 10 else "")
@@ -104,27 +113,36 @@ class SetupControls(QObject):
                 shortcut.activated.connect(one.click)
 
         self.precision = choice(
-            {"as stored" if name == "file" else name: name for name in PRECISIONS},
-            tip="The weights are converted from the file's, in the background.",
+            {glossary.precision_name(name): name for name in PRECISIONS},
+            tip=tr(
+                "Fewer bits a weight are fewer bytes to read for each token, and a less exact model. The "
+                "weights are converted from the file's, in the background."
+            ),
         )
-        self.threads = whole_number(
+        for index, name in enumerate(PRECISIONS):
+            tip = as_tooltip(glossary.of_precision(name))
+            self.precision.setItemData(index, tip, Qt.ItemDataRole.ToolTipRole)
+        tip = tr("Of {cores} usable cores, the default leaves one to draw the window.", cores=usable_cores())
+        self.threads = whole_number(1, most_threads, self.setup.threads, tip)
+        self.block_threads = whole_number(
             1,
-            max(8, 2 * (os.cpu_count() or 1)),
-            self.setup.threads,
-            f"Of {usable_cores()} usable cores, the default leaves one to draw the window.",
+            1024,
+            self.setup.block_threads,
+            tr("CUDA threads in a block. A warp has 32, so a smaller block leaves lanes idle."),
         )
-        self.block_threads = whole_number(1, 1024, self.setup.block_threads, "CUDA threads in a block")
         self.resident = button(
-            "Keep weights on the GPU", tip="Rather than copy them for each matmul", checkable=True
+            tr("Keep weights on the GPU"), tip=tr("Rather than copy them for each matmul"), checkable=True
         )
-        self._threaded = holding(row(label("Threads", "muted"), self.threads))
-        self._streaming = holding(row(self.resident, label("Threads a block", "muted"), self.block_threads))
-        precision = row(label("Precision", "muted"), self.precision)
+        self._threaded = holding(row(label(tr("Threads"), "muted"), self.threads))
+        self._streaming = holding(
+            row(self.resident, label(tr("Threads a block"), "muted"), self.block_threads)
+        )
+        precision = row(label(tr("Precision"), "muted"), self.precision)
         self.options = holding(row(self._streaming, self._threaded, precision, spacing=14))
         self._streaming.hide()
 
-        self.precision.activated.connect(lambda: self._select(precision=self.precision.currentData()))
-        self.threads.valueChanged.connect(lambda count: self._select(threads=count))
+        self.precision.activated.connect(self._pick_precision)
+        self.threads.valueChanged.connect(self._pick_threads)
         self.block_threads.valueChanged.connect(lambda count: self._select(block_threads=count))
         self.resident.clicked.connect(lambda: self._select(resident=self.resident.isChecked()))
         bridge.listeners.append(self._hear)
@@ -141,15 +159,17 @@ class SetupControls(QObject):
                 self.buttons[rung.id] = one = BackendButton(rung, "")
                 one.clicked.connect(partial(self._pick, one))
                 one.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-                one.addAction("Remove this backend").triggered.connect(partial(self._forget, rung.id))
+                one.addAction(tr("Remove this backend")).triggered.connect(partial(self._forget, rung.id))
             one = self.buttons[rung.id]
             one.rung = rung
             one.set_obstacle(None)
             self._kept.addWidget(one, *divmod(place, _KEPT_A_ROW))
             one.show()
+        tab_through(self.ladder, self.buttons.values())
 
     def _forget(self, name: str) -> None:
         if self.setup.backend == name:
+            self._settings.backend = AUTO
             self._select(backend=AUTO)
         try:
             notebook.forget_backend(name)
@@ -163,9 +183,43 @@ class SetupControls(QObject):
 
     def _pick(self, picked: BackendButton) -> None:
         if picked.obstacle:
-            self.refused.emit(f"{picked.rung.id} cannot run. {picked.obstacle}")
+            self.refused.emit(
+                tr("{backend} cannot run. {reason}", backend=picked.rung.id, reason=picked.obstacle)
+            )
         else:
+            self._settings.backend, self._remembered = picked.rung.id, None
             self._select(backend=picked.rung.id)
+
+    def _pick_precision(self) -> None:
+        self._settings.precision = self.precision.currentData()
+        self._select(precision=self._settings.precision)
+
+    def _pick_threads(self, count: int) -> None:
+        self._settings.threads = None if count == threads_beside_window() else count
+        self._select(threads=count)
+
+    def _recall(self, obstacles: Mapping[str, str | None]) -> None:
+        """Take up the last launch's backend if this machine can run it; drop it if the first model cannot."""
+        name, model_is_open = self._remembered, bool(self._stored_as)
+        if name is None or name not in obstacles:
+            return
+        if not (model_is_open or obstacles[name]):
+            return self._select(backend=name)
+        self._remembered = None
+        if model_is_open and obstacles[name]:
+            self._select(backend=AUTO)
+
+    def lesson(self) -> str:
+        """What the selected backend is."""
+        if (rung := self.rung) is None:
+            return ""
+        precision = self._stored_as if self.setup.precision == "file" else self.setup.precision
+        words = [f"{rung.summary}."]
+        if rung.expands and precision.lower() != "f32":
+            words.insert(0, tr("Expands {precision} to f32.", precision=precision))
+        if rung.threaded and self.setup.threads == threads_beside_window() < usable_cores():
+            words.append(tr("One core is left for the window."))
+        return " ".join(words)
 
     def _select(self, **changes: object) -> None:
         self.setup = replace(self.setup, **changes)
@@ -176,10 +230,16 @@ class SetupControls(QObject):
             case events.Obstacles():
                 for name, one in self.buttons.items():
                     one.set_obstacle(event.reasons.get(name))
+                self._recall(event.reasons)
             case events.Selected():
                 self._show(event.setup)
             case events.ModelOpened():
-                self.precision.setItemText(0, f"as stored ({event.model.stored_as})")
+                self._stored_as = event.model.stored_as
+                self.precision.setItemText(0, tr("as stored ({precision})", precision=self._stored_as))
+                self.changed.emit()
+            case events.Switched() if event.record.limit_gb_s:
+                rung = self.buttons[event.setup.backend].rung
+                self._settings.note_limit(rung.on_gpu and not rung.streams, event.record.limit_gb_s)
             case LadderChanged():
                 self._list_kept()
                 self._select()  # which loads a kernel afresh, if it is in use and has changed

@@ -9,21 +9,20 @@ from PySide6.QtWidgets import (
     QHeaderView,
     QStyledItemDelegate,
     QStyleOptionViewItem,
-    QTabBar,
     QTreeWidget,
     QTreeWidgetItem,
 )
 
 from ...core.profile.spans import stage_of
 from ...core.profile.wording import Sheet, describe_kernel
-from .. import theme
+from .. import glossary, theme
+from ..language import tr
 from ..theme import STAGE_COLOURS
-from .basics import Card, as_tooltip, button, column, label, row
+from .basics import Card, as_tooltip, button, column, label, row, tab_bar
 
 BAR = Qt.ItemDataRole.UserRole
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _STYLE = """
-    QTreeView { border: none; padding: 0; }
     QTreeView::item { padding: 2px 6px; }
     QHeaderView::section { padding: 3px 6px; }
     QTabBar::tab { font-size: 12px; padding: 3px 0; margin-right: 16px; }
@@ -51,13 +50,13 @@ def _swatch(colour: str) -> QIcon:
 class Sheets(Card):
     def __init__(self) -> None:
         super().__init__()
-        self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+        self.tabs = tab_bar()
         self.table = QTreeWidget()
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
-        self.copy = button("Copy", "quiet", "Copy this table as Markdown")
+        self.copy = button(tr("Copy"), "quiet", tr("Copy this table as Markdown"))
         self._sheets: Sequence[Sheet] = ()
         self.setStyleSheet(_STYLE)
-        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.table.setProperty("role", "listing")
         self.table.setRootIsDecorated(False)
         self.table.setUniformRowHeights(True)
         self.table.setIconSize(QSize(8, 8))
@@ -82,12 +81,12 @@ class Sheets(Card):
         titles, before = [sheet.title for sheet in sheets], [sheet.title for sheet in self._sheets]
         self._sheets = sheets
         if titles != before:
-            opened = self.tabs.tabText(self.tabs.currentIndex())
+            opened = before[self.tabs.currentIndex()] if before else ""
             self.tabs.blockSignals(True)
             while self.tabs.count():
                 self.tabs.removeTab(0)
             for title in titles:
-                self.tabs.addTab(title)
+                self.tabs.addTab(tr(title))
             self.tabs.setCurrentIndex(titles.index(opened) if opened in titles else 0)
             self.tabs.blockSignals(False)
         self._fill()
@@ -97,7 +96,9 @@ class Sheets(Card):
         scrolled = table.verticalScrollBar().value()
         table.clear()
         table.setColumnCount(len(sheet.columns))
-        table.setHeaderItem(self._item(sheet.columns))
+        table.setHeaderItem(head := self._item([tr(name) for name in sheet.columns]))
+        for index, name in enumerate(sheet.columns):
+            head.setToolTip(index, as_tooltip(glossary.of_column(name)))
         for cells in sheet.rows:
             item, name = self._item([cell.text for cell in cells]), cells[0].text
             for index, cell in enumerate(cells):

@@ -14,6 +14,7 @@ from ...core.profile.rows import profile_of_totals
 from ...core.results.store import Run, Store
 from ..bridge import Bridge
 from ..inspected import Source
+from ..language import tr
 from .basics import choice, row
 
 _Key = Recorder | int | None  # a live run, a stored run's id, or the first entry
@@ -28,13 +29,16 @@ def _load(run_id: int, store: Store) -> tuple[Run, list[Profile]]:
         one for one in store.records(run_id) if one.generates and one.avg_ts and one.identity not in covered
     ]
     if not (own or others):
-        raise UserError(f"Run {run.title} has no generation test to profile. Choose another run.")
+        raise UserError(
+            tr("Run {title} has no generation test to profile. Choose another run.", title=run.title)
+        )
     return run, [*own, *map(profile_of_totals, others)]
 
 
 def _name(run: Run) -> str:
     models, backends = (", ".join(names.splitlines()) for names in (run.models, run.backends))
-    return f"{run.title if run.name else f'{run.title} {run.kind}'}: {models} on {backends}"
+    title = run.title if run.name else f"{run.title} {run.kind}"
+    return tr("{run}: {models} on {backends}", run=title, models=models, backends=backends)
 
 
 def _narrow(tip: str) -> QComboBox:
@@ -51,7 +55,7 @@ class SourcePicker(QWidget):
     def __init__(self, bridge: Bridge, first: str, tip: str) -> None:
         """`first` names the entry for which `source` is None."""
         super().__init__()
-        self.runs, self.results = _narrow(tip), _narrow("Which of the run's results")
+        self.runs, self.results = _narrow(tip), _narrow(tr("Which of the run's results"))
         self.source: Source | None = None
         self.run: Run | None = None  # if it is a stored one
         self._bridge, self._first = bridge, first
@@ -76,11 +80,11 @@ class SourcePicker(QWidget):
     def _list(self) -> None:
         entries: dict[_Key, str] = {None: self._first}
         live = [*self._live, self.source] if isinstance(self.source, Recorder) else self._live
-        entries |= {recorder: f"Live: {wording.title(recorder.record)}" for recorder in live}
+        entries |= {recorder: tr("Live: {title}", title=wording.title(recorder.record)) for recorder in live}
         entries |= {run.id: _name(run) for run in (*self._stored, self.run) if run}
         chosen = self.run.id if self.run else self.source
         if isinstance(chosen, Profile):
-            entries[-1], chosen = f"Not kept: {wording.title(chosen.record)}", -1
+            entries[-1], chosen = tr("Not kept: {title}", title=wording.title(chosen.record)), -1
         self._keys = list(entries)
         self.runs.clear()
         self.runs.addItems(list(entries.values()))

@@ -6,7 +6,9 @@ from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QFont, QHelpEvent, QMouseEvent, QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
 
+from ...core import figures
 from .. import theme
+from ..language import tr
 from ..transcript import Transcript
 from .basics import as_tooltip
 
@@ -26,6 +28,29 @@ def _format(look: tuple[str, bool] | None) -> QTextCharFormat:
     return result
 
 
+def describe(transcript: Transcript, position: int) -> str:
+    """The token that made the character at `position`."""
+    if (found := transcript.token_at(position)) is None:
+        return ""
+    tokens, index, record = found
+    batch = tokens.batch
+    took, chance = figures.duration(batch.elapsed_ns[index] / 1000), float(batch.probabilities[index])
+    lines = (
+        tr(
+            "{text!r}: new token {number}, id {id}",
+            text=tokens.texts[index],
+            number=tokens.first + index,
+            id=batch.tokens[index],
+        ),
+        f"{record.variant}, {record.precision}",
+        tr("{time}, probability {chance}", time=took, chance=figures.percent(chance)),
+        tr("Made while something else was loading, so left out of the figures.")
+        if tokens.provisional
+        else tr("Click for its timeline."),
+    )
+    return "\n".join(lines)
+
+
 class StoryView(QPlainTextEdit):
     token_picked = Signal(object)  # its serial
 
@@ -33,7 +58,7 @@ class StoryView(QPlainTextEdit):
         super().__init__(readOnly=True, undoRedoEnabled=False)
         self.setProperty("role", "story")
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setPlaceholderText("The text appears here, tinted by the backend that made it.")
+        self.setPlaceholderText(tr("The text appears here, tinted by the backend that made it."))
         self._transcript = transcript
         self._end = 0  # in the transcript
         self._dark = theme.current().dark
@@ -93,7 +118,7 @@ class StoryView(QPlainTextEdit):
         return self._start + cursor.position() - (pointer.x() < edge.x())
 
     def hint_at(self, pointer: QPoint) -> str:
-        return self._transcript.describe(self._position_at(pointer)) or ""
+        return describe(self._transcript, self._position_at(pointer))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         """The token is noted now, since the text may have moved by the release."""

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
+from .. import glossary
+from ..language import tr
+from .basics import as_tooltip
+
 
 class Table(QTreeWidget):
-    """The first column stretches; those from `first_figure` on are aligned right."""
+    """The first column stretches; those from `first_figure` on are aligned right. See `glossary.COLUMNS`."""
 
     def __init__(self, columns: Sequence[str], first_figure: int) -> None:
         super().__init__()
@@ -15,7 +19,9 @@ class Table(QTreeWidget):
         self.setUniformRowHeights(True)
         self._first_figure = first_figure
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.setHeaderItem(self._item(columns))
+        self.setHeaderItem(head := self._item([tr(name) for name in columns]))
+        for index, name in enumerate(columns):
+            head.setToolTip(index, as_tooltip(glossary.of_column(name)))
         header = self.header()
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)

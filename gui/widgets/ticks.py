@@ -6,7 +6,7 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QPushButton, QSizePolicy, QWidget
 
-from .basics import button
+from .basics import button, tab_through
 
 
 class Ticks(QWidget):
@@ -35,6 +35,7 @@ class Ticks(QWidget):
             if self._columns <= 2:  # A long name must not widen the column.
                 one.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
             self._grid.addWidget(one, *divmod(index, self._columns))
+        tab_through(self, self.buttons.values())
 
     def values(self) -> list[Any]:
         return [value for value, one in self.buttons.items() if one.isChecked() and one.isEnabled()]

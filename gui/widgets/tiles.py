@@ -6,15 +6,25 @@ from ...core import figures
 from ...core.measure.tally import Tally
 from ...core.profile.diagnosis import diagnose, share_of_limit
 from ..history import History
+from ..language import QT_TR_NOOP, tr
 from .basics import Card, Elided, as_tooltip, column, holding, row
 
 _TILES = (
-    ("tokens a second", "Over the last second of generation. Loading, the prompt and pauses are left out."),
-    ("to the first token", "Reading the prompt, and making one token."),
-    ("read from memory", "The weights and KV cache that the tokens read, over their time."),
     (
-        "of the memory limit",
-        "The limit is the rate at which this backend's threads or GPU can plainly read these weights.",
+        QT_TR_NOOP("tokens a second"),
+        QT_TR_NOOP("Over the last second of generation. Loading, the prompt and pauses are left out."),
+    ),
+    (QT_TR_NOOP("to the first token"), QT_TR_NOOP("Reading the prompt, and making one token.")),
+    (
+        QT_TR_NOOP("read from memory"),
+        QT_TR_NOOP("The weights and KV cache that the tokens read, over their time."),
+    ),
+    (
+        QT_TR_NOOP("of the memory limit"),
+        QT_TR_NOOP(
+            "The limit is the rate at which this backend's threads or GPU can plainly read these weights. "
+            "Each token reads them all once, so near 100% only fewer bytes or faster memory can help."
+        ),
     ),
 )
 
@@ -24,11 +34,11 @@ class Tiles(Card):
         super().__init__()
         self._history = history
         self.speed, self.first_token, self.bandwidth, self.share = values = [Elided("figure") for _ in _TILES]
-        self.captions = [Elided("small", caption) for caption, _ in _TILES]
+        self.captions = [Elided("small") for _ in _TILES]
         self.sentence = Elided()
         tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self.captions, strict=True)]
         for tile, (_, tip) in zip(tiles, _TILES, strict=True):
-            tile.setToolTip(as_tooltip(tip))
+            tile.setToolTip(as_tooltip(tr(tip)))
         layout = column(row(*tiles), self.sentence, spacing=6)
         layout.setContentsMargins(14, 8, 14, 9)
         self.setLayout(layout)
@@ -42,23 +52,29 @@ class Tiles(Card):
         self.first_token.setText(figures.duration(first_ns and first_ns / 1000))
         self.bandwidth.setText(f"{figures.number(recent.gb_s)} GB/s" if recent.gb_s else figures.DASH)
         self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
-        captions = [caption for caption, _ in _TILES]
+        captions = [tr(caption) for caption, _ in _TILES]
         if run:
-            captions[0] = "tok/s, waits left out" if reading_pace else f"tok/s on {run.record.variant}"
+            captions[0] = (
+                tr("tok/s, waits left out")
+                if reading_pace
+                else tr("tok/s on {backend}", backend=run.record.variant)
+            )
         if run and first_by and first_by.backend != run.record.backend:
-            captions[1] = f"to first token on {first_by.backend}"
+            captions[1] = tr("to first token on {backend}", backend=first_by.backend)
         if limit_gb_s:
-            captions[3] = f"of the {figures.number(limit_gb_s)} GB/s limit"
+            captions[3] = tr("of the {limit} GB/s limit", limit=figures.number(limit_gb_s))
         for widget, caption in zip(self.captions, captions, strict=True):
             widget.setText(caption)
         if history.provisional:
             self.sentence.setText(
-                "The grey words were made while something was loading, and no figure counts them."
+                tr("The grey words were made while something was loading, and no figure counts them.")
             )
         elif run and recent.tokens:
             found = diagnose(replace(run.recorder.evidence(), gb_s=recent.gb_s))
-            self.sentence.setText(found.sentence if found else "This backend has not timed its kernels yet.")
+            self.sentence.setText(
+                found.sentence if found else tr("This backend has not timed its kernels yet.")
+            )
         else:
             self.sentence.setText(
-                "Each token reads every weight once, so the speed of memory sets the limit."
+                tr("Each token reads every weight once, so the speed of memory sets the limit.")
             )

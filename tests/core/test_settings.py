@@ -32,7 +32,9 @@ def test_version_1_is_read_and_written_back_unchanged(file, encoding):
     settings = Settings.load()
     assert (settings.scheme, settings.context, settings.complaint) == ("dark", 2048, None)
     settings.save()
-    assert json.loads(file.read_text()) == FIRST_RELEASE | {"hosts": [], "llama_bench": ""}
+    added = {"hosts": [], "llama_bench": "", "maximised": False, "page": "live", "splitters": {}}
+    added |= {"backend": "auto", "precision": "file", "threads": None}
+    assert json.loads(file.read_text()) == FIRST_RELEASE | added
 
 
 def test_what_a_later_release_stored_survives(file):
@@ -56,6 +58,9 @@ def test_what_a_later_release_stored_survives(file):
         b'{"version": 1, "top_p": NaN}',
         b'{"version": 1, "length": true}',
         b'{"version": 1, "window_size": [1]}',
+        b'{"version": 1, "splitters": {"live.story": [1, 99999999999]}}',
+        b'{"version": 1, "threads": 0}',
+        b'{"version": 1, "backend": ["cpu"]}',
         pytest.param(b"[" * 100_000, id="deep"),
     ],
 )

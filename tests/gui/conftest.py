@@ -105,10 +105,11 @@ def launch(qtbot, monkeypatch, tmp_path):
     monkeypatch.setattr(places, "ollama_folders", list[Path])
     threads, windows = set(threading.enumerate()), []
 
-    def launch(ladder=LADDER):
+    def launch(ladder=LADDER, backend="numpy"):
         windows.append(window := Window(ladder, Settings.load()))
         user = User(qtbot, monkeypatch, window)
-        window.controls.buttons["numpy"].click()
+        if backend:
+            window.controls.buttons[backend].click()
         user.composer.temperature.setValue(0)
         user.composer.length.setValue(24)
         stack.enter_context(app.showing(window))

@@ -24,17 +24,22 @@ def user(launch):
 
 def at_the_lab(launch):
     user = launch(with_lab(LADDER))
-    user.click(user.window.welcome.lab)
+    if user.window.welcome.isVisible():  # A second launch is there already.
+        user.click(user.window.welcome.lab)
     user.lab, user.desk = user.window.lab, user.window.lab.desk
-    user.wait(lambda: user.lab.bench)
-    user.lab.sweep.setCurrentText("odd")
-    user.lab.sweep.activated.emit(0)
+    user.wait(lambda: user.lab.bar.bench)
+    user.lab.bar.sweep.setCurrentText("odd")
+    user.lab.bar.sweep.activated.emit(0)
     return user
 
 
 def pick(user, name):
     user.desk.list.setCurrentRow(list(user.desk.book.sources).index(name))
     user.wait(lambda: user.desk.source.name == name)
+
+
+def turn_to(views, words):
+    views.tabs.setCurrentIndex(list(map(views.tabs.tabText, range(views.tabs.count()))).index(words))
 
 
 def run(user, button):
@@ -109,7 +114,7 @@ def test_cuda_is_listed_linked_patched_and_marked_where_it_is_wrong(user, tmp_pa
     desk, views = user.desk, user.lab.views
     views.architecture.setCurrentText("sm_86")
     pick(user, "thread-a-row")
-    views.turn_to("SASS")
+    turn_to(views, "SASS")
     user.wait(lambda: views.listing.architecture == 86 and views.sass.table.items)
     desk.editor.find("out[row] = sum")
     (store,) = (one for one in views.sass.table.selected() if one.opcode.startswith("STG"))
@@ -138,12 +143,12 @@ def test_the_users_own_study_and_kernel_are_opened_and_a_bad_one_is_explained(us
         "def reference(a, x): return a @ x\ndef flops(a, x): return 1\n"
     )
     (kernel := tmp_path / "k.py").write_text(GOOD)
-    user.lab.open_study(str(kernel))
-    assert "is not a study" in user.problem() and user.lab.study.currentText() == "matvec"
-    user.lab.open_study(str(study))
+    user.lab.bar.open_study(str(kernel))
+    assert "is not a study" in user.problem() and user.lab.bar.study.currentText() == "matvec"
+    user.lab.bar.open_study(str(study))
     user.will_pick(kernel)
     user.click(user.desk.open)
-    run(user, user.lab.run_all)
+    run(user, user.lab.bar.run_all)
     user.wait(lambda: [(row.variant, row.correct) for row in user.lab.results.table.items] == [("k", True)])
     study.write_text(study.read_text().replace("a @ x", "-a @ x"))
     run(user, user.desk.run)
@@ -154,12 +159,12 @@ def test_a_search_and_a_register_sweep_are_charted_from_their_rows(user):
     book, views = user.desk.book, user.lab.views
     for tile, us in ((8, 30.0), (16, 12.0), (32, None)):
         book.note("tune", Row("k", "4×4", us, us is not None, parameters={"TILE": tile}))
-    views.turn_to("Tuning")
+    turn_to(views, "Tuning")
     user.wait(lambda: views.search.note.text() == "Best: TILE=16, 12.0 µs. 1 failed.")
     for cap, spilled in ((32, 96), (64, 0)):
         facts = {"max_registers": cap, "registers": cap, "spilled_bytes": spilled, "occupancy": 16 / cap}
         book.note("registers", Row("k", "4×4", 5.0, True, **facts))
-    views.turn_to("Registers")
+    turn_to(views, "Registers")
     user.wait(lambda: all(chart.prepared and chart.plot.isVisible() for chart in user.lab.charts))
     drawn = [[row.value for row in chart.rows()] for chart in user.lab.charts]
     assert drawn == [[32, 64], [96, 0], [50, 25], [5, 5]]

@@ -20,8 +20,8 @@ def hub(tmp_path):
 
 def browse(user):
     user.menu("Model library")
-    user.wait(lambda: user.window.library.searching is None)
-    return user.window.library
+    user.wait(lambda: user.window.opener.library.searching is None)
+    return user.window.opener.library
 
 
 def rows(library):

@@ -18,7 +18,7 @@ from llamascope.gui.charts import scales
 from llamascope.gui.charts.utilisation import UtilisationChart
 from llamascope.gui.history import History
 from llamascope.gui.transcript import EARLIER_STORIES, Transcript
-from llamascope.gui.widgets.story import TAIL_RUNNING, StoryView
+from llamascope.gui.widgets.story import TAIL_RUNNING, StoryView, describe
 from llamascope.gui.widgets.tiles import Tiles
 from llamascope.kernels.registry import LADDER
 
@@ -104,7 +104,7 @@ def test_provisional_words_look_different(qtbot):
         False,
         True,
     ]
-    assert "left out of the figures" in transcript.describe(3)
+    assert "left out of the figures" in describe(transcript, 3)
 
 
 def test_what_nvml_refuses_is_a_gap_with_a_reason(qtbot):

@@ -1,0 +1,175 @@
+"""What the window's terms mean. A table names its columns in English, and finds their words here."""
+
+from ..core.backend import Rung
+from .language import QT_TR_NOOP, tr
+
+COLUMNS = {
+    # Speed and its limit
+    QT_TR_NOOP("tok/s"): QT_TR_NOOP(
+        "Tokens a second. Loading and warm-up are left out, and ± is one standard deviation."
+    ),
+    QT_TR_NOOP("GB/s"): QT_TR_NOOP("The bytes that the work has to read and write, over its time."),
+    QT_TR_NOOP("GFLOP/s"): QT_TR_NOOP("Billions of additions and multiplications a second."),
+    QT_TR_NOOP("TFLOPS"): QT_TR_NOOP("Trillions of additions and multiplications a second."),
+    QT_TR_NOOP("tok/J"): QT_TR_NOOP("Tokens for each joule that the whole GPU draws."),
+    QT_TR_NOOP("of limit"): QT_TR_NOOP(
+        "The share reached of the rate at which this machine can plainly read the same weights."
+    ),
+    QT_TR_NOOP("Of the limit"): QT_TR_NOOP(
+        "The kernel's GB/s, as a share of the rate at which this machine can plainly read the weights."
+    ),
+    QT_TR_NOOP("Of limit"): QT_TR_NOOP(
+        "The share reached of the nearer measured limit: memory or arithmetic."
+    ),
+    QT_TR_NOOP("CPU limit"): QT_TR_NOOP(
+        "A token reads every weight once, so this is the best bandwidth seen on the CPU over those bytes."
+    ),
+    QT_TR_NOOP("GPU limit"): QT_TR_NOOP(
+        "A token reads every weight once, so this is the best bandwidth seen on the GPU over those bytes."
+    ),
+    QT_TR_NOOP("Speed-up"): QT_TR_NOOP("How many times faster than the library that is the study's peer."),
+    # Models
+    QT_TR_NOOP("Params"): QT_TR_NOOP("The number of weights."),
+    QT_TR_NOOP("RAM"): QT_TR_NOOP(
+        "Whether the weights and a KV cache of the chosen context fit in the machine's whole memory."
+    ),
+    QT_TR_NOOP("VRAM"): QT_TR_NOOP(
+        "Whether the weights and a KV cache of the chosen context fit in the GPU's whole memory."
+    ),
+    QT_TR_NOOP("Perplexity"): QT_TR_NOOP(
+        "How surprised the model is by the text: as if it chose among this many equally likely tokens."
+    ),
+    QT_TR_NOOP("Change"): QT_TR_NOOP("In perplexity, from the reference."),
+    QT_TR_NOOP("KL, nats"): QT_TR_NOOP(
+        "How far the predicted probabilities are from the reference's. 0 means the same."
+    ),
+    QT_TR_NOOP("Top-1 agreement"): QT_TR_NOOP(
+        "How often the likeliest token is the same as the reference's."
+    ),
+    # Results
+    QT_TR_NOOP("test"): QT_TR_NOOP(
+        "pp reads a prompt of so many tokens, and tg generates so many. d is the tokens already in the cache."
+    ),
+    QT_TR_NOOP("verdict"): QT_TR_NOOP(
+        "Faster or slower only if the whole 95% interval is on one side of no change."
+    ),
+    QT_TR_NOOP("change"): QT_TR_NOOP("Of the later run's speed, from the earlier run's."),
+    QT_TR_NOOP("95% interval"): QT_TR_NOOP(
+        "Where the true change is likely to lie, given the spread of both runs."
+    ),
+    QT_TR_NOOP("then"): QT_TR_NOOP("The later run's tok/s."),
+    # Profiles
+    QT_TR_NOOP("Calls"): QT_TR_NOOP("How many times in one token."),
+    QT_TR_NOOP("Bytes"): QT_TR_NOOP("The weights, KV cache or copies that it reads in one token."),
+    QT_TR_NOOP("User"): QT_TR_NOOP("The thread's time in the program's own code, spinning included."),
+    QT_TR_NOOP("System"): QT_TR_NOOP("The thread's time in the operating system."),
+    QT_TR_NOOP("Waiting"): QT_TR_NOOP("The thread's time waiting for work, or for the other threads."),
+    QT_TR_NOOP("Slept"): QT_TR_NOOP("How often in a token the thread gave up its core."),
+    QT_TR_NOOP("Preempted"): QT_TR_NOOP("How often in a token the system took the thread's core away."),
+    # CUDA kernels
+    QT_TR_NOOP("Check"): QT_TR_NOOP(
+        "The result is compared with a float64 reference, before and after it is timed."
+    ),
+    QT_TR_NOOP("Cap"): QT_TR_NOOP("The most registers that the compiler was allowed for a thread."),
+    QT_TR_NOOP("Registers"): QT_TR_NOOP(
+        "Of one thread. The more it needs, the fewer threads fit on a multiprocessor."
+    ),
+    QT_TR_NOOP("Shared B"): QT_TR_NOOP("Bytes of on-chip memory that a block's threads share."),
+    QT_TR_NOOP("Spilled B"): QT_TR_NOOP(
+        "Bytes of a thread that did not fit in registers, and went to slow local memory."
+    ),
+    QT_TR_NOOP("Occupancy"): QT_TR_NOOP(
+        "The share of a multiprocessor's warps that the kernel could fill. More warps hide more waiting."
+    ),
+    QT_TR_NOOP("Loads"): QT_TR_NOOP("The share that is used of each 32-byte sector that is read."),
+    QT_TR_NOOP("Stores"): QT_TR_NOOP("The share that is used of each 32-byte sector that is written."),
+    QT_TR_NOOP("Stall"): QT_TR_NOOP("Cycles before this warp may issue its next instruction."),
+    QT_TR_NOOP("Yield"): QT_TR_NOOP("The scheduler should prefer another warp next."),
+    QT_TR_NOOP("Wr"): QT_TR_NOOP("The barrier that stays set until the result is written."),
+    QT_TR_NOOP("Rd"): QT_TR_NOOP("The barrier that stays set until the operands are read."),
+    QT_TR_NOOP("Wait"): QT_TR_NOOP("The barriers that must be clear first."),
+    QT_TR_NOOP("Reuse"): QT_TR_NOOP("The operands that stay in the reuse cache for the next instruction."),
+    # Those that explain themselves
+    QT_TR_NOOP("Model"): "",
+    QT_TR_NOOP("From"): "",
+    QT_TR_NOOP("Format"): "",
+    QT_TR_NOOP("Precision"): "",
+    QT_TR_NOOP("Size"): "",
+    QT_TR_NOOP("Backend"): "",
+    QT_TR_NOOP("run"): "",
+    QT_TR_NOOP("runs"): "",
+    QT_TR_NOOP("model"): "",
+    QT_TR_NOOP("models"): "",
+    QT_TR_NOOP("backend"): "",
+    QT_TR_NOOP("backends"): "",
+    QT_TR_NOOP("precision"): "",
+    QT_TR_NOOP("threads"): "",
+    QT_TR_NOOP("note"): "",
+    QT_TR_NOOP("setup"): "",
+    QT_TR_NOOP("id"): "",
+    QT_TR_NOOP("name"): "",
+    QT_TR_NOOP("started, UTC"): "",
+    QT_TR_NOOP("kind"): "",
+    QT_TR_NOOP("results"): "",
+    QT_TR_NOOP("machine"): "",
+    QT_TR_NOOP("Variant"): "",
+    QT_TR_NOOP("Time"): "",
+    QT_TR_NOOP("Note"): "",
+    QT_TR_NOOP("Addr"): "",
+    QT_TR_NOOP("Line"): "",
+    QT_TR_NOOP("Instruction"): "",
+    QT_TR_NOOP("Kernel"): "",
+    QT_TR_NOOP("Kernels"): "",
+    QT_TR_NOOP("Share"): "",
+    QT_TR_NOOP("Stage"): "",
+    QT_TR_NOOP("Time, A"): "",
+    QT_TR_NOOP("Time, B"): "",
+    QT_TR_NOOP("B is"): "",
+    QT_TR_NOOP("GB/s, A"): "",
+    QT_TR_NOOP("GB/s, B"): "",
+    QT_TR_NOOP("Of limit, A"): "",
+    QT_TR_NOOP("Of limit, B"): "",
+    QT_TR_NOOP("Thread"): "",
+    QT_TR_NOOP("Threads"): "",
+    QT_TR_NOOP("CUDA kernel"): "",
+    QT_TR_NOOP("CUDA kernels"): "",
+    QT_TR_NOOP("Blocks"): "",
+    QT_TR_NOOP("Shared"): "",
+    QT_TR_NOOP("Spills"): "",
+    QT_TR_NOOP("CUDA calls"): "",
+    QT_TR_NOOP("Call"): "",
+    QT_TR_NOOP("Each"): "",
+    QT_TR_NOOP("Of a token"): "",
+    QT_TR_NOOP("Utilisation"): "",
+    QT_TR_NOOP("GPU"): "",
+    QT_TR_NOOP("Action"): "",
+    QT_TR_NOOP("Key"): "",
+}
+
+_PRECISIONS = {
+    "file": QT_TR_NOOP("The weights as the file stores them."),
+    "f32": QT_TR_NOOP("32 bits a weight. One seed tells one story on every backend."),
+    "f16": QT_TR_NOOP("16 bits a weight: half the bytes of f32 to read for each token."),
+    "bf16": QT_TR_NOOP("16 bits a weight, with the range of f32 and fewer digits than f16."),
+    "q8_0": QT_TR_NOOP("8.5 bits a weight: blocks of 32 whole numbers share one scale."),
+    "q4_0": QT_TR_NOOP("4.5 bits a weight: the fewest bytes and the most error. Quality measures how much."),
+}
+
+
+def of_column(name: str) -> str:
+    return tr(COLUMNS.get(name, ""))
+
+
+def of_precision(name: str) -> str:
+    return tr(_PRECISIONS[name])
+
+
+def precision_name(name: str) -> str:
+    return tr("as stored") if name == "file" else name
+
+
+def of_backend(rung: Rung) -> str:
+    lines = [f"{rung.summary}.", tr("Its lesson: {lesson}.", lesson=rung.lesson)]
+    if rung.expands:
+        lines.append(tr("It expands the weights to f32, so a lower precision does not make it faster."))
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""Checks and times kernels when a button asks, and knows why a button cannot."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from PySide6.QtWidgets import QWidget
+
+from ...core.errors import UserError
+from ...core.lab import experiment
+from ...core.lab.experiment import Mode, Notice
+from ...core.lab.rows import Row
+from ...core.lab.sources import Source
+from ...core.lab.studies import open_study
+from ..bridge import Bridge, Measuring
+from ..language import tr
+from .desk import Desk
+from .study_bar import StudyBar
+from .views import Views
+
+
+class Runner:
+    def __init__(self, bridge: Bridge, bar: StudyBar, desk: Desk, views: Views) -> None:
+        self._bridge, self._bar, self._desk, self._views = bridge, bar, desk, views
+        self.measuring, self.notice = False, ""
+        self._conditions: dict[str, Hashable] = {}  # under which each study's results were measured
+        bar.run_all.clicked.connect(lambda: self._press(self._run_all))
+        desk.run.clicked.connect(lambda: self._press(self._run_one))
+        views.tune.clicked.connect(partial(self._search, "tune"))
+        views.sweep.clicked.connect(partial(self._search, "registers"))
+        bridge.listeners.append(self._hear)
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, Measuring):
+            self.measuring = event.message is not None
+
+    def obstacles(self) -> dict[QWidget, str | None]:
+        """Why each button cannot be pressed now."""
+        source, book, bench = self._desk.source, self._bar.book, self._bar.bench
+        busy = None if bench else tr("The machine has not answered yet.")
+        busy = tr("A measurement is running.") if self.measuring else busy
+        no_gpu, no_kernel = bench and bench.no_gpu, tr("There is no kernel.")
+        runnable = book.study.cpu_variants or any(
+            not no_gpu or not one.on_gpu for one in book.sources.values()
+        )
+        one = busy or (no_kernel if source is None else no_gpu if source.on_gpu else None)
+        again = one or (None if source and source.kind == "cu" else tr("It needs a kernel's CUDA source."))
+        passed = source and book.verdict(source)
+        return {
+            self._bar.run_all: busy or (None if runnable else no_gpu or no_kernel),
+            self._desk.run: one,
+            self._views.tune: again,
+            self._views.sweep: again,
+            self._desk.use: busy or (None if passed else tr("Run the kernel first: it has to pass.")),
+        }
+
+    def _ladder(self, on_gpu: bool) -> list[Source]:
+        book = self._bar.book
+        return [one for one in experiment.ladder_for(book.study, on_gpu) if one.name not in book.drafts]
+
+    def _press(self, act: Callable[[], None]) -> None:
+        """The user's own study is edited elsewhere, so it is read again first."""
+        try:
+            self._bar.book.study = open_study(self._bar.book.study.reference)
+            act()
+        except UserError as error:
+            self._bridge.complain(str(error))
+
+    def _run_all(self) -> None:
+        on_gpu = bool(self._desk.has_gpu and self._bar.book.study.variants)
+        drafts = [one for one in self._bar.book.drafts.values() if one.on_gpu == on_gpu]
+        self._measure([*self._ladder(on_gpu), *drafts], "run", True)
+
+    def _run_one(self) -> None:
+        """With the peers, unless they have been timed under these conditions."""
+        source, book = self._desk.source, self._bar.book
+        assert source
+        afresh = self._conditions.get(book.study.reference) != self._bar.conditions()
+        peers = [one for one in self._ladder(source.on_gpu) if one.name in book.study.peers and one != source]
+        self._measure(
+            [*(one for one in peers if afresh or not book.current_rows(one)), source], "run", afresh
+        )
+
+    def _search(self, mode: Mode) -> None:
+        assert self._desk.source
+        self._measure([self._desk.source], mode, True)
+
+    def _measure(self, sources: list[Source], mode: Mode, afresh: bool) -> None:
+        self._desk.save()
+        book, conditions, host, begun = self._bar.book, self._bar.conditions(), self._bar.host.host, False
+        only = None if mode == "run" else self._views.size_box.currentIndex()
+        wanted = self._bar.experiment(sources, mode, only)
+
+        def found(news: Row | Notice) -> None:
+            nonlocal begun
+            if not begun:  # only now, so that a run that cannot start loses nothing
+                book.begin(mode, sources, afresh)
+                self._conditions |= {book.study.reference: conditions} if mode == "run" else {}
+                begun, self.notice = True, ""
+            if isinstance(news, Notice):
+                self.notice = news.words
+            else:
+                book.note(mode, news)
+
+        self._bridge.measure(lambda progress: experiment.run(wanted, progress, host), found)

@@ -1,0 +1,119 @@
+"""The top of the Lab page: which study, at which sizes, on which data and on which machine."""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+
+from ...core.errors import UserError
+from ...core.lab import experiment
+from ...core.lab.experiment import Bench, Experiment, Mode
+from ...core.lab.sources import Source
+from ...core.lab.studies import BUILT_IN, Size, open_study
+from ...core.lab.workbook import Workbook
+from ...core.settings import Settings
+from ..bridge import Bridge
+from ..language import QT_TR_NOOP, tr
+from ..widgets import files
+from ..widgets.basics import Card, Elided, as_caption, button, choice, label, row
+from ..widgets.hosts import HostPicker
+from .errand import Errand
+
+_STUDIES = QT_TR_NOOP("Studies (*.py)")
+_MATRICES = QT_TR_NOOP("Sparse matrices (*.npz *.mtx *.mtx.gz);;All files (*)")
+
+
+class StudyBar(Card):
+    opened = Signal()  # `book` is another
+    surveyed = Signal()  # `bench` is known
+    resized = Signal()  # `sizes` are others
+
+    def __init__(self, bridge: Bridge, settings: Settings) -> None:
+        super().__init__()
+        self._bridge, self._surveying = bridge, Errand(bridge)
+        self.bench: Bench | None = None
+        self.study = choice({name: name for name in BUILT_IN} | {tr("Your own…"): None})
+        self.sweep = choice({}, tip=tr("The sizes to run"))
+        self.data = button("", tip=tr("A .npz or .mtx file, in place of a random matrix"), checkable=True)
+        self.summary, self.host = Elided("muted"), HostPicker(bridge, settings)
+        self.run_all = button(
+            tr("Run all"), "primary", tr("Check and time every variant. Live pauses meanwhile.")
+        )
+        self._books: dict[str, Workbook] = {}
+        self._reference = self._path = ""
+        for box in (self.study, self.data):
+            box.setMaximumWidth(180)
+        what = label(tr("Study"), "muted"), self.study, label(tr("Sizes"), "muted"), self.sweep, self.data
+        self.setLayout(layout := row(*what, self.summary, self.host, self.run_all))
+        layout.setContentsMargins(12, 6, 8, 6)
+
+        self.study.activated.connect(self._study_picked)
+        self.sweep.activated.connect(self.resized)
+        self.data.clicked.connect(self._choose_data)
+        self.host.changed.connect(self.survey)
+
+    @property
+    def book(self) -> Workbook:
+        """Once a study has been opened."""
+        return self._books[self._reference]
+
+    def survey(self) -> None:
+        def found(bench: Bench) -> None:
+            self.bench = bench
+            self._describe()
+            self.surveyed.emit()
+            self.resized.emit()
+
+        self.bench, host = None, self.host.host
+        self._surveying.start(lambda progress: experiment.survey(progress, host), found)
+
+    def _study_picked(self) -> None:
+        asked = self.study.currentData() or files.ask_file(self, tr("Open a study"), _STUDIES)
+        self.open_study(asked or self._reference)
+
+    def open_study(self, reference: str) -> None:
+        try:
+            study = open_study(reference)
+            self._books.setdefault(study.reference, Workbook(study)).study = study
+            self._reference = study.reference
+            if self.study.findData(study.reference) < 0:
+                self.study.insertItem(self.study.count() - 1, study.name, study.reference)
+            self._use_data("")
+            self._describe()
+            self.opened.emit()
+            self.resized.emit()
+        except UserError as error:
+            self._bridge.complain(str(error))
+        self.study.setCurrentIndex(self.study.findData(self._reference))
+
+    def _describe(self) -> None:
+        study = self.book.study
+        self.summary.setText(study.summary)
+        self.data.setVisible("def dimensions(" in study.source.text)
+        self.sweep.clear()
+        for name in study.sweeps:
+            self.sweep.addItem(name, name)
+        if self.bench and self.bench.no_gpu:
+            self.sweep.setCurrentIndex(max(0, self.sweep.findData(study.cpu_sweep)))
+
+    def _choose_data(self) -> None:
+        self._use_data("" if self._path else files.ask_file(self, tr("Open a matrix"), _MATRICES))
+
+    def _use_data(self, path: str) -> None:
+        self._path = path
+        self.data.setChecked(bool(path))
+        self.data.setText(as_caption(Path(path).name or tr("Your matrix…")))
+
+    def sizes(self) -> list[Size]:
+        study, sweep = self.book.study, self.sweep.currentData()
+        return study.sizes(sweep if sweep in study.sweeps else "")
+
+    def experiment(self, sources: Sequence[Source], mode: Mode, only: int | None = None) -> Experiment:
+        """At all of `sizes`, or at the one with the index `only`."""
+        sizes = self.sizes()
+        chosen = sizes if only is None else [sizes[min(only, len(sizes) - 1)]]
+        return Experiment(self.book.study.source, sources, chosen, mode, self._path)
+
+    def conditions(self) -> Hashable:
+        """Results can stand side by side while this stays the same."""
+        return self.sweep.currentData(), self._path, self.host.host, self.book.study.source.digest
