@@ -23,7 +23,7 @@ from ..core.results.exports import Result
 from ..core.results.records import Record
 from ..core.results.store import Store
 from ..core.settings import Settings
-from . import export, faults
+from . import export, faults, language
 from .charts import gallery
 from .charts.chart import Chart
 from .window import Window
@@ -114,6 +114,7 @@ def run_window(ladder: Ladder, reference: str | None) -> int:
             "such as `generate` or `bench`."
         )
     app = application()
+    language.install()
     window = Window(ladder, Settings.load())
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: QTimer.singleShot(0, app, lambda: app.exit(0)))
