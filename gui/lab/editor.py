@@ -169,9 +169,9 @@ class Editor(QPlainTextEdit):
         if plain and e.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             before = cursor.block().text()[: cursor.positionInBlock()]
             self.insertPlainText("\n" + before[: len(before) - len(before.lstrip())])
-        elif e.key() == Qt.Key.Key_Backtab or (e.key() == Qt.Key.Key_Tab and not plain):
+        elif e.key() == Qt.Key.Key_Backtab or (e.key() == Qt.Key.Key_Tab and (e.modifiers() or not plain)):
             self.setTabChangesFocus(True)  # Tab indents, so Shift+Tab and Ctrl+Tab are the ways out.
-            self.focusNextPrevChild(e.key() == Qt.Key.Key_Tab)
+            self.focusNextPrevChild(not e.modifiers() & Qt.KeyboardModifier.ShiftModifier)
             self.setTabChangesFocus(False)
         elif e.key() == Qt.Key.Key_Tab:
             if not cursor.hasSelection():

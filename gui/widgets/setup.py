@@ -95,7 +95,7 @@ class SetupControls(QObject):
             threads=min(settings.threads or threads_beside_window(), most_threads),
         )
         self._remembered: str | None = settings.backend  # until it is known whether that can run here
-        self._stored_as = ""
+        self._stored_as = ""  # of the open model
         self.rung: Rung | None = None
         self.buttons = {
             rung.id: BackendButton(rung, str(number) if number < 10 else "")
@@ -199,15 +199,11 @@ class SetupControls(QObject):
         self._select(threads=count)
 
     def _recall(self, obstacles: Mapping[str, str | None]) -> None:
-        """Take up the last launch's backend if this machine can run it; drop it if the first model cannot."""
-        name, model_is_open = self._remembered, bool(self._stored_as)
-        if name is None or name not in obstacles:
-            return
-        if not (model_is_open or obstacles[name]):
-            return self._select(backend=name)
-        self._remembered = None
-        if model_is_open and obstacles[name]:
-            self._select(backend=AUTO)
+        """Go back to the last launch's backend if it can run the first model here; or else stay."""
+        if self._remembered and self._stored_as:
+            name, self._remembered = self._remembered, None
+            if name in obstacles and not obstacles[name]:
+                self._select(backend=name)
 
     def lesson(self) -> str:
         """What the selected backend is."""

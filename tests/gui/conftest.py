@@ -70,6 +70,22 @@ class User:
         self.click(self.window.controls.buttons[backend])
         self.wait(lambda: self.live.history.run and self.live.history.run.record.backend == backend)
 
+    def every_view(self):
+        """Turns to each page, and to each tab on it, once it has what it was waiting for."""
+        window, lab = self.window, self.window.lab
+        ready = {window.compare: lambda: window.compare.table.items and window.compare.form.run.isEnabled()}
+        ready |= {lab: lambda: lab.bar.bench, window.profile: lambda: window.profile.inspected.timeline}
+        for page in window.pages:
+            window.turn_to(page)
+            self.wait(ready.get(page, page.isVisible))
+            tabs = {window.compare: window.compare.tabs, lab: lab.views.tabs}.get(page)
+            for index in range(tabs.count() if tabs else 1):
+                if tabs:
+                    tabs.setCurrentIndex(index)
+                self.wait(lambda page=page: not any(chart.stale for chart in page.charts))
+                self.wait(lambda page=page: page.main.isEnabled() and not window.activity.busy)
+                yield f"{page.name} {index}"
+
     def points_over(self, widget):
         return [QPointF(x, y) for x in range(0, widget.width(), 24) for y in range(0, widget.height(), 24)]
 

@@ -1,0 +1,117 @@
+"""At 1280×720 no page cuts off a word, and the keyboard's place can always be seen."""
+
+import itertools
+import shutil
+
+from PySide6.QtCore import QPoint, QRect, Qt
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QApplication,
+    QComboBox,
+    QHeaderView,
+    QLabel,
+    QPushButton,
+    QTabBar,
+    QWidget,
+)
+
+from llamascope.gui.widgets.basics import Elided
+from llamascope.gui.widgets.setup import BackendButton
+from support.data import data_file
+
+WORDY = QLabel | QAbstractButton | QComboBox | QTabBar | Elided
+
+
+def needs(widget):
+    """The width and height of its words."""
+    if isinstance(widget, QLabel) and widget.wordWrap():
+        longest = max(map(widget.fontMetrics().horizontalAdvance, widget.text().split()), default=0)
+        return longest, widget.heightForWidth(widget.width())
+    if isinstance(widget, QPushButton | QComboBox):
+        text = widget.text() if isinstance(widget, QPushButton) else widget.currentText()
+        frame = 6 if isinstance(widget, QPushButton) else 24
+        return widget.fontMetrics().horizontalAdvance(text) + frame, widget.fontMetrics().height()
+    if isinstance(widget, Elided):
+        return 0, widget.fontMetrics().height()
+    return widget.sizeHint().toTuple()
+
+
+def name(widget):
+    return widget.text() if hasattr(widget, "text") else getattr(widget, "currentText", lambda: "tabs")()
+
+
+def faults(window):
+    """What is smaller than its words, partly out of sight, or under something else."""
+    QApplication.processEvents()
+    shown = [one for one in window.findChildren(QWidget) if one.isVisible() and one.window() is window]
+    boxes = {one: QRect(one.mapTo(window, QPoint()), one.size()) for one in shown if isinstance(one, WORDY)}
+    found = []
+    for widget in boxes:
+        width, height = needs(widget)
+        if width > widget.width() or height > widget.height():
+            found.append(f"clipped: {name(widget)}")
+        elif not widget.size().isEmpty() and widget.visibleRegion().boundingRect() != widget.rect():
+            found.append(f"hidden: {name(widget)}")
+    for (one, box), (other, other_box) in itertools.combinations(boxes.items(), 2):
+        if box.intersects(other_box) and not one.isAncestorOf(other):
+            found.append(f"overlap: {name(one)}, {name(other)}")
+    for header in (one for one in shown if isinstance(one, QHeaderView)):
+        for index in (index for index in range(header.count()) if not header.isSectionHidden(index)):
+            words = header.model().headerData(index, Qt.Orientation.Horizontal, Qt.ItemDataRole.DisplayRole)
+            if header.fontMetrics().horizontalAdvance(words or "") > header.sectionSize(index):
+                found.append(f"clipped: {words}")
+    return found
+
+
+def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
+    window, found = user.window, {"welcome": faults(user.window)}
+    shutil.copy(data_file("tok512.bin"), tmp_path)
+    user.open(shutil.copy(stories, tmp_path / "小故事模型-260K-Instruct.bin"))
+    window.banner.say("A message takes a line of the height.")
+    for place in user.every_view():
+        assert window.size().toTuple() == (1280, 720), place
+        found[place] = faults(window)
+    user.menu("Model library")
+    user.wait(lambda: window.opener.library.searching is None)
+    found["library"] = faults(window.opener.library)
+    assert len(found) == 13 and {place: some for place, some in found.items() if some} == {}
+
+
+def test_each_kind_of_fault_is_found(user):
+    welcome = user.window.welcome
+    welcome.library.setFixedWidth(30)
+    assert faults(user.window) == ["clipped: Model library…"]
+    welcome.lab.move(welcome.compare.pos())
+    welcome.open_file.move(-10, welcome.open_file.y())
+    assert {"overlap: Compare…, Lab…", "hidden: Open…"} < set(faults(user.window))
+
+
+def test_tab_reaches_every_control_and_each_shows_it(user, stories):
+    window, unmarked = user.window, set()
+    user.open(stories)
+    window.activateWindow()
+    user.wait(window.isActiveWindow)
+    for place in user.every_view():
+        window.tabs.setFocus()
+        reached = []
+        while not reached or QApplication.focusWidget() is not window.tabs:
+            reached.append(widget := QApplication.focusWidget())
+            assert len(reached) < 100, f"{widget} traps the keyboard"
+            focused = widget.grab().toImage()
+            user.qtbot.keyClick(widget, Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier)
+            if widget.grab().toImage() == focused:
+                unmarked.add((place, type(widget).__name__))
+        controls = {
+            one
+            for one in window.findChildren(QWidget)
+            if isinstance(one, QPushButton | BackendButton | QComboBox | QTabBar)
+            and (one.isVisible() and one.isEnabled())
+        }
+        assert controls <= set(reached), place
+    assert unmarked == set()
+
+    form = window.compare.form
+    window.turn_to(window.compare)
+    form.locate.setFocus()
+    user.qtbot.keyClick(form.locate, Qt.Key.Key_Tab)
+    assert form.backends.buttons["numpy"].hasFocus()  # made later than the rest, but next on the page

@@ -1,0 +1,115 @@
+"""A made-up language, built with Qt's own tools from the sources, shows what passes through translation."""
+
+import ast
+import re
+import subprocess
+import sys
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import QCoreApplication, QLocale, Qt
+from PySide6.QtGui import QAction, QTextDocumentFragment
+from PySide6.QtWidgets import QAbstractButton, QComboBox, QHeaderView, QLabel, QTabBar, QWidget
+
+from llamascope.core import paths
+from llamascope.core.checkpoints.catalogue import CATALOGUE
+from llamascope.core.encodings import PRECISIONS
+from llamascope.core.stages import STAGES
+from llamascope.gui import language
+from llamascope.gui.charts.legend import Legend
+from llamascope.kernels.registry import LADDER
+
+GUI = paths.PACKAGE / "gui"
+SPOILT = "Saved {path}"
+
+
+def qt_tool(name, *arguments):
+    subprocess.run([Path(sys.executable).with_name(f"pyside6-{name}"), *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def catalogue(tmp_path_factory):
+    """A folder with a Chinese .qm that puts each text in 【】, and the texts."""
+    source = tmp_path_factory.mktemp("translations") / "llamascope_zh_CN.ts"
+    qt_tool("lupdate", "-extensions", "py", GUI, "-ts", source)
+    tree, texts = ET.parse(source), set()
+    for message in tree.iter("message"):
+        texts.add(text := message.findtext("source"))
+        message.find("translation").text = "已保存 {路径}" if text == SPOILT else f"【{text}】"
+    tree.write(source, "utf-8")
+    qt_tool("lrelease", source)
+    return source.parent, texts
+
+
+@pytest.fixture
+def chinese(qapp, catalogue):
+    translators = language.install(QLocale("zh_CN"), catalogue[0])
+    yield
+    for translator in translators:
+        QCoreApplication.removeTranslator(translator)
+
+
+def texts_of(window):
+    for action in window.findChildren(QAction):
+        yield action.text()
+    for widget in filter(QWidget.isVisible, window.findChildren(QWidget)):
+        yield QTextDocumentFragment.fromHtml(widget.toolTip()).toPlainText()
+        yield widget.property("placeholderText") or ""
+        match widget:
+            case QLabel() | QAbstractButton():
+                yield widget.text()
+            case QComboBox():
+                yield from map(widget.itemText, range(widget.count()))
+            case QTabBar():
+                yield from map(widget.tabText, range(widget.count()))
+            case QHeaderView():
+                model, across, role = widget.model(), Qt.Orientation.Horizontal, Qt.ItemDataRole.DisplayRole
+                yield from (model.headerData(index, across, role) for index in range(widget.count()))
+            case Legend():
+                yield from (key.text for key in widget.keys)
+
+
+def test_every_marked_text_is_extracted(catalogue):
+    """lupdate does not look inside an f-string."""
+    marked = {
+        node.args[0].value
+        for path in GUI.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", None) in ("tr", "QT_TR_NOOP")
+        and isinstance(node.args[0], ast.Constant)
+    }
+    assert len(marked) > 500 and marked - catalogue[1] == set()
+
+
+def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launch, stories, tmp_path):
+    user = launch()
+    window, seen = user.window, set(texts_of(user.window))
+    user.open(stories)
+    for _ in user.every_view():
+        seen |= set(texts_of(window))
+    assert {"【Live】", "【Run sweep】", "【Of the limit】", "【memory limit】"} < seen
+
+    # What is left is names, or is worded in core/.
+    profile, form, bar = window.profile, window.compare.form, window.lab.bar
+    allowed = {*STAGES, *PRECISIONS, *(rung.id for rung in LADDER.rungs), "llama-bench", "stories260K"}
+    allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
+    allowed |= {profile.sentence.text(), profile.sheets.note.text(), *bar.book.study.sweeps}
+    allowed |= {one.text() for one in form.experiments.values()} | set(form.machine.obstacles.values())
+    allowed |= {bar.study.itemData(index) for index in range(bar.study.count())} | {bar.bench.no_gpu}
+    allowed |= {str(stories), "Markdown…", "Export..."}  # The last is in a menu of pyqtgraph's, never shown.
+    allowed = {" ".join(words.split()) for words in allowed if words}
+    english = {" ".join(words.split()) for words in seen if "【" not in words} - allowed
+    assert {words for words in english if re.search(r"[A-Za-z][a-z]{2}\D*$", words)} <= {"tok/s"}
+
+    window.turn_to(window.live)
+    rows = user.exported_rows(tmp_path / "live.csv")
+    assert {row["chart"] for row in rows} >= {"speed", "kernels", "sizes"}
+    assert "【" not in (tmp_path / "live.csv").read_text("utf-8")
+    assert window.activity.message.text() == f"Saved {tmp_path / 'live.csv'}"  # its translation is spoilt
+
+
+def test_a_language_with_no_translation_leaves_qt_in_english_too(qapp, catalogue):
+    assert language.install(QLocale("de_DE"), catalogue[0]) == []
+    assert language.tr("seed {seed}", seed="{7}") == "seed {7}"

@@ -1,0 +1,65 @@
+import json
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import QPoint, Qt
+
+from llamascope.core import events, paths
+from llamascope.kernels.registry import LADDER
+
+
+def store(**settings):
+    (paths.home() / "settings.json").write_text(json.dumps({"version": 1} | settings))
+
+
+def test_the_setup_page_and_dividers_come_back(launch, stories):
+    user = launch()
+    user.open(stories)
+    first_width, controls, handle = user.live.sizes()[0], user.window.controls, user.live.handle(1)
+    user.qtbot.mousePress(handle, Qt.MouseButton.LeftButton, pos=QPoint(4, 50))
+    user.qtbot.mouseMove(handle, QPoint(124, 50))
+    user.qtbot.mouseRelease(handle, Qt.MouseButton.LeftButton, pos=QPoint(4, 50))
+    user.use("threads-condvar")
+    controls.threads.setValue(7)
+    user.qtbot.keyClicks(controls.precision, "b")
+    user.menu("Quality")
+    user.window.close()
+
+    again = launch(backend=None)
+    again.open(stories)
+    assert again.window.quality.isVisible()
+    again.wait(lambda: again.all(events.Switched)[-1].setup.backend == "threads-condvar")
+    setup = again.all(events.Switched)[-1].setup
+    assert (setup.precision, setup.threads) == ("bf16", 7)
+    again.menu("Live")
+    again.wait(lambda: again.live.sizes()[0] == first_width + 120)
+    again.menu("Reset the layout")
+    assert again.live.sizes()[0] == first_width
+
+
+def test_a_maximised_window_comes_back_so_and_keeps_its_other_size(launch):
+    store(window_size=[1100, 700])
+    window = launch().window
+    window.showMaximized()
+    window.close()
+    again = launch().window
+    assert again.isMaximized() and again.settings.window_size == [1100, 700]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "a-deleted-kernel"])
+def test_what_cannot_be_used_here_gives_way_quietly(launch, stories, backend):
+    store(backend=backend, precision="q1", page="attic", splitters={"live.story": [5], "live.charts": [0, 0]})
+    rungs = [replace(rung, obstacle=lambda: "No.") if rung.id == "cpu" else rung for rung in LADDER.rungs]
+    user = launch(replace(LADDER, rungs=tuple(rungs)), backend=None)
+    user.open(stories)
+    assert user.all(events.Switched)[-1].setup.backend == LADDER.rung("auto").id
+    assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()
+    assert user.window.settings.backend == backend  # for when it can run again
+
+
+def test_a_backend_that_cannot_run_the_first_model_gives_way(launch, stories):
+    store(backend="cpu")
+    rungs = [replace(rung, objection=lambda _: "No.") if rung.id == "cpu" else rung for rung in LADDER.rungs]
+    user = launch(replace(LADDER, rungs=tuple(rungs)), backend=None)
+    user.open(stories)
+    assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()
