@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from . import commands, events, log
+from . import commands, events, heap, log
 from .backend import Batch, Setup
 from .background import Background, Task, on_a_thread
 from .errors import UserError
@@ -61,6 +61,7 @@ class Engine:
         return self._ladder.gpu((self._board.wanted or Setup()).device)
 
     def run(self) -> None:
+        heap.share_one_arena()
         try:
             wait_s: float | None = 0.0
             while not self._closed:

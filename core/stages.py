@@ -3,6 +3,7 @@
 A fused kernel joins the names of what it does with "+", as in `norm+qkv+rope`.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -29,6 +30,7 @@ MATMULS = ("qkv", "out", "gate_up", "down", "logits")
 COPIES = ("copy_in", "copy_out")
 
 
+@functools.lru_cache(256)
 def main_stage(kernel: str) -> str:
     """The stage that a kernel, fused or not, is coloured and compared by: its first in `STAGES`."""
     parts = kernel.split("+")

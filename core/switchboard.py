@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from . import events, log
+from . import events, heap, log
 from .backend import Detail, Rung, Setup
 from .background import Background
 from .checkpoints.opening import NeedsTokenizer, open_model
@@ -156,6 +156,7 @@ class Switchboard:
             self._report(error, job.key.reference if isinstance(job.key, Open) else None)
         self.reconcile(job.key if failed else None)
         if not self.busy:
+            heap.give_back()
             self._emit(events.Working(None))
 
     def _report(self, error: Exception, reference: str | None = None) -> None:
