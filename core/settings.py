@@ -49,6 +49,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "maximised": lambda value: isinstance(value, bool),
     "page": _is_text,
     "splitters": lambda value: isinstance(value, dict) and _all(value.values(), _is_sizes),
+    "study": _is_text,
     "backend": _is_text,
     "precision": _is_text,
     "threads": lambda value: value is None or _is_count(value),
@@ -72,6 +73,7 @@ class Settings:
     maximised: bool = False
     page: str = "live"
     splitters: dict[str, list[int]] = field(default_factory=dict)  # one that was dragged: its sides' pixels
+    study: str = ""  # the Lab's; empty is its first
     backend: str = "auto"
     precision: str = "file"
     threads: int | None = None  # None leaves one core for the window

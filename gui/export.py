@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, QCoreApplication, QEvent, QPoint, QRect, QSize, Qt
+from PySide6.QtCore import QBuffer, QCoreApplication, QEvent, QLocale, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QFontMetrics, QImage, QPainter
 from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
@@ -121,6 +121,7 @@ def off_screen(charts: Sequence[Chart]) -> Iterator[None]:
     """Lay out `charts`, which belong to no window, in the light scheme; and then delete them."""
     before = theme.current()
     theme.use(theme.LIGHT)
+    style.prefer_chinese_forms(QLocale.system())
     try:
         for chart in charts:
             chart.setStyleSheet(style.sheet(theme.LIGHT))

@@ -6,7 +6,7 @@ from PySide6.QtCore import QCoreApplication, QLibraryInfo, QLocale, QTranslator
 
 from ..core.paths import PACKAGE
 
-FOLDER = PACKAGE / "resources" / "translations"
+FOLDER = PACKAGE / "resources"
 
 
 def tr(text: str, /, **values: object) -> str:

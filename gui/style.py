@@ -1,7 +1,7 @@
 """Dresses Qt's widgets in a theme. A widget chooses its look by its `role` property."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QFont, QPalette
+from PySide6.QtCore import QLocale, Qt
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QFontInfo, QPalette
 from PySide6.QtWidgets import QApplication
 
 from ..core.paths import PACKAGE
@@ -9,6 +9,18 @@ from . import theme
 from .theme import Theme
 
 RESOURCES = PACKAGE / "resources"
+_CHINESE_FONTS = ("Microsoft YaHei UI", "PingFang SC", "Noto Sans CJK SC", "Source Han Sans SC")
+
+
+def prefer_chinese_forms(locale: QLocale) -> None:
+    """Qt may fall back on a Japanese font, which draws 门 or 关 as no Chinese reader writes them."""
+    japanese_or_korean = locale.language() in (QLocale.Language.Japanese, QLocale.Language.Korean)
+    if japanese_or_korean or locale.script() == QLocale.Script.TraditionalHanScript:
+        return
+    usual, there = QApplication.font(), set(QFontDatabase.families())
+    if added := [name for name in _CHINESE_FONTS if name in there and name not in usual.families()]:
+        usual.setFamilies([QFontInfo(usual).family(), *added])  # An alias such as Sans would be passed over.
+        QApplication.setFont(usual)
 
 
 def font(pixels: int, bold: bool = False) -> QFont:
@@ -47,6 +59,7 @@ def sheet(t: Theme) -> str:
     QMainWindow, QDialog, QMenuBar, QStatusBar {{ background: {t.window}; }}
     QStatusBar::item {{ border: none; }}
     QToolTip {{ background: {t.card}; border: 1px solid {t.border}; padding: 5px; }}
+    QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
     QSplitter::handle {{ background: transparent; }}
 
     [role=card], [role=notice], [role=problem] {{

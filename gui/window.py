@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QLocale, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QStackedWidget, QWidget
 
@@ -45,6 +45,7 @@ class Window(QMainWindow):
         super().__init__()
         self.settings, self.bridge = settings, Bridge(ladder, store or Store(), self)
         self.model: Model | None = None
+        style.prefer_chinese_forms(QLocale.system())
         self.use_scheme(settings.scheme)
 
         self.controls = SetupControls(self.bridge, settings, self)

@@ -1,4 +1,4 @@
-"""Save a picture of the real window after a tour and a size sweep.
+"""Save a picture of the real window after real work on one of its pages.
 
     python scripts/screenshot.py SmolLM2-135M-Instruct window.png --size 1280x720 --scheme dark
 
@@ -23,6 +23,7 @@ from llamascope.core.results.store import Store
 from llamascope.core.settings import Settings
 from llamascope.gui import app, export
 from llamascope.gui.window import Window
+from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import LADDER
 
 
@@ -42,26 +43,23 @@ def wait(what: str, done: Callable[[], object], limit_s: float = 500) -> None:
         pause(0.1)
 
 
-def fill(window: Window, model: str, sweep: bool) -> None:
-    live, bridge = window.live, window.bridge
-    window.open_model(model)
-    wait("Opening", lambda: window.banner.isVisible() or (window.model and bridge.state == "ended"))
-    if window.model is None:
-        sys.exit(1)
-    live.history.clear()
-    live.composer.tour.click()
-    wait("Touring", lambda: bridge.state == "ended")
+def tour(window: Window, sweep: bool) -> None:
+    page = window.live
+    page.composer.start()
+    wait("Warming up", lambda: window.bridge.state == "ended" and not window.activity.busy)
+    page.history.clear()
+    page.composer.tour.click()
+    wait("Touring", lambda: window.bridge.state == "ended")
     if sweep:
-        live.size_chart.sweep.click()
-        wait("Sweeping", live.size_chart.sweep.isEnabled)
+        page.size_chart.sweep.click()
+        wait("Sweeping", page.size_chart.sweep.isEnabled)
 
 
-def compare(window: Window) -> None:
-    form = window.compare.form
-    window.turn_to(window.compare)
-    wait("Planning", form.run.isEnabled)
-    form.run.click()
-    wait("Sweeping", form.picker.isEnabled)
+def press_main(window: Window) -> None:
+    wait("Planning", lambda: window.page.main.isEnabled() and not window.activity.busy)
+    window.page.main.click()
+    for _ in range(2):  # Profile goes on to measure the machine's limits.
+        wait("Measuring", lambda: not window.activity.busy)
 
 
 def main() -> None:
@@ -71,23 +69,30 @@ def main() -> None:
     parser.add_argument("--size", default="1280x720", help="one or more, such as 1280x720,1920x1080")
     parser.add_argument("--scheme", default="light", help="light, dark or light,dark")
     parser.add_argument("--no-sweep", action="store_true", help="leave out the size sweep")
-    parser.add_argument("--compare", action="store_true", help="show Compare's default sweep instead")
+    parser.add_argument("--page", default="live", choices=("live", "compare", "profile", "lab", "quality"))
+    parser.add_argument("--threads", type=int, help="by default all cores but one")
     options = parser.parse_args()
     looks = list(itertools.product(options.size.split(","), options.scheme.split(",")))
 
     app.application()
     scratch = tempfile.TemporaryDirectory()
-    window = Window(LADDER, Settings(), Store(Path(scratch.name, "runs.sqlite")))
+    window = Window(
+        with_lab(LADDER), Settings(threads=options.threads), Store(Path(scratch.name, "runs.sqlite"))
+    )
     window.bridge.listeners.append(
         lambda e: isinstance(e, events.Problem) and print(e.message, file=sys.stderr)
     )
     with scratch, app.showing(window):
-        if options.compare:
-            window.open_model(options.model, run=False)
-            wait("Opening", lambda: window.model)
-            compare(window)
+        window.open_model(options.model, run=False)
+        wait("Opening", lambda: window.model or window.banner.isVisible())
+        if window.model is None:
+            sys.exit(1)
+        window.turn_to(next(page for page in window.pages if page.name == options.page))
+        if window.page is window.live:
+            tour(window, not options.no_sweep)
         else:
-            fill(window, options.model, not options.no_sweep)
+            press_main(window)
+        window.page.setFocus()
         for size, scheme in looks:
             window.use_scheme(scheme)
             window.resize(*map(int, size.split("x")))

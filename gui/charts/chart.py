@@ -65,6 +65,7 @@ class Chart(Card):
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._drawn: Hashable = None
+        self._dark = theme.current().dark
 
         export = button(tr("Export"), "quiet", tr("Save this chart as a picture or as a table"))
         export.setMenu(menu := QMenu(export))
@@ -129,9 +130,14 @@ class Chart(Card):
     def stale(self) -> bool:
         return self._drawn != self._inputs()
 
+    @property
+    def miscoloured(self) -> bool:
+        """It was last drawn in the other scheme."""
+        return self._dark != theme.current().dark
+
     def refresh(self, density: float | None = None) -> None:
         self._density = density or self.devicePixelRatioF()
-        self._drawn = self._inputs()
+        self._drawn, self._dark = self._inputs(), theme.current().dark
         self.draw()
 
     def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:

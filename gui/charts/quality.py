@@ -68,7 +68,8 @@ class QualityChart(Chart):
 
     def draw(self) -> None:
         if not (results := self._results):
-            return self.explain([], empty=tr("Press Measure."))
+            meaning = glossary.of_column(METRICS[self.name].column)
+            return self.explain([], empty=f"{meaning}\n\n" + tr("Press Measure."))
         colours, values = theme.current(), [getattr(result, self.name) for result in results]
         baseline = [results[0].reference_perplexity] if self.name == "perplexity" else []
         x, y = (

@@ -39,6 +39,7 @@ class _Reader(QTextBrowser):
             if isinstance(frame, QTextTable):
                 ruled = frame.format()
                 ruled.setCellPadding(4)
+                ruled.setTopMargin(8)
                 ruled.setBorderBrush(theme.faded(theme.current().faint, 0.5))
                 ruled.setBorderStyle(QTextFrameFormat.BorderStyle.BorderStyle_Solid)
                 frame.setFormat(ruled)

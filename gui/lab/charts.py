@@ -189,7 +189,7 @@ class SearchChart(_LabChart):
         self.subject.setText(_where(tried[0]) if tried else "")
         if not timed:
             empty = tr(
-                "Tune tries the values in a kernel's `lab: tune` comments, and keeps the best for this GPU."
+                "Tune tries the values in a kernel's “lab: tune” comments, and keeps the best for this GPU."
             )
             return self.explain([], empty=empty)
         numbers, times, _ = zip(*timed, strict=True)

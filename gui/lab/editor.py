@@ -127,7 +127,7 @@ class Editor(QPlainTextEdit):
 
     def show_code(self, text: str, kind: str) -> None:
         if (text, kind) != (self._text, self._highlighter.kind):
-            self._quiet, self._highlighter.kind = True, kind
+            self._quiet, self._highlighter.kind, self._dark = True, kind, theme.current().dark
             self.setPlainText(text)
             self._quiet, self._text = False, self.text()
             self.mark((), ())

@@ -12,13 +12,16 @@ from .editor import code_font
 
 _CONTROLS = tuple({"Write": "Wr", "Read": "Rd"}.get(name, name) for name in CONTROL_COLUMNS)
 _COLUMNS = ("Addr", "Line", *_CONTROLS, "Instruction")
+_DIGITS = {"Addr": 4, "Line": 3, "Wait": 3, "Reuse": 3}
 
 
 class _Table(tables.Listing):
     def _fit_columns(self) -> None:
         """Tighter than for figures, and with all of the longest instruction."""
+        digit = QFontMetrics(code_font()).horizontalAdvance("0")
         for index, name in enumerate(_COLUMNS[:-1]):
-            self.setColumnWidth(index, self.header().fontMetrics().horizontalAdvance(tr(name)) + 9)
+            heading = self.header().fontMetrics().horizontalAdvance(tr(name))
+            self.setColumnWidth(index, max(heading, digit * _DIGITS.get(name, 2)) + 10)
         longest = max((one.text for one in self.items), key=len, default=_COLUMNS[-1])
         self.setColumnWidth(len(_COLUMNS) - 1, QFontMetrics(code_font()).horizontalAdvance(longest) + 24)
 

@@ -30,7 +30,7 @@ class StudyBar(Card):
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
-        self._bridge, self._surveying = bridge, Errand(bridge)
+        self._bridge, self._settings, self._surveying = bridge, settings, Errand(bridge)
         self.bench: Bench | None = None
         self.study = choice({name: name for name in BUILT_IN} | {tr("Your own…"): None})
         self.sweep = choice({}, tip=tr("The sizes to run"))
@@ -71,11 +71,19 @@ class StudyBar(Card):
         asked = self.study.currentData() or files.ask_file(self, tr("Open a study"), _STUDIES)
         self.open_study(asked or self._reference)
 
+    def open_last(self) -> None:
+        """The study of the last launch, or the first if that one can no longer be read."""
+        try:
+            reference = open_study(self._settings.study).reference
+        except UserError:
+            reference = BUILT_IN[0]
+        self.open_study(reference)
+
     def open_study(self, reference: str) -> None:
         try:
             study = open_study(reference)
             self._books.setdefault(study.reference, Workbook(study)).study = study
-            self._reference = study.reference
+            self._reference = self._settings.study = study.reference
             if self.study.findData(study.reference) < 0:
                 self.study.insertItem(self.study.count() - 1, study.name, study.reference)
             self._use_data("")

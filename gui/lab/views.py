@@ -69,7 +69,6 @@ class Views(QWidget):
             self.tune: ("tuning",),
             self.sweep: ("registers",),
         }
-        self.tabs.setMinimumHeight(28)
         self.setLayout(column(row(self.tabs, None, *self._shown_with, spacing=2), self._stack, spacing=4))
         self.tabs.currentChanged.connect(self._turn)
         self.sass.line_picked.connect(self.line_picked)

@@ -101,7 +101,7 @@ class SweepForm(Card):
             (label(tr("Depths: tokens already in the cache"), "muted"), self.depths),
             (label(tr("Tests"), "muted"), self.tests),
         )
-        form = holding(column(*(column(*part, spacing=4) for part in parts), None, spacing=9))
+        form = holding(column(*(column(*part, spacing=4) for part in parts), None, spacing=7))
         scroller = QScrollArea(widgetResizable=True)
         scroller.setFrameShape(QFrame.Shape.NoFrame)
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

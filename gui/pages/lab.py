@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QInputDialog, QWidget
 
 from ...core.errors import UserError
 from ...core.lab import notebook
-from ...core.lab.studies import BUILT_IN
 from ...core.settings import Settings
 from .. import theme
 from ..bridge import Bridge
@@ -58,7 +57,7 @@ class LabPage(QWidget):
         """Nothing is read or started before the page is first looked at."""
         if self.window().isVisible() and not self.bar.bench:
             if self.desk.book is None:
-                self.bar.open_study(BUILT_IN[0])
+                self.bar.open_last()
             self.bar.survey()
 
     def _take_up(self) -> None:

@@ -154,7 +154,7 @@ class LivePage(Splitter):
             return
         waiting = [chart for chart in self.charts if chart.stale]
         if self._state.state == "running":
-            waiting = [chart for chart in waiting if now >= due_s[chart]]
+            waiting = [chart for chart in waiting if now >= due_s[chart] or chart.miscoloured]
         if chart := min(waiting, key=due_s.__getitem__, default=None):
             due_s[chart] = now + chart.period_s
             chart.refresh()

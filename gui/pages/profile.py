@@ -186,7 +186,10 @@ class ProfilePage(QWidget):
         self.roofline.measure.setVisible(self._roofless() is not None and not self._measuring)
         if profile is None:
             self.sentence.setText(tr("Why is it this slow?"))
-            self.overview.setText(tr("Run a story on Live, choose a stored run, or press Profile."))
+            with_model = tr("Run a story on Live, choose a stored run, or press Profile.")
+            self.overview.setText(
+                with_model if self._model else tr("Choose a stored run, or a model to profile.")
+            )
             note = tr("Each kernel's time, bytes and share of the limit appear here.")
             return self.sheets.show_sheets([wording.Sheet("Kernels", (), (), note)])
         unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 
-from PySide6.QtCore import QPoint, QRect, Qt
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import (
     QAbstractButton,
     QApplication,
@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QHeaderView,
     QLabel,
     QPushButton,
+    QScrollArea,
     QTabBar,
     QWidget,
 )
@@ -36,6 +37,14 @@ def needs(widget):
     return widget.sizeHint().toTuple()
 
 
+def in_sight(widget):
+    """Where it can be scrolled to, only its width counts."""
+    seen = widget.visibleRegion().boundingRect()
+    if any(area.isAncestorOf(widget) for area in widget.window().findChildren(QScrollArea)):
+        return seen.width() in (0, widget.width())
+    return seen == widget.rect()
+
+
 def name(widget):
     return widget.text() if hasattr(widget, "text") else getattr(widget, "currentText", lambda: "tabs")()
 
@@ -44,13 +53,14 @@ def faults(window):
     """What is smaller than its words, partly out of sight, or under something else."""
     QApplication.processEvents()
     shown = [one for one in window.findChildren(QWidget) if one.isVisible() and one.window() is window]
-    boxes = {one: QRect(one.mapTo(window, QPoint()), one.size()) for one in shown if isinstance(one, WORDY)}
+    wordy = [one for one in shown if isinstance(one, WORDY)]
+    boxes = {one: one.visibleRegion().boundingRect().translated(one.mapTo(window, QPoint())) for one in wordy}
     found = []
     for widget in boxes:
         width, height = needs(widget)
         if width > widget.width() or height > widget.height():
             found.append(f"clipped: {name(widget)}")
-        elif not widget.size().isEmpty() and widget.visibleRegion().boundingRect() != widget.rect():
+        elif not (in_sight(widget) or widget.size().isEmpty()):
             found.append(f"hidden: {name(widget)}")
     for (one, box), (other, other_box) in itertools.combinations(boxes.items(), 2):
         if box.intersects(other_box) and not one.isAncestorOf(other):

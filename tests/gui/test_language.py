@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from PySide6.QtCore import QCoreApplication, QLocale, Qt
-from PySide6.QtGui import QAction, QTextDocumentFragment
+from PySide6.QtGui import QAction, QFontDatabase, QTextDocumentFragment, QTextLayout
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QHeaderView, QLabel, QTabBar, QWidget
 
 from llamascope.core import paths
@@ -108,6 +108,16 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     assert {row["chart"] for row in rows} >= {"speed", "kernels", "sizes"}
     assert "【" not in (tmp_path / "live.csv").read_text("utf-8")
     assert window.activity.message.text() == f"Saved {tmp_path / 'live.csv'}"  # its translation is spoilt
+
+
+def test_chinese_is_drawn_from_a_chinese_font_and_english_as_before(user):
+    layout = QTextLayout("a关门", user.window.model_button.font())
+    layout.beginLayout()
+    layout.createLine()
+    layout.endLayout()
+    latin, han = (layout.glyphRuns(at, 1)[0].rawFont().familyName() for at in (0, 1))
+    assert "CJK" not in latin
+    assert han == "Noto Sans CJK SC" or "Noto Sans CJK SC" not in QFontDatabase.families()
 
 
 def test_a_language_with_no_translation_leaves_qt_in_english_too(qapp, catalogue):

@@ -22,6 +22,7 @@ def test_the_setup_page_and_dividers_come_back(launch, stories):
     user.use("threads-condvar")
     controls.threads.setValue(7)
     user.qtbot.keyClicks(controls.precision, "b")
+    user.wait(lambda: user.all(events.Switched)[-1].setup.precision == "bf16")
     user.menu("Quality")
     user.window.close()
 
@@ -35,6 +36,14 @@ def test_the_setup_page_and_dividers_come_back(launch, stories):
     again.wait(lambda: again.live.sizes()[0] == first_width + 120)
     again.menu("Reset the layout")
     assert again.live.sizes()[0] == first_width
+
+
+@pytest.mark.parametrize(("study", "opened"), [("spmv", "spmv"), ("gone.py", "matvec")])
+def test_the_lab_opens_at_its_last_study_if_that_is_still_there(launch, study, opened):
+    store(page="lab", study=study)
+    window = launch().window
+    assert window.lab.isVisible() and window.lab.bar.study.currentText() == opened
+    assert window.settings.study == opened and not window.banner.isVisible()
 
 
 def test_a_maximised_window_comes_back_so_and_keeps_its_other_size(launch):
