@@ -169,7 +169,7 @@ def precision_name(name: str) -> str:
 
 
 def of_backend(rung: Rung) -> str:
-    lines = [f"{rung.summary}.", tr("Its lesson: {lesson}.", lesson=rung.lesson)]
+    lines = [f"{rung.summary}.", tr("Its lesson is “{lesson}”.", lesson=rung.lesson)]
     if rung.expands:
         lines.append(tr("It expands the weights to f32, so a lower precision does not make it faster."))
     return "\n".join(lines)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent, QPalette
+from PySide6.QtGui import QPainter, QPaintEvent, QPalette, QResizeEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -169,3 +169,25 @@ class Elided(QWidget):
         with QPainter(self) as painter:
             painter.setPen(self.palette().color(QPalette.ColorRole.WindowText))
             painter.drawText(self.rect(), self.alignment | Qt.AlignmentFlag.AlignVCenter, shown)
+
+
+class Sentence(Elided):
+    """Takes a second line when its text needs one, and keeps it, so that what is below does not jump."""
+
+    lines = 1
+
+    def sizeHint(self) -> QSize:
+        return QSize(20, self.lines * self.fontMetrics().height())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if event.size().width() > event.oldSize().width():
+            self.lines = 1
+            self.updateGeometry()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.lines == 1 and self.fontMetrics().horizontalAdvance(self._text) > self.width():
+            self.lines = 2
+            self.updateGeometry()
+        with QPainter(self) as painter:
+            painter.setPen(self.palette().color(QPalette.ColorRole.WindowText))
+            painter.drawText(self.rect(), Qt.TextFlag.TextWordWrap, self._text)

@@ -7,7 +7,7 @@ from ...core.measure.tally import Tally
 from ...core.profile.diagnosis import diagnose, share_of_limit
 from ..history import History
 from ..language import QT_TR_NOOP, tr
-from .basics import Card, Elided, as_tooltip, column, holding, row
+from .basics import Card, Elided, Sentence, as_tooltip, column, holding, row
 
 _TILES = (
     (
@@ -35,7 +35,7 @@ class Tiles(Card):
         self._history = history
         self.speed, self.first_token, self.bandwidth, self.share = values = [Elided("figure") for _ in _TILES]
         self.captions = [Elided("small") for _ in _TILES]
-        self.sentence = Elided()
+        self.sentence = Sentence()
         tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self.captions, strict=True)]
         for tile, (_, tip) in zip(tiles, _TILES, strict=True):
             tile.setToolTip(as_tooltip(tr(tip)))

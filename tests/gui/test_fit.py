@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from llamascope.gui.widgets.basics import Elided
+from llamascope.gui.widgets.basics import Card, Elided, Sentence, column
 from llamascope.gui.widgets.setup import BackendButton
 from support.data import data_file
 
@@ -85,6 +85,19 @@ def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
     user.wait(lambda: window.opener.library.searching is None)
     found["library"] = faults(window.opener.library)
     assert len(found) == 13 and {place: some for place, some in found.items() if some} == {}
+
+
+def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
+    qtbot.addWidget(card := Card(column(sentence := Sentence(), None)))
+    card.resize(300, 100)
+    card.show()
+    line = sentence.height()
+    sentence.setText("Bound by arithmetic or slow loads: matmuls take 58% of a token, and more.")
+    qtbot.waitUntil(lambda: sentence.height() == 2 * line)
+    sentence.setText("Short.")
+    assert faults(card) == [] and sentence.height() == 2 * line
+    card.resize(900, 100)
+    qtbot.waitUntil(lambda: sentence.height() == line)
 
 
 def test_each_kind_of_fault_is_found(user):
