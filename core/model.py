@@ -1,6 +1,5 @@
 """A Llama-family model: its sizes, its weights, and what is needed to turn text into tokens."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
@@ -138,14 +137,6 @@ def at_precision(weights: Weights, precision: str) -> Weights:
     if require_precision(precision) == "file":
         return weights
     return weights.map(lambda tensor: tensor.converted(precision))
-
-
-def main_encoding(weights: Weights) -> str:
-    """The encoding that holds the most weights."""
-    counts: Counter[str] = Counter()
-    for tensor in weights.matrices():
-        counts[tensor.encoding] += tensor.rows * tensor.columns
-    return counts.most_common(1)[0][0]
 
 
 def is_f32(weights: Weights) -> bool:

@@ -91,7 +91,7 @@ def _iq4_xs(blocks: Bytes) -> Unpacked:
     return _fields(blocks[:, 8:], 4, 16), _half(blocks, 0) * np.subtract(scales, 32, dtype=np.float32), None
 
 
-# type: (the encoding that holds it exactly, its unpacker)
+# For each type: (the encoding that holds it exactly, its unpacker)
 _EXACT: dict[str, tuple[str, Callable[[Bytes], Unpacked]]] = {
     "Q8_0": ("q8_0", _q8_0),
     "Q4_0": ("q4_0", _q4_0),
