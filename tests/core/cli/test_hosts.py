@@ -23,6 +23,7 @@ from llamascope.core.progress import quiet
 from llamascope.core.results.store import Store
 from support import stories
 from support.data import data_file, missing
+from support.lab import GOOD
 
 HOST = f"{getpass.getuser()}@box"
 QUICK = "--backend=numpy", "-p", 0, "-n", 4, "-r", 2, "--host", HOST
@@ -173,3 +174,10 @@ def test_a_profile_is_made_there_and_its_trace_and_run_are_kept_here(box, cli, t
     found = cli.json("profile", data_file("stories260K.bin"), *arguments)
     assert "down" in {kernel["name"] for kernel in found["kernels"]} and "token 3" in trace.read_text()
     assert [(run.host, run.has_profile) for run in Store().runs()] == [(HOST, True)]
+
+
+def test_a_lab_kernel_travels_as_text_and_runs_there(box, cli, tmp_path):
+    (kernel := tmp_path / "far.py").write_text(f"import os\nassert 'SSH_CONNECTION' in os.environ\n{GOOD}")
+    arguments = "--kernel", kernel, "--variant", "blas", "--size", "8x8", "--host", HOST, "--json"
+    rows = cli.json("lab", "matvec", *arguments)
+    assert [(row["variant"], row["correct"]) for row in rows] == [("blas", True), ("far", True)]
