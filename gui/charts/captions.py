@@ -1,10 +1,12 @@
-"""Words on a plot, placed so that none is cut off or covers another."""
+"""Words on a plot, placed so that none is cut off or covers another, or another's point."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QFontMetrics, QTransform
+
+_DOT = QRectF(-4, -4, 8, 8)
 
 
 class Caption(NamedTuple):
@@ -21,7 +23,8 @@ def place(
     captions: Sequence[Caption], to_pixels: QTransform, area: QRectF, metrics: QFontMetrics
 ) -> Iterator[tuple[QRectF, str, str]]:
     """The box, in pixels, text and colour of each caption that there is room for."""
-    area, taken = to_pixels.mapRect(area), list[QRectF]()
+    points = (to_pixels.map(QPointF(one.x, one.y)) for one in captions if one.until is None)
+    area, taken = to_pixels.mapRect(area), [_DOT.translated(point) for point in points]
     for caption in captions:
         at = to_pixels.map(QPointF(caption.x, caption.y))
         for text in caption.texts:

@@ -58,7 +58,8 @@ def logarithmic(low: float, high: float, label: str = "", text: Format = plain) 
         steps = (1, 1.5, 2, 3, 5, 7)
     values = [step * 10.0**power for power in range(math.floor(bottom), math.ceil(top) + 1) for step in steps]
     ticks = tuple((math.log10(value), text(value)) for value in values if bottom <= math.log10(value) <= top)
-    return Scale(bottom, top, ticks, label, log=True)
+    clearance = 0.03 * (top - bottom)  # between the first tick's words and the other axis's
+    return Scale(bottom - clearance, top, ticks, label, log=True)
 
 
 def log_label(unit: str) -> str:

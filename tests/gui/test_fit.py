@@ -3,7 +3,8 @@
 import itertools
 import shutil
 
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, QRectF, Qt
+from PySide6.QtGui import QFontMetrics, QTransform
 from PySide6.QtWidgets import (
     QAbstractButton,
     QApplication,
@@ -16,6 +17,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from llamascope.gui.charts.captions import Caption, place
+from llamascope.gui.style import font
 from llamascope.gui.widgets.basics import Card, Elided, Sentence, column
 from llamascope.gui.widgets.setup import BackendButton
 from support.data import data_file
@@ -78,13 +81,13 @@ def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
     shutil.copy(data_file("tok512.bin"), tmp_path)
     user.open(shutil.copy(stories, tmp_path / "小故事模型-260K-Instruct.bin"))
     window.banner.say("A message takes a line of the height.")
-    for place in user.every_view():
-        assert window.size().toTuple() == (1280, 720), place
-        found[place] = faults(window)
+    for view in user.every_view():
+        assert window.size().toTuple() == (1280, 720), view
+        found[view] = faults(window)
     user.menu("Model library")
     user.wait(lambda: window.opener.library.searching is None)
     found["library"] = faults(window.opener.library)
-    assert len(found) == 13 and {place: some for place, some in found.items() if some} == {}
+    assert len(found) == 13 and {view: some for view, some in found.items() if some} == {}
 
 
 def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
@@ -98,6 +101,13 @@ def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
     assert faults(card) == [] and sentence.height() == 2 * line
     card.resize(900, 100)
     qtbot.waitUntil(lambda: sentence.height() == line)
+
+
+def test_a_points_caption_keeps_off_its_neighbour(qapp):
+    points = [Caption(100, 100, ["bf16"], ""), Caption(120, 94, ["q8_0"], "")]
+    boxes = [box for box, *_ in place(points, QTransform(), QRectF(0, 0, 300, 200), QFontMetrics(font(10)))]
+    assert len(boxes) == 2 and not boxes[0].intersects(boxes[1])
+    assert not any(box.contains(point.x, point.y) for box in boxes for point in points)
 
 
 def test_each_kind_of_fault_is_found(user):
@@ -114,7 +124,7 @@ def test_tab_reaches_every_control_and_each_shows_it(user, stories):
     user.open(stories)
     window.activateWindow()
     user.wait(window.isActiveWindow)
-    for place in user.every_view():
+    for view in user.every_view():
         window.tabs.setFocus()
         reached = []
         while not reached or QApplication.focusWidget() is not window.tabs:
@@ -123,14 +133,14 @@ def test_tab_reaches_every_control_and_each_shows_it(user, stories):
             focused = widget.grab().toImage()
             user.qtbot.keyClick(widget, Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier)
             if widget.grab().toImage() == focused:
-                unmarked.add((place, type(widget).__name__))
+                unmarked.add((view, type(widget).__name__))
         controls = {
             one
             for one in window.findChildren(QWidget)
             if isinstance(one, QPushButton | BackendButton | QComboBox | QTabBar)
             and (one.isVisible() and one.isEnabled())
         }
-        assert controls <= set(reached), place
+        assert controls <= set(reached), view
     assert unmarked == set()
 
     form = window.compare.form
