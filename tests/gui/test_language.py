@@ -18,6 +18,7 @@ from llamascope.core.encodings import PRECISIONS
 from llamascope.core.stages import STAGES
 from llamascope.gui import language
 from llamascope.gui.charts.legend import Legend
+from llamascope.gui.widgets.basics import Elided
 from llamascope.kernels.registry import LADDER
 
 GUI = paths.PACKAGE / "gui"
@@ -54,7 +55,8 @@ def texts_of(window):
     for action in window.findChildren(QAction):
         yield action.text()
     for widget in filter(QWidget.isVisible, window.findChildren(QWidget)):
-        yield QTextDocumentFragment.fromHtml(widget.toolTip()).toPlainText()
+        if not isinstance(widget, Elided):  # Its tooltip is its own text, when that does not fit.
+            yield QTextDocumentFragment.fromHtml(widget.toolTip()).toPlainText()
         yield widget.property("placeholderText") or ""
         match widget:
             case QLabel() | QAbstractButton():
