@@ -3,9 +3,8 @@
 import itertools
 import shutil
 
-import pytest
 from PySide6.QtCore import QPoint, QRectF, Qt
-from PySide6.QtGui import QFontDatabase, QFontMetrics, QTransform
+from PySide6.QtGui import QFontMetrics, QTransform
 from PySide6.QtWidgets import (
     QAbstractButton,
     QApplication,
@@ -78,8 +77,6 @@ def faults(window):
 
 
 def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
-    if not QFontDatabase.families():
-        pytest.skip("There is no font to measure words in.")
     window, found = user.window, {"welcome": faults(user.window)}
     shutil.copy(data_file("tok512.bin"), tmp_path)
     user.open(shutil.copy(stories, tmp_path / "小故事模型-260K-Instruct.bin"))
