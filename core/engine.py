@@ -68,6 +68,10 @@ class Engine:
                 wait_s = self.step(wait_s)
         finally:
             self._board.close()
+            self._board.give_up()
+            while self._board.busy:  # A backend that is still loading is closed as it arrives.
+                if callable(message := self._inbox.get()):
+                    message()
 
     def step(self, wait_s: float | None = 0.0) -> float | None:
         """Wait up to `wait_s` for a command, obey all that have come, and make some tokens.

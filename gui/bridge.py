@@ -29,6 +29,7 @@ from ..core.measure.telemetry import Telemetry
 from ..core.progress import Progress
 from ..core.results.records import Record
 from ..core.results.store import Store
+from .language import tr
 
 FRAME_MS = 33
 _JOIN_S = 1.0
@@ -190,7 +191,7 @@ class Bridge(QObject):
             self._engine.send(commands.Pause())
             self._held.append(commands.Continue())
         self._sweep = Job(found, self._end_sweep)
-        self.announce(Measuring("Starting"))
+        self.announce(Measuring(tr("Starting")))
         self.begin(work, self._sweep, lambda message, fraction: self.announce(Measuring(message, fraction)))
 
     def _end_sweep(self, problem: str | None) -> None:

@@ -7,11 +7,12 @@ import traceback
 from collections import deque
 from collections.abc import Iterator
 
-from PySide6.QtCore import QCoreApplication, Qt, QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from ..core import log
 from ..core.errors import explain
+from .language import tr
 
 _LOOK_MS = 200
 
@@ -25,7 +26,7 @@ class FaultDialog(QMessageBox):
         self._waiting: deque[tuple[str, str]] = deque()
         self.setIcon(QMessageBox.Icon.Critical)
         self.setTextFormat(Qt.TextFormat.PlainText)
-        self.setWindowTitle(QCoreApplication.translate("FaultDialog", "Unexpected error"))
+        self.setWindowTitle(tr("Unexpected error"))
         self.setStandardButtons(QMessageBox.StandardButton.Close)
         self.timer = QTimer(self, interval=_LOOK_MS)
         self.timer.timeout.connect(self._show_next)
@@ -47,12 +48,13 @@ class FaultDialog(QMessageBox):
     def _show_next(self) -> None:
         if self._waiting and not self.isVisible():
             cause, details = self._waiting.popleft()
-            words = QCoreApplication.translate(
-                "FaultDialog",
+            words = tr(
                 "Llamascope ran into a fault of its own. You can carry on, and your runs are kept.\n\n"
                 "{cause}\n\nThe details are below, and its log is {log}.",
+                cause=cause[:500],
+                log=log.path(),
             )
-            self.setText(words.format(cause=cause[:500], log=log.path()))
+            self.setText(words)
             self.setDetailedText(details)
             self.open()
 

@@ -47,7 +47,7 @@ def check_contents(site: Path) -> None:
     tops = {line.split("/")[0].split(",")[0] for line in record.read_text("utf-8").splitlines()}
     strangers = tops - {"llamascope", record.parent.name, ".."}
     require(not strangers, f"The install adds {strangers} to site-packages.")
-    source = "main.py", "core", "gui", "kernels", "resources"
+    source = "main.py", "core", "gui", "kernels", "resources", "docs"
     committed = set(run("git", "-C", ROOT, "ls-tree", "-r", "--name-only", "HEAD", *source).splitlines())
     differing = committed ^ set(files_of(site / "llamascope"))
     require(not differing, f"The package and the source differ in {sorted(differing)}.")

@@ -21,6 +21,8 @@ from .scales import Scale
 if TYPE_CHECKING:
     from .plot import Plot
 
+_MARKED = 24  # the latest stretches; more marks would hide the lines, and slow every frame
+
 
 def stretches(history: History, x: Scale) -> list[list[Point]]:
     """The points in view, in groups that were made without a break."""
@@ -31,7 +33,7 @@ def stretches(history: History, x: Scale) -> list[list[Point]]:
 def mark_switches(chart: Chart, groups: list[list[Point]], y: Scale) -> None:
     """A band in each backend's colour, which starts with a line where the setup changed."""
     boxes, colours, before = [], [], None
-    for group in groups:
+    for group in groups[-_MARKED:]:
         record, start = group[0].record, group[0].start_s
         colour = theme.current().backend(record.backend)
         boxes.append(QRectF(start, y.low, group[-1].end_s - start, y.high - y.low))
@@ -98,7 +100,7 @@ class SpeedChart(Chart):
             return self.explain(
                 [], empty=tr("Press Run to see tokens a second, and switch backend as it writes.")
             )
-        y = scales.fitting(rates, "tok/s")
+        y, marked = scales.fitting(rates, "tok/s"), groups[-_MARKED:]
         with self.plot.drawing(x, y):
             mark_switches(self, groups, y)
             times, _, limits = zip(*itertools.chain(*lines.values()), strict=True)
@@ -106,7 +108,7 @@ class SpeedChart(Chart):
             for backend, line in lines.items():
                 times, speeds, _ = zip(*line, strict=True)
                 self.plot.line(times, speeds, colours.backend(backend))
-                if brief := [g[-1] for g in groups if len(g) < 3 and g[0].record.backend == backend]:
+                if brief := [g[-1] for g in marked if len(g) < 3 and g[0].record.backend == backend]:
                     self.plot.dots(
                         [p.end_s for p in brief],
                         [p.tally.tok_s or 0 for p in brief],

@@ -1,5 +1,6 @@
 """The engine, stepped by hand: no threads, and a clock that the test moves."""
 
+import threading
 from dataclasses import replace
 
 import pytest
@@ -318,3 +319,20 @@ def test_running_out_of_memory_while_opening_leaves_the_story_running(rig, monke
     rig.run()
     assert rig.of(events.Problem)[0].message.startswith("Out of memory: Unable to allocate 4.00 GiB. Close")
     assert rig.tokens() == story["tokens"]
+
+
+def test_a_backend_that_arrives_after_the_engine_has_closed_is_closed_too(rig):
+    def load(*arguments):
+        engine.close()
+        return spied.load(*arguments[:-1], lambda *_: None)
+
+    spied = rig.spied("late")
+    rig.begin()  # so that the logit check is remembered, and `load` is called once
+    engine = Engine(replace(LADDER, rungs=(replace(spied, id="numpy", load=load),)), rig.events.append)
+    engine.send(commands.Select(Setup("numpy")))
+    engine.send(commands.Open(stories.checkpoint()))
+    engine.run()
+    for thread in threading.enumerate():
+        if thread.name == "loader":
+            thread.join()
+    assert rig.spies["late"].closed
