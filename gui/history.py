@@ -112,10 +112,9 @@ class History:
         identity, self._switched = switched.record.identity, switched
         self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
         self.run.resume(switched)
-        for age, run in enumerate(
-            reversed(self._runs.values())
-        ):  # Each keeps half the timelines of the next.
-            run.recorder.reel.budget_bytes = BUDGET_BYTES >> min(age, 5)
+        for age, run in enumerate(reversed(self._runs.values())):
+            # Each keeps half the timelines of the next, down to enough for a tour; older ones keep a few.
+            run.recorder.reel.budget_bytes = BUDGET_BYTES >> (min(age, 5) if age < 16 else 8)
             run.recorder.reel.trim()
 
     def add_swept(self, record: Record) -> None:

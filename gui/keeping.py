@@ -27,12 +27,12 @@ class LiveKeeper:
             return
         ran = {record.identity for record in records}
         runs = [run for run in self._history.runs() if run.record.identity in ran]
-        profile = runs[-1].recorder.profile() if runs else None
+        recorder = runs[-1].recorder.snapshot() if runs else None
 
         def keep(store: Store) -> None:
             failed_before, self._failing = self._failing, False
             try:
-                store.keep("live", records, profile=profile and profile.document())
+                store.keep("live", records, profile=recorder and recorder.profile().document())
             except UserError as error:
                 self._failing = True
                 if not failed_before:

@@ -1,5 +1,6 @@
 """Collects a run's tokens as they come, live or in a measurement of its own, and makes a profile of them."""
 
+import copy
 import functools
 import itertools
 from array import array
@@ -63,6 +64,15 @@ class Recorder:
         self._latencies_ns.extend(elapsed_ns)
         if len(self._latencies_ns) > _MOST_LATENCIES:
             del self._latencies_ns[: _MOST_LATENCIES // 4]
+
+    def snapshot(self) -> "Recorder":
+        """A quick copy, of which another thread can make a profile while this one goes on."""
+        twin = copy.copy(self)
+        vars(twin).update({name: copy.copy(held) for name, held in vars(self).items()})
+        twin.tally, twin._meters = copy.deepcopy(self.tally), [*map(copy.copy, self._meters)]
+        for meter in twin._meters:
+            meter.stop()
+        return twin
 
     def result(self) -> Record:
         tally = self.tally

@@ -41,6 +41,11 @@ class Reel:
         self._earlier, self._latest = deque[Take](), deque[Take]()
         self._earlier_bytes = self._latest_bytes = 0
 
+    def __copy__(self) -> "Reel":
+        twin = Reel()
+        vars(twin).update(vars(self), _earlier=self._earlier.copy(), _latest=self._latest.copy())
+        return twin
+
     def add(self, take: Take) -> None:
         self._latest.append(take)
         self._latest_bytes += take.nbytes
@@ -48,7 +53,9 @@ class Reel:
 
     def trim(self) -> None:
         earlier, latest = self._earlier, self._latest
-        while len(latest) > 1 and self._latest_bytes > (1 - _EARLIER_SHARE) * self.budget_bytes:
+        while self._latest_bytes > (1 - _EARLIER_SHARE) * self.budget_bytes:
+            if len(latest) == 1 and len(latest[0].texts) == 1:  # One token is kept, however large.
+                break
             take = latest.popleft()
             self._latest_bytes -= take.nbytes
             if not earlier or take.at_ns - earlier[-1].at_ns >= _EARLIER_EVERY_NS:

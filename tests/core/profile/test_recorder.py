@@ -175,3 +175,10 @@ def test_the_trace_has_a_named_track_a_lane_and_times_in_microseconds(tmp_path):
     slices = {(tracks[one["tid"]], one["name"], one["ts"], one["dur"]) for one in events if one["ph"] == "X"}
     assert len(slices) == 10
     assert {("tokens", "token 1", 1, 3), ("cpu-0", "wait", 2.5, 0.3), ("cpu-1", "down", 1, 1.8)} < slices
+
+
+def test_a_snapshot_is_untouched_by_the_tokens_that_follow():
+    recorder = recorded(batch(1000, 3000))
+    before, snapshot = recorder.profile().document(), recorder.snapshot()
+    recorder.add(batch(9000, began_ns=2 * 10**9), 2, ["late"], 4000)
+    assert snapshot.profile().document() == before != recorder.profile().document()
