@@ -96,7 +96,9 @@ def main(purpose: str) -> None:
         )  # The two would overwrite each other.
     target = f".[{','.join(extras)}]" if extras else "."
     say(f"Installing {target} into .venv; this takes a few minutes, once")
-    if not succeeds(PYTHON, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", target):
+    options = ["-q", "--disable-pip-version-check"]
+    options += ["--no-compile"] if os.environ.get("CI") else []  # Most of torch is never imported.
+    if not succeeds(PYTHON, "-m", "pip", "install", *options, "-e", target):
         sys.exit("The install failed; pip's reason is above. Mend that, and run this again.")
     for ready in {"run", purpose}:
         (VENV / f"ready-{ready}").touch()

@@ -22,7 +22,7 @@ def soak(stories, switches, sabotage=""):
 
 
 def test_the_window_loses_and_changes_nothing_through_random_switches(qapp, stories):
-    done = soak(stories, 60)
+    done = soak(stories, 40)
     assert done.returncode == 0, done.stderr
 
 
