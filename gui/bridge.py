@@ -7,7 +7,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +30,7 @@ from ..core.progress import Progress
 from ..core.results.records import Record
 from ..core.results.store import Store
 from .language import tr
+from .widgets.files import last_part
 
 FRAME_MS = 33
 _JOIN_S = 1.0
@@ -89,6 +90,7 @@ class Bridge(QObject):
         self.ladder, self.store = ladder, store
         self.listeners: list[Callable[[Any], None]] = []  # each hears every event and reading
         self.state: events.State = "idle"
+        self.measuring = False
         self.machine = Machine("", None)
         self.can_plot = False  # pyqtgraph takes over half a second to import, so a job does that
         self._inbox: deque[object] = deque()
@@ -159,8 +161,7 @@ class Bridge(QObject):
                 try:
                     yield library.describe(reference)
                 except UserError as error:
-                    name = reference.replace("\\", "/").rstrip("/").rpartition("/")[2]
-                    yield library.Listing(reference, name or reference, "", problem=str(error))
+                    yield library.Listing(reference, last_part(reference), "", problem=str(error))
             if discover:
                 yield from library.discover()
 
@@ -216,6 +217,14 @@ class Bridge(QObject):
         if problem:
             self.announce(events.Problem(problem))
 
+    @contextlib.contextmanager
+    def complaining(self) -> Iterator[None]:
+        """A `UserError` ends the block, and is told to the user."""
+        try:
+            yield
+        except UserError as error:
+            self.complain(str(error))
+
     def begin(self, work: Work, job: Job, report: Progress | None = None) -> None:
         """Run `work` beside whatever else is running."""
 
@@ -255,6 +264,8 @@ class Bridge(QObject):
                     self.state = event.state
                 case events.ModelOpened() | events.Working(message=None):
                     self._import_plotting()
+                case Measuring():
+                    self.measuring = event.message is not None
                 case Machine():
                     self.machine = event
             for hear in self.listeners:

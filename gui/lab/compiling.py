@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from ...core.lab import experiment
 from ...core.lab.listing import Control, Fault, Instruction, Listing, patched
 from ...core.lab.sources import Source, encoded
-from ..bridge import Bridge, Measuring
+from ..bridge import Bridge
 from ..language import tr
 from .desk import Desk
 from .errand import Errand
@@ -24,7 +24,7 @@ class Compiler(QObject):
     def __init__(self, bridge: Bridge, bar: StudyBar, desk: Desk, views: Views) -> None:
         super().__init__(views)
         self._bridge, self._bar, self._desk, self._views = bridge, bar, desk, views
-        self._inspecting, self._measuring = Errand(bridge), False
+        self._inspecting = Errand(bridge)
         self._compiled: Source | None = None  # what the listing is of
         self._timer = QTimer(self, singleShot=True)
 
@@ -38,15 +38,10 @@ class Compiler(QObject):
         views.sass.patch_asked.connect(self._patch)
         for box in (views.size_box, views.architecture):
             box.activated.connect(self._compile)
-        bridge.listeners.append(self._hear)
 
     def faults(self) -> tuple[Fault, ...]:
         """Of the source as it is now."""
         return tuple(self._views.listing.faults) if self._compiled == self._desk.source else ()
-
-    def _hear(self, event: object) -> None:
-        if isinstance(event, Measuring):
-            self._measuring = event.message is not None
 
     def _inspect(self, source: Source, found: Callable[[Listing], None]) -> None:
         wanted = self._bar.experiment([source], "run", self._views.size_box.currentIndex())
@@ -57,7 +52,7 @@ class Compiler(QObject):
 
     def _compile(self) -> None:
         source = self._desk.source
-        if self._measuring:
+        if self._bridge.measuring:
             self._timer.start(_AFTER_TYPING_MS)
         elif source is None or source.kind == "py":
             self._show(source, Listing(), tr("Python has no PTX or SASS. Choose a CUDA kernel."))

@@ -176,27 +176,21 @@ class Desk(Splitter):
         self.faults.setVisible(bool(faults))
 
     def open_kernel(self, path: str) -> None:
-        try:
+        with self._bridge.complaining():
             if path:
                 self.adopt(read_source(Path(path)))
-        except UserError as error:
-            self._bridge.complain(str(error))
 
     def save_as(self, source: Source) -> None:
-        try:
+        with self._bridge.complaining():
             if path := export.ask_where(self, source.name, source.kind):
                 write_source(path, replace(source, name=path.stem))
-        except UserError as error:
-            self._bridge.complain(str(error))
 
     def _ask_delete(self) -> None:
         assert self.book and self.source
         answer = QMessageBox.question(
             self, tr("Delete this draft"), tr("Delete this draft? That cannot be undone.")
         )
-        try:
+        with self._bridge.complaining():
             if answer == QMessageBox.StandardButton.Yes:
                 self.book.delete(self.source.name)
                 self.choose(None)
-        except UserError as error:
-            self._bridge.complain(str(error))

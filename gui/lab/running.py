@@ -5,13 +5,12 @@ from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.errors import UserError
 from ...core.lab import experiment
 from ...core.lab.experiment import Mode, Notice
 from ...core.lab.rows import Row
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
-from ..bridge import Bridge, Measuring
+from ..bridge import Bridge
 from ..language import tr
 from .desk import Desk
 from .study_bar import StudyBar
@@ -21,23 +20,18 @@ from .views import Views
 class Runner:
     def __init__(self, bridge: Bridge, bar: StudyBar, desk: Desk, views: Views) -> None:
         self._bridge, self._bar, self._desk, self._views = bridge, bar, desk, views
-        self.measuring, self.notice = False, ""
+        self.notice = ""
         self._conditions: dict[str, Hashable] = {}  # under which each study's results were measured
         bar.run_all.clicked.connect(lambda: self._press(self._run_all))
         desk.run.clicked.connect(lambda: self._press(self._run_one))
         views.tune.clicked.connect(partial(self._search, "tune"))
         views.sweep.clicked.connect(partial(self._search, "registers"))
-        bridge.listeners.append(self._hear)
-
-    def _hear(self, event: object) -> None:
-        if isinstance(event, Measuring):
-            self.measuring = event.message is not None
 
     def obstacles(self) -> dict[QWidget, str | None]:
         """Why each button cannot be pressed now."""
         source, book, bench = self._desk.source, self._bar.book, self._bar.bench
         busy = None if bench else tr("The machine has not answered yet.")
-        busy = tr("A measurement is running.") if self.measuring else busy
+        busy = tr("A measurement is running.") if self._bridge.measuring else busy
         no_gpu, no_kernel = bench and bench.no_gpu, tr("There is no kernel.")
         runnable = book.study.cpu_variants or any(
             not no_gpu or not one.on_gpu for one in book.sources.values()
@@ -59,11 +53,9 @@ class Runner:
 
     def _press(self, act: Callable[[], None]) -> None:
         """The user's own study is edited elsewhere, so it is read again first."""
-        try:
+        with self._bridge.complaining():
             self._bar.book.study = open_study(self._bar.book.study.reference)
             act()
-        except UserError as error:
-            self._bridge.complain(str(error))
 
     def _run_all(self) -> None:
         on_gpu = bool(self._desk.has_gpu and self._bar.book.study.variants)

@@ -80,7 +80,7 @@ class StudyBar(Card):
         self.open_study(reference)
 
     def open_study(self, reference: str) -> None:
-        try:
+        with self._bridge.complaining():
             study = open_study(reference)
             self._books.setdefault(study.reference, Workbook(study)).study = study
             self._reference = self._settings.study = study.reference
@@ -90,8 +90,6 @@ class StudyBar(Card):
             self._describe()
             self.opened.emit()
             self.resized.emit()
-        except UserError as error:
-            self._bridge.complain(str(error))
         self.study.setCurrentIndex(self.study.findData(self._reference))
 
     def _describe(self) -> None:

@@ -9,7 +9,6 @@ from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from ...core import paths
 from ...core.compare.report import require_room, write_report
-from ...core.errors import UserError
 from ...core.results.exports import Result, to_text
 from .. import export
 from ..bridge import Bridge
@@ -39,11 +38,9 @@ class ExportMenu(QMenu):
 
     def _save(self, form: str) -> None:
         if path := export.ask_where(self._parent, "llamascope-results", form):
-            try:
+            with self._bridge.complaining():
                 paths.write_text(path, to_text(self._results(), form))
                 self.said.emit(tr("Saved {path}", path=path))
-            except UserError as error:
-                self._bridge.complain(str(error))
 
     def _report(self) -> None:
         if folder := export.ask_where(self._parent, "llamascope-report", ""):
@@ -59,9 +56,7 @@ class ExportMenu(QMenu):
 
     def _step(self, steps: Iterator[str]) -> None:
         """Charts can be drawn only on this thread, so the window gets a turn after each."""
-        try:
+        with self._bridge.complaining():
             if words := next(steps, None):
                 self.said.emit(words)
                 QTimer.singleShot(10, self, partial(self._step, steps))
-        except UserError as error:
-            self._bridge.complain(str(error))

@@ -6,7 +6,6 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QInputDialog, QWidget
 
-from ...core.errors import UserError
 from ...core.lab import notebook
 from ...core.settings import Settings
 from .. import theme
@@ -80,14 +79,12 @@ class LabPage(QWidget):
         asked = tr("Its name in the backend switcher. A kernel kept under this name before is replaced.")
         suggested = source.name if source.name in book.drafts else f"my-{source.name}"
         name, given = QInputDialog.getText(self, tr("Use in generation"), asked, text=suggested)
-        try:
+        with self._bridge.complaining():
             if given:
                 rows = book.current_rows(source)
                 notebook.keep_backend(source, name.strip(), rows, self._bridge.ladder.reserved())
                 self._bridge.announce(LadderChanged())
                 self.said.emit(tr("{name} is now a backend, in Live and in Compare.", name=name.strip()))
-        except UserError as error:
-            self._bridge.complain(str(error))
 
     def _tell(self) -> None:
         book, desk, notice = self.bar.book, self.desk, self._runner.notice
@@ -106,7 +103,7 @@ class LabPage(QWidget):
         if not self.isVisible() or (book := self.desk.book) is None:
             return
         state = id(book), book.revision, self.desk.source, self.bar.bench, self.views.mode
-        state += self._runner.measuring, self._runner.notice, theme.current().dark
+        state += self._bridge.measuring, self._runner.notice, theme.current().dark
         if state != self._told:
             self._told = state
             self._tell()

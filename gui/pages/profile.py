@@ -63,7 +63,7 @@ class ProfilePage(QWidget):
         self._model: str | None = None
         self._stored: Sequence[Run] = ()
         self._roofs: dict[Setup, list[Roof]] = {}  # empty once they have been asked for
-        self._stored_stale, self._measuring = True, False
+        self._stored_stale = True
         self._seen, self._due_s, self._told = -1, 0.0, -1
         self._lay_out()
 
@@ -124,7 +124,7 @@ class ProfilePage(QWidget):
             case events.ModelOpened():
                 self._model, self._told = event.model.source, -1
             case Measuring():
-                self._measuring, self._told = event.message is not None, -1
+                self._told = -1
             case RunsChanged():
                 self._stored_stale = True
 
@@ -173,17 +173,17 @@ class ProfilePage(QWidget):
             return
         if roofs := self._roofs.get(setup):
             self.inspected.add_roofs(roofs)
-        elif roofs is None and self._bridge.state != "running" and not self._measuring:
+        elif roofs is None and self._bridge.state != "running" and not self._bridge.measuring:
             self._measure_roofs()
 
     def _tell(self) -> None:
         self._told, profile = self.inspected.revision, self.inspected.profile
         live = isinstance(self.inspected.source, Recorder)
-        self.measure.setEnabled(self._model is not None and not self._measuring)
+        self.measure.setEnabled(self._model is not None and not self._bridge.measuring)
         self.again.setVisible(profile is not None and not live)
-        self.again.setEnabled(not self._measuring)
+        self.again.setEnabled(not self._bridge.measuring)
         self.trace.setEnabled(bool(profile and profile.timelines))
-        self.roofline.measure.setVisible(self._roofless() is not None and not self._measuring)
+        self.roofline.measure.setVisible(self._roofless() is not None and not self._bridge.measuring)
         if profile is None:
             self.sentence.setText(tr("Why is it this slow?"))
             with_model = tr("Run a story on Live, choose a stored run, or press Profile.")
@@ -236,7 +236,5 @@ class ProfilePage(QWidget):
             return
         profile = source.profile(most_spans=TRACED_SPANS // 4) if isinstance(source, Recorder) else source
         timelines = {one.token: one for one in (*profile.timelines, timeline)}
-        try:
+        with self._bridge.complaining():
             save_trace(replace(profile, timelines=[timelines[token] for token in sorted(timelines)]), path)
-        except UserError as error:
-            self._bridge.complain(str(error))

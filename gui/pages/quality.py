@@ -145,7 +145,7 @@ class QualityPage(QWidget):
         try:
             plan = self._plan()
         except UserError as error:
-            return self._bridge.announce(events.Problem(str(error)))
+            return self._bridge.complain(str(error))
         self._replacing = True
         self._bridge.sweep_quality(plan, self._add)
 

@@ -24,7 +24,7 @@ def ask_files(parent: QWidget, title: str, kinds: str) -> list[str]:
 
 def holds_results(path: str) -> bool:
     """Judged by its name. A model's JSON files have names of their own."""
-    name = _last_part(path).lower()
+    name = last_part(path).lower()
     of_a_model = any(word in name for word in ("config", "tokenizer", "safetensors"))
     return name.endswith((".csv", ".tsv", ".jsonl")) or (name.endswith(".json") and not of_a_model)
 
@@ -38,7 +38,7 @@ def dropped(data: QMimeData) -> str:
     return next((url.toLocalFile() or url.toString() for url in data.urls()), "")
 
 
-def _last_part(reference: str) -> str:
+def last_part(reference: str) -> str:
     """Of a path on any system, or of a name."""
     return reference.replace("\\", "/").rstrip("/").rpartition("/")[2] or reference
 
@@ -46,4 +46,4 @@ def _last_part(reference: str) -> str:
 def model_name(reference: str) -> str:
     """A download's folder is named for its commit, and the model's own name is further up."""
     downloaded = re.search(r"models--.+?--([^/\\]+)[/\\]snapshots[/\\][^/\\]+$", reference)
-    return downloaded[1] if downloaded else _last_part(reference)
+    return downloaded[1] if downloaded else last_part(reference)

@@ -3,7 +3,6 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QInputDialog
 
-from ...core import events
 from ...core.errors import UserError
 from ...core.hosts import require_host
 from ...core.settings import Settings
@@ -52,7 +51,7 @@ class HostPicker(QComboBox):
             self.use(require_host(text) if given and text.strip() else self.host)
         except UserError as error:
             self._list()
-            self._bridge.announce(events.Problem(str(error)))
+            self._bridge.complain(str(error))
 
     def use(self, host: str | None) -> None:
         before, self.host = self.host, host

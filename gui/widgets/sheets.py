@@ -10,18 +10,17 @@ from PySide6.QtWidgets import (
     QStyledItemDelegate,
     QStyleOptionViewItem,
     QTreeWidget,
-    QTreeWidgetItem,
 )
 
 from ...core.profile.spans import stage_of
 from ...core.profile.wording import Sheet, describe_kernel
-from .. import glossary, theme
+from .. import theme
 from ..language import tr
 from ..theme import STAGE_COLOURS
 from .basics import Card, as_tooltip, button, column, label, row, tab_bar
+from .table import headings, line
 
 BAR = Qt.ItemDataRole.UserRole
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _STYLE = """
     QTreeView::item { padding: 2px 6px; }
     QHeaderView::section { padding: 3px 6px; }
@@ -96,11 +95,9 @@ class Sheets(Card):
         scrolled = table.verticalScrollBar().value()
         table.clear()
         table.setColumnCount(len(sheet.columns))
-        table.setHeaderItem(head := self._item([tr(name) for name in sheet.columns]))
-        for index, name in enumerate(sheet.columns):
-            head.setToolTip(index, as_tooltip(glossary.of_column(name)))
+        table.setHeaderItem(headings(sheet.columns, 1))
         for cells in sheet.rows:
-            item, name = self._item([cell.text for cell in cells]), cells[0].text
+            item, name = line([cell.text for cell in cells], 1), cells[0].text
             for index, cell in enumerate(cells):
                 item.setData(index, BAR, cell.bar)
             if (stage := stage_of(name)) != "other" or name == stage:
@@ -118,10 +115,3 @@ class Sheets(Card):
         self.empty.setVisible(not sheet.rows)
         for words in (self.note, self.empty):
             words.setText(sheet.note)
-
-    @staticmethod
-    def _item(texts: Sequence[str]) -> QTreeWidgetItem:
-        item = QTreeWidgetItem(list(texts))
-        for index in range(1, len(texts)):
-            item.setTextAlignment(index, _RIGHT)
-        return item

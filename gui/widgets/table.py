@@ -10,6 +10,20 @@ from ..language import tr
 from .basics import as_tooltip
 
 
+def line(cells: Sequence[str], first_figure: int) -> QTreeWidgetItem:
+    item = QTreeWidgetItem(list(cells))
+    for index in range(first_figure, len(cells)):
+        item.setTextAlignment(index, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+    return item
+
+
+def headings(columns: Sequence[str], first_figure: int) -> QTreeWidgetItem:
+    item = line([tr(name) for name in columns], first_figure)
+    for index, name in enumerate(columns):
+        item.setToolTip(index, as_tooltip(glossary.of_column(name)))
+    return item
+
+
 class Table(QTreeWidget):
     """The first column stretches; those from `first_figure` on are aligned right. See `glossary.COLUMNS`."""
 
@@ -19,20 +33,12 @@ class Table(QTreeWidget):
         self.setUniformRowHeights(True)
         self._first_figure = first_figure
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.setHeaderItem(head := self._item([tr(name) for name in columns]))
-        for index, name in enumerate(columns):
-            head.setToolTip(index, as_tooltip(glossary.of_column(name)))
+        self.setHeaderItem(headings(columns, first_figure))
         header = self.header()
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
 
-    def _item(self, cells: Sequence[str]) -> QTreeWidgetItem:
-        item = QTreeWidgetItem(list(cells))
-        for index in range(self._first_figure, len(cells)):
-            item.setTextAlignment(index, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        return item
-
     def add(self, cells: Sequence[str]) -> QTreeWidgetItem:
-        self.addTopLevelItem(item := self._item(cells))
+        self.addTopLevelItem(item := line(cells, self._first_figure))
         return item
