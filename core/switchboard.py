@@ -6,11 +6,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from . import events, heap, log
+from . import events, heap, jobs, log
 from .backend import Detail, Rung, Setup
 from .background import Background
 from .checkpoints.opening import NeedsTokenizer, open_model
-from .child import Child
 from .commands import Open
 from .errors import Cancelled, UserError, explain
 from .ladder import AUTO_ON_CPU, Ladder
@@ -25,16 +24,11 @@ from .shelf import Shelf
 
 _STAND_IN = Setup("numpy")
 _STAND_IN_PARAMETERS = 200_000_000  # above this, loading it would take as long as the compile
-_COMPILE_LIMIT_S = 600
 _READ_SECONDS = 0.03
 
 
 def compile_in_child(rung: Rung, progress: Progress) -> None:
-    child = Child("compile", {"backend": rung.id}, _COMPILE_LIMIT_S)
-    try:
-        list(child.results(lambda message, fraction: progress(COMPILING, None)))
-    finally:
-        child.kill()
+    list(jobs.run("compile", {"backend": rung.id}, lambda message, fraction: progress(COMPILING, None)))
 
 
 class _Job(NamedTuple):

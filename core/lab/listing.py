@@ -81,6 +81,10 @@ class Fault(NamedTuple):
     words: str
     fatal: bool = True  # or only a warning
 
+    def within(self, filename: str) -> str:
+        """As a compiler writes it."""
+        return f"{filename}:{self.line}: {self.words}" if self.line else f"{filename}: {self.words}"
+
 
 class Usage(NamedTuple):
     function: str
@@ -110,8 +114,7 @@ class Listing:
 
     def failure(self, filename: str) -> str:
         """Its errors, as a compiler writes them; empty if it compiled."""
-        fatal = (fault for fault in self.faults if fault.fatal)
-        return "\n".join(f"{filename}{f':{line}' * bool(line)}: {words}" for line, words, _ in fatal)
+        return "\n".join(fault.within(filename) for fault in self.faults if fault.fatal)
 
     def as_source(self, origin: Source, kind: str) -> Source:
         """Its PTX or its cubin, as a kernel that can be run by itself."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import paths
 from ..errors import UserError
-from .rows import Row, fastest
+from .rows import Row, fastest, verdict_of
 from .sources import KINDS, Source
 
 _VERSION = 1
@@ -82,8 +82,7 @@ def backends() -> list[Source]:
 
 def keep_backend(source: Source, name: str, rows: Iterable[Row], taken: Collection[str]) -> None:
     """`rows` are from a run of `source` in the matvec study. What was kept under `name` is replaced."""
-    verdicts = {row.correct for row in rows if row.variant == source.name} - {None}
-    if verdicts != {True}:
+    if not verdict_of(row for row in rows if row.variant == source.name):
         raise UserError(f"{source.name} has not passed the check, so it cannot be used in generation.")
     kept = replace(source, name=require_name(name, taken), built_in=False)
     _write(_path("backends", name), source=asdict(kept))

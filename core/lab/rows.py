@@ -49,6 +49,12 @@ class Row:
         return " ".join(f"{name}={value}" for name, value in self.parameters.items())
 
 
+def verdict_of(rows: Iterable[Row]) -> bool | None:
+    """Whether all that were run passed; None if none was."""
+    verdicts = {row.correct for row in rows} - {None}
+    return verdicts == {True} if verdicts else None
+
+
 def with_speedups(rows: Sequence[Row], peers: Sequence[str]) -> list[Row]:
     """Against the first of `peers` that was timed at each size, or else against the first variant."""
     timed: dict[str, dict[str, Row]] = {}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from . import notebook
 from .experiment import Mode
-from .rows import Row, with_speedups
+from .rows import Row, verdict_of, with_speedups
 from .sources import Source
 from .studies import Study
 
@@ -81,5 +81,4 @@ class Workbook:
         return [row for row in self._rows["run"].values() if fresh and row.variant == source.name]
 
     def verdict(self, source: Source) -> bool | None:
-        verdicts = {row.correct for row in self.current_rows(source)} - {None}
-        return verdicts == {True} if verdicts else None
+        return verdict_of(self.current_rows(source))

@@ -26,8 +26,7 @@ NO_TOOLS = f"Run {pip.install_extra('nvrtc')}; with a GPU, put cuda12 or cuda13 
 
 class DidNotCompile(UserError):
     def __init__(self, source: Source, faults: list[Fault]) -> None:
-        line, words, _ = next(fault for fault in faults if fault.fatal)
-        super().__init__(f"{source.filename}{f':{line}' * bool(line)}: {words}")
+        super().__init__(next(fault for fault in faults if fault.fatal).within(source.filename))
         self.faults = faults
 
 

@@ -51,8 +51,9 @@ class Proxy:
 
     def _send_model(self, weights: Weights, context: int, progress: Progress) -> None:
         numbers, expand = dict[Tensor, int](), with_progress(weights, progress, Tensor.expanded)
+        multiplied = set(weights.multiplied())
         for tensor in dict.fromkeys(weights.matrices()):
-            roles = tensor in set(weights.multiplied()), tensor is weights.embedding
+            roles = tensor in multiplied, tensor is weights.embedding
             numbers[tensor] = self._ask(
                 "add", np.ascontiguousarray(expand(tensor)), *roles, progress=progress
             )
