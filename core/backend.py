@@ -60,10 +60,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class Cache:
-    """Keys (after RoPE, in adjacent pairs) and values: f32 (layers, kv_heads, length, head_size)."""
+    """Keys (after RoPE, in adjacent pairs) and values: (layers, kv_heads, length, head_size).
 
-    keys: Floats
-    values: Floats
+    They are f32 or f16, as the backend kept them, so that two backends of one kind convert nothing.
+    """
+
+    keys: NDArray[np.float32 | np.float16]
+    values: NDArray[np.float32 | np.float16]
 
     @property
     def length(self) -> int:

@@ -38,18 +38,19 @@ class KvCache:
         values = (
             self.values[:, :, :, :length].swapaxes(2, 3).reshape(*heads, length, round_up(self._size, STRIP))
         )
-        return Cache(
-            *(np.array(half[:, :, :length, : self._size], np.float32, order="C") for half in (keys, values))
-        )
+        return Cache(*(half[:, :, :length, : self._size].copy() for half in (keys, values)))
 
     def fill(self, cache: Cache) -> None:
-        limit = np.finfo(self.keys.dtype).max
         for strip in range(strip_count(cache.length)):
-            keys = cache.keys[:, :, strip * STRIP :][:, :, :STRIP].clip(-limit, limit)
+            keys = self._within_range(cache.keys[:, :, strip * STRIP :][:, :, :STRIP])
             self.keys[:, :, strip, :, : keys.shape[2]] = keys.swapaxes(2, 3)
         for strip in range(strip_count(self._size)):
-            values = cache.values[..., strip * STRIP :][..., :STRIP].clip(-limit, limit)
+            values = self._within_range(cache.values[..., strip * STRIP :][..., :STRIP])
             self.values[:, :, strip, : cache.length, : values.shape[3]] = values
+
+    def _within_range(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        limit = np.finfo(self.keys.dtype).max
+        return numbers.clip(-limit, limit) if numbers.itemsize > self.keys.itemsize else numbers
 
 
 class State:

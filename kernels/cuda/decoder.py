@@ -143,10 +143,10 @@ class Decoder:
     def _host_rows(self, half: Any) -> np.ndarray:
         return np.zeros((*half.shape[:2], self.length, half.shape[3]), half.dtype)
 
-    def _copy_out(self, half: Any) -> Floats:
+    def _copy_out(self, half: Any) -> np.ndarray:
         host = self._host_rows(half)
         self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
-        return host[..., : self._head_size].astype(np.float32)
+        return host[..., : self._head_size]
 
     def import_cache(self, cache: Cache) -> None:
         self.length = cache.length

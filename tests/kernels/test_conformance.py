@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Request
+from llamascope.core.backend import Cache, Request
 from llamascope.core.encodings import BLOCK_ENCODINGS
 from llamascope.core.model import at_precision, is_f32
 from llamascope.core.stages import STAGES
@@ -92,6 +92,20 @@ def test_the_cache_can_change_hands_at_every_position(rung, precision):
                 actual.append(taker.logits([token])[0])
                 holder = taker
             assert_close(expected, np.stack(actual), precision == "f32")
+
+
+@every_rung
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+def test_a_cache_of_either_type_comes_back_as_it_went_in(rung, precision, kind):
+    weights = at_precision(NETWORKS["odd-sizes"], precision)
+    shape = 2, weights.config.layers, weights.config.kv_heads, 35, weights.config.head_size
+    keys, values = np.random.default_rng(0).normal(size=shape).astype(np.float16).astype(kind)
+    with loaded(rung, weights, CONTEXT) as backend:
+        backend.import_cache(Cache(keys, values))
+        back = backend.export_cache()
+        backend.import_cache(Cache(values, keys))  # which must not reach what was exported
+    assert np.array_equal(back.keys, keys) and np.array_equal(back.values, values)
 
 
 @every_rung

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Request, Setup
+from llamascope.core.backend import Cache, Request, Setup
 from llamascope.core.checkpoints.shapes import random_weights
 from llamascope.core.errors import Cancelled, UserError
 from llamascope.core.model import Config, at_precision
@@ -160,3 +160,7 @@ def test_keys_beyond_the_range_of_f16_do_not_become_infinite():
     with loaded(weights) as backend:
         assert np.isfinite(backend.logits([1, 2, 3])).all()
         assert np.abs(backend.export_cache().keys).max() == np.finfo(np.float16).max
+        huge = np.full(backend.export_cache().keys.shape, 1e9, np.float32)
+        backend.import_cache(Cache(huge, -huge))
+        back = backend.export_cache()
+        assert back.keys.max() == np.finfo(np.float16).max == -back.values.min()
