@@ -1,7 +1,7 @@
 """The model library: what there is to open, and what each would cost, before any is loaded."""
 
 import psutil
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
@@ -227,6 +227,11 @@ class Library(QDialog):
                 self.hide()
             case events.Problem():
                 self.details.setText(event.message)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and self.isVisible():  # rows hold the scheme's colours
+            self._fill(self.table.currentIndex().row())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(files.dropped(event.mimeData())))

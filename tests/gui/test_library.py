@@ -4,6 +4,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 from llamascope.core import events, figures
+from llamascope.gui import theme
 from llamascope.gui.library import COLUMNS
 from support.checkpoints import write_gguf
 from support.hub import Hub
@@ -50,6 +51,16 @@ def test_models_on_this_machine_are_listed_with_what_they_would_cost(user, stori
     assert next(iter(listed.values()))["From"] == "Recent"
     assert listed["110M (random)"]["CPU limit"] == "100 tok/s"  # 109.5M weights of 4 bytes
     assert listed["stories260K"]["RAM"] == "fits"
+
+
+def test_an_open_library_follows_the_colour_scheme(user, tmp_path):
+    (folder := tmp_path / "home/.lmstudio/models/someone/tiny").mkdir(parents=True)
+    (folder / "torn.gguf").write_bytes(b"GGUF")
+    library = browse(user)
+    for scheme, colours in (("dark", theme.DARK), ("light", theme.LIGHT)):
+        user.window.use_scheme(scheme)
+        (torn,) = library.table.findItems("torn", Qt.MatchFlag.MatchStartsWith)
+        assert torn.foreground(0).color().name() == colours.trouble
 
 
 def test_the_chosen_context_is_used(user):
