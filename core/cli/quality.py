@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from .. import figures
 from ..backend import Setup
 from ..cores import usable_cores
 from ..measure.quality import Quality, QualityPlan, measure_quality
@@ -17,13 +18,14 @@ from .services import Services
 
 
 def _row(result: Quality) -> list[str]:
-    figures = (
+    measured = (
+        figures.size(result.model_size),
         f"{result.perplexity:,.3f}",
         f"{result.kl:.5f}",
         f"{result.top1_agreement:.1%}",
         f"{result.tok_s:,.1f}",
     )
-    return [result.model, result.precision, *figures]
+    return [result.model, result.precision, *measured]
 
 
 def quality(
@@ -56,7 +58,7 @@ def quality(
     if as_json:
         options.print_json([asdict(result) for result in results])
         return
-    columns, first = ("model", "precision", "perplexity", "KL", "top-1", "tok/s"), results[0]
+    columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
     print(to_markdown(columns, map(_row, results), right=columns[2:]))
     print(
         f"{first.n_tokens:,} tokens on {first.backend}. The reference is {first.reference} in the f32 pass, "

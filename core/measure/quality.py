@@ -15,7 +15,7 @@ from ..encodings import Floats
 from ..errors import UserError
 from ..ladder import Ladder
 from ..loading import Loader
-from ..model import Model
+from ..model import Model, weight_bytes
 from ..progress import Progress
 from .check import kl_divergence, log_softmax
 
@@ -51,6 +51,7 @@ class Quality:
     top1_agreement: float  # from 0 to 1
     tok_s: float
     random_weights: bool
+    model_size: int  # bytes of weights at this precision
 
 
 def bundled_text() -> str:
@@ -135,4 +136,5 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
                 top1_agreement=agreement,
                 tok_s=tok_s,
                 random_weights=loader.model.random,
+                model_size=weight_bytes(loader.weights(setup.precision)),
             )

@@ -115,4 +115,5 @@ class QualityChart(Chart):
             if self.name == "perplexity":
                 measured.append(("reference_perplexity", result.reference_perplexity, "perplexity"))
                 measured.append(("tokens", result.n_tokens, "tokens"))
+                measured.append(("model_size", result.model_size, "bytes"))
             yield from (Row(*one).of(result) for one in measured)

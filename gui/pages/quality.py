@@ -22,7 +22,17 @@ from ..widgets.basics import Card, Elided, button, choice, column, label, row
 from ..widgets.table import Table
 
 _TEXTS = QT_TR_NOOP("Text (*.txt *.md);;All files (*)")
-_COLUMNS = ("Model", "Precision", "Backend", "tok/s", "Perplexity", "Change", "KL, nats", "Top-1 agreement")
+_COLUMNS = (
+    "Model",
+    "Precision",
+    "Backend",
+    "Size",
+    "tok/s",
+    "Perplexity",
+    "Change",
+    "KL, nats",
+    "Top-1 agreement",
+)
 
 
 class QualityPage(QWidget):
@@ -166,6 +176,7 @@ class QualityPage(QWidget):
                 figures.model_name(result.model, result.random_weights),
                 result.precision,
                 result.backend,
+                figures.size(result.model_size),
                 figures.number(result.tok_s),
                 written("perplexity", result.perplexity),
                 f"{result.perplexity / result.reference_perplexity - 1:+z.2%}",

@@ -26,6 +26,7 @@ def test_fewer_bits_stray_further_from_the_reference(cli):
     )
     assert full["kl"] < 1e-6 < eight["kl"] < four["kl"]
     assert full["top1_agreement"] == 1 > four["top1_agreement"]
+    assert full["model_size"] == 4 * 260_032 > 3 * eight["model_size"] > 5 * four["model_size"]
     assert full["n_tokens"] == 699  # two windows, each opened by BOS
 
 
