@@ -97,6 +97,7 @@ class Loader:
         return self.load(setup, progress)
 
     def _load(self, setup: Setup, progress: Progress) -> Loaded:
+        self.model.require_unchanged()
         self.require_possible(setup)
         rung, weights, need = self.ladder.rung(setup.backend), self.weights(setup.precision), self.need(setup)
         if not self.fits(setup):

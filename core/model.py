@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .checkpoints.files import File
 from .encodings import PRECISIONS, Floats
 from .errors import UserError
 from .tensors import Tensor
@@ -168,10 +169,15 @@ class Model:
     chat: ChatTemplate | None = None
     random: bool = False  # a shape: the weights are random and the text means nothing
     notes: tuple[str, ...] = ()  # what the user should be told, such as a type that runs converted
+    files: tuple[File, ...] = ()  # that its weights are read from
 
     @property
     def config(self) -> Config:
         return self.weights.config
+
+    def require_unchanged(self) -> None:
+        for file in self.files:
+            file.require_unchanged()
 
     def context_for(self, asked: int | None = None, needed: int = 0) -> int:
         """The positions to size a cache for: what was asked, or a default that a shape grows to `needed`."""

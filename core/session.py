@@ -109,6 +109,7 @@ class Session:
         backend = self.backend
         assert backend is not None and self.stop_reason is None
         if self._stream is None:
+            self.model.require_unchanged()
             if unread := self.tokens[backend.length : -1][: backend.prefill_chunk]:
                 start = time.perf_counter_ns()
                 backend.prefill(unread)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..model import Config, Model
+from .files import File
 from .layout import Layout
 from .stored import Stored
 
@@ -29,6 +30,10 @@ class Checkpoint(ABC):
     def check(self) -> None:
         """Raise whatever the header shows to be in the way of running it."""
         self.layout()
+
+    def files(self) -> tuple[File, ...]:
+        """Those that hold its tensors."""
+        return tuple(dict.fromkeys(stored.file for stored in self.tensors.values()))
 
     def share_read(self, name: str, present: Collection[str]) -> float:
         """How much of the tensor `name` one token reads: of an untied embedding, next to nothing."""

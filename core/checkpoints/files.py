@@ -52,6 +52,9 @@ class File(ABC):
     def release(self, offset: int, count: int) -> None:  # noqa: B027 - only a mapped file holds pages
         """Give back the memory that reading this range took."""
 
+    def require_unchanged(self) -> None:  # noqa: B027 - only a local file can be written over
+        """Refuse a file that was written over: its header is stale, and a mapped page may be gone."""
+
     def head(self, count: int) -> bytes:
         return self.read(0, min(count, self.size)).tobytes()
 
@@ -91,11 +94,32 @@ class File(ABC):
             ) from error
 
 
-class MappedFile(File):
+class LocalFile(File):
+    """Held open, so that deleting or replacing it does not disturb a model."""
+
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.name, self.size = path.name, len(self._map)
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self._as_opened = self._state()
+        self.name, self.size = path.name, self._as_opened[0]
+
+    def _state(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def _changed(self) -> UserError:
+        return UserError(f"{self.name} has changed since it was opened. Open it again.")
+
+    def require_unchanged(self) -> None:
+        with _reading(self.name):
+            if self._state() != self._as_opened:
+                raise self._changed()
+
+
+class MappedFile(LocalFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._map = mmap.mmap(self._file.fileno(), self.size, access=mmap.ACCESS_READ)
 
     def _read(self, offset: int, count: int) -> Bytes:
         return np.frombuffer(self._map, np.uint8, count, offset)
@@ -107,18 +131,17 @@ class MappedFile(File):
                 self._map.madvise(mmap.MADV_DONTNEED, start, offset + count - start)
 
 
-class UnmappedFile(File):
+class UnmappedFile(LocalFile):
     def __init__(self, path: Path) -> None:
-        self._file, self._turn = path.open("rb"), threading.Lock()
-        weakref.finalize(self, self._file.close)
-        self.name, self.size = path.name, os.fstat(self._file.fileno()).st_size
+        super().__init__(path)
+        self._turn = threading.Lock()
 
     def _read(self, offset: int, count: int) -> Bytes:
         data = np.empty(count, np.uint8)
         with self._turn, _reading(self.name):
             self._file.seek(offset)
             if self._file.readinto(data.data) != count:
-                raise UserError(f"{self.name} has changed since it was opened. Open it again.")
+                raise self._changed()
         return data
 
 

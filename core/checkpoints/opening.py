@@ -1,5 +1,6 @@
 """From whatever the user typed, dropped or picked to a `Model`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..model import Model
@@ -23,4 +24,5 @@ def open_model(reference: str, tokenizer: Path | None = None, progress: Progress
     path = target if isinstance(target, Path) else target.fetch(progress)
     progress(f"Opening {LocalFolder(path).name}", None)
     checkpoint, path = read_local(path)
-    return checkpoint.model(path, tokenizer and (existing_path(str(tokenizer)) or tokenizer))
+    model = checkpoint.model(path, tokenizer and (existing_path(str(tokenizer)) or tokenizer))
+    return replace(model, files=checkpoint.files())

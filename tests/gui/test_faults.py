@@ -74,6 +74,26 @@ def test_a_model_whose_file_is_deleted_runs_on_and_switches(user, stories, tmp_p
     assert still_tells_the_story(user)
 
 
+@pytest.mark.parametrize("first_step", ["run", "switch"])
+@pytest.mark.parametrize("kept", [0, None], ids=["cut short", "whole"])
+def test_a_model_whose_file_is_written_over_asks_to_be_opened_again(
+    user, stories, tmp_path, kept, first_step
+):
+    for name in (stories.name, "tok512.bin"):
+        shutil.copy2(stories.with_name(name), tmp_path)
+    user.open(copy := tmp_path / stories.name)
+    user.use("numpy")  # which reads the mapped file itself
+    copy.write_bytes(stories.read_bytes()[:kept])
+    if first_step == "run":
+        user.click(user.composer.run)
+    else:
+        user.click(user.window.controls.buttons["threads"])
+    assert f"{stories.name} has changed since it was opened" in user.problem()
+    copy.write_bytes(stories.read_bytes())
+    user.open(copy)
+    assert still_tells_the_story(user)
+
+
 def test_a_network_lost_in_a_download_leaves_the_old_model_in_use(user, stories, tmp_path, monkeypatch):
     user.open(stories)
     write_gguf(tmp_path / "repository" / "tiny.gguf")
