@@ -212,6 +212,7 @@ class Engine:
         first, position, epoch = session.made, len(session.tokens) - 1, session.epoch
         if batch := session.advance(until):
             self._count_gpu_time(active, batch)
+            bytes_read = active.bytes_read(position, len(batch.tokens))
             self._emit(
                 events.Tokens(
                     batch,
@@ -219,7 +220,7 @@ class Engine:
                     first,
                     epoch,
                     self._clock(),
-                    active.bytes_read(position, len(batch.tokens)),
+                    bytes_read,
                     provisional=self._board.busy,
                     first_token_ns=session.prompt_ns + int(batch.elapsed_ns[0]) if first == 0 else None,
                     position=position,
@@ -227,8 +228,10 @@ class Engine:
                 )
             )
             self._serial += len(batch.tokens)
-            if self._itinerary and not self._board.busy:
-                self._itinerary.saw_tokens()
+            if not self._board.busy:
+                self._board.review_limit(batch, bytes_read)
+                if self._itinerary:
+                    self._itinerary.saw_tokens()
         return 0.0
 
     def _count_gpu_time(self, active: Loaded, batch: Batch) -> None:

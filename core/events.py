@@ -54,6 +54,13 @@ class Switched:
 
 
 @dataclass(frozen=True)
+class LimitRaised:
+    """The tokens outran the limit of the last `Switched`, and a new plain read was faster too."""
+
+    record: Record  # that event's, with the new limit
+
+
+@dataclass(frozen=True)
 class StoryBegan:
     start: Start
     prompt_tokens: int
@@ -89,4 +96,15 @@ class Problem:
     needs_tokenizer: str | None = None  # the reference to open again, with a tokenizer that the user picks
 
 
-Event = Working | ModelOpened | Obstacles | Selected | Switched | StoryBegan | Tokens | StateChanged | Problem
+Event = (
+    Working
+    | ModelOpened
+    | Obstacles
+    | Selected
+    | Switched
+    | LimitRaised
+    | StoryBegan
+    | Tokens
+    | StateChanged
+    | Problem
+)

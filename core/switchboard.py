@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from . import events, heap, jobs, log
-from .backend import Detail, Rung, Setup
+from .backend import Batch, Detail, Rung, Setup
 from .background import Background
 from .checkpoints.opening import NeedsTokenizer, open_model
 from .commands import Open
 from .errors import Cancelled, UserError, explain
 from .ladder import AUTO_ON_CPU, Ladder
 from .loading import COMPILING, Loaded, Loader
+from .measure.overrun import Overrun
 from .measure.recording import describe
 from .model import DEFAULT_CONTEXT, parameter_count
 from .profile.subject import subject_of
@@ -50,6 +51,7 @@ class Switchboard:
         self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
         self._made_way = False  # it was closed to make room, and can be loaded again
         self._meter: ThreadMeter | None = None
+        self._overrun = Overrun()
         self.session: Session | None = None
         self.active: Loaded | None = None
         self.opening: Open | None = None
@@ -203,7 +205,7 @@ class Switchboard:
         except Exception as error:  # The story is not lost: the new backend reads it again.
             self._drop_active(error)
         self._stop_meter()
-        self.active, self._made_way = loaded, False
+        self.active, self._made_way, self._overrun = loaded, False, Overrun()
         self._shelf.use(loaded)
         try:
             loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
@@ -218,6 +220,16 @@ class Switchboard:
         self._emit(events.Switched(loaded.setup, record, standing_in, subject, self._meter))
         if not standing_in:
             self._survey()
+
+    def review_limit(self, batch: Batch, bytes_read: int) -> None:
+        """Measure the limit again if the latest tokens, these among them, have read faster."""
+        loaded = self.active
+        assert self.session and self._loader and loaded
+        if loaded.limit_gb_s and self._overrun.calls_for_measuring(batch, bytes_read, loaded.limit_gb_s):
+            self.session.interrupt()
+            if (gb_s := loaded.backend.measure_read_gb_s(_READ_SECONDS)) > loaded.limit_gb_s:
+                loaded.limit_gb_s = gb_s
+                self._emit(events.LimitRaised(describe(self._loader, loaded)))
 
     def _stop_meter(self) -> None:
         if self._meter:

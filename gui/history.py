@@ -103,6 +103,9 @@ class History:
                 self.provisional = False
                 self._stretch += 1
                 self.token_revision += 1
+            case events.LimitRaised() if self.run and self._switched:
+                self._switched = replace(self._switched, record=event.record)
+                self.run.recorder.record = replace(self.run.record, limit_gb_s=event.record.limit_gb_s)
             case events.ModelOpened():
                 self._stop_clock(time.monotonic())
                 self.run = self.first_token = None

@@ -101,8 +101,8 @@ class TeachingBackend:
 
     def import_cache(self, cache: Cache) -> None:
         self.length = cache.length
-        self.transformer.keys[:, :, : self.length] = self._xp.asarray(cache.keys.astype(np.float32, copy=False))
-        self.transformer.values[:, :, : self.length] = self._xp.asarray(cache.values.astype(np.float32, copy=False))
+        for half, given in (self.transformer.keys, cache.keys), (self.transformer.values, cache.values):
+            half[:, :, : self.length] = self._xp.asarray(np.ascontiguousarray(given, np.float32))
 
     def measure_read_gb_s(self, seconds: float) -> float:
         if self._read_gb_s:

@@ -55,6 +55,10 @@ class LiveLog:
         match event:
             case events.Switched():
                 self._record = event.record
+            case events.LimitRaised():
+                self._record = event.record
+                if share := self._shares.get(event.record.identity):
+                    share.record = event.record
             case events.Tokens(provisional=False) if record := self._record:
                 if record.identity not in self._shares:
                     self._shares[record.identity] = _Share(record)

@@ -55,6 +55,8 @@ class LiveTrial:
                 self._problem = event.message
             case events.Switched(standing_in=False):
                 self._record, self._stories = event.record, 0
+            case events.LimitRaised() if self._record:
+                self._record = event.record
             case events.StoryBegan() if self._record:
                 self._story_began(time.monotonic())
             case events.Tokens(provisional=False) if self.measuring:

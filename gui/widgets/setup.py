@@ -233,8 +233,8 @@ class SetupControls(QObject):
                 self._stored_as = event.model.stored_as
                 self.precision.setItemText(0, tr("as stored ({precision})", precision=self._stored_as))
                 self.changed.emit()
-            case events.Switched() if event.record.limit_gb_s:
-                rung = self.buttons[event.setup.backend].rung
+            case events.Switched() | events.LimitRaised() if event.record.limit_gb_s:
+                rung = self.buttons[event.record.backend].rung
                 self._settings.note_limit(rung.on_gpu and not rung.streams, event.record.limit_gb_s)
             case LadderChanged():
                 self._list_kept()

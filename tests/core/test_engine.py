@@ -10,6 +10,7 @@ from llamascope.core.backend import Compiler, Setup
 from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.engine import Engine
 from llamascope.core.ladder import Ladder
+from llamascope.core.measure import overrun
 from llamascope.core.text.chat import ChatTemplate
 from llamascope.core.text.sampler import Sampling
 from llamascope.kernels.registry import LADDER
@@ -94,6 +95,21 @@ class Rig:
 @pytest.fixture
 def rig():
     return Rig()
+
+
+@pytest.mark.parametrize(
+    ("reads_gb_s", "raised_to"),
+    [([1e9], []), ([1e-9, 1e9], [1e9]), ([2e-9, 1e-9, 3e-9, 2e-9], [3e-9])],
+    ids=["never outrun", "first measured in a busy moment", "always outrun"],
+)
+def test_a_limit_that_the_tokens_outrun_is_measured_again(rig, monkeypatch, reads_gb_s, raised_to):
+    reads = iter(reads_gb_s)
+    monkeypatch.setattr(Spy, "measure_read_gb_s", lambda self, seconds: next(reads), raising=False)
+    monkeypatch.setattr(overrun, "PERIOD_NS", 1)
+    story = rig.begin()
+    rig.run()
+    assert [event.record.limit_gb_s for event in rig.of(events.LimitRaised)] == raised_to
+    assert rig.tokens() == story["tokens"] and not rig.of(events.Problem) and not list(reads)
 
 
 def test_a_late_switch_runs_no_forward_pass_and_changes_no_token(rig):

@@ -8,6 +8,7 @@ import pytest
 
 from llamascope.core import commands, events, figures
 from llamascope.core.backend import Batch, Setup
+from llamascope.core.compare.live import LiveLog
 from llamascope.core.ladder import Gpu
 from llamascope.core.measure.telemetry import Reading
 from llamascope.core.results.records import Record
@@ -167,3 +168,19 @@ def test_colours_stay_apart_for_colour_blind_readers(vision):
     pairs += itertools.pairwise(theme.STAGE_COLOURS.values())
     assert theme.STAGE_COLOURS.keys() == STAGES.keys()
     assert [pair for pair in pairs if np.linalg.norm(lab(pair[0], vision) - lab(pair[1], vision)) < 15] == []
+
+
+def test_a_raised_limit_reaches_the_tiles_and_outlasts_clearing(qtbot):
+    history = hearing(History(), SWITCHED, events.LimitRaised(replace(RECORD, limit_gb_s=16)))
+    qtbot.addWidget(tiles := Tiles(history))
+    for _ in range(2):
+        hearing(history, tokens(["a", "b"]))  # at 4 GB/s
+        tiles.refresh(reading_pace=False)
+        assert tiles.share.text() == "25%"
+        history.clear()
+
+
+def test_a_raised_limit_is_the_one_that_is_stored():
+    raised = events.LimitRaised(replace(RECORD, limit_gb_s=16))
+    (record,) = hearing(LiveLog(), SWITCHED, tokens(["a"]), raised, tokens(["b"])).finish()
+    assert (record.n_gen, record.limit_gb_s) == (2, 16)
