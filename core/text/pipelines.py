@@ -19,8 +19,9 @@ class PipelineTokenizer(PieceTokenizer):
         super().__init__(vocabulary)
         self._name = name
         self._byte_level = "ByteLevel" in json.dumps(description.get("decoder"))
-        # A file saved during training may still cut and pad every text to one length.
-        whole_texts = description | {"truncation": None, "padding": None}
+        # A file saved during training may still cut and pad every text to one length. The post-processor
+        # is never run here, and the package refuses a file over a template for pairs of texts.
+        whole_texts = description | dict.fromkeys(("truncation", "padding", "post_processor"))
         with self._refusing():
             loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
             self._pipeline = loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0

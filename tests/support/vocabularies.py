@@ -1,8 +1,12 @@
-"""Small tokenizers trained on the spot by their own libraries, and texts that trip tokenizers up."""
+"""Small tokenizers trained on the spot, and texts that trip tokenizers up."""
 
 import functools
 import io
+import itertools
 import json
+from collections import Counter
+
+from gguf.vocab import bytes_to_unicode
 
 TEXTS = [
     "Once upon a time, there was a llama.",
@@ -29,24 +33,39 @@ def _split(pattern):
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
+def _learned(size):
+    """Pieces and merges from whole lines, so that some cross every boundary a pre-tokenizer draws."""
+    letters = bytes_to_unicode()
+    pieces, merges = [*SPECIALS, *sorted(letters.values())], []
+    lines = [[letters[byte] for byte in text.encode()] for text in _CORPUS]
+    while len(pieces) < size:
+        counts = Counter(pair for line in lines for pair in itertools.pairwise(line))
+        best = min(counts, key=lambda pair: (-counts[pair], *map(pieces.index, pair)))
+        merges.append(best)
+        pieces.append("".join(best))
+        for line in lines:
+            for at in range(len(line)):
+                if tuple(line[at : at + 2]) == best:
+                    line[at : at + 2] = pieces[-1:]
+    return pieces, merges
+
+
 @functools.cache
 def _trained():
-    """Trained on whole lines, so that some merges cross every boundary that a pre-tokenizer could draw."""
-    import tokenizers
-
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
-    trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=BPE_TOKENS - 2, special_tokens=SPECIALS, initial_alphabet=alphabet, show_progress=False
+    """Written out here, because `tokenizers` has no trainer from version 1.0."""
+    pieces, merges = _learned(BPE_TOKENS - 2)
+    pieces.append("ecnO")  # no merge leads to it
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    added = [
+        {"id": token, "content": text, "special": text in SPECIALS} | plain
+        for token, text in [*enumerate(SPECIALS), (BPE_TOKENS - 1, "<think>")]
+    ]
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+    return json.dumps(
+        dict.fromkeys(("truncation", "padding", "normalizer", "post_processor"))
+        | {"version": "1.0", "added_tokens": added, "pre_tokenizer": byte_level, "decoder": byte_level}
+        | {"model": {"type": "BPE", "vocab": dict(zip(pieces, itertools.count())), "merges": merges}}
     )
-    tokenizer.train_from_iterator(_CORPUS, trainer)
-    description = json.loads(tokenizer.to_str())
-    description["model"]["vocab"]["ecnO"] = BPE_TOKENS - 2  # no merge leads to it
-    think = description["added_tokens"][0] | {"id": BPE_TOKENS - 1, "content": "<think>", "special": False}
-    description["added_tokens"].append(think)
-    return json.dumps(description)
 
 
 def bpe_json(family="llama-bpe"):
@@ -69,7 +88,7 @@ def bpe_json(family="llama-bpe"):
         description["post_processor"] = {
             "type": "TemplateProcessing",
             "single": [bos, text],
-            "pair": [bos, text],
+            "pair": [bos, text, bos, {"Sequence": {"id": "B", "type_id": 1}}],
             "special_tokens": {SPECIALS[0]: {"id": SPECIALS[0], "ids": [0], "tokens": [SPECIALS[0]]}},
         }
     return description

@@ -29,6 +29,11 @@ def text_of(tokenizer, tokens):
     return "".join(TextStream(tokenizer).feed(tokens))
 
 
+def by_the_library(description):
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(description))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0
+
+
 def from_folder(path, description):
     write_json(write_folder(path) / "tokenizer.json", description)
     return open_model(str(path)).tokenizer
@@ -36,7 +41,7 @@ def from_folder(path, description):
 
 @pytest.mark.parametrize("family", ["llama-bpe", "smollm", "qwen2"])
 def test_byte_level_bpe_gives_the_ids_of_tokenizers_from_a_folder_and_from_a_gguf(tmp_path, family):
-    expected = tokenizers.Tokenizer.from_str(json.dumps(bpe_json(family)))
+    expected = by_the_library(bpe_json(family))
     embedded = open_model(str(write_gguf(tmp_path / "m.gguf", tokenizer=gguf_tokenizer(family)))).tokenizer
     ours = [embedded, from_folder(tmp_path, bpe_json(family))]
     assert all(isinstance(tokenizer, BytePairTokenizer) for tokenizer in ours)
@@ -69,7 +74,8 @@ def test_byte_level_bpe_gives_the_ids_of_tokenizers_from_a_folder_and_from_a_ggu
 )
 def test_any_other_tokenizer_json_is_followed_but_never_cuts_the_prompt(tmp_path, change):
     change(description := bpe_json())
-    expected = tokenizers.Tokenizer.from_str(json.dumps(description))
+    expected = by_the_library(description)
+    description["post_processor"]["pair"] = description["post_processor"]["single"]  # no prompt is a pair
     truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     tokenizer = from_folder(tmp_path, description | {"truncation": truncation})
     for text in WITH_SPECIALS:
