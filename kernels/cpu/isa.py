@@ -23,6 +23,8 @@ class Isa:
     needs: tuple[str, ...] = ()
     lanes = 4  # f32 values in a register
     registers = 16
+    ahead_bytes = 4096  # how far in front of a stream of weights to prefetch
+    bytes_by_quads = False  # true where 8-bit products need too many registers to go a row at a time
 
     def runs_on(self, target: Target) -> bool:
         return target.features.issuperset(self.needs)
@@ -79,6 +81,8 @@ class _WithHalves(Isa):
 
 class Avx2(_WithHalves):
     name, needs, lanes = "avx2", ("avx2", "fma", "f16c"), 8
+    ahead_bytes = 768  # on Zen 3, 8-bit weights stream a sixth slower with any distance from 1.5 to 4 KB
+    bytes_by_quads = True
     _pairs, _quads, _shuffle = "avx2.pmadd.ub.sw", "avx2.pmadd.wd", "avx2.pshuf.b"
 
     def dot(self, codes: Sequence[Value], inputs: Sequence[Value], bits: int) -> tuple[Value, int]:
@@ -112,6 +116,7 @@ class Avx2(_WithHalves):
 
 class Avx512(Avx2):
     name, needs, lanes, registers = "avx512", (*Avx2.needs, "avx512f", "avx512bw", "avx512vl"), 16, 32
+    ahead_bytes, bytes_by_quads = Isa.ahead_bytes, False
     _pairs, _quads, _shuffle = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512", "avx512.pshuf.b.512"
 
     def _with_sign(self, x: Value, sign: Value) -> Value:
@@ -120,6 +125,8 @@ class Avx512(Avx2):
 
 class _Vnni(Isa):
     """One instruction multiplies four pairs of bytes and adds them to a 32-bit sum."""
+
+    bytes_by_quads = False
 
     def dot(self, codes: Sequence[Value], inputs: Sequence[Value], bits: int) -> tuple[Value, int]:
         total = constant(0, I32, self.lanes)

@@ -15,7 +15,6 @@ from .layout import LINE_BYTES, PLANE_BYTES, QUADS, STRIP
 from .records import BATCH
 from .trace import F32, I8, I16, I32, I64, Bytes, Floats, Int, Pointer, Value, Variable, constant, fma, loop
 
-_AHEAD_BYTES = 4096
 _UNROLL = 4  # columns a turn, so that stepping the inputs' addresses costs little
 _SHORT = 4  # a tile of up to this many inputs waits on memory
 
@@ -75,7 +74,7 @@ class _Tile:
         """
         if len(self.xs) <= _SHORT:
             for line in range(0, size, LINE_BYTES):
-                (reading + (_AHEAD_BYTES + line)).prefetch(level=1)
+                (reading + (self.isa.ahead_bytes + line)).prefetch(level=1)
             return
         share = -(-size * len(self.sums) * self.isa.lanes // (BATCH * STRIP))
         for line in range(0, share, LINE_BYTES):
@@ -138,32 +137,57 @@ class _Block:
             codes |= moved & layout.byte_mask(code_bit, width)
         return codes
 
-    def add_product(self, isa: Isa, x: Pointer, total: Value) -> Value:
-        """`total` plus these weights times the input block `x`."""
-        about, groups = (x + BLOCK).view(F32), len(self.scales)
-        for group, scale in enumerate(self.scales):
+    def add_scaled(self, group: int, dots: Value, shift: int, x: Pointer, total: Value) -> Value:
+        """`total` plus a group of these weights times the input block `x`, from what `Isa.dot` gave."""
+        about, scale = (x + BLOCK).view(F32), self.scales[group]
+        total = fma(dots.to(F32), scale * (about + layout.INPUT_SCALE).load(), total)
+        # What is left is the same for every weight of a row, so it multiplies the inputs' sum.
+        offset = self.minimum or (scale * (shift - self.zero) if shift != self.zero else None)
+        if offset is None:
+            return total
+        which = layout.INPUT_SUM if len(self.scales) == 1 else layout.INPUT_HALF_SUMS + group
+        return fma(offset, (about + which).load(), total)
+
+
+def _four_inputs(isa: Isa, x: Pointer, quad: int) -> Value:
+    return (x.view(I32) + quad).load().spread(isa.lanes)
+
+
+def _add_row_by_row(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
+    isa = tile.isa
+    for r, row in enumerate(tile.rows):
+        block = _Block(isa, tile.encoding, packed, row, isa.lanes)
+        groups = len(block.scales)
+        for (index, x), group in product(enumerate(xs), range(groups)):
             quads = range(group * QUADS // groups, (group + 1) * QUADS // groups)
-            inputs = [(x.view(I32) + quad).load().spread(isa.lanes) for quad in quads]
-            dots, shift = isa.dot([self.quads[quad] for quad in quads], inputs, self.bits)
-            total = fma(dots.to(F32), scale * (about + layout.INPUT_SCALE).load(), total)
-            # What is left is the same for every weight of a row, so it multiplies the inputs' sum.
-            offset = self.minimum or (scale * (shift - self.zero) if shift != self.zero else None)
-            if offset is not None:
-                which = layout.INPUT_SUM if groups == 1 else layout.INPUT_HALF_SUMS + group
-                total = fma(offset, (about + which).load(), total)
-        return total
+            inputs = [_four_inputs(isa, x, quad) for quad in quads]
+            dots, shift = isa.dot([block.quads[quad] for quad in quads], inputs, block.bits)
+            total = tile.sums[r, index]
+            total.value = block.add_scaled(group, dots, shift, x, total.value)
+
+
+def _add_quad_by_quad(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
+    """One input times 8-bit weights, in the order in which they lie and with one quad of it in a register."""
+    isa, (x,) = tile.isa, xs
+    blocks = [_Block(isa, tile.encoding, packed, row, isa.lanes) for row in tile.rows]
+    dots, shift = [constant(0, I32, isa.lanes)] * len(blocks), 0
+    for quad in range(QUADS):
+        inputs = [_four_inputs(isa, x, quad)]
+        for r, block in enumerate(blocks):
+            more, shift = isa.dot([block.quads[quad]], inputs, block.bits)
+            dots[r] += more
+    for r, block in enumerate(blocks):
+        tile.sums[r, 0].value = block.add_scaled(0, dots[r], shift, x, tile.sums[r, 0].value)
 
 
 def _add_quantised_products(tile: _Tile, columns: Value) -> None:
-    isa, size = tile.isa, layout.strip_bytes(tile.encoding, BLOCK)
+    size = layout.strip_bytes(tile.encoding, BLOCK)
+    by_quads = tile.isa.bytes_by_quads and tile.encoding == "q8_0" and len(tile.xs) == 1
+    add_block = _add_quad_by_quad if by_quads else _add_row_by_row
     for index in loop((columns + (BLOCK - 1)) // BLOCK):
         packed = tile.strip + index * size
         tile.prefetch(packed, size)
-        for r, row in enumerate(tile.rows):
-            block = _Block(isa, tile.encoding, packed, row, isa.lanes)
-            for x, blocks in enumerate(tile.xs):
-                total = tile.sums[r, x]
-                total.value = block.add_product(isa, blocks + index * layout.INPUT_BLOCK_BYTES, total.value)
+        add_block(tile, packed, [start + index * layout.INPUT_BLOCK_BYTES for start in tile.xs])
 
 
 def unpack_row(isa: Isa, encoding: str, strip: Bytes, columns: Int, row: Int, out: Floats) -> None:
