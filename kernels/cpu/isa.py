@@ -23,7 +23,7 @@ class Isa:
     needs: tuple[str, ...] = ()
     lanes = 4  # f32 values in a register
     registers = 16
-    ahead_bytes = 4096  # how far in front of a stream of weights to prefetch
+    codes_ahead = floats_ahead = 4096  # how many bytes in front of such weights to prefetch
     bytes_by_quads = False  # true where 8-bit products need too many registers to go a row at a time
 
     def runs_on(self, target: Target) -> bool:
@@ -81,7 +81,7 @@ class _WithHalves(Isa):
 
 class Avx2(_WithHalves):
     name, needs, lanes = "avx2", ("avx2", "fma", "f16c"), 8
-    ahead_bytes = 768  # on Zen 3, 8-bit weights stream a sixth slower with any distance from 1.5 to 4 KB
+    codes_ahead, floats_ahead = 768, 256  # at 4 KB, Zen 3 streams q8_0 a sixth slower and f32 7% slower
     bytes_by_quads = True
     _pairs, _quads, _shuffle = "avx2.pmadd.ub.sw", "avx2.pmadd.wd", "avx2.pshuf.b"
 
@@ -116,7 +116,7 @@ class Avx2(_WithHalves):
 
 class Avx512(Avx2):
     name, needs, lanes, registers = "avx512", (*Avx2.needs, "avx512f", "avx512bw", "avx512vl"), 16, 32
-    ahead_bytes, bytes_by_quads = Isa.ahead_bytes, False
+    codes_ahead, floats_ahead, bytes_by_quads = Isa.codes_ahead, Isa.floats_ahead, False
     _pairs, _quads, _shuffle = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512", "avx512.pshuf.b.512"
 
     def _with_sign(self, x: Value, sign: Value) -> Value:

@@ -73,8 +73,9 @@ class _Tile:
         tiles go over a cached strip many times, and between them bring in the next one.
         """
         if len(self.xs) <= _SHORT:
+            ahead = self.isa.floats_ahead if self.encoding in FLOAT_TYPES else self.isa.codes_ahead
             for line in range(0, size, LINE_BYTES):
-                (reading + (self.isa.ahead_bytes + line)).prefetch(level=1)
+                (reading + (ahead + line)).prefetch(level=1)
             return
         share = -(-size * len(self.sums) * self.isa.lanes // (BATCH * STRIP))
         for line in range(0, share, LINE_BYTES):
