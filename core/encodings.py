@@ -5,10 +5,11 @@ seven integer kernels rather than one for each type.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float32]
 
@@ -46,6 +47,12 @@ BLOCK_ENCODINGS = {
     "q4_1": BlockEncoding(4, has_minimum=True),  # also Q4_K
     "iq4_nl": BlockEncoding(4, table=_NONLINEAR),  # also IQ4_XS
 }
+
+
+def within_range(numbers: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
+    """`numbers`, with what would become infinity in `kind` set to its largest."""
+    limit = np.finfo(kind).max
+    return numbers.clip(-limit, limit) if numbers.itemsize > limit.itemsize else numbers
 
 
 def round_up(count: int, multiple: int) -> int:

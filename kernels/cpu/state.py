@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.backend import Cache, Request
-from ...core.encodings import BLOCK, FLOAT_TYPES, Floats, round_up
+from ...core.encodings import BLOCK, FLOAT_TYPES, Floats, round_up, within_range
 from ...core.model import MATRICES, VECTORS, Config, is_f32
 from .layout import INPUT_BLOCK_BYTES, LINE_BYTES, STRIP, strip_count
 from .machine import Library
@@ -42,15 +42,11 @@ class KvCache:
 
     def fill(self, cache: Cache) -> None:
         for strip in range(strip_count(cache.length)):
-            keys = self._within_range(cache.keys[:, :, strip * STRIP :][:, :, :STRIP])
+            keys = within_range(cache.keys[:, :, strip * STRIP :][:, :, :STRIP], self.keys.dtype)
             self.keys[:, :, strip, :, : keys.shape[2]] = keys.swapaxes(2, 3)
         for strip in range(strip_count(self._size)):
-            values = self._within_range(cache.values[..., strip * STRIP :][..., :STRIP])
+            values = within_range(cache.values[..., strip * STRIP :][..., :STRIP], self.values.dtype)
             self.values[:, :, strip, : cache.length, : values.shape[3]] = values
-
-    def _within_range(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        limit = np.finfo(self.keys.dtype).max
-        return numbers.clip(-limit, limit) if numbers.itemsize > self.keys.itemsize else numbers
 
 
 class State:

@@ -9,7 +9,7 @@ import cupy as cp
 import numpy as np
 
 from ...core.backend import Backend, Batch, Cache, Detail, Inspection, Request, Resources
-from ...core.encodings import Floats
+from ...core.encodings import Floats, within_range
 from ...core.errors import UserError
 from ...core.model import Weights, cache_bytes, is_f32
 from ...core.profile.spans import COPY_IN, LAUNCH_KERNEL
@@ -152,7 +152,7 @@ class Decoder:
         self.length = cache.length
         for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
             host = self._host_rows(half)
-            host[..., : self._head_size] = given
+            host[..., : self._head_size] = within_range(given, host.dtype)
             self._copy_rows(half, host, cp.cuda.runtime.memcpyHostToDevice)
 
     def measure_read_gb_s(self, seconds: float) -> float:

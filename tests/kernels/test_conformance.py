@@ -108,6 +108,16 @@ def test_a_cache_of_either_type_comes_back_as_it_went_in(rung, precision, kind):
     assert np.array_equal(back.keys, keys) and np.array_equal(back.values, values)
 
 
+@tuned_rungs
+def test_a_cache_beyond_the_range_of_f16_stays_finite(rung):
+    weights = at_precision(WEIGHTS, "f16")
+    keys = np.full((weights.config.layers, weights.config.kv_heads, 3, weights.config.head_size), 1e6, "f")
+    with loaded(rung, weights, CONTEXT) as backend:
+        backend.import_cache(Cache(keys, -keys))
+        back = backend.export_cache()
+    assert (back.keys == 65504).all() and (back.values == -65504).all()
+
+
 @every_rung
 @pytest.mark.parametrize(
     ("temperature", "top_p"),
