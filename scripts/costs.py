@@ -32,14 +32,17 @@ from llamascope.kernels.registry import LADDER
 CONTEXT, REPETITIONS = 4096, 6
 
 
-def whole_command_s(model: str, setup: Setup) -> float:
-    """From starting Python to its exit after one token: the second of two runs."""
+def first_token_s(model: str, setup: Setup) -> float:
+    """From starting Python until it has printed a token."""
     words = ["generate", model, "-n", "1", "--backend", setup.backend, "--precision", setup.precision]
-    elapsed_s = 0.0
-    for _ in range(2):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, paths.PACKAGE / "main.py", *words], capture_output=True, check=True)
+    command, start = [sys.executable, "-u", paths.PACKAGE / "main.py", *words], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as child:
+        assert child.stdout
+        child.stdout.read(1)
         elapsed_s = time.perf_counter() - start
+        _, complaint = child.communicate()
+    if child.returncode:
+        sys.exit(complaint.decode(errors="replace"))
     return elapsed_s
 
 
@@ -105,7 +108,8 @@ def main() -> None:
     if len(set(options.backends)) == 1:
         parser.error("Name two different backends.")
     setups = [Setup(backend, options.precision, threads_beside_window()) for backend in options.backends]
-    print(f"one token, start to exit {whole_command_s(options.model, setups[0]):.1f} s", flush=True)
+    _, *warm_s = (first_token_s(options.model, setups[0]) for _ in range(4))
+    print(f"first token {min(warm_s):.1f} to {max(warm_s):.1f} s", flush=True)
     print(memory(options.model, setups[0]), flush=True)
     print(reactions(options.model, setups))
 
