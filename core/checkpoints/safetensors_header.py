@@ -33,6 +33,5 @@ def _stored(file: File, start: int, name: str, entry: Fields) -> Stored:
     nbytes, dtype = span[1] - span[0], FLOAT_TYPES.get(kind.lower())
     if dtype is not None and nbytes != math.prod(shape) * dtype.itemsize:
         raise file.damaged(f"its tensor {brief(name)} has {nbytes:,} bytes for the shape {tuple(shape)}")
-    return Stored(
-        file, start + span[0], nbytes, tuple(shape), kind[:16], None if dtype is None else float_tensor
-    )
+    shown, reader = ascii(kind)[1:-1][:16], None if dtype is None else float_tensor
+    return Stored(file, start + span[0], nbytes, tuple(shape), shown, reader)

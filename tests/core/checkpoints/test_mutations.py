@@ -173,6 +173,15 @@ def test_safetensors_tables(tmp_path):
     run()
 
 
+def test_a_type_that_is_not_text_is_named_in_a_message_that_can_be_printed(tmp_path):
+    path = write_folder(tmp_path, SMALL) / "model.safetensors"
+    path.write_bytes(path.read_bytes().replace(b'"dtype":"F32",', b'"dtype":"\\ud800",', 1))
+    original = path.read_bytes()
+    path.write_bytes(struct.pack("<Q", struct.unpack_from("<Q", original)[0] + 3) + original[8:])
+    with pytest.raises(UserError, match=r"as \\ud800, a type"):
+        open_model(str(tmp_path))
+
+
 def test_the_json_files_of_a_folder(tmp_path):
     rope = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
     originals = [
