@@ -9,6 +9,7 @@ import psutil
 from .backend import Rung, Setup
 from .encodings import Floats
 from .errors import UserError
+from .figures import size
 from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
 from .progress import Progress
 from .results.llama_bench import LLAMA_BENCH
@@ -114,7 +115,7 @@ def shortage(rung: Rung, need: Need, have_bytes: int, which: str) -> str:
     memory = "GPU memory" if need.on_gpu else "memory"
     cure = "a tuned backend" if rung.expands else "a lower precision"
     return (
-        f"{rung.id} needs {need.nbytes / 1e9:,.1f} GB of {memory} for this model"
-        f"{' as f32' if rung.expands else ''}, and there is {have_bytes / 1e9:,.1f} GB {which}. "
+        f"{rung.id} needs {size(need.nbytes)} of {memory} for this model"
+        f"{' as f32' if rung.expands else ''}, and there is {size(have_bytes)} {which}. "
         f"Choose {cure}, a shorter context or a smaller model."
     )

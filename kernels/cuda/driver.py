@@ -58,9 +58,22 @@ def gpu(device: int) -> Gpu | None:
 
 
 def free_bytes(device: int) -> int:
+    """With what CuPy has cached, such as the remains of a load that failed."""
     import cupy
 
-    return cupy.cuda.Device(device).mem_info[0]
+    try:
+        with cupy.cuda.Device(device) as current:
+            cupy.get_default_memory_pool().free_all_blocks()
+            return current.mem_info[0]
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if is_out_of_memory(error):  # There is no room even for a context.
+            return 0
+        raise
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """In the words of the driver, the runtime or cuBLAS."""
+    return any(word in str(error) for word in ("OUT_OF_MEMORY", "MemoryAllocation", "ALLOC_FAILED"))
 
 
 def poison(reason: str) -> None:

@@ -35,6 +35,8 @@ def _on(device: int) -> Iterator[None]:
             driver.poison(str(error).partition(":")[0])
             _abandon(error)
             _abandon(list(_open))
+        if driver.is_out_of_memory(error):
+            raise MemoryError("the GPU has none left") from error
         if isinstance(error, CompileException) and not driver.nvrtc_can_open(lambda: cp.__file__):
             raise UserError(
                 f"NVRTC cannot read CuPy's headers beside {cp.__file__}, since that path is not ASCII. "

@@ -244,7 +244,7 @@ def test_a_rung_whose_f32_weights_cannot_fit_is_greyed_with_the_figures(rig, mon
     monkeypatch.setattr(Ladder, "total_bytes", lambda *_: 16 * 10**9)
     rig.send(commands.Select(Setup("numpy", "q4_0")), commands.Open("shape:7B"))
     assert (
-        "needs 31.2 GB of memory for this model as f32, and there is 16.0 GB"
+        "needs 31.2 GB of memory for this model as f32, and there is 16 GB"
         in rig.of(events.Obstacles)[-1].reasons["numpy"]
     )
 

@@ -1,6 +1,8 @@
 """The tuned CUDA rungs beyond the conformance suite: real shapes, long stories, small GPUs and faults."""
 
+import contextlib
 import functools
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Request
+from llamascope.core import commands, events
+from llamascope.core.backend import Request, Setup
 from llamascope.core.checkpoints.shapes import open_shape, random_weights
+from llamascope.core.engine import Engine
 from llamascope.core.model import Config, at_precision
-from llamascope.core.text.sampler import Draws, sample
+from llamascope.core.text.sampler import Draws, Sampling, sample
 from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.cuda.tuning import Hardware
 from llamascope.kernels.registry import LADDER
@@ -87,3 +91,38 @@ def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
     assert backends in ("cuda threads", "cuda numpy threads")  # numpy stands in during a first compile
     assert tokens == str(stories.expected(0)["tokens"])
     assert "Exception ignored" not in done.stderr
+
+
+@pytest.mark.parametrize("rung", [available(LADDER.rung(name)) for name in ("cuda-cublas", "cuda")])
+def test_a_full_gpu_is_explained_and_used_once_there_is_room(rung):
+    """The room grows in steps, so that the load runs out at one allocation after another."""
+    if not os.environ.get("LLAMASCOPE_TEST_FILL_GPU"):
+        pytest.skip("it takes all of the GPU's memory; set LLAMASCOPE_TEST_FILL_GPU=1")
+    from cupy.cuda import Memory
+
+    heard, hoard = [], []
+    engine = Engine(LADDER, heard.append, spawn=lambda task: task())
+
+    def obey(*many):
+        for command in many:
+            engine.send(command)
+        while engine.step() is not None:
+            pass
+
+    def of(kind):
+        return [event for event in heard if isinstance(event, kind)]
+
+    start = commands.Start("", Sampling(0), 2)
+    obey(commands.Select(Setup("numpy")), commands.Open(str(stories.checkpoint())), start)
+    for nbytes in (LADDER.free_gpu_bytes(0) - (400 << 20), *[4 << 20] * 100):
+        with contextlib.suppress(RuntimeError):
+            hoard.append(Memory(nbytes))
+    while of(events.Switched)[-1].setup.backend != rung.id:
+        obey(commands.Select(Setup(rung.id)), commands.Continue())
+        hoard.pop()
+    hoard.clear()
+    obey(commands.Continue())
+    problems = [problem.message for problem in of(events.Problem)]
+    assert problems and all("GPU memory" in words or "Out of memory" in words for words in problems), problems
+    tokens = [token for event in of(events.Tokens) for token in event.batch.tokens.tolist()]
+    assert len(tokens) > 4 and tokens == stories.expected(0)["tokens"][: len(tokens)]
