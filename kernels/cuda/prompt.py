@@ -37,6 +37,13 @@ def _thrifty_handle() -> int:
         os.environ.pop(name, None)
 
 
+def _slice_rows(rows: int, most: int) -> int:
+    """For as few slices as can be, of about one size, in whole tiles of cuBLAS's."""
+    tile = 128 if 128 < most < rows else 1
+    slices = -(-rows // (most - most % tile))
+    return round_up(-(-rows // slices), tile)
+
+
 class PromptReader:
     def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
         self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
@@ -56,9 +63,13 @@ class PromptReader:
         self._tokens = cp.zeros(self.capacity, np.int32)
         self._x, self._qkv = rows(config.dim, np.float32), rows(config.q_dim + 2 * config.kv_dim, np.float32)
         self._normed, self._mixed = rows(round_up(config.dim, BLOCK)), rows(round_up(config.q_dim, BLOCK))
-        self._gate_up, self._hidden = rows(2 * config.hidden), rows(round_up(config.hidden, BLOCK))
+        self._hidden = rows(round_up(config.hidden, BLOCK))
+        # Foreign weights are expanded a slice at a time, and a thin slice leaves most of the GPU idle. So
+        # every matrix but gate and up themselves also gets the room of their product.
         largest = max((part.rows * round_up(part.columns, BLOCK) for part in self._foreign), default=0)
-        self._expanded = cp.empty(min(largest, max(1 << 23, layout.nbytes // 128)), np.float16)
+        self._own_room = round_up(min(largest, max(1 << 23, layout.nbytes // 96)), 128)
+        self._expanded = cp.zeros(self._own_room + self.capacity * 2 * config.hidden, buffers.cache_type)
+        self._gate_up = self._expanded[self._own_room :].reshape(self.capacity, -1)
         self._handle = _thrifty_handle()
 
     def close(self) -> None:
@@ -89,8 +100,8 @@ class PromptReader:
     def _multiply(self, y: Any, part: Part, x: Any, count: int, keep: np.ndarray = _ZERO) -> None:
         """`y = keep × y + x @ part.T`, for the first `count` rows, with sums in f32."""
         columns, kind, native = x.shape[1], _DATA_TYPES[x.itemsize], part.encoding == self._native
-        step = part.rows if native else self._expanded.size // columns
-        step -= step % 256 if 256 < step < part.rows else 0
+        room = self._own_room if y is self._gate_up else self._expanded.size
+        step = part.rows if native else _slice_rows(part.rows, room // columns)
         for first in range(0, part.rows, step):
             rows, address = (
                 min(step, part.rows - first),
