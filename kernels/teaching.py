@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -39,14 +38,13 @@ class TeachingBackend:
         context: int,
         matmul: Matmul,
         watch: Stopwatch | None = None,
-        threads: int = 1,
         on_close: Callable[[], None] | None = None,
         read_gb_s: Callable[[float], float] | None = None,
         xp: Any = np,
     ) -> None:
-        """`threads` is how many the matmul uses; `on_close` ends them.
+        """`on_close` ends the matmul's threads.
 
-        `read_gb_s` measures the limit, and `xp` is the array module, where these are not the host's.
+        `read_gb_s` measures the limit, and `xp` is the array module, if not one host thread's.
         """
         self.transformer = Transformer(network, context, matmul, xp)
         self.watch = watch or Stopwatch()
@@ -54,8 +52,7 @@ class TeachingBackend:
         self.length = 0
         self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
         self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
-        self._threads, self._on_close, self._xp = threads, on_close, xp
-        self._read_gb_s = read_gb_s
+        self._on_close, self._read_gb_s, self._xp = on_close, read_gb_s, xp
 
     def to_host(self, array: Floats) -> Floats:
         return array
@@ -113,14 +110,11 @@ class TeachingBackend:
         if laps > 1:  # A small model is read as one block, many times over, or Python would set the pace.
             blocks = [np.concatenate(blocks)]
 
-        def read_share(thread: int) -> None:
+        def read() -> None:
             for block in blocks:
-                share = np.array_split(block, self._threads)[thread]
-                np.broadcast_to(share, (laps, len(share))).max(axis=1, initial=0)
+                np.broadcast_to(block, (laps, len(block))).max(axis=1, initial=0)
 
-        with ThreadPoolExecutor(self._threads) as pool:
-            threads, nbytes = range(self._threads), laps * self.bytes_per_token
-            return best_gb_s(lambda: list(pool.map(read_share, threads)), nbytes, seconds)
+        return best_gb_s(read, laps * self.bytes_per_token, seconds)
 
     def inspect(self) -> Inspection:
         return self.inspection

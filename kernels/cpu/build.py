@@ -118,8 +118,8 @@ def scalar_library(progress: Progress = quiet) -> "Library":
         return _library("scalar", lambda: _numba_code(".scalar"), progress)
 
 
-def tuned_library(progress: Progress = quiet) -> "Library":
-    """The token loop, on the traced kernels of the chosen instruction set."""
+def _on_traced_kernels(module: str, progress: Progress) -> "Library":
+    """A module's `ENTRIES`, on the kernels of the chosen instruction set."""
     from . import isa, machine, system, vectors
 
     chosen = isa.chosen()
@@ -128,18 +128,29 @@ def tuned_library(progress: Progress = quiet) -> "Library":
         kernels = _library(chosen.name, lambda: _traced_code(chosen), progress)
         names = [kernel.__name__ for kernel in (*system.KERNELS, *vectors.KERNELS)]
         machine.provide({machine.PREFIX + name: kernels.address(name) for name in names})
-        return _library("forward", lambda: _numba_code(".forward"), progress, kernels, chosen.name)
+        return _library(module, lambda: _numba_code(f".{module}"), progress, kernels, chosen.name)
+
+
+def tuned_library(progress: Progress = quiet) -> "Library":
+    """The token loop."""
+    return _on_traced_kernels("forward", progress)
+
+
+def sleeping_library(progress: Progress = quiet) -> "Library":
+    """The threads of `threads-condvar`."""
+    return _on_traced_kernels("sleeping", progress)
 
 
 def _is_warm() -> bool:
     from .isa import chosen
 
-    return all(name in _code or _stored(name) for name in ("scalar", chosen().name, "forward"))
+    return all(name in _code or _stored(name) for name in ("scalar", chosen().name, "forward", "sleeping"))
 
 
 def _warm() -> None:
     scalar_library()
     tuned_library()
+    sleeping_library()
 
 
 COMPILER = Compiler(_is_warm, _warm)

@@ -1,7 +1,7 @@
 """The `threads-condvar` rung: the scalar loop on threads that sleep between one matmul and the next.
 
 Every matmul wakes each thread through the operating system, and the last to finish wakes the caller.
-That costs tens of microseconds, which is more than a small matrix takes.
+That costs tens of microseconds, which is more than a small matrix takes. The threads are in sleeping.py.
 """
 
 import contextlib
@@ -9,14 +9,26 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
+
+import numpy as np
 
 from ...core.backend import Backend, Inspection, Setup
+from ...core.cores import usable_cores
+from ...core.encodings import Floats
 from ...core.model import Weights
 from ...core.profile.spans import MAIN
 from ...core.progress import Progress
+from ..loading import best_gb_s
 from ..stopwatch import Stopwatch
 from ..teaching import TeachingBackend, expand
-from .naive import Rows, scalar_matmul
+from . import system
+from .build import scalar_library, sleeping_library
+from .naive import token_by_token
+from .records import READ_STYLES, SLEEPERS
+
+_READ_UNIT = 256  # bytes: a cache line for each of a plain read's streams
+_BYTES_A_CORE = 16 << 20  # at least, in one timed read, so that waking is a small part of it
 
 
 def _take_a_core(index: int, threads: int) -> None:
@@ -27,69 +39,73 @@ def _take_a_core(index: int, threads: int) -> None:
 
 
 class SleepingPool:
-    """Persistent threads behind one mutex. Rows are split evenly, and the last thread takes the rest."""
-
-    def __init__(self, threads: int, watch: Stopwatch) -> None:
-        mutex = threading.Lock()
-        self._posted, self._finished = threading.Condition(mutex), threading.Condition(mutex)
-        self._jobs: dict[int, tuple[Rows, int, int]] = {}  # for each thread that has yet to finish
-        self._worked_ns = [(0, 0)] * threads  # from when to when, in the last matmul
-        self._closed = False
-        self._watch = watch
+    def __init__(self, threads: int, watch: Stopwatch, progress: Progress) -> None:
+        self._watch, self._library = watch, sleeping_library(progress)
+        self._record = pool = np.zeros(1, SLEEPERS)
+        self._address, self._product = pool.ctypes.data, pool["product"]
+        self._locks = system.mutex_and_conditions(2)
+        self._times_ns = np.zeros((threads, 2), np.int64)  # from when to when each worked on the last job
+        pool["mutex"], pool["posted"], pool["finished"] = (row.ctypes.data for row in self._locks)
+        pool["threads"], pool["times_ns"] = threads, self._times_ns.ctypes.data
+        pool["system"] = system.locking()
+        pool["multiply_rows"] = scalar_library(progress).address("multiply_rows")
+        self._post = self._library.function("post", 2)
+        self._multiply_share = self._library.address("multiply_share")
         self._threads = [
-            threading.Thread(target=self._work, args=(index,), name=f"condvar-{index}", daemon=True)
+            threading.Thread(target=self._serve, args=(index, threads), name=f"condvar-{index}", daemon=True)
             for index in range(threads)
         ]
         for thread in self._threads:
             thread.start()
 
-    def split(self, rows: Rows, count: int) -> None:
-        """Compute `count` rows. Whatever that takes beyond the longest share is reported as waiting."""
-        start_ns, threads = time.perf_counter_ns(), len(self._threads)
-        edges = [index * (count // threads) for index in range(threads)] + [count]
-        with self._posted:
-            self._jobs = {index: (rows, edges[index], edges[index + 1]) for index in range(threads)}
-            self._posted.notify_all()
-            self._finished.wait_for(lambda: not self._jobs)
-        end_ns, longest_ns = time.perf_counter_ns(), max(end - start for start, end in self._worked_ns)
-        self._watch.set_aside("wait", end_ns - start_ns - longest_ns)
+    def _serve(self, index: int, threads: int) -> None:
+        _take_a_core(index, threads)
+        self._library.function("serve", 2)(self._address, index)
+
+    def multiply(self, y: Floats, matrix: Floats, x: Floats) -> None:
+        """Whatever this takes beyond the longest share is reported as waiting."""
+        self._product[0] = y.ctypes.data, matrix.ctypes.data, x.ctypes.data, len(x), len(y)
+        start_ns = time.perf_counter_ns()
+        self._post(self._address, self._multiply_share)
+        end_ns, worked_ns = time.perf_counter_ns(), self._times_ns.tolist()
+        self._watch.set_aside("wait", end_ns - start_ns - max(end - start for start, end in worked_ns))
         self._watch.note(MAIN, "wait", start_ns, end_ns)
-        for thread, times_ns in zip(self._threads, self._worked_ns, strict=True):
+        for thread, times_ns in zip(self._threads, worked_ns, strict=True):
             self._watch.note(thread.name, None, *times_ns)
+
+    def read_gb_s(self, matrices: Sequence[Floats], seconds: float) -> float:
+        threads, task = len(self._threads), self._library.address("read_share")
+        parts = [(one.ctypes.data, one.nbytes // threads // _READ_UNIT * _READ_UNIT) for one in matrices]
+        table, nbytes = np.array(parts, np.int64), threads * sum(part for _, part in parts)
+        laps = max(1, min(threads, usable_cores()) * _BYTES_A_CORE // sum(one.nbytes for one in matrices))
+
+        def rate(style: int) -> float:
+            self._record["read"] = table.ctypes.data, len(table), laps, style
+            return best_gb_s(
+                lambda: self._post(self._address, task), laps * nbytes, seconds / len(READ_STYLES)
+            )
+
+        return max(map(rate, range(len(READ_STYLES))))
 
     def thread_ids(self) -> dict[str, int]:
         return {thread.name: thread.native_id or 0 for thread in self._threads}
 
-    def _work(self, index: int) -> None:
-        _take_a_core(index, len(self._threads))
-        while True:
-            with self._posted:
-                self._posted.wait_for(lambda: self._closed or index in self._jobs)
-                if self._closed:
-                    return
-                jobs = self._jobs
-            rows, first, last = jobs[index]
-            start_ns = time.perf_counter_ns()
-            rows(first, last)
-            self._worked_ns[index] = start_ns, time.perf_counter_ns()
-            with self._finished:
-                del jobs[index]
-                if not jobs:
-                    self._finished.notify()
-
     def close(self) -> None:
-        with self._posted:
-            self._closed = True
-            self._posted.notify_all()
+        self._post(self._address, 0)
         for thread in self._threads:
             thread.join()
 
 
 def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
-    # The pool starts last, so that a load that fails or is cancelled leaves no thread.
-    matmul = scalar_matmul(lambda rows, count: pool.split(rows, count), progress)
     watch, network = Stopwatch(), expand(weights, progress)
-    backend = TeachingBackend(network, context, matmul, watch, setup.threads, lambda: pool.close())
-    pool = SleepingPool(setup.threads, watch)
+    backend = TeachingBackend(
+        network,
+        context,
+        token_by_token(lambda y, matrix, x: pool.multiply(y, matrix, x)),
+        watch,
+        on_close=lambda: pool.close(),
+        read_gb_s=lambda seconds: pool.read_gb_s(list(network.multiplied()), seconds),
+    )
+    pool = SleepingPool(setup.threads, watch, progress)  # last, so that a load that fails leaves no thread
     backend.inspection = Inspection(pool.thread_ids())
     return backend

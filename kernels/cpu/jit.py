@@ -15,7 +15,7 @@ from numba.extending import intrinsic as _intrinsic
 
 from . import trace
 from .machine import PREFIX
-from .records import MATRIX, ROWS, RUN, SIGNAL
+from .records import MATRIX, ROWS, RUN, SIGNAL, SLEEPERS
 
 intrinsic: Any = _intrinsic
 _njit: Any = numba.njit
@@ -30,6 +30,7 @@ Matrix: TypeAlias = Annotated[Any, numba.from_dtype(MATRIX)]
 Rows: TypeAlias = Annotated[Any, numba.from_dtype(ROWS)]
 Run: TypeAlias = Annotated[Any, numba.from_dtype(RUN)]
 Signal: TypeAlias = Annotated[Any, numba.from_dtype(SIGNAL)]
+Sleepers: TypeAlias = Annotated[Any, numba.from_dtype(SLEEPERS)]
 
 _waiting: list[Any] = []
 

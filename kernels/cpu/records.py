@@ -81,6 +81,14 @@ ENTRY = np.dtype(
     ]
 )
 
+SLEEPERS = _record(
+    "threads mutex posted finished jobs task working times_ns multiply_rows",
+    system=_record("lock unlock wait wake_all"),
+    product=_record("y matrix x columns rows"),
+    read=_record("matrices count laps style"),
+)
+"""The pool of `threads-condvar`. The mutex guards `jobs` (so far), `task` and `working` (threads)."""
+
 RUN = np.dtype(
     [
         ("task", TASK),

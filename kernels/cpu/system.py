@@ -1,14 +1,23 @@
-"""What compiled code needs of the operating system: a clock, and two ways to give up its core."""
+"""What compiled code needs of the operating system: a clock, locks, and ways to give up its core."""
 
 import ctypes
 import sys
 from typing import Any
+
+import numpy as np
 
 from .trace import I32, I64, VOID, Int, Variable, call, constant
 
 _NAP_US = 50
 _WINDOWS = sys.platform == "win32"
 _CLOCK_GIVES_RESULT = sys.version_info < (3, 13)
+_LOCK_WORDS = 16  # more than any system's mutex or condition variable takes
+_LOCKING = (
+    ("pthread_mutex_lock", "AcquireSRWLockExclusive"),
+    ("pthread_mutex_unlock", "ReleaseSRWLockExclusive"),
+    ("pthread_cond_wait", "SleepConditionVariableSRW"),
+    ("pthread_cond_broadcast", "WakeAllConditionVariable"),
+)
 
 
 def clock_ns() -> Int:
@@ -33,14 +42,34 @@ def nap() -> None:
 KERNELS = (clock_ns, give_way, nap)
 
 
+def _library() -> Any:
+    return ctypes.CDLL("kernel32" if _WINDOWS else None)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def symbols() -> dict[str, int]:
     """The addresses of the functions that `KERNELS` call."""
-    library: Any = ctypes.CDLL("kernel32" if _WINDOWS else None)
     functions = {
         "system_clock": ctypes.pythonapi[
             "_PyTime_GetPerfCounter" if _CLOCK_GIVES_RESULT else "PyTime_PerfCounterRaw"
         ],
-        "system_yield": library["SwitchToThread" if _WINDOWS else "sched_yield"],
-        "system_sleep": library["Sleep" if _WINDOWS else "usleep"],
+        "system_yield": _library()["SwitchToThread" if _WINDOWS else "sched_yield"],
+        "system_sleep": _library()["Sleep" if _WINDOWS else "usleep"],
     }
-    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
+    return {name: _address(function) for name, function in functions.items()}
+
+
+def locking() -> tuple[int, ...]:
+    """The addresses of the functions that lock a mutex, unlock it, wait for a condition and wake all."""
+    return tuple(_address(_library()[windows if _WINDOWS else posix]) for posix, windows in _LOCKING)
+
+
+def mutex_and_conditions(conditions: int) -> np.ndarray:
+    """A row of memory for a mutex, and one for each condition variable. On Windows zeros are ready to use."""
+    rows = np.zeros((1 + conditions, _LOCK_WORDS), np.int64)
+    for index, row in enumerate(() if _WINDOWS else rows):
+        _library()["pthread_cond_init" if index else "pthread_mutex_init"](row.ctypes, None)
+    return rows

@@ -1,25 +1,34 @@
-import time
+import contextlib
 
+import numpy as np
 import pytest
 
+from llamascope.core.progress import quiet
 from llamascope.kernels.cpu.condvar import SleepingPool
 from llamascope.kernels.stopwatch import Stopwatch
 
 
-@pytest.mark.parametrize(("rows", "shares"), [(11, [(0, 3), (3, 6), (6, 11)]), (2, [(0, 0), (0, 0), (0, 2)])])
-def test_rows_are_split_evenly_and_the_last_thread_takes_the_rest(rows, shares):
-    pool, done = SleepingPool(3, Stopwatch()), []
-    pool.split(lambda first, last: done.append((first, last)), rows)
-    pool.close()
-    assert sorted(done) == shares
+def multiplied(threads, rows, columns, watch, times=1):
+    matrix, x = np.arange(rows, dtype="f").repeat(columns).reshape(rows, -1), np.ones(columns, "f")
+    with contextlib.closing(SleepingPool(threads, watch, quiet)) as pool:
+        for _ in range(times):
+            pool.multiply((y := np.full(rows + 1, np.nan, "f"))[:-1], matrix, x)
+            assert y[:-1].tolist() == [row * columns for row in range(rows)] and np.isnan(y[-1])
+
+
+@pytest.mark.parametrize(("threads", "rows"), [(1, 5), (3, 11), (3, 2), (16, 37)])
+def test_every_row_is_made_and_no_wake_up_is_lost(threads, rows):
+    multiplied(threads, rows, 8, Stopwatch(), times=500)
 
 
 def test_waking_is_reported_apart_from_the_work():
-    watch = Stopwatch()
-    pool = SleepingPool(2, watch)
-    pool.split(lambda first, last: time.sleep(0.05), 2)
+    multiplied(2, 64, 4096, watch := Stopwatch())
     watch.lap("qkv")
-    pool.close()
     spent_ns = watch.stop()
-    assert spent_ns["qkv"] >= 50e6
-    assert spent_ns["wait"] > 0
+    assert spent_ns["qkv"] > 0 and spent_ns["wait"] > 0
+
+
+def test_a_pool_that_is_closed_at_once_ends_its_threads():
+    pool = SleepingPool(8, Stopwatch(), quiet)
+    pool.close()
+    assert not any(thread.is_alive() for thread in pool._threads)
