@@ -50,6 +50,7 @@ class Loader:
     model: Model
     context: int
     _weights: dict[str, Weights] = field(default_factory=dict)
+    _objections: dict[Setup, str | None] = field(default_factory=dict)
     _failed: set[Setup] = field(default_factory=set)
 
     def weights(self, precision: str) -> Weights:
@@ -58,7 +59,13 @@ class Loader:
         return self._weights[precision]
 
     def obstacle(self, setup: Setup) -> str | None:
-        return self.ladder.obstacle(setup, self.weights(setup.precision), self.context)
+        """Every switch asks this of every rung, and only the rung's own part of the answer can change."""
+        rung = self.ladder.rung(setup.backend)
+        if reason := rung.obstacle():
+            return reason
+        if (case := Setup(rung.id, setup.precision, device=setup.device)) not in self._objections:
+            self._objections[case] = self.ladder.obstacle(case, self.weights(case.precision), self.context)
+        return self._objections[case]
 
     def settle(self, setup: Setup) -> Setup:
         """As `Ladder.settle`, but `auto` also passes over a GPU that cannot run this model."""

@@ -69,21 +69,22 @@ def memory(reference: str, setup: Setup) -> str:
 
 
 def reactions(reference: str, setups: list[Setup]) -> str:
-    """The slowest pause, and the slowest switch between loaded backends up to the new one's first token."""
+    """The slowest pause and switch between loaded backends: until it is made, and until its first token."""
     heard: queue.SimpleQueue[events.Event] = queue.SimpleQueue()
     engine = Engine(LADDER, heard.put)
     threading.Thread(target=engine.run, daemon=True).start()
 
-    def answer_ms(command: commands.Command, *kinds: type) -> float:
+    def answer_ms(command: commands.Command, *kinds: type) -> list[float]:
         while not heard.empty():
             heard.get()
-        start = time.perf_counter()
+        start, times_ms = time.perf_counter(), []
         engine.send(command)
         for kind in kinds:
             while not isinstance(event := heard.get(), kind) or getattr(event, "state", "") == "ended":
                 if isinstance(event, events.Problem):
                     sys.exit(event.message)
-        return 1000 * (time.perf_counter() - start)
+            times_ms.append(1000 * (time.perf_counter() - start))
+        return times_ms
 
     for command in commands.Select(setups[0]), commands.Open(reference), commands.Pace(keep_going=True):
         engine.send(command)
@@ -92,11 +93,12 @@ def reactions(reference: str, setups: list[Setup]) -> str:
     for setup in itertools.islice(itertools.cycle(setups[::-1]), REPETITIONS + 2):
         switches.append(answer_ms(commands.Select(setup), events.Switched, events.Tokens))
         time.sleep(0.1)
-        pauses.append(answer_ms(commands.Pause(), events.StateChanged))
+        pauses += answer_ms(commands.Pause(), events.StateChanged)
         answer_ms(commands.Continue(), events.Tokens)
     answer_ms(commands.Pause(), events.StateChanged)
     engine.close()
-    return f"pause {max(pauses):.0f} ms; switch {max(switches[2:]):.0f} ms"
+    made, going = map(max, zip(*switches[2:], strict=True))
+    return f"pause {max(pauses):.0f} ms; switch {made:.0f} ms, and {going:.0f} ms to its first token"
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from .records import BATCH, KERNELS, READ_STYLES
 from .ring import Ring
 from .state import State
 
-_COLLECT_SECONDS = 0.01
+_COLLECT_SECONDS = 0.01  # and a tenth of that for a request's first token, which someone is waiting for
 
 
 class TunedBackend:
@@ -68,7 +68,7 @@ class TunedBackend:
             leader.wake()
             try:
                 while not ended:
-                    ended = leader.finished.wait(_COLLECT_SECONDS)
+                    ended = leader.finished.wait(_COLLECT_SECONDS / (1 if delivered else 10))
                     if (produced := state.produced) > delivered:
                         entries = log[delivered:produced]
                         stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None

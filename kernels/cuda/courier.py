@@ -20,7 +20,7 @@ from .stamper import LAST_KERNELS, LAYER_KERNELS, Stamper, slots_of
 
 _PARCEL_NS, _PARCEL_TOKENS = 6_000_000, 128
 # Enough to outlast a frame of the window, and little enough that a pause is not noticed to lag.
-_QUEUED_NS, _QUEUED_PARCELS = 30_000_000, LOG_ROWS // _PARCEL_TOKENS - 1
+_QUEUED_NS, _QUEUED_PARCELS = 15_000_000, LOG_ROWS // _PARCEL_TOKENS - 1
 
 
 def _between_ns(first: Any, second: Any) -> int:
