@@ -110,7 +110,7 @@ def _pair_graph(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pa
         for token in stamps.times_ns.tolist()
         for index, ((_, name, _), (start, end)) in enumerate(zip(stamps.slots[1:], token[1:], strict=True))
     ]
-    theirs = [launch for launch in launches if not launch.name.startswith("Mem")][-len(ours) - 1 :]
+    theirs = [one for one in launches if not one.name.startswith(("Mem", "open_graph"))][-len(ours) - 1 :]
     return [
         Pair(name, us, launch.end - (max(launch.start, before.end) if after_gap else before.end))
         for (name, us, after_gap), (before, launch) in zip(ours, itertools.pairwise(theirs), strict=True)

@@ -12,6 +12,9 @@
   }                                                                                 \
   SHARED_BYTES(name, sizeof(Projection<Format, stage, rows>::Shared))
 
+// A graph's first kernel is followed by a gap of a few microseconds, which would count as that stage's time.
+KERNEL open_graph() {}
+
 PROJECTIONS  // from shape.h: one for each format and size that the model has
 
 // A block with no part to take ends at once. The first always has one, and waits for the kernel before.

@@ -35,6 +35,8 @@ class Graphs:
         self._kernels = {name: stages.kernel(name, attribute) for name in names}
         for kernel in self._kernels.values():
             kernel.prefer_shared(50)
+        self._open = stages.program.kernel("open_graph", stages.stream, 1)
+        self._open.prefer_shared(50)
         self.unit = min(max(1, _NODES // (len(parts) + len(self._layout.layers) + 2)), _MOST_TOKENS)
         self._graphs = {
             (tokens, sampled): self._record(tokens, sampled)
@@ -46,6 +48,7 @@ class Graphs:
         stream = self._stages.stream
         stream.begin_capture()
         try:
+            self._open(1)
             for _ in range(tokens):
                 self._launch_token(sampled)
         finally:
