@@ -7,6 +7,7 @@ from ...core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encode
 from ...core.tensors import Rows
 
 _FLOAT_KINDS = {"f32": "FLOAT32", "f16": "FLOAT16", "bf16": "BFLOAT16"}
+_NIBBLES = 0x0F0F0F0F
 
 
 def format_type(encoding: str) -> str:
@@ -30,6 +31,14 @@ def row_bytes(encoding: str, columns: int) -> int:
     return round_up(encoded_bytes(encoding, 1, round_up(columns, BLOCK)), 16)
 
 
+def _paired(words: NDArray[np.uint32], run: int, shift: int) -> NDArray[np.uint32]:
+    """Every other run of words, with the next run shifted over it. NumPy is slow along a short axis."""
+    runs = words.view(np.dtype((np.void, 4 * run)))
+    first, second = (runs[start::2].copy().view(np.uint32) for start in (0, 1))
+    second <<= shift
+    return np.bitwise_or(first, second, out=first)
+
+
 def pack(rows: Rows) -> NDArray[np.uint8]:
     """(rows, bytes), without the zeros that pad a row to `row_bytes`."""
     if not isinstance(rows, Codes):
@@ -39,11 +48,14 @@ def pack(rows: Rows) -> NDArray[np.uint8]:
     if kind.bits == 8:
         planes = [rows.codes ^ np.uint8(kind.zero)]
     else:
-        quads = np.ascontiguousarray(rows.codes).view(np.uint32).reshape(count, -1, 8)  # four columns a word
-        planes = [quads[..., :4] & 0x0F0F0F0F | (quads[..., 4:] & 0x0F0F0F0F) << 4]
-        if high_bits := kind.bits - 4:
-            high = (quads >> 4 & 0x0F0F0F0F).reshape(count, -1, 8 // high_bits)
-            planes.append(np.bitwise_or.reduce(high << np.arange(0, 8, high_bits, dtype=np.uint32), axis=-1))
+        quads = np.ascontiguousarray(rows.codes).view(np.uint32).reshape(-1)  # four columns a word
+        high_bits = kind.bits - 4
+        planes = [_paired(quads & _NIBBLES if high_bits else quads, 4, 4)]
+        if high_bits:
+            high = quads >> 4 & _NIBBLES
+            while high_bits < 8:
+                high, high_bits = _paired(high, 1, high_bits), 2 * high_bits
+            planes.append(high)
     scales = rows.scales if rows.minimums is None else np.stack([rows.scales, rows.minimums], axis=-1)
     planes.append(scales.astype(np.float16))
     return np.hstack([np.ascontiguousarray(plane).reshape(count, -1).view(np.uint8) for plane in planes])
