@@ -1,4 +1,4 @@
-"""Times each study's best variants beside their peers, at the sizes that the lab's targets name.
+"""Times each study's best variants beside their peers, over its first sweep, with nothing tuned.
 
 python scripts/lab_targets.py [STUDY...]
 """
@@ -12,28 +12,20 @@ from llamascope.core.lab.rows import Row, with_speedups
 from llamascope.core.lab.studies import open_study
 from llamascope.core.progress import quiet
 
-# A study's variants, and its sizes; with none, the whole of its first sweep.
-TARGETS = {
-    "matvec": ("cublas float4 f16 int8", "288x288 2048x768 32000x288 4096x4096 11008x4096 4096x11008"),
-    "layernorm": (
-        "pytorch shaped double-buffer",
-        "64x768 4096x256 4096x1023 256x32768 16384x4096 4096x16384",
-    ),
-    "sgemm": ("cublas generated double-buffer", ""),
-    "conv": ("im2col-cublas generated", ""),
-    "spmv": ("cupy-csr csr shared-x f16 fp8 scipy-csc", ""),
+CONTENDERS = {
+    "matvec": "cublas float4 f16 int8",
+    "layernorm": "pytorch shaped",
+    "sgemm": "cublas generated",
+    "conv": "im2col-cublas cudnn generated",
+    "spmv": "cupy-csr scipy-csc csr shared-x f16 fp8",
 }
 
 
 def main(names: list[str]) -> None:
     for name in names:
-        study, (variants, sizes) = open_study(name), TARGETS[name]
-        wanted = experiment.Experiment(
-            study.source,
-            list(map(study.variant, variants.split())),
-            list(map(study.size, sizes.split())) or study.sizes(""),
-            counters=False,
-        )
+        study = open_study(name)
+        variants = list(map(study.variant, CONTENDERS[name].split()))
+        wanted = experiment.Experiment(study.source, variants, study.sizes(""), counters=False, tuned={})
         rows: list[Row] = []
         try:
             rows.extend(row for row in experiment.run(wanted, quiet) if isinstance(row, Row))
@@ -42,4 +34,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(TARGETS))
+    main(sys.argv[1:] or list(CONTENDERS))

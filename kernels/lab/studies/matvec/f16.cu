@@ -1,8 +1,8 @@
 // Half the bytes: f16 weights, widened in registers and summed in f32. Now x is the larger read, so each
-// piece of it serves four rows.
+// piece of it serves four rows. With many rows a block is small, so that its last sum is a small part of it.
 //
 // lab: format = f16
-// lab: define THREADS = clamp(pow2(columns / 32), 32, 256)
+// lab: define THREADS = clamp(pow2(min(columns / 8, 3072 * multiprocessors / rows)), 32, 256)
 // lab: tune THREADS = 32, 64, 128, 256
 // lab: block = THREADS
 // lab: grid = ceil(rows / 4)

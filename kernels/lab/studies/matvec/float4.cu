@@ -2,7 +2,7 @@
 // bytes in flight, so a long row also gets more than one warp.
 //
 // lab: define WIDTH = 4 if columns % 4 == 0 else 1
-// lab: define THREADS = clamp(pow2(columns / (32 if rows > 16 * multiprocessors else 16)), 32, 256)
+// lab: define THREADS = clamp(pow2(columns / 16), 32, 256)
 // lab: tune THREADS = 32, 64, 128, 256, 512
 // lab: tune IN_FLIGHT = 4, 1, 2, 8
 // lab: block = THREADS, max(1, 128 // THREADS)

@@ -2,7 +2,7 @@
 // would set the pace, so each byte is placed in the low bits of a float instead.
 //
 // lab: format = int8
-// lab: define THREADS = clamp(pow2(columns / 64), 32, 256)
+// lab: define THREADS = clamp(pow2(min(columns / 16, 2048 * multiprocessors / rows)), 32, 256)
 // lab: tune THREADS = 32, 64, 128, 256
 // lab: block = THREADS
 // lab: grid = ceil(rows / 4)

@@ -11,7 +11,7 @@
 // lab: define TILE_K = 16 if LOAD > 3072 else 32 if LOAD > 768 else 64
 // lab: define THREAD_M = 8 if LOAD > 768 else 4
 // lab: define THREAD_N = 8 if LOAD > 3072 else 4
-// lab: define SLICES = 1 if LOAD > 12288 else 2 if LOAD > 3072 else 4 if LOAD > 768 else 8
+// lab: define SLICES = 1 if LOAD > 12288 else 2 if LOAD > 3072 else 4
 // lab: define STAGES = 3 if LOAD > 12288 else 4
 // lab: tune TILE_M = 16, 32, 64, 128, 256
 // lab: tune TILE_N = 32, 64, 128, 256
