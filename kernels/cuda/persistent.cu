@@ -26,6 +26,7 @@ struct WithStashes {
   Stash<Out> out;
   Stash<GateUp> gate_up;
   Stash<Down> down;
+  Stash<Logits> logits;  // filled once a launch, if at all
 };
 
 // The host zeroes `arrivals` before each launch.
@@ -37,6 +38,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model
   WithStashes& stashes = shared_as<WithStashes>();
   auto open = [](auto& stash, const char* first) { if constexpr (STASH) stash.open(first); };
   open(stashes.qkv, w.qkv), open(stashes.out, w.out), open(stashes.gate_up, w.gate_up), open(stashes.down, w.down);
+  if constexpr (STASH_LOGITS) stashes.logits.open(w.classifier);
 
   NO_UNROLL for (u32 layers_done = 0; tokens > 0; tokens--, pass.position++, pass.number = (pass.number + 1) % 3) {
     NO_UNROLL for (int layer = 0; layer < m.layers; layer++, layers_done++) {
@@ -56,11 +58,13 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model
       project(GateUp{}, stashes.gate_up, w.gate_up);
       project(Down{}, stashes.down, w.down);
     }
-    Logits::run(m, pass, {w.classifier, nullptr, (int)m.layers, 0});
+    const char* classifier = w.classifier;
+    if constexpr (STASH_LOGITS) classifier = stashes.logits.await(m, 0);
+    Logits::run(m, pass, {classifier, nullptr, (int)m.layers, 0});
     grid_barrier(m, pass);  // It also makes this token's keys and values visible to the next.
     if (!greedy) weigh(m), grid_barrier(m, pass);
     if (blockIdx.x == 0) sample(m);
   }
 }
 
-SHARED_BYTES(decode, STASH ? sizeof(WithStashes) : SCRATCH_BYTES)
+SHARED_BYTES(decode, STASH ? sizeof(WithStashes) - !STASH_LOGITS * sizeof(Stash<Logits>) : SCRATCH_BYTES)

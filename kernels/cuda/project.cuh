@@ -18,7 +18,7 @@ template <class Format, Stage STAGE, int ROWS>
 struct Projection {
   static constexpr bool NORMED = STAGE == QKV || STAGE == GATE_UP || STAGE == LOGITS;
   static constexpr int COLUMNS = STAGE == DOWN ? HIDDEN : STAGE == OUT ? Q_DIM : DIM;
-  static constexpr Route ROUTE = STASH && STAGE != LOGITS ? STASHED : EVICT ? EVICTED : CACHED;
+  static constexpr Route ROUTE = (STAGE == LOGITS ? STASH_LOGITS : STASH) ? STASHED : EVICT ? EVICTED : CACHED;
   using Layout = Row<Format, COLUMNS>;
   using Chunk = typename Format::Chunk;
   static constexpr int CHUNKS = Layout::CHUNKS, QUADS_A_THREAD = divide_up(Layout::PADDED / 4, THREADS);
@@ -32,8 +32,9 @@ struct Projection {
 
   // A batch is the rows that the block holds in registers at once; a section, those summed in shared memory.
   static constexpr int CHUNK_REGISTERS = Format::WIDTH <= 8 ? 4 : 6;
+  static constexpr int REGISTERS = STAGE == OUT ? least(OUT_REGISTERS, WEIGHT_REGISTERS) : WEIGHT_REGISTERS;
   static constexpr int ROUNDS =
-      most(1, least(least(16, WEIGHT_REGISTERS / (CHUNK_REGISTERS * LOADS)), divide_up(MOST_ROWS, TEAMS)));
+      most(1, least(least(16, REGISTERS / (CHUNK_REGISTERS * LOADS)), divide_up(MOST_ROWS, TEAMS)));
   static constexpr int BATCH = ROUNDS * TEAMS;
   static constexpr int SECTION = most(1, least(THREADS, 512 / TEAM) / (2 * BATCH)) * 2 * BATCH;
 
