@@ -3,6 +3,7 @@
 import ctypes
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy as cp
@@ -11,6 +12,7 @@ import numpy as np
 from .launch import Program, call, pinned
 
 _THREADS, _BLOCKS_A_MULTIPROCESSOR = 256, 8
+_IN_FLIGHT = 8  # as in read.cu
 _BYTES_A_TIMING = 1 << 30  # so that the launch is no part of the figure
 _COPY_BYTES = 32 << 20
 
@@ -33,16 +35,19 @@ class Reader:
 
     def __init__(self, memory: Any, nbytes: int) -> None:
         self._stream, self._memory, self._count = cp.cuda.Stream(non_blocking=True), memory, nbytes // 16
-        self._kernel = Program("read.cu").kernel("read_all", self._stream, _THREADS)
+        program, multiprocessors = Program("read.cu"), cp.cuda.Device().attributes["MultiProcessorCount"]
+        self._laps = min(max(1, _BYTES_A_TIMING // nbytes), 256)
+        grids = {
+            "read_all": multiprocessors * _BLOCKS_A_MULTIPROCESSOR,
+            "read_pieces": self._laps * -(-self._count // (_THREADS * _IN_FLIGHT)),
+        }
+        self._ways = [(program.kernel(name, self._stream, _THREADS), grid) for name, grid in grids.items()]
         self._sink = cp.empty(1, np.uint32)
 
     def gb_s(self, seconds: float) -> float:
-        blocks = cp.cuda.Device().attributes["MultiProcessorCount"] * _BLOCKS_A_MULTIPROCESSOR
-        laps = min(max(1, _BYTES_A_TIMING // (16 * self._count)), 256)
-        arguments = self._memory, ctypes.c_uint64(self._count), laps, self._sink
-        return best_rate(
-            lambda: self._kernel(blocks, *arguments), self._stream, 16 * self._count * laps, seconds
-        )
+        arguments = self._memory, ctypes.c_uint64(self._count), self._laps, self._sink
+        nbytes, each_s = 16 * self._count * self._laps, seconds / len(self._ways)
+        return max(best_rate(partial(*way, *arguments), self._stream, nbytes, each_s) for way in self._ways)
 
 
 def bus_gb_s(seconds: float) -> float:
