@@ -31,7 +31,7 @@ obey(commands.Select(Setup("cuda")), commands.Open(sys.argv[1]), commands.Start(
 nowhere = ctypes.c_uint64(8)
 culprit = Program("naive.cu")
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(culprit))  # Unloading it would fail, and say so.
-culprit.kernel("matvec", cupy.cuda.Stream.null, 1)(1, nowhere, nowhere, nowhere, 1, 1)
+culprit.kernel("matvec", cupy.cuda.Stream.null, 1)(1, nowhere, nowhere, nowhere, 1, 1, nowhere)
 ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
 obey(commands.Continue())
 print(of(events.Problem)[0].message)
