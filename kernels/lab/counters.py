@@ -4,13 +4,13 @@ import contextlib
 import csv
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...core.child import Child
 from ...core.errors import UserError
-from ...core.progress import Progress
+from ...core.progress import Progress, quiet
 
 _METRICS = {
     "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct": "load_efficiency",
@@ -33,24 +33,40 @@ def parse(report: str) -> list[dict[str, float]]:
     return list(launches.values())
 
 
-def count(ncu: str, arguments: Mapping[str, Any], progress: Progress) -> dict[int, dict[str, float]]:
-    """Has a child under `ncu` launch some cells once each. Gives each cell's last kernel's figures."""
+def _count_once(
+    ncu: str, arguments: Mapping[str, Any], progress: Progress
+) -> tuple[dict[int, dict[str, float]], str]:
+    """The cells that one child under `ncu` got through, and why it did no more."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "ncu.csv")
         options = ["--csv", "--log-file", str(log), "--metrics", ",".join(_METRICS)]
         options += ["--profile-from-start", "off", "--clock-control", "none"]
-        child, failure = Child("lab", arguments, _PATIENCE_S, wrapper=[ncu, *options]), ""
+        child, launched, failure = Child("lab", arguments, _PATIENCE_S, wrapper=[ncu, *options]), [], ""
         try:
-            launched = list(child.results(lambda *_: progress("Reading the counters with ncu", None)))
+            launched.extend(child.results(lambda *_: progress("Reading the counters with ncu", None)))
         except UserError as error:
-            launched, failure = [], str(error)
+            failure = str(error)
+            with contextlib.suppress(UserError):  # ncu writes its figures only as it ends.
+                list(child.results(quiet))
         finally:
             child.kill()
         report = log.read_text(errors="replace") if log.exists() else ""
     launches = parse(report)
-    if not launched or len(launches) != len(launched):
-        errors = [
-            line.removeprefix("==ERROR==").strip() for line in report.splitlines() if "==ERROR==" in line
-        ]
-        raise UserError(errors[0] if errors else failure or "it reported other launches than were made.")
-    return {cell: fields for cell, fields in zip(launched, launches, strict=True) if fields}
+    errors = [line.removeprefix("==ERROR==").strip() for line in report.splitlines() if "==ERROR==" in line]
+    if len(launches) < len(launched) or (len(launches) > len(launched) and not failure):
+        launched = []
+    reason = errors[0] if errors else failure or "it reported other launches than were made."
+    return dict(zip(launched, launches, strict=False)), reason
+
+
+def count(
+    ncu: str, experiment: Mapping[str, Any], cells: Sequence[int], progress: Progress
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """Launches each cell once, and gives its last kernel's figures. If ncu breaks off, another goes on."""
+    while cells:
+        arguments = {"task": "launch", "experiment": experiment, "cells": cells}
+        counted, reason = _count_once(ncu, arguments, progress)
+        if not counted:
+            raise UserError(reason)
+        yield from ((cell, fields) for cell, fields in counted.items() if fields)
+        cells = [cell for cell in cells if cell not in counted]

@@ -24,7 +24,7 @@ from ...core.progress import Progress
 from ..cuda import driver
 from . import counters, scripts
 from .build import DidNotCompile
-from .devices import Device, Processor
+from .devices import Device, Processor, Runner
 from .disassembly import listing_of
 from .harness import Trial
 from .problems import Problem, Problems, Wrong
@@ -126,10 +126,10 @@ class _Run:
             for number, _ in enumerate(pool.map(compile_one, compiled)):
                 self._progress(f"Compiling for {self._problems.label(cells[0].size)}", number / len(compiled))
 
-    def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, dict[str, Any]]:
+    def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, Runner]:
         device, problem = self._device(cell.source), self._problem(cell, plan)
         runner = device.runner(cell.source, plan, cell.size, cell.cap)
-        return Trial(device, runner, problem), runner.facts()
+        return Trial(device, runner, problem), runner
 
     def _problem(self, cell: _Cell, plan: Plan) -> Problem:
         problem = self._problems.problem(cell.size, cell.source.recipe.word("format"))
@@ -169,8 +169,8 @@ class _Run:
             gb_s, tflops = self._device(cell.source).limits(self._problem(cell, plan).nbytes)
             row, began = replace(row, limit_gb_s=gb_s, limit_tflops=tflops), True
             yield {"began": number, "row": asdict(row)}
-            trial, facts = self._trial(cell, plan)
-            row = replace(row, **facts)
+            trial, runner = self._trial(cell, plan)
+            row = replace(row, **runner.facts())
             yield {"calling": number}
             row = replace(row, **trial.measure(alive))
         except (DoesNotApply, MemoryError) as error:
@@ -203,24 +203,22 @@ class _Run:
         if not (ncu and cells and experiment.counters and experiment.mode == "run"):
             return
         try:
-            arguments = {"task": "launch", "experiment": asdict(experiment), "cells": cells}
-            counted = counters.count(ncu, arguments, self._progress)
+            for number, fields in counters.count(ncu, asdict(experiment), cells, self._progress):
+                shares: dict[str, Any] = {"load_efficiency": None, "store_efficiency": None} | fields
+                row = replace(passed[number], efficiency_from="ncu", **shares)
+                yield {"ended": number, "row": asdict(row), "fatal": False, "spoiled": False}
         except UserError as error:
             yield {"notice": f"ncu could not read the GPU's counters: {error}"}
-            return
-        for number, fields in counted.items():
-            shares: dict[str, Any] = {"load_efficiency": None, "store_efficiency": None} | fields
-            row = replace(passed[number], efficiency_from="ncu", **shares)
-            yield {"ended": number, "row": asdict(row), "fatal": False, "spoiled": False}
 
     def launch(self, numbers: list[int]) -> Iterator[int]:
         """Under ncu: run each cell once, and give its number for each kernel that it launched."""
         import cupy
 
-        runtime = cupy.cuda.runtime
+        runtime, loaded = cupy.cuda.runtime, []
         for number in numbers:
             plan = self._plan(self.cells[number])
-            trial, _ = self._trial(self.cells[number], plan)
+            trial, runner = self._trial(self.cells[number], plan)
+            loaded.append(runner)  # ncu can crash once a module that it has profiled is unloaded.
             runtime.profilerStart()
             trial.call()
             runtime.deviceSynchronize()

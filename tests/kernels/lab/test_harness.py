@@ -1,5 +1,7 @@
 """The harness on the processor: what it fails, what it reports, and what it survives."""
 
+import sys
+
 import numpy as np
 import pytest
 import scipy.io
@@ -8,6 +10,7 @@ import scipy.sparse
 from llamascope.core.errors import UserError
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
+from llamascope.core.progress import quiet
 from llamascope.kernels.lab import counters
 from llamascope.kernels.lab.problems import Problems
 from support.lab import here, in_child, python
@@ -127,3 +130,28 @@ def test_counters_are_read_from_ncus_csv_by_launch():
         {"load_efficiency": 0.125, "store_efficiency": 1},
         {"store_efficiency": 0.25},
     ]
+
+
+BREAKING_NCU = """
+import itertools, json, sys, time
+cells = json.loads(input())["arguments"]["cells"]
+done = list(itertools.takewhile(lambda cell: cell != 99, cells[:2]))
+for message in ({"build": ""}, *({"result": cell} for cell in done), *[{"error": "Oh."}] * (50 in done)):
+    print(json.dumps({"llamascope": message}), flush=True)
+time.sleep(0.2)
+with open(sys.argv[sys.argv.index("--log-file") + 1], "w") as log:
+    print("==ERROR== Failed to profile", '"ID","Metric Name","Metric Value"', sep="\\n", file=log)
+    for cell in done:
+        print(f'"{cell}","{sys.argv[sys.argv.index("--metrics") + 1].split(",")[0]}","{cell}"', file=log)
+sys.exit(11)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for ncu is a script")
+def test_when_ncu_breaks_off_another_goes_on_until_one_counts_nothing(tmp_path):
+    (ncu := tmp_path / "ncu").write_text(f"#!{sys.executable}{BREAKING_NCU}")
+    ncu.chmod(0o755)
+    counted = {}
+    with pytest.raises(UserError, match="Failed to profile"):
+        counted.update(counters.count(str(ncu), {}, [10, 20, 50, 99, 100], quiet))
+    assert counted == {cell: {"load_efficiency": cell / 100} for cell in (10, 20, 50)}
