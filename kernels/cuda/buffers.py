@@ -11,7 +11,7 @@ from .tuning import Tuning
 from .upload import Uploaded
 
 STAGES_A_LAYER = 5
-ARRIVALS_OFFSET = 20  # in model.cuh's `Control`
+ARRIVALS_OFFSET, FAILED_OFFSET = 20, 24  # in model.cuh's `Control`
 _BINS = 1 << 12  # of the sampler's histogram
 
 

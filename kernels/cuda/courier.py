@@ -18,6 +18,8 @@ from .launch import call, pinned
 from .shape import LOG_ROWS
 from .stamper import LAST_KERNELS, LAYER_KERNELS, Stamper, slots_of
 
+WAIT_RAN_OUT = "a wait inside the kernel ran out of time; another program may be holding the GPU"
+
 _PARCEL_NS, _PARCEL_TOKENS = 6_000_000, 128
 # Enough to outlast a frame of the window, and little enough that a pause is not noticed to lag.
 _QUEUED_NS, _QUEUED_PARCELS = 15_000_000, LOG_ROWS // _PARCEL_TOKENS - 1
@@ -101,9 +103,7 @@ class Courier:
         made = rows[:, -1].copy()
         tokens, probabilities = made.view(np.int32)[::2], made.view(np.float32)[1::2]
         if tokens.max() >= self._vocab:
-            raise RuntimeError(
-                "a wait inside the kernel ran out of time; another program may be holding the GPU"
-            )
+            raise RuntimeError(WAIT_RAN_OUT)
         ends = rows[:, -2]
         elapsed_ns = ends.copy()
         elapsed_ns[1:] -= ends[:-1]

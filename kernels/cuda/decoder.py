@@ -15,9 +15,9 @@ from ...core.model import Weights, cache_bytes, is_f32
 from ...core.profile.spans import COPY_IN, LAUNCH_KERNEL
 from ...core.progress import Progress
 from .bandwidth import Reader
-from .buffers import Buffers
+from .buffers import FAILED_OFFSET, Buffers
 from .calls import CallLog
-from .courier import Courier
+from .courier import WAIT_RAN_OUT, Courier
 from .launch import Kernel, Program, call, pinned
 from .prompt import PromptReader
 from .shape import decoding_source
@@ -80,6 +80,13 @@ class Decoder:
         self._schedule.queue(1, False)
         self.length += 1
 
+    def _require_no_wait_ran_out(self) -> None:
+        """Waits for the stream. A kernel whose wait ran out has gone on with whatever it found."""
+        control = np.empty(len(self._buffers.control), np.uint32)
+        self._buffers.control.get(self._stream, out=control)
+        if control[FAILED_OFFSET // control.itemsize]:
+            raise RuntimeError(WAIT_RAN_OUT)
+
     def prefill(self, tokens: Sequence[int]) -> None:
         for start in range(0, len(tokens), self.prefill_chunk):
             piece = tokens[start : start + self.prefill_chunk]
@@ -89,13 +96,14 @@ class Decoder:
             else:
                 for token in piece:
                     self._feed(token)
-        self._stream.synchronize()
+        self._require_no_wait_ran_out()
 
     def logits(self, tokens: Sequence[int]) -> Floats:
         logits = np.empty((len(tokens), len(self._buffers.logits)), np.float32)
         for token, row in zip(tokens, logits, strict=True):
             self._feed(token)
             self._buffers.logits.get(self._stream, out=row)
+        self._require_no_wait_ran_out()
         return logits
 
     def generate(self, request: Request) -> Generator[Batch, None, None]:
