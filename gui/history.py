@@ -13,6 +13,7 @@ from ..core.profile.reel import BUDGET_BYTES
 from ..core.results.records import Record
 
 _KEPT = round(600 / PERIOD_S)  # ten minutes of points
+_DETAILED_RUNS = 16
 _LINGER_S = 0.6  # the clock runs on after a story, so that even the shortest has some readings
 
 
@@ -116,9 +117,11 @@ class History:
         self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
         self.run.resume(switched)
         for age, run in enumerate(reversed(self._runs.values())):
-            # Each keeps half the timelines of the next, down to enough for a tour; older ones keep a few.
-            run.recorder.reel.budget_bytes = BUDGET_BYTES >> (min(age, 5) if age < 16 else 8)
-            run.recorder.reel.trim()
+            if age < _DETAILED_RUNS:  # Each keeps half the timelines of the next, down to enough for a tour.
+                run.recorder.reel.budget_bytes = BUDGET_BYTES >> min(age, 5)
+                run.recorder.reel.trim()
+            elif age == _DETAILED_RUNS:
+                run.recorder.thin_out()
 
     def add_swept(self, record: Record) -> None:
         self._swept[record.identity] = record

@@ -24,6 +24,7 @@ from .threads import Charge, ThreadMeter
 _MOST_LATENCIES = 200_000
 _SHOWN = 1024
 _READINGS = 25
+_THIN_BYTES = 32 << 10
 
 
 class Recorder:
@@ -64,6 +65,12 @@ class Recorder:
         self._latencies_ns.extend(elapsed_ns)
         if len(self._latencies_ns) > _MOST_LATENCIES:
             del self._latencies_ns[: _MOST_LATENCIES // 4]
+
+    def thin_out(self) -> None:
+        """Keep the totals, and of single tokens only enough for one view."""
+        self._latencies_ns = self._latencies_ns[-_SHOWN:]
+        self.reel.budget_bytes = _THIN_BYTES
+        self.reel.trim()
 
     def snapshot(self) -> "Recorder":
         """A quick copy, of which another thread can make a profile while this one goes on."""

@@ -78,6 +78,16 @@ def test_a_token_is_found_in_the_run_that_counted_it():
     assert found == [("cpu", 2), None, ("numpy", 1), ("cpu", 4), None]
 
 
+def test_a_setup_long_out_of_use_keeps_its_totals_and_only_its_last_tokens():
+    history = hearing(History(), SWITCHED, tokens("a" * 3000, each_ms=30), tokens("b" * 1024, 200))
+    recorder, medians_us = history.run.recorder, []
+    for threads in range(2, 18):
+        medians_us.append(recorder.profile().p50_us)
+        history.hear(replace(SWITCHED, record=replace(RECORD, n_threads=threads)))
+    assert medians_us == [30_000] * 16
+    assert (recorder.profile().p50_us, recorder.profile().n_tokens) == (10_000, 4024)
+
+
 def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
     transcript, words = hearing(Transcript(), SWITCHED, BEGAN), [f" 🦙{number}\r\n" for number in range(9000)]
     qtbot.addWidget(view := StoryView(transcript))
