@@ -92,7 +92,7 @@ def finished(plan, ladder=LADDER):
 def test_a_model_that_does_not_fit_is_marked_with_the_figures(monkeypatch):
     monkeypatch.setattr(type(LADDER), "total_bytes", lambda *_: 10**9)
     too_big, small = finished(Plan(["shape:7B", stories.checkpoint()], [Setup("numpy")], [Work(n_gen=2)], 1))
-    assert "needs 27.0 GB" in too_big.error
+    assert "needs 27 GB" in too_big.error
     assert small.avg_ts > 0
 
 
