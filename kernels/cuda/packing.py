@@ -7,7 +7,7 @@ from ...core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encode
 from ...core.tensors import Rows
 
 _FLOAT_KINDS = {"f32": "FLOAT32", "f16": "FLOAT16", "bf16": "BFLOAT16"}
-_NIBBLES = 0x0F0F0F0F
+_NIBBLES = np.uint32(0x0F0F0F0F)
 
 
 def format_type(encoding: str) -> str:
@@ -52,7 +52,7 @@ def pack(rows: Rows) -> NDArray[np.uint8]:
         high_bits = kind.bits - 4
         planes = [_paired(quads & _NIBBLES if high_bits else quads, 4, 4)]
         if high_bits:
-            high = quads >> 4 & _NIBBLES
+            high = quads >> np.uint32(4) & _NIBBLES
             while high_bits < 8:
                 high, high_bits = _paired(high, 1, high_bits), 2 * high_bits
             planes.append(high)
