@@ -15,6 +15,7 @@ from llamascope.core.text.chat import ChatTemplate
 from llamascope.core.text.sampler import Sampling
 from llamascope.kernels.registry import LADDER
 from support import stories
+from support.engines import Stepped
 
 NUMPY = LADDER.rung("numpy")
 
@@ -43,11 +44,11 @@ class Spy:
         self.closed = True
 
 
-class Rig:
+class Rig(Stepped):
     def __init__(self, *extra_rungs):
-        self.events, self.held, self.holding, self.now, self.spies = [], [], False, 0.0, {}
+        self.held, self.holding, self.now, self.spies = [], False, 0.0, {}
         rungs = (*(self.spied(name) for name in ("numpy", "threads", "other")), *extra_rungs)
-        self.engine = Engine(replace(LADDER, rungs=rungs), self.events.append, self.spawn, lambda: self.now)
+        super().__init__(replace(LADDER, rungs=rungs), clock=lambda: self.now)
 
     def spied(self, name, **changes):
         def load(*arguments):
@@ -75,12 +76,6 @@ class Rig:
                 return
             self.now += 0.01
         raise AssertionError("the engine never came to rest")
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def tokens(self):
-        return [token for event in self.of(events.Tokens) for token in event.batch.tokens.tolist()]
 
     def begin(self, backend="numpy", length=None):
         story = stories.expected(1)

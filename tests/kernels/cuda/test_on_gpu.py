@@ -14,7 +14,6 @@ import pytest
 from llamascope.core import commands, events
 from llamascope.core.backend import Request, Setup
 from llamascope.core.checkpoints.shapes import open_shape, random_weights
-from llamascope.core.engine import Engine
 from llamascope.core.model import Config, at_precision
 from llamascope.core.text.sampler import Draws, Sampling, sample
 from llamascope.kernels.blas import reference_logits
@@ -22,6 +21,7 @@ from llamascope.kernels.cuda.tuning import Hardware
 from llamascope.kernels.registry import LADDER
 from support import stories
 from support.backends import assert_close, available, loaded, some_tokens
+from support.engines import Stepped
 
 tuned = pytest.mark.parametrize(
     "rung", [available(LADDER.rung(name)) for name in ("cuda", "cuda-persistent")]
@@ -99,9 +99,9 @@ def test_nothing_is_handed_over_once_a_wait_has_run_out(rung):
 @pytest.mark.parametrize("rung", [available(LADDER.rung("cuda"))])
 def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
     script = Path(__file__).with_name("illegal_address.py")
-    done = subprocess.run(
-        [sys.executable, script, stories.checkpoint()], capture_output=True, text=True, check=True
-    )
+    command = [sys.executable, script, stories.checkpoint()]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # which has `support`
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     problem, obstacle, backends, tokens = done.stdout.splitlines()
     assert "ILLEGAL_ADDRESS" in problem.upper().replace("ILLEGALADDRESS", "ILLEGAL_ADDRESS")
     assert "Restart" in obstacle
@@ -117,29 +117,18 @@ def test_a_full_gpu_is_explained_and_used_once_there_is_room(rung):
         pytest.skip("it takes all of the GPU's memory; set LLAMASCOPE_TEST_FILL_GPU=1")
     from cupy.cuda import Memory
 
-    heard, hoard = [], []
-    engine = Engine(LADDER, heard.append, spawn=lambda task: task())
-
-    def obey(*many):
-        for command in many:
-            engine.send(command)
-        while engine.step() is not None:
-            pass
-
-    def of(kind):
-        return [event for event in heard if isinstance(event, kind)]
-
+    rig, hoard = Stepped(LADDER), []
     start = commands.Start("", Sampling(0), 2)
-    obey(commands.Select(Setup("numpy")), commands.Open(str(stories.checkpoint())), start)
+    rig.obey(commands.Select(Setup("numpy")), commands.Open(str(stories.checkpoint())), start)
     for nbytes in (LADDER.free_gpu_bytes(0) - (400 << 20), *[4 << 20] * 100):
         with contextlib.suppress(RuntimeError):
             hoard.append(Memory(nbytes))
-    while of(events.Switched)[-1].setup.backend != rung.id:
-        obey(commands.Select(Setup(rung.id)), commands.Continue())
+    while rig.of(events.Switched)[-1].setup.backend != rung.id:
+        rig.obey(commands.Select(Setup(rung.id)), commands.Continue())
         hoard.pop()
     hoard.clear()
-    obey(commands.Continue())
-    problems = [problem.message for problem in of(events.Problem)]
+    rig.obey(commands.Continue())
+    problems = [problem.message for problem in rig.of(events.Problem)]
     assert problems and all("GPU memory" in words or "Out of memory" in words for words in problems), problems
-    tokens = [token for event in of(events.Tokens) for token in event.batch.tokens.tolist()]
+    tokens = rig.tokens()
     assert len(tokens) > 4 and tokens == stories.expected(0)["tokens"][: len(tokens)]
