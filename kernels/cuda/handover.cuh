@@ -24,16 +24,18 @@ struct Pass {
   INLINE u32 final_tag() const { return number + 1; }
 };
 
-constexpr u64 PATIENCE_NS = 500000000;
+constexpr u32 PATIENCE_NS = 500000000, LONGEST_ROUND_NS = 2000000;
 
 // Every wait is bounded. One that runs out raises a flag that ends all the others, and the host is told.
+// A round of tries that took longer than it can was interrupted by another program, whose time is not counted.
 template <class Ready>
 INLINE void spin_until(const Model& m, Pass& pass, Ready ready) {
-  u64 since = 0;
+  u32 waited = 0, last = 0;
   NO_UNROLL for (int tries = 1; !ready() && !pass.failed; tries++) {
     if (tries % 512) continue;
-    if (!since) since = now_ns();
-    if (now_ns() - since > PATIENCE_NS) atomicExch(&m.control->failed, 1);
+    const u32 now = now_ns();
+    waited += min(now - last, LONGEST_ROUND_NS), last = now;
+    if (waited > PATIENCE_NS) atomicExch(&m.control->failed, 1);
     pass.failed = load_fresh(&m.control->failed);
   }
 }

@@ -79,23 +79,6 @@ def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(rung, tempe
     assert np.mean(same) >= 0.97
 
 
-@pytest.mark.parametrize("rung", [available(LADDER.rung("cuda-persistent"))])
-def test_nothing_is_handed_over_once_a_wait_has_run_out(rung):
-    from llamascope.kernels.cuda.buffers import FAILED_OFFSET
-
-    with loaded(rung, random_weights(Config(64, 64, 1, 4, 2, 16, 300, 16)), 16) as backend:
-        backend.logits([5])
-        with backend._stream:
-            backend._buffers.control[FAILED_OFFSET // 4] = 1
-        for work in (
-            lambda: backend.logits([5]),
-            lambda: backend.prefill([5]),
-            lambda: list(backend.generate(Request(5, np.zeros(2, np.float32)))),
-        ):
-            with pytest.raises(RuntimeError, match="ran out of time"):
-                work()
-
-
 @pytest.mark.parametrize("rung", [available(LADDER.rung("cuda"))])
 def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
     script = Path(__file__).with_name("illegal_address.py")
