@@ -1,6 +1,7 @@
 // Generated for the shape, so every index is a constant. The padded image and the filters go to shared
 // memory, and a thread makes RUN adjacent pixels for EACH filters: one read of a strip of the image serves
-// the whole width of the window. A small batch gets thinner threads and more blocks.
+// the whole width of the window. A small batch gets thinner threads and more blocks. With a stride, long
+// strips would begin in the same few banks, so runs stay short.
 //
 // lab: define CHANNELS = channels
 // lab: define SIDE = side
@@ -10,14 +11,17 @@
 // lab: define FILTERS = filters
 // lab: define OUT = (side + 2 * pad - window) // stride + 1
 // lab: define LOAD = batch * filters * OUT * OUT // multiprocessors
-// lab: define RUN = 8 if LOAD > 40000 else 4
-// lab: define EACH = 8 if LOAD > 40000 else 4 if LOAD > 1500 else 2 if LOAD > 400 else 1
+// lab: define HEAVY = LOAD > (20000 if channels > 8 else 40000)
+// lab: define RUN = 8 if HEAVY and stride == 1 else 4
+// lab: define EACH = 8 if HEAVY else 4 if LOAD > 1500 else 2 if LOAD > 400 else 1
 // lab: define GROUPS = 4 if LOAD > 1500 else 2
+// lab: define MOST_THREADS = 256 if stride == 1 else 128
 // lab: tune RUN = 4, 8
 // lab: tune EACH = 1, 2, 4, 8
 // lab: tune GROUPS = 1, 2, 4, 8
+// lab: tune MOST_THREADS = 128, 256
 // lab: define RUNS = ceil(OUT / RUN)
-// lab: define BAND = clamp(256 // (GROUPS * RUNS), 1, OUT)
+// lab: define BAND = clamp(MOST_THREADS // (GROUPS * RUNS), 1, OUT)
 // lab: define HIGH = (BAND - 1) * stride + window
 // lab: define WIDE = 4 * ceil(((RUNS * RUN - 1) * stride + window) / 4)
 // lab: define PITCH = WIDE + ((RUNS * RUN - WIDE) % 32 if stride == 1 else 0)
