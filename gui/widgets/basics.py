@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent, QPalette, QResizeEvent
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QPalette, QResizeEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -55,8 +55,22 @@ def button(text: str, role: str = "", tip: str = "", checkable: bool = False) ->
     return result
 
 
+class _Choice(QComboBox):
+    """Typing picks an entry such as q8_0, so it keeps the digits that would otherwise switch the backend."""
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.ShortcutOverride:
+            chorded = event.modifiers() & (
+                Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+            )
+            if event.text().isdigit() and not chorded:
+                event.accept()
+                return True
+        return super().event(event)
+
+
 def choice(options: Mapping[str, object], role: str = "", tip: str = "") -> QComboBox:
-    result = QComboBox()
+    result = _Choice()
     result.setProperty("role", role)
     result.setToolTip(as_tooltip(tip))
     result.setFocusPolicy(Qt.FocusPolicy.TabFocus)

@@ -113,6 +113,7 @@ def test_cuda_is_listed_linked_patched_and_marked_where_it_is_wrong(user, tmp_pa
     oracle("cupy")
     desk, views = user.desk, user.lab.views
     views.architecture.setCurrentText("sm_86")
+    views.architecture.activated.emit(0)
     pick(user, "thread-a-row")
     turn_to(views, "SASS")
     user.wait(lambda: views.listing.architecture == 86 and views.sass.table.items)

@@ -11,7 +11,8 @@ from support.hub import Hub
 
 
 @pytest.fixture
-def hub(tmp_path):
+def hub(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     (folder := tmp_path / "published").mkdir()
     write_gguf(folder / "tiny.gguf")
     with contextlib.closing(Hub()) as hub:

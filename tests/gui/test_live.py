@@ -58,14 +58,15 @@ def test_precision_and_threads_switch_and_each_setup_gets_its_own_bar(user, stor
     controls = user.window.controls
     user.open(stories)
     controls.precision.setFocus()
-    user.qtbot.keyClicks(controls.precision, "q8")
-    user.wait(lambda: user.window.activity.message.text().startswith("Expands q8_0 to f32."))
+    user.qtbot.keyClicks(controls.precision, "q4")  # 4 is also the key of `cpu`
+    user.wait(lambda: user.window.activity.message.text().startswith("Expands q4_0 to f32."))
+    assert controls.setup.backend == "numpy"
     user.use("threads")
     controls.threads.setValue(3 if controls.threads.value() == 2 else 2)
     user.wait(lambda: user.live.history.run.record.n_threads == controls.threads.value())
     user.until_ended(lambda: user.click(user.composer.run))
     bars = {(row.backend, row.precision, row.n_threads) for row in user.live.charts[2].rows()}
-    assert bars == {("numpy", "f32", 1), ("threads", "q8_0", controls.threads.value())}
+    assert bars == {("numpy", "f32", 1), ("threads", "q4_0", controls.threads.value())}
 
 
 def test_the_tour_fills_all_four_charts(user, stories, monkeypatch):
