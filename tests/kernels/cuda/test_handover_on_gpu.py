@@ -1,7 +1,6 @@
 """How the tuned CUDA rungs' stages wait for each other, when blocks are late or never come."""
 
 import re
-import shutil
 import time
 from dataclasses import replace
 
@@ -26,14 +25,16 @@ INLINE void dawdle() {
 
 
 def with_dawdling(folder, copy):
-    """The kernels, with a warp now and then sleeping for as long as many stages take, at each hand-over."""
-    shutil.copytree(folder, copy)
-    header = copy / "handover.cuh"
-    places = r"(INLINE \w+ (await_previous|publish|confirm|receive|grid_barrier)\([^{]*\{)"
-    text, count = re.subn(places, r"\1 dawdle();", header.read_text())
-    assert count == 5
-    text = text.replace("__syncthreads();", "__syncthreads(), dawdle();")
-    header.write_text(text.replace('#include "model.cuh"', '#include "model.cuh"' + DAWDLE))
+    """The kernels, with a warp now and then sleeping through many stages at a hand-over or barrier."""
+    copy.mkdir()
+    places = r"INLINE \w+ (await_previous|publish|confirm|receive|grid_barrier)\([^{]*\{"
+    found = 0
+    for path in folder.glob("*.cu*"):
+        text, count = re.subn(places, r"\g<0> dawdle();", path.read_text())
+        text = text.replace("__syncthreads();", "__syncthreads(), dawdle();")
+        (copy / path.name).write_text(text + DAWDLE * (path.name == "common.cuh"))
+        found += count
+    assert found == 5
     return copy
 
 
