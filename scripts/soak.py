@@ -11,6 +11,7 @@ makes. Memory, threads and frame times are printed for each tenth of the run. Gi
 
 import argparse
 import contextlib
+import itertools
 import random
 import statistics
 import sys
@@ -172,14 +173,17 @@ def is_a_tie(weights: Weights, before: list[int], sampling: Sampling, draw: floa
     return tokens <= {sample(row, sampling.temperature, sampling.f32_top_p, draw)[0] for row in nearby}
 
 
-def replay(source: str, witness: Witness) -> tuple[int, int]:
+def replay(source: str, witness: Witness, seconds: float) -> tuple[int, int]:
     """Tell each of a model's tales again on one backend. Gives the tokens that agreed, and the ties."""
     model, agreed, ties = open_model(source, None, quiet), 0, 0
     loader = Loader(LADDER, model, model.context_for(None, 1024))
     session = Session(model, loader.context)
+    tales = [tale for tale in witness.tales if tale.source == source and tale.exact]
+    print(f"Replaying {sum(len(tale.exact) for tale in tales):,} tokens of {source} on cpu", flush=True)
     with contextlib.closing(loader.load(Setup("cpu", "f32"), quiet).backend) as backend:
         session.switch(backend)
-        for tale in (tale for tale in witness.tales if tale.source == source and tale.exact):
+        deadline = time.monotonic() + seconds
+        for tale in itertools.takewhile(lambda _: time.monotonic() < deadline, tales):
             sampling = Sampling(tale.start.sampling.temperature, tale.start.sampling.top_p, tale.seed)
             session.begin(prompt := model.tokenizer.encode(tale.start.prompt), sampling, len(tale.exact))
             again: list[int] = []
@@ -214,6 +218,7 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=1_000_000, help="at least this many (%(default)s)")
     parser.add_argument("--switches", type=int, default=1000, help="and at least this many (%(default)s)")
     parser.add_argument("--dwell", type=float, default=0.4, help="the most seconds between two switches")
+    parser.add_argument("--replay", type=float, default=np.inf, help="seconds to check each model's tokens")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     options.models = [open_model(model, None, quiet).source for model in options.models]
@@ -225,7 +230,7 @@ def main() -> int:
         sys.excepthook = lambda *error: (raised.append(repr(error[1])), sys.__excepthook__(*error))
         with app.showing(window):
             witness, readings = soak(window, options)
-    agreed, ties = np.sum([replay(source, witness) for source in set(options.models)], axis=0)
+    agreed, ties = np.sum([replay(source, witness, options.replay) for source in set(options.models)], axis=0)
     print(f"{witness.tokens:,} tokens in {len(witness.tales):,} stories, through {len(readings):,} switches")
     print(f"{agreed:,} tokens at f32 agree with an undisturbed run; {ties} stories part at a rounding tie")
     if readings:

@@ -17,6 +17,7 @@ def soak(stories, switches, sabotage=""):
     script = f"{sabotage}\nimport runpy, sys\nrunpy.run_path(sys.argv.pop(1), run_name='__main__')"
     words = [paths.PACKAGE / "scripts" / "soak.py", stories, *["shape:15M"] * (not sabotage)]
     sizes = ["--tokens=2000", f"--switches={switches}", "--dwell=0.05", "--seed=3"]
+    sizes += ["--replay=30"]  # A GPU makes in seconds what takes the processor minutes.
     command = [sys.executable, "-P", "-c", script, *words, *sizes]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
