@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -92,11 +91,10 @@ class Bridge(QObject):
         self.state: events.State = "idle"
         self.measuring = False
         self.machine = Machine("", None)
-        self.can_plot = False  # pyqtgraph takes over half a second to import, so a job does that
+        self.can_plot = False  # pyqtgraph is slow to import, so the window opens without it
         self._inbox: deque[object] = deque()
         self._jobs: dict[Job, threading.Thread] = {}
         self._sweep: Job | None = None
-        self._importing: Job | None = None
         self._held: list[commands.Command] = []
         self._clerk = ThreadPoolExecutor(1, "store")
         self._engine = Engine(ladder, self._inbox.append)
@@ -204,14 +202,9 @@ class Bridge(QObject):
             self.send(command)
 
     def _import_plotting(self) -> None:
-        """Not sooner than this: opening a model needs the GIL, and loading its weights hardly does."""
-
-        def work(progress: Progress) -> Generator[bool, None, None]:
-            yield bool(import_module(".charts.plot", __package__))
-
-        if self._importing is None:
-            self._importing = Job(partial(setattr, self, "can_plot"), self.complain)
-            self.begin(work, self._importing)
+        """Never in a job: PySide reads its table of classes without the GIL, and crashes if that grows."""
+        import_module(".charts.plot", __package__)
+        self.can_plot = True
 
     def complain(self, problem: str | None) -> None:
         if problem:
@@ -262,8 +255,9 @@ class Bridge(QObject):
                     continue
                 case events.StateChanged():
                     self.state = event.state
-                case events.ModelOpened() | events.Working(message=None):
-                    self._import_plotting()
+                case events.ModelOpened() | events.Working(message=None) if not self.can_plot:
+                    # Not sooner: opening a model needs the GIL, and loading its weights hardly does.
+                    QTimer.singleShot(0, self, self._import_plotting)
                 case Measuring():
                     self.measuring = event.message is not None
                 case Machine():

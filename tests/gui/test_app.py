@@ -81,3 +81,26 @@ def test_the_window_is_built_without_anything_heavy():
     done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
     assert "PySide6.QtWidgets" in done.stdout.split()
     assert heavy.isdisjoint(done.stdout.split())
+
+
+def test_nothing_of_qts_is_imported_on_another_thread(stories):
+    """PySide reads its table of classes without the GIL, so adding to it from a job can crash the window."""
+    script = """
+import sys, threading
+from llamascope.gui import app
+from llamascope.kernels.registry import LADDER
+def hear(event, about):
+    if event == "import" and about[0].startswith(("pyqtgraph", "PySide6")):
+        threads.add(threading.current_thread().name)
+threads = set()
+sys.addaudithook(hear)
+application = app.application()
+window = app.Window(LADDER, app.Settings(backend="numpy"))
+window.bridge.frame.connect(lambda: window.bridge.can_plot and application.exit())
+with app.showing(window):
+    window.open_model(sys.argv[1])
+    application.exec()
+print(*threads)
+"""
+    done = subprocess.run([sys.executable, "-P", "-c", script, stories], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["MainThread"]), done.stderr
