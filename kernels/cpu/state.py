@@ -1,5 +1,6 @@
 """One backend's buffers and KV cache, and the record that tells compiled code where they are."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,21 +33,24 @@ class KvCache:
             0  # or the first token would pay for fetching the pages
         )
 
+    def _twins(self, cache: Cache) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Each strip, and the same numbers in `cache`, as views of one shape."""
+        for strip in range(strip_count(cache.length)):
+            keys = cache.keys[:, :, strip * STRIP :][:, :, :STRIP]
+            yield self.keys[:, :, strip, :, : keys.shape[2]], keys.swapaxes(2, 3)
+        for strip in range(strip_count(self._size)):
+            values = cache.values[..., strip * STRIP :][..., :STRIP]
+            yield self.values[:, :, strip, : cache.length, : values.shape[3]], values
+
     def export(self, length: int) -> Cache:
-        heads = self.keys.shape[:2]
-        keys = self.keys[:, :, : strip_count(length)].swapaxes(3, 4).reshape(*heads, -1, self._size)
-        values = (
-            self.values[:, :, :, :length].swapaxes(2, 3).reshape(*heads, length, round_up(self._size, STRIP))
-        )
-        return Cache(*(half[:, :, :length, : self._size].copy() for half in (keys, values)))
+        cache = Cache(*np.empty((2, *self.keys.shape[:2], length, self._size), self.keys.dtype))
+        for own, given in self._twins(cache):
+            given[...] = own
+        return cache
 
     def fill(self, cache: Cache) -> None:
-        for strip in range(strip_count(cache.length)):
-            keys = within_range(cache.keys[:, :, strip * STRIP :][:, :, :STRIP], self.keys.dtype)
-            self.keys[:, :, strip, :, : keys.shape[2]] = keys.swapaxes(2, 3)
-        for strip in range(strip_count(self._size)):
-            values = within_range(cache.values[..., strip * STRIP :][..., :STRIP], self.values.dtype)
-            self.values[:, :, strip, : cache.length, : values.shape[3]] = values
+        for own, given in self._twins(cache):
+            own[...] = within_range(given, own.dtype)
 
 
 class State:

@@ -148,19 +148,18 @@ class Decoder:
         cp.cuda.runtime.memcpy2DAsync(*target, *source, host[0, 0].nbytes, heads, kind, self._stream.ptr)
         self._stream.synchronize()
 
-    def _host_rows(self, half: Any) -> np.ndarray:
-        return np.zeros((*half.shape[:2], self.length, half.shape[3]), half.dtype)
-
     def _copy_out(self, half: Any) -> np.ndarray:
-        host = self._host_rows(half)
+        host = np.empty((*half.shape[:2], self.length, half.shape[3]), half.dtype)
         self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
         return host[..., : self._head_size]
 
     def import_cache(self, cache: Cache) -> None:
         self.length = cache.length
         for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
-            host = self._host_rows(half)
-            host[..., : self._head_size] = within_range(given, host.dtype)
+            host = within_range(given, half.dtype)
+            if padding := half.shape[3] - self._head_size:
+                host = np.pad(host, ((0, 0), (0, 0), (0, 0), (0, padding)))
+            host = np.ascontiguousarray(host, half.dtype)
             self._copy_rows(half, host, cp.cuda.runtime.memcpyHostToDevice)
 
     def measure_read_gb_s(self, seconds: float) -> float:
