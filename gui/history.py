@@ -84,8 +84,8 @@ class History:
         self.provisional = False
         self.now_s = 0.0
         self.token_revision = self.reading_revision = 0  # these rise with each change
-        self._runs: dict[tuple[str, str, str], Run] = {}
-        self._swept: dict[tuple[str, str, str], Record] = {}
+        self._runs: dict[tuple[str, str, str, str], Run] = {}
+        self._swept: dict[tuple[str, str, str, str], Record] = {}
         self._switched: events.Switched | None = None
         self._stretch = 0
         self._skipped_s = 0.0  # how far the clock is behind time.monotonic()

@@ -48,7 +48,7 @@ class _Share:
 class LiveLog:
     def __init__(self) -> None:
         self._record: Record | None = None
-        self._shares: dict[tuple[str, str, str], _Share] = {}
+        self._shares: dict[tuple[str, str, str, str], _Share] = {}
 
     def hear(self, event: object) -> list[Record]:
         """Gives the run's records when `event` has ended it."""

@@ -40,6 +40,7 @@ def describe(loader: Loader, loaded: Loaded) -> Record:
         system=platform.platform(),
         versions=versions(),
         test_time=now(),
+        revision=setup.revision,
     )
 
 

@@ -71,6 +71,9 @@ class Record:
     settings: Mapping[str, str] = field(default_factory=dict)  # llama-bench's own, such as n_gpu_layers
     sample_text: str | None = None
     controls: Mapping[str, float] = field(default_factory=dict)  # rates of fixed work, between repetitions
+    other_load: float | None = None  # the mean number of cores that other programs used during the run
+    busy: bool | None = None  # whether they took time that this run wanted
+    revision: str = ""  # of a kernel from the lab, which can change under one name
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Record":
@@ -115,9 +118,9 @@ class Record:
         return " ".join(parts)
 
     @property
-    def identity(self) -> tuple[str, str, str]:
+    def identity(self) -> tuple[str, str, str, str]:
         """The model and the setup."""
-        return self.model_filename, self.variant, self.precision
+        return self.model_filename, self.variant, self.precision, self.revision
 
     @property
     def share_of_limit(self) -> float | None:
