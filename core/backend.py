@@ -94,6 +94,7 @@ class Inspection:
     threads: Mapping[str, int] = field(default_factory=dict)  # a worker's lane: the system's id for it
     copied_bytes: Mapping[str, int] = field(default_factory=dict)  # a token, by `copy_in` and `copy_out`
     resources: Sequence[Resources] = ()
+    timer_tick_ns: int | None = None  # the step of the GPU clock that stamps the stages
 
 
 class Backend(Protocol):
