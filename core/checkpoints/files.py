@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
+from ..text.files import decode
 from .places import matching, on_windows_side
 
 Bytes = NDArray[np.uint8]
@@ -84,14 +85,8 @@ class File(ABC):
         return self.head(self.size)
 
     def text(self, limit: int = MAX_TEXT_BYTES) -> str:
-        """All of a small text file: UTF-8 or UTF-16, with or without a BOM."""
-        data = self.whole(limit)
-        try:
-            return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise UserError(
-                f"{self.name} is not UTF-8 text. Save it as UTF-8, or download it again."
-            ) from error
+        """All of a small text file. One bad byte must not turn a vocabulary into another encoding's."""
+        return decode(self.whole(limit), self.name, unicode_only=True)
 
 
 class LocalFile(File):

@@ -66,7 +66,7 @@ def encoded(machine_code: bytes) -> str:
 def _headers(text: str, folder: Path, found: dict[str, str]) -> dict[str, str]:
     for name in re.findall(r'^\s*#\s*include\s*"([^"\n]+)"', text, re.M):
         if name not in found and (folder / name).is_file():
-            found[name] = read_text(folder / name, otherwise="cp1252")
+            found[name] = read_text(folder / name)
             _headers(found[name], folder, found)
     return found
 
@@ -77,7 +77,7 @@ def read_source(path: Path, built_in: bool = False) -> Source:
         raise UserError(f"{path} is not a kernel. Give a .cu, .ptx, .cubin or .py file.")
     folder = str(path.absolute().parent)
     if kind != "cubin":
-        text = read_text(path, otherwise="cp1252")
+        text = read_text(path)
         headers = _headers(text, path.parent, {}) if kind == "cu" else {}
         return Source(path.stem, kind, text, "", folder, built_in, list(headers.items()))
     try:

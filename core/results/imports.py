@@ -123,7 +123,7 @@ def _is_remark(cells: Mapping[str, str]) -> bool:
 
 def read_runs(path: Path) -> dict[Heading, list[Record]]:
     """The runs in a file. Rows that name none are one run, called after the file."""
-    text = read_text(path, most_bytes=None, otherwise="cp1252")
+    text = read_text(path, most_bytes=None)
     runs: dict[Heading, list[Record]] = defaultdict(list)
     unnamed = Heading(new_uid(), path.name, "import", None, "")
     try:
