@@ -1,5 +1,6 @@
 """Weight matrices that are read a few rows at a time, so that no model is ever in memory twice."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,13 +24,14 @@ class Tensor(ABC):
 
     def __init__(self, rows: int, columns: int, encoding: str) -> None:
         self.rows, self.columns, self.encoding = rows, columns, encoding
+        self._expanded: weakref.ref[Floats] | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:
         """Rows `start` to `stop`, in `self.encoding`. Safe to call from several threads."""
 
-    def release(self) -> None:  # noqa: B027 - most tensors hold no pages
-        """Give mapped pages back to the system. Reading again brings them back."""
+    def release(self) -> None:  # noqa: B027
+        """Nothing to do: a tensor keeps none of what it has read."""
 
     @property
     def nbytes(self) -> int:
@@ -37,7 +39,7 @@ class Tensor(ABC):
         return encoded_bytes(self.encoding, self.rows, self.columns)
 
     def floats(self, start: int = 0, stop: int | None = None) -> Floats:
-        """Rows `start` to `stop` as f32; a view, not a copy, where the file holds f32."""
+        """Rows `start` to `stop` as f32."""
         rows = self.read(start, self.rows if stop is None else stop)
         if isinstance(rows, Codes):
             return rows.floats()[:, : self.columns]
@@ -58,10 +60,12 @@ class Tensor(ABC):
             list(pool.map(lambda start: work(start, min(start + step, self.rows)), starts))
 
     def expanded(self) -> Floats:
-        """The whole matrix as contiguous f32."""
+        """The whole matrix as contiguous f32. All who hold it at one time share one copy."""
+        if self._expanded and (shared := self._expanded()) is not None:
+            return shared
         whole = np.empty((self.rows, self.columns), np.float32)
         self.in_chunks(lambda start, stop: np.copyto(whole[start:stop], self.floats(start, stop)))
-        self.release()
+        self._expanded = weakref.ref(whole)
         return whole
 
     def converted(self, encoding: str) -> "Tensor":
@@ -70,23 +74,15 @@ class Tensor(ABC):
 
 
 class Plain(Tensor):
-    """An array of f32, f16 or bf16, usually a view of a mapped file."""
+    """An array of f32, f16 or bf16 that is already in memory."""
 
-    def __init__(self, array: NDArray[Any], release: Callable[[], None] | None = None) -> None:
+    def __init__(self, array: NDArray[Any]) -> None:
         encoding = next(name for name, kind in FLOAT_TYPES.items() if kind == array.dtype)
         super().__init__(array.shape[0], array.shape[1], encoding)
-        self._array, self._release = array, release
+        self._array = array
 
     def read(self, start: int, stop: int) -> Rows:
         return self._array[start:stop]
-
-    def release(self) -> None:
-        if self._release:
-            self._release()
-
-    def expanded(self) -> Floats:
-        in_place = self.encoding == "f32" and self._array.flags.c_contiguous and self._array.flags.aligned
-        return self._array if in_place else super().expanded()
 
 
 class Converted(Tensor):
@@ -101,6 +97,3 @@ class Converted(Tensor):
         if self.encoding in FLOAT_TYPES:
             return rows.astype(FLOAT_TYPES[self.encoding], copy=False)
         return quantise(rows, self.encoding)
-
-    def release(self) -> None:
-        self._source.release()

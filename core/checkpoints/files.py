@@ -1,10 +1,8 @@
 """The bytes of a checkpoint, wherever they are, and the words for a file that is not what it should be."""
 
 import contextlib
-import mmap
 import os
 import re
-import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from ..text.files import decode
-from .places import matching, on_windows_side
+from .places import matching
 
 Bytes = NDArray[np.uint8]
 
@@ -50,11 +48,8 @@ class File(ABC):
         self.require(offset + count)
         return self._read(offset, count)
 
-    def release(self, offset: int, count: int) -> None:  # noqa: B027 - only a mapped file holds pages
-        """Give back the memory that reading this range took."""
-
     def require_unchanged(self) -> None:  # noqa: B027 - only a local file can be written over
-        """Refuse a file that was written over: its header is stale, and a mapped page may be gone."""
+        """Refuse a file that was written over: what is left to read no longer fits its header."""
 
     def head(self, count: int) -> bytes:
         return self.read(0, min(count, self.size)).tobytes()
@@ -90,10 +85,13 @@ class File(ABC):
 
 
 class LocalFile(File):
-    """Held open, so that deleting or replacing it does not disturb a model."""
+    """Held open, so that deleting or replacing it does not disturb a model.
+
+    It is read rather than memory-mapped: touching a mapped page of a file that has shrunk kills the process.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("rb")
+        self._file, self._seeking = path.open("rb", buffering=0), threading.Lock()
         weakref.finalize(self, self._file.close)
         self._as_opened = self._state()
         self.name, self.size = path.name, self._as_opened[0]
@@ -110,46 +108,29 @@ class LocalFile(File):
             if self._state() != self._as_opened:
                 raise self._changed()
 
-
-class MappedFile(LocalFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._map = mmap.mmap(self._file.fileno(), self.size, access=mmap.ACCESS_READ)
-
     def _read(self, offset: int, count: int) -> Bytes:
-        return np.frombuffer(self._map, np.uint8, count, offset)
-
-    def release(self, offset: int, count: int) -> None:
-        if sys.platform != "win32":  # Windows trims a process's mapped pages by itself
-            start = offset - offset % mmap.PAGESIZE
-            with contextlib.suppress(OSError):
-                self._map.madvise(mmap.MADV_DONTNEED, start, offset + count - start)
-
-
-class UnmappedFile(LocalFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._turn = threading.Lock()
-
-    def _read(self, offset: int, count: int) -> Bytes:
-        data = np.empty(count, np.uint8)
-        with self._turn, _reading(self.name):
-            self._file.seek(offset)
-            if self._file.readinto(data.data) != count:
-                raise self._changed()
+        data, done = np.empty(count, np.uint8), 0
+        with _reading(self.name):
+            while done < count:  # one call reads at most 2 GB
+                if not (more := self._read_into(data.data[done:], offset + done)):
+                    raise self._changed()
+                done += more
+        self.require_unchanged()  # or a model could be loaded half from one file and half from another
         return data
+
+    def _read_into(self, buffer: memoryview, offset: int) -> int:
+        if hasattr(os, "preadv"):  # which threads can call side by side; Windows lacks it
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.readinto(buffer) or 0
 
 
 def open_file(path: Path) -> File:
-    """Mapped where that works well: under WSL2, each page fault on a Windows drive is a round trip."""
     with _reading(str(path)):
         if not path.is_file():
             raise UserError(f"There is no file {path}. Check the path, or download it again.")
-        file = None
-        if not on_windows_side(path):
-            with contextlib.suppress(OSError, ValueError):  # an empty file, or a drive that cannot map
-                file = MappedFile(path)
-        file = file or UnmappedFile(path)
+        file = LocalFile(path)
     file.refuse_impostor()
     return file
 

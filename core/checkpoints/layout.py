@@ -149,7 +149,7 @@ class Layout:
         return Paired(tensor, self.config.head_size) if self.half_split and role in ("wq", "wk") else tensor
 
     def _vector(self, role: str, layer: int = 0) -> Floats:
-        vector = self._matrix(role, layer).floats()[0].copy()
+        vector = self._matrix(role, layer).floats()[0]
         if self.half_split and role in ("q_bias", "k_bias", "q_norm", "k_norm"):
             return vector[paired_order(np.arange(len(vector)), self.config.head_size)]
         return vector

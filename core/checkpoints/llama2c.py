@@ -52,9 +52,6 @@ class GroupedInt8(Tensor):
             Codes("q8_0", values ^ np.uint8(0x80), spread) if step == BLOCK else values.view(np.int8) * spread
         )
 
-    def release(self) -> None:
-        self._stored.release()
-
 
 class Llama2c(Checkpoint):
     naming = _NAMING

@@ -1,6 +1,6 @@
 """The table of tensors at the start of a safetensors file.
 
-The `safetensors` package copies each tensor out and does not say where it lies, which mapping needs.
+The `safetensors` package maps the file, and cannot read a header over the network.
 """
 
 import math

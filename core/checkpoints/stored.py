@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..encodings import FLOAT_TYPES
-from ..tensors import Plain, Rows, Tensor
-from .files import Bytes, File, MappedFile
+from ..tensors import Rows, Tensor
+from .files import Bytes, File
 
 MAX_TENSORS = 50_000
 
@@ -31,9 +31,6 @@ class Stored:
         assert self.reader
         return self.reader(self)
 
-    def release(self) -> None:
-        self.file.release(self.offset, self.nbytes)
-
 
 class FileTensor(Tensor):
     """Rows of equal length in a file. `decode` turns their bytes (rows, bytes a row) into `encoding`."""
@@ -48,18 +45,11 @@ class FileTensor(Tensor):
         data = stored.file.read(stored.offset + start * row_bytes, count * row_bytes)
         return self._decode(data.reshape(count, row_bytes))
 
-    def release(self) -> None:
-        self._stored.release()
-
 
 def float_tensor(stored: Stored) -> Tensor:
-    """F32, F16 or BF16: a view of the file where it is mapped and aligned, else copied as it is read."""
+    """F32, F16 or BF16."""
     encoding = stored.kind.lower()
-    dtype = FLOAT_TYPES[encoding]
-    if isinstance(stored.file, MappedFile) and stored.offset % dtype.itemsize == 0:
-        array = stored.file.read(stored.offset, stored.nbytes).view(dtype)
-        return Plain(array.reshape(-1, stored.shape[-1]), stored.release)
-    return FileTensor(stored, encoding, lambda data: np.require(data.view(dtype), requirements="A"))
+    return FileTensor(stored, encoding, lambda data: data.view(FLOAT_TYPES[encoding]))
 
 
 def paired_order(rows: np.ndarray, head_size: int) -> np.ndarray:
@@ -80,6 +70,3 @@ class Paired(Tensor):
         first = start - start % size
         whole_heads = self._source.read(first, stop + -stop % size)
         return whole_heads[paired_order(np.arange(start, stop), size) - first]
-
-    def release(self) -> None:
-        self._source.release()

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -146,18 +145,3 @@ def test_an_added_token_that_the_model_has_no_row_for_is_plain_text(tmp_path, fa
 def test_a_long_context_gets_a_cache_of_4096_unless_more_is_asked(tmp_path):
     model = opened(tmp_path, CONFIG | {"max_position_embeddings": 131072})
     assert (model.context_for(), model.context_for(10_000)) == (4096, 10_000)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which mapped pages are resident")
-def test_weights_are_mapped_and_their_pages_can_be_given_back(tmp_path):
-    import psutil
-
-    def resident():
-        return sum(map.rss for map in psutil.Process().memory_maps() if map.path.startswith(str(tmp_path)))
-
-    config = CONFIG | {"intermediate_size": 1 << 15, "num_hidden_layers": 1}
-    up = opened(tmp_path, config, random_state(config)).weights.layers[0].up
-    total, read = up.floats().sum(), resident()
-    up.release()
-    assert read - resident() >= 0.9 * up.nbytes
-    assert up.floats().sum() == total

@@ -93,7 +93,7 @@ def mutate_bytes(data, path, original, places):
         changed[place : place + len(patch)] = patch
     if data.draw(st.integers(0, 7)) == 7:
         del changed[data.draw(st.sampled_from(places)) :]
-    path.unlink()  # a file that is still mapped must not be rewritten
+    path.unlink()
     path.write_bytes(changed)
 
 
