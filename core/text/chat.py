@@ -8,6 +8,7 @@ import contextlib
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,6 +19,9 @@ from ..errors import UserError
 from .vocabulary import MAX_CHARACTERS
 
 MAX_SECONDS = 5.0
+"""Of processor time once Python has started, so that it does not matter how busy the machine is."""
+
+MAX_WAIT_SECONDS = 300.0
 MAX_MEMORY_BYTES = 400 * 10**6
 
 _RENDERER = Path(__file__).with_name("render_template.py")
@@ -56,13 +60,19 @@ def _ask_renderer(request: dict[str, object]) -> dict[str, str]:
 
     command = [sys.executable, "-P", str(_RENDERER)]
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    pipe, deadline = subprocess.PIPE, time.monotonic() + MAX_SECONDS
+    pipe, deadline = subprocess.PIPE, time.monotonic() + MAX_WAIT_SECONDS
+    started = threading.Event()
     with (
         psutil.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags) as child,
         ThreadPoolExecutor(1, "chat template") as pool,
     ):
-        talk = pool.submit(child.communicate, json.dumps(request).encode())
-        family = [child]
+
+        def ask() -> tuple[bytes, bytes]:
+            child.stdout.readline()
+            started.set()
+            return child.communicate(json.dumps(request).encode())
+
+        talk, family, start_s = pool.submit(ask), [child], None
         try:
             while not wait([talk], 0.01).done:
                 with contextlib.suppress(psutil.Error):
@@ -70,8 +80,13 @@ def _ask_renderer(request: dict[str, object]) -> dict[str, str]:
                         family = [child, *child.children()]
                     if sum(member.memory_info().rss for member in family) > MAX_MEMORY_BYTES:
                         return {"problem": f"needs more than {MAX_MEMORY_BYTES // 10**6} MB of memory"}
+                    if started.is_set():
+                        used_s = sum(sum(member.cpu_times()[:2]) for member in family)  # user and system
+                        start_s = used_s if start_s is None else start_s
+                        if used_s - start_s > MAX_SECONDS:
+                            return {"problem": f"runs for more than {MAX_SECONDS:g} seconds"}
                 if time.monotonic() > deadline:
-                    return {"problem": f"runs for more than {MAX_SECONDS:g} seconds"}
+                    return {"problem": f"gave no answer in {MAX_WAIT_SECONDS:g} seconds"}
         finally:
             if not talk.done():
                 with contextlib.suppress(psutil.Error):

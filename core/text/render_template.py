@@ -48,4 +48,5 @@ def render(source: str, variables: dict[str, Any], limit: int) -> dict[str, str]
 
 
 if __name__ == "__main__":
+    print("ready", flush=True)
     json.dump(render(**json.load(sys.stdin)), sys.stdout)

@@ -71,3 +71,19 @@ def test_a_runaway_template_is_ended(monkeypatch, limit, value, source, message)
     with pytest.raises(UserError, match=message):
         ChatTemplate(source).render(CONVERSATION)
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [
+        "while time.process_time() < 0.7: pass",
+        "json.load = lambda file, load=json.load: time.sleep(0.7) or load(file)",
+    ],
+    ids=["slow start", "no turn on a core"],
+)
+def test_only_a_templates_own_work_counts_towards_its_limit(tmp_path, monkeypatch, delay):
+    slowed = tmp_path / "slowed.py"
+    slowed.write_text(f"import json, time\n{delay}\n{chat._RENDERER.read_text()}")
+    monkeypatch.setattr(chat, "_RENDERER", slowed)
+    monkeypatch.setattr(chat, "MAX_SECONDS", 0.3)
+    assert ChatTemplate("{{ messages[0].content }}").render(CONVERSATION) == "Be brief."
