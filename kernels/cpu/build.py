@@ -1,11 +1,9 @@
 """Compiles the CPU kernels, keeps their machine code on disk, and loads it."""
 
-import contextlib
 import functools
 import hashlib
 import importlib.metadata
 import itertools
-import shutil
 import sys
 import threading
 from collections.abc import Callable
@@ -14,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from ...core import paths
 from ...core.backend import Compiler
-from ...core.errors import UserError
+from ...core.cache import DiskCache
 from ...core.progress import Progress, quiet
 
 if TYPE_CHECKING:
     from .isa import Isa
     from .machine import Library
 
-_BUILDS_KEPT = 4  # a home folder may serve several machines or installations
-_DIGEST_BYTES = hashlib.sha256().digest_size
+# A build has four entries, and a home folder may serve several machines or installations.
+_CACHE = DiskCache("cpu-kernels", most_entries=32)
 
 _lock = threading.RLock()
 _code: dict[str, bytes] = {}
@@ -40,39 +38,15 @@ def fingerprint() -> str:
     return hashlib.sha256(b"".join([setting.encode(), *map(Path.read_bytes, sources)])).hexdigest()[:16]
 
 
-def _folder() -> Path:
-    return paths.cache() / "cpu-kernels" / fingerprint()
-
-
-def _stored(name: str) -> bytes | None:
-    """The machine code called `name`, if it is on disk and whole."""
-    try:
-        data = (_folder() / name).read_bytes()
-    except OSError:
-        return None
-    digest, code = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    return code if hashlib.sha256(code).digest() == digest else None
-
-
-def _store(name: str, code: bytes) -> None:
-    """Keep `code` for the next process, if the cache can be written, and drop the oldest builds."""
-    with contextlib.suppress(OSError, UserError):
-        _folder().mkdir(parents=True, exist_ok=True)
-        paths.write_whole(_folder() / name, hashlib.sha256(code).digest() + code)
-        others = sorted(set(_folder().parent.iterdir()) - {_folder()}, key=lambda path: -path.stat().st_mtime)
-        for old in others[_BUILDS_KEPT - 1 :]:
-            shutil.rmtree(old, ignore_errors=True)
-
-
 def _machine_code(name: str, make: Callable[[], bytes], progress: Progress) -> bytes:
-    code = _stored(name)
-    if code is None:
-        if name not in _code:
-            progress("Compiling CPU kernels", None)
-        code = _code.get(name) or make()
-        _store(name, code)
-    _code[name] = code
-    return code
+    def compile_once() -> bytes:
+        if name in _code:
+            return _code[name]
+        progress("Compiling CPU kernels", None)
+        return make()
+
+    _code[name] = _CACHE.get_or_make((fingerprint(), name), compile_once)
+    return _code[name]
 
 
 def _library(
@@ -144,7 +118,8 @@ def sleeping_library(progress: Progress = quiet) -> "Library":
 def _is_warm() -> bool:
     from .isa import chosen
 
-    return all(name in _code or _stored(name) for name in ("scalar", chosen().name, "forward", "sleeping"))
+    names = "scalar", chosen().name, "forward", "sleeping"
+    return all(name in _code or _CACHE.get((fingerprint(), name)) for name in names)
 
 
 def _warm() -> None:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
+from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
 PREFIX = "llamascope_"
 """Of the names by which Numba's code calls traced kernels. They are visible to the whole process."""
+
+_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,25 @@ class Target:
         )
 
 
+def _has_arm_dot_product(triple: str) -> bool:
+    if "apple" in triple:  # Every Arm Mac has it, from the M1 on.
+        return True
+    if "windows" in triple:
+        return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
+    return _multiarray_umath.__cpu_features__["ASIMDDP"]  # NumPy has asked the operating system.
+
+
 @functools.cache
 def _host_features() -> dict[str, bool]:
+    """By LLVM's names. Both the choice of an instruction set and the code generator go by these."""
     try:
-        return dict(llvm.get_host_cpu_features())
+        features = dict(llvm.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot ask on every system
-        return {}
+        features = {}
+    # Of a 64-bit Arm processor, LLVM reports no features on macOS, and leaves out `dotprod` on Linux.
+    if (triple := llvm.get_process_triple()).startswith(("aarch64", "arm64")):
+        features |= {"neon": True, "dotprod": _has_arm_dot_product(triple)}
+    return features
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from .state import State
+from .system import precise_sleeps
 
 
 class _Sleeper:
@@ -60,9 +61,10 @@ class Pool:
         """Have the followers look for steps to share. Nobody waits for them to arrive or to leave."""
         self._run["active"]["value"] = 1
         try:
-            for follower in self._followers:
-                follower.wake()
-            yield
+            with precise_sleeps():
+                for follower in self._followers:
+                    follower.wake()
+                yield
         finally:
             self._run["active"]["value"] = 0
 

@@ -1,7 +1,10 @@
 """What compiled code needs of the operating system: a clock, locks, and ways to give up its core."""
 
+import contextlib
 import ctypes
+import functools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ _NAP_US = 50
 _WINDOWS = sys.platform == "win32"
 _CLOCK_GIVES_RESULT = sys.version_info < (3, 13)
 _LOCK_WORDS = 16  # more than any system's mutex or condition variable takes
+_PROCESS_POWER_THROTTLING, _IGNORE_TIMER_RESOLUTION = 4, 0x4  # for SetProcessInformation
 _LOCKING = (
     ("pthread_mutex_lock", "AcquireSRWLockExclusive"),
     ("pthread_mutex_unlock", "ReleaseSRWLockExclusive"),
@@ -35,7 +39,7 @@ def give_way() -> None:
 
 
 def nap() -> None:
-    """Sleep for a moment. Windows counts in milliseconds."""
+    """Sleep for a moment. Windows counts in milliseconds, and needs `precise_sleeps` even for that."""
     call("system_sleep", VOID, constant(1 if _WINDOWS else _NAP_US, I32))
 
 
@@ -60,6 +64,24 @@ def symbols() -> dict[str, int]:
         "system_sleep": _library()["Sleep" if _WINDOWS else "usleep"],
     }
     return {name: _address(function) for name, function in functions.items()}
+
+
+@functools.cache
+def _windows_timers() -> Any:
+    """Unless told not to, Windows 11 ignores the timer resolution of a process whose window is hidden."""
+    this_process, state = ctypes.c_void_p(-1), (ctypes.c_uint32 * 3)(1, _IGNORE_TIMER_RESOLUTION, 0)
+    _library().SetProcessInformation(this_process, _PROCESS_POWER_THROTTLING, state, ctypes.sizeof(state))
+    return ctypes.CDLL("winmm")
+
+
+@contextlib.contextmanager
+def precise_sleeps() -> Iterator[None]:
+    """Have sleeps and time-outs end within a millisecond. Windows otherwise rounds them up to 15.6 ms."""
+    with contextlib.ExitStack() as stack:
+        if _WINDOWS:
+            _windows_timers().timeBeginPeriod(1)
+            stack.callback(_windows_timers().timeEndPeriod, 1)
+        yield
 
 
 def locking() -> tuple[int, ...]:

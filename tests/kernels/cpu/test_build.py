@@ -39,7 +39,7 @@ def test_only_the_first_start_compiles(restart):
 
 def test_damaged_code_is_compiled_again(restart, tmp_path):
     restart()
-    (stored,) = (tmp_path / "cache").rglob("scalar")
+    (stored,) = (tmp_path / "cache").rglob("*.entry")
     for damaged in (stored.read_bytes()[:-9], b""):
         stored.write_bytes(damaged)
         assert [restart(), restart()] == [True, False]
@@ -53,10 +53,11 @@ def test_a_cache_that_cannot_be_written_only_costs_time(restart, tmp_path):
 def test_code_from_other_source_is_not_used_and_does_not_pile_up(restart, tmp_path, monkeypatch):
     source = shutil.copytree(Path(build.__file__).parent, tmp_path / "source")
     monkeypatch.setattr(build, "__file__", str(source / "build.py"))
-    for edit in range(6):
+    monkeypatch.setattr(build, "_CACHE", replace(build._CACHE, most_entries=2))
+    for edit in range(4):
         (source / "steps.py").write_text(f"# edit {edit}")
         assert restart()
-    assert len(list((tmp_path / "cache").rglob("scalar"))) == 4
+    assert len(list((tmp_path / "cache").rglob("*.entry"))) == 2
     assert not restart()
 
 

@@ -1,9 +1,14 @@
 """The instruction-set paths: those that this processor can run are run, and the others are compiled."""
 
+import ctypes
+import functools
 import re
+from types import SimpleNamespace
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 from llamascope.core.backend import Setup
 from llamascope.core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes
@@ -16,6 +21,9 @@ from support.backends import assert_close, some_tokens
 from support.networks import CONTEXT, NETWORKS, RandomCodes, quantised
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+MAC, WINDOWS_ARM = "arm64-apple-darwin24.0.0", "aarch64-pc-windows-msvc"
+# What LLVM reports of a Neoverse N1 on Linux. The processor has dot products too.
+LINUX_FEATURES = dict.fromkeys(["fp-armv8", "neon", "crc", "aes", "sha2", "lse"], True) | {"sve": False}
 PATHS = {path.name: path for path in isa.PATHS}
 
 
@@ -104,30 +112,84 @@ def test_portable_half_floats_match_numpy():
     assert np.array_equal(convert("narrow", numbers, np.float16), numbers.astype(np.float16))
 
 
-@pytest.mark.parametrize(
-    ("path", "triple", "instruction"),
-    [
-        ("avx512-vnni", X86, r"vpdpbusd.*zmm"),
-        ("avx512", X86, r"vpmaddubsw.*zmm"),
-        ("avx-vnni", X86, r"\{vex\}\s+vpdpbusd.*ymm"),
-        ("avx2", X86, r"vpmaddubsw.*ymm"),
-        ("portable", X86, r"pmullw"),
-        ("neon-dot", ARM, r"sdot"),
-        ("portable", ARM, r"fmla"),
-    ],
-)
-def test_each_path_compiles_for_the_least_processor_that_it_asks_for(path, triple, instruction):
+def assembly_of(path, target):
     # Between them, these encodings use every instruction of a path.
     skipped = tuple(set(layout.ENCODINGS) - {"f16", "q4_1", "iq4_nl"})
     kernels = {
         name: kernel
-        for name, kernel in build.traced_kernels(PATHS[path]).items()
+        for name, kernel in build.traced_kernels(path).items()
         if not name.endswith(tuple(f"_{each}" for each in skipped))
     }
-    target = machine.Target(triple, "generic", frozenset(PATHS[path].needs))
     assembly = target.machine().emit_assembly(machine.optimised([trace.trace(kernels)], kernels, target))
-    assert re.search(instruction, assembly)
-    assert not re.search(r"__\w+hf\w*|__gnu_\w+|\bfmaf?\b", assembly), "it calls a library that is not linked"
+    assert not re.search(r"__\w+hf\w*|__gnu_\w+|\b_?fmaf?\b", assembly), (
+        "it calls a library that is not linked"
+    )
+    return assembly
+
+
+@pytest.mark.parametrize(
+    ("path", "instruction"),
+    [
+        ("avx512-vnni", r"vpdpbusd.*zmm"),
+        ("avx512", r"vpmaddubsw.*zmm"),
+        ("avx-vnni", r"\{vex\}\s+vpdpbusd.*ymm"),
+        ("avx2", r"vpmaddubsw.*ymm"),
+        ("portable", r"pmullw"),
+    ],
+)
+def test_each_x86_path_compiles_for_the_least_processor_that_it_asks_for(path, instruction):
+    target = machine.Target(X86, "generic", frozenset(PATHS[path].needs))
+    assert re.search(instruction, assembly_of(PATHS[path], target))
+
+
+@pytest.fixture
+def arm_machine(monkeypatch):
+    """Stands in for what LLVM, NumPy and Windows say about the processor, and for nothing of ours."""
+
+    def become(triple, cpu, system_reports_dot_products):
+        def llvm_features():
+            if triple != ARM:
+                raise RuntimeError("failed to get host cpu features.")
+            return LINUX_FEATURES
+
+        monkeypatch.delenv(isa.OVERRIDE, raising=False)
+        monkeypatch.setattr(llvm, "get_process_triple", lambda: triple)
+        monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: cpu)
+        monkeypatch.setattr(llvm, "get_host_cpu_features", llvm_features)
+        assert "ASIMDDP" in __cpu_features__
+        monkeypatch.setitem(__cpu_features__, "ASIMDDP", system_reports_dot_products and triple == ARM)
+        if triple == WINDOWS_ARM:
+            present = {43} if system_reports_dot_products else set()  # PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE
+            kernel32 = SimpleNamespace(IsProcessorFeaturePresent=present.__contains__)
+            monkeypatch.setattr(ctypes, "CDLL", {"kernel32": kernel32}.get)
+        for name in ("host", "_host_features"):
+            monkeypatch.setattr(machine, name, functools.cache(getattr(machine, name).__wrapped__))
+        monkeypatch.setattr(isa, "host", machine.host)
+
+    return become
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "reported", "path"),
+    [
+        (ARM, "neoverse-n1", True, "neon-dot"),
+        (ARM, "cortex-a72", False, "portable"),
+        (ARM, "neoverse-n1", False, "portable"),  # under a hypervisor that hides them
+        (MAC, "apple-m1", False, "neon-dot"),
+        (WINDOWS_ARM, "generic", True, "neon-dot"),
+        (WINDOWS_ARM, "generic", False, "portable"),
+    ],
+)
+def test_an_arm_processor_picks_its_path_by_itself(arm_machine, triple, cpu, reported, path):
+    arm_machine(triple, cpu, reported)
+    assert isa.chosen().name == path
+
+
+@pytest.mark.parametrize(("triple", "dot_products"), [(ARM, True), (MAC, True), (ARM, False)])
+def test_what_is_found_of_an_arm_processor_reaches_the_code_generator(arm_machine, triple, dot_products):
+    arm_machine(triple, "generic", dot_products)  # LLVM's name for one that it does not know
+    assembly = assembly_of(isa.chosen(), machine.host())
+    assert ("fmla" in assembly, "sdot" in assembly) == (True, dot_products)
 
 
 def test_the_fastest_path_that_a_processor_has_comes_first():
@@ -138,12 +200,11 @@ def test_the_fastest_path_that_a_processor_has_comes_first():
 
     haswell = "avx2", "fma", "f16c"
     skylake = *haswell, "avx512f", "avx512bw", "avx512vl"
-    assert first("sse4.2", "avx") == first("neon") == "portable"
+    assert first("sse4.2", "avx") == "portable"
     assert first(*haswell) == first(*haswell, "avx512f") == "avx2"
     assert first(*haswell, "avxvnni") == "avx-vnni"
     assert first(*skylake) == "avx512"
     assert first(*skylake, "avxvnni", "avx512vnni") == "avx512-vnni"
-    assert first("neon", "dotprod") == "neon-dot"
 
 
 def test_the_environment_can_choose_a_path_but_not_an_unusable_one(monkeypatch):
