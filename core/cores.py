@@ -1,13 +1,21 @@
 """How many threads this process can really run at once."""
 
+import ctypes
 import functools
 import math
 import os
+import struct
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
+
+# With fewer, such as an i5-1235U's two beside eight efficiency cores, most of the processor would be idle.
+_ENOUGH_PERFORMANCE_CORES = 4
+# SYSTEM_CPU_SET_INFORMATION: Size, Type, Group, LogicalProcessorIndex, CoreIndex and EfficiencyClass.
+_CPU_SET = struct.Struct("<II4xHBB2xB")
 
 
 def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int | None:
@@ -41,26 +49,51 @@ def _cpu_list(text: str) -> set[int]:
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
-def _fast_physical_cores(allowed: list[int]) -> int:
-    """Cores among `allowed`, without second hardware threads or, where they are known, efficiency cores."""
+def _linux_cores(allowed: list[int], devices: Path) -> tuple[int, int]:
+    def count(cpus: Iterable[int]) -> int:
+        lists = (devices / f"system/cpu/cpu{cpu}/topology/thread_siblings_list" for cpu in cpus)
+        return len({siblings for path in lists for siblings in _words(path)})
+
+    fast = {cpu for text in _words(devices / "cpu_core/cpus") for cpu in _cpu_list(text)}  # hybrid Intel only
+    return count(fast.intersection(allowed)), count(allowed)
+
+
+def _macos_cores() -> tuple[int, int]:
+    ask = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    answer = subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip()
+    return int(answer) if answer.isdigit() else 0, 0
+
+
+def _windows_cores(allowed: list[int]) -> tuple[int, int]:
+    ask, size = ctypes.CDLL("kernel32").GetSystemCpuSetInformation, ctypes.c_uint32()
+    ask(None, 0, ctypes.byref(size), None, 0)
+    records, offset, classes = ctypes.create_string_buffer(size.value), 0, dict[tuple[int, int], int]()
+    filled = ask(records, size.value, ctypes.byref(size), None, 0)
+    while filled and offset < size.value:
+        length, kind, group, cpu, core, efficiency_class = _CPU_SET.unpack_from(records, offset)
+        if kind == 0 and cpu in allowed:
+            classes[group, core] = efficiency_class  # The highest class is the fastest.
+        offset += length
+    return list(classes.values()).count(max(classes.values(), default=0)), len(classes)
+
+
+def physical_cores(allowed: list[int], devices: Path = Path("/sys/devices")) -> int:
+    """Cores among `allowed`: the performance cores if there are enough of them, and otherwise all."""
+    # Each system gives the number of performance cores and of all cores, or 0 where it does not say.
     if sys.platform == "darwin":
-        ask = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
-        answer = subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip()
-        if answer.isdigit():
-            return int(answer)
-    fast = {cpu for text in _words(Path("/sys/devices/cpu_core/cpus")) for cpu in _cpu_list(text)}
-    siblings = {
-        text
-        for cpu in fast.intersection(allowed) or allowed
-        for text in _words(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
-    }
-    return len(siblings) or min(len(allowed), psutil.cpu_count(logical=False) or len(allowed))
+        fast, every = _macos_cores()
+    elif sys.platform == "win32":
+        fast, every = _windows_cores(allowed)
+    else:
+        fast, every = _linux_cores(allowed, devices)
+    cores = fast if fast >= _ENOUGH_PERFORMANCE_CORES else every or psutil.cpu_count(logical=False)
+    return min(len(allowed), cores or len(allowed))
 
 
 @functools.cache
 def usable_cores() -> int:
-    """The default thread count: physical performance cores, within the affinity mask and the CPU quota."""
-    cores = _fast_physical_cores(_allowed_cpus())
+    """The default thread count: physical cores, within the affinity mask and the CPU quota."""
+    cores = physical_cores(_allowed_cpus())
     return min(cores, cgroup_quota() or cores)
 
 
