@@ -6,12 +6,12 @@ Everything it says goes to standard error. It leaves `.venv/ready-run` or `.venv
 two scripts look for so as to skip it.
 """
 
-import ctypes
 import os
 import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -30,19 +30,16 @@ def succeeds(*command: object) -> bool:
     )
 
 
-def loads(library: str) -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(library)
-    except OSError:
-        return None
-
-
-def cuda_extra() -> str | None:
-    """The CuPy that suits the NVIDIA driver, if there is one that is new enough."""
-    driver, version = loads("libcuda.so.1"), ctypes.c_int()
-    if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)) or version.value < 12000:
-        return None
-    return "cuda13" if version.value >= 13000 else "cuda12"
+def extras_for(purpose: str) -> list[str]:
+    """At most one extra that brings CuPy, and what the tests need."""
+    installer = runpy.run_path(str(ROOT / "core" / "installer.py"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    wanted = installer["cuda_extras"]() + (["nvrtc"] if purpose == "test" else [])
+    cuda = installer["choose_extra"](VENV, wanted, project["optional-dependencies"])
+    extras = [cuda] if cuda else []
+    if purpose == "test":
+        extras += ["dev", "oracles"] if os.environ.get("CI") else ["dev"]
+    return extras
 
 
 def apt_install(packages: list[str], purpose: str) -> None:
@@ -85,15 +82,7 @@ def main(purpose: str) -> None:
         if purpose == "test" and os.environ.get("CI") and not (ssh_server and shutil.which("ssh")):
             apt_install(["openssh-client", "openssh-server"], "The tests of --host")
     make_venv()
-    cuda = cuda_extra()
-    extras = [cuda] if cuda else []
-    if purpose == "test":
-        extras += ["dev"] if cuda else ["dev", "nvrtc"]
-        extras += ["oracles"] if os.environ.get("CI") else []
-    if cuda == "cuda13" and any(VENV.glob("lib/*/site-packages/cupy_cuda12x-*")):
-        succeeds(
-            PYTHON, "-m", "pip", "uninstall", "-qy", "cupy-cuda12x"
-        )  # The two would overwrite each other.
+    extras = extras_for(purpose)
     target = f".[{','.join(extras)}]" if extras else "."
     say(f"Installing {target} into .venv; this takes a few minutes, once")
     options = ["-q", "--disable-pip-version-check"]

@@ -42,8 +42,8 @@ def _program() -> str:
         for path in hosts.sources():
             zipped.write(path, path.relative_to(paths.PACKAGE))
     needs = [name for name in _requirements(None) if not _ONLY_FOR_THE_WINDOW.match(name)]
-    cuda_needs = {major: _requirements(f"cuda{major}") for major in (12, 13)}
-    arguments = hosts.FOLDER, base64.b64encode(archive.getvalue()).decode(), needs, cuda_needs
+    extras = {extra: _requirements(extra) for extra in ("cuda12", "cuda13")}
+    arguments = hosts.FOLDER, base64.b64encode(archive.getvalue()).decode(), needs, extras
     return f"{inspect.getsource(installer)}\ninstall(*{arguments!r})\n"
 
 
