@@ -1,11 +1,15 @@
 """Llamascope's entry point, and the only place that joins the window, the core and the kernels."""
 
+import os
 import sys
 import types
 from pathlib import Path
 
 
 def main() -> None:
+    # NumPy's BLAS on macOS is Accelerate, which threadpoolctl cannot limit. It reads this as it loads.
+    os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
+
     from .core.interrupts import ending_quietly
 
     with ending_quietly():

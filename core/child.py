@@ -15,12 +15,28 @@ from typing import Any
 
 import psutil
 
-from . import hosts
+from . import hosts, lifetime
 from .errors import UserError
 from .progress import Progress
 
 _SHELL_SIGNAL = 128  # a shell adds this to the number of the signal that killed its command
-_ENDINGS = {"SIGKILL": "was killed (SIGKILL), as the system does when memory runs out"}
+_SIGKILL = 9  # Python on Windows has no name for it, and a host may still send it
+# A process that crashes on Windows exits with the NTSTATUS code of its fault.
+_WINDOWS_FAULTS = {
+    0x80000003: "breakpoint",
+    0xC0000005: "access violation",
+    0xC0000006: "a memory-mapped file could not be read",
+    0xC0000017: "out of memory",
+    0xC000001D: "illegal instruction",
+    0xC0000094: "integer division by zero",
+    0xC00000FD: "stack overflow",
+    0xC0000135: "a DLL was not found",
+    0xC0000139: "a DLL lacks a function that is needed",
+    0xC0000142: "a DLL failed to start",
+    0xC0000374: "heap corruption",
+    0xC0000409: "abort, or a stack buffer overrun",
+    0xE06D7363: "uncaught C++ exception",
+}
 
 
 class ChildDied(UserError):
@@ -29,9 +45,12 @@ class ChildDied(UserError):
 
 def how_it_ended(code: int) -> str:
     """What an exit code says, to follow a subject."""
+    if code >= 1 << 31:
+        return f"crashed ({_WINDOWS_FAULTS.get(code, 'Windows error')}, 0x{code:08X})"
+    if (number := -code if code < 0 else code - _SHELL_SIGNAL) == _SIGKILL:
+        return "was killed (SIGKILL), as the system does when memory runs out"
     with contextlib.suppress(ValueError):
-        name = signal.Signals(-code if code < 0 else code - _SHELL_SIGNAL).name
-        return _ENDINGS.get(name, f"crashed ({name})")
+        return f"crashed ({signal.Signals(number).name})"
     return f"ended with code {code}"
 
 
@@ -70,6 +89,7 @@ class Child:
             start_new_session=not host,  # ssh may need the terminal, for a hardware key
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        lifetime.end_with_this_process(self._process.pid)
         self._heard_at = time.monotonic()
         threading.Thread(target=self._listen, name="child", daemon=True).start()
 
@@ -155,14 +175,6 @@ def say(**message: Any) -> None:
 def receive_job() -> tuple[str, dict[str, Any]]:
     """The child's side: read the job, and from then on exit as soon as the parent has gone."""
     request = json.loads(sys.stdin.readline())
+    lifetime.end_when_input_closes()
     say(build=hosts.build())
-
-    def outlive_nobody() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        _kill_descendants(os.getpid())
-        os._exit(1)
-
-    # On Windows a blocked read of stdin hangs the loading of DLLs; there the next `say` fails instead.
-    if sys.platform != "win32":
-        threading.Thread(target=outlive_nobody, daemon=True).start()
     return request["job"], request["arguments"]

@@ -84,7 +84,12 @@ def needs_setup(host: str, fault: str) -> UserError:
 
 
 def unreachable(host: str, said: str) -> UserError:
+    key = (
+        r"to install your key, add the line in your .ssh\id_*.pub file to ~/.ssh/authorized_keys there"
+        if sys.platform == "win32"  # whose OpenSSH has no ssh-copy-id
+        else f"`ssh-copy-id {host}` installs your key"
+    )
     return UserError(
         f"ssh could not reach {host}: {said.rstrip('.') or 'it gave no reason'}. "
-        f"Make sure that `ssh {host}` logs in without asking; `ssh-copy-id {host}` installs your key."
+        f"Make sure that `ssh {host}` logs in without asking; {key}."
     )

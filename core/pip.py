@@ -1,13 +1,19 @@
 """The pip commands that messages offer as a cure. They name this Python, whose pip may be off the PATH."""
 
+import re
+import shlex
 import sys
 
 from . import paths
 
 
 def command(words: str) -> str:
-    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    return f"`{python} -m pip {words}`"
+    if sys.platform != "win32":
+        return f"`{shlex.quote(sys.executable)} -m pip {words}`"
+    if re.fullmatch(r"[\w:\\.-]+", sys.executable):
+        return f"`{sys.executable} -m pip {words}`"
+    # PowerShell takes a quoted path for text unless & comes before it, and cmd refuses that &.
+    return f'`& "{sys.executable}" -m pip {words}` (in cmd, without the &)'
 
 
 def install_extra(extra: str) -> str:

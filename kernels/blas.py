@@ -15,7 +15,10 @@ from .teaching import TeachingBackend, expand, untimed
 
 
 def one_blas_thread() -> None:
-    """Keep BLAS to one thread in this process: its idle workers spin, and would slow every other rung."""
+    """Keep BLAS to one thread in this process: its idle workers spin, and would slow every other rung.
+
+    This does not reach Apple's Accelerate, which `main` limits before NumPy is imported.
+    """
     threadpoolctl.threadpool_limits(1, "blas")
 
 

@@ -48,6 +48,18 @@ def test_a_display_that_is_not_there_gets_one_message(variables):
     assert "DISPLAY" in refusal(start(**variables))
 
 
+def test_accelerate_is_held_to_one_thread_before_numpy_loads_it():
+    before = """
+import os, sys
+def report(event, arguments):
+    if event == "import" and arguments[0] == "numpy":
+        print(os.environ["VECLIB_MAXIMUM_THREADS"], flush=True)
+        os._exit(0)
+sys.addaudithook(report)
+"""
+    assert start("doctor", before=before, VECLIB_MAXIMUM_THREADS="8").stdout == "1\n"
+
+
 def test_a_bug_in_a_command_is_one_message_and_a_log():
     done = start("tokenize", "shape:15M", before="import llamascope.core.story as s; del s.Story._rewind")
     assert (done.returncode, "Traceback" in done.stderr, str(log.path()) in done.stderr) == (1, False, True)

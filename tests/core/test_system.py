@@ -1,7 +1,10 @@
 """Files, cores, child processes and the package itself."""
 
+import contextlib
 import ctypes
 import os
+import subprocess
+import sys
 import threading
 import time
 import tomllib
@@ -9,9 +12,9 @@ import tomllib
 import psutil
 import pytest
 
-from llamascope.core import interrupts, jobs, paths
+from llamascope.core import hosts, interrupts, jobs, paths, pip
 from llamascope.core.backend import Setup
-from llamascope.core.child import Child
+from llamascope.core.child import Child, how_it_ended
 from llamascope.core.cores import cgroup_quota
 from llamascope.core.errors import Cancelled, UserError
 from llamascope.core.progress import quiet
@@ -97,6 +100,93 @@ def test_cancelling_ends_the_child():
 def test_a_silent_child_is_stopped():
     with pytest.raises(UserError, match="no sign"):
         list(Child("compile", {"backend": "numpy"}, limit_s=0).results(quiet))
+
+
+CHILD_HOLDING_THE_GIL = """
+import itertools, os, subprocess, sys
+from llamascope.core.child import receive_job, say
+receive_job()
+helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"], stdin=subprocess.DEVNULL)
+say(result=[os.getpid(), helper.pid])
+sum(itertools.repeat(0))
+"""
+# The child is started by a thread that then ends, which must not count as its parent's death.
+PARENT = """
+import concurrent.futures, sys, time
+from llamascope.core import child, hosts
+hosts.local_worker = lambda: [sys.executable, "-P", "-c", sys.argv[1]]
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    started = pool.submit(child.Child, "job", {}, 300, wrapper=sys.argv[2:]).result()
+print(*next(started.results(lambda *doing: None)), flush=True)
+time.sleep(300)
+"""
+WRAPPER = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("wrapper", [[], WRAPPER], ids=["direct", "under a profiler"])
+def test_a_child_that_holds_the_gil_ends_with_its_killed_parent_and_so_do_its_own(wrapper):
+    command = [sys.executable, "-P", "-c", PARENT, CHILD_HOLDING_THE_GIL, *wrapper]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        child, helper = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
+        family = psutil.Process(parent.pid).children(recursive=True)
+        spent_s = child.cpu_times().user
+        while child.cpu_times().user < spent_s + 0.1:  # until it is inside `sum`
+            time.sleep(0.02)
+        parent.kill()
+    for _ in range(1000):
+        if not (left := list(filter(is_running, family))):
+            break
+        time.sleep(0.02)
+    for process in left:
+        process.kill()
+    assert helper in family and left == []
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (3221225477, "crashed (access violation, 0xC0000005)"),
+        (3221225725, "stack overflow"),
+        (3221225501, "illegal instruction"),
+        (3221226505, "abort"),
+        (3221225506, "0xC0000022"),
+        (-11, "crashed (SIGSEGV)"),
+        (137, "memory runs out"),
+        (9, "ended with code 9"),
+    ],
+)
+def test_a_crash_is_named_on_every_system(code, words):
+    assert words in how_it_ended(code)
+
+
+@pytest.mark.parametrize(
+    ("system", "python", "start"),
+    [
+        ("win32", r"C:\Program Files\Python\python.exe", r'`& "C:\Program Files\Python\python.exe" -m pip'),
+        ("win32", r"C:\work(2)\python.exe", r'`& "C:\work(2)\python.exe" -m pip'),
+        ("win32", r"C:\work\.venv\Scripts\python.exe", r"`C:\work\.venv\Scripts\python.exe -m pip"),
+        ("linux", "/my work/$1/python", "`'/my work/$1/python' -m pip"),
+    ],
+)
+def test_a_pip_command_can_be_pasted_into_the_system_s_shell(monkeypatch, system, python, start):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", system)
+        patch.setattr(sys, "executable", python)
+        command = pip.command("install numba")
+    assert command.startswith(start)
+
+
+def test_windows_is_not_told_to_run_ssh_copy_id(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        said = str(hosts.unreachable("box", "Permission denied"))
+    assert "ssh-copy-id" not in said and "authorized_keys" in said
 
 
 def test_every_folder_is_in_the_installed_package():

@@ -1,0 +1,57 @@
+"""Ends a child process, and all that it has started, when its parent dies in any way.
+
+The child's own Python cannot do this: while compiled code holds the GIL, none of its threads run.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import os
+import subprocess
+import sys
+from typing import Any
+
+_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, _JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 9, 0x2000
+_LIMITS_BYTES, _LIMIT_FLAGS_OFFSET = 144, 16  # in JOBOBJECT_EXTENDED_LIMIT_INFORMATION, on 64-bit Windows
+_PROCESS_TERMINATE, _PROCESS_SET_QUOTA = 0x1, 0x100
+
+
+@functools.cache
+def _windows_job() -> tuple[Any, ctypes.c_void_p]:
+    """A job object whose processes Windows kills when its only handle closes, along with this process."""
+    kernel = ctypes.CDLL("kernel32")
+    kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = ctypes.c_void_p
+    job, limits = ctypes.c_void_p(kernel.CreateJobObjectW(None, None)), (ctypes.c_byte * _LIMITS_BYTES)()
+    ctypes.c_uint32.from_buffer(limits, _LIMIT_FLAGS_OFFSET).value = _JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+    kernel.SetInformationJobObject(job, _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, limits, _LIMITS_BYTES)
+    return kernel, job
+
+
+def end_with_this_process(pid: int) -> None:
+    """The parent's part, which only Windows needs."""
+    if sys.platform == "win32":
+        kernel, job = _windows_job()
+        process = ctypes.c_void_p(kernel.OpenProcess(_PROCESS_TERMINATE | _PROCESS_SET_QUOTA, False, pid))
+        kernel.AssignProcessToJobObject(job, process)
+        kernel.CloseHandle(process)
+
+
+def end_when_input_closes() -> None:
+    """The child's part, on every other system: a shell waits on standard input, then kills the process group.
+
+    The input closes when the parent dies, and also when an ssh connection to it is lost.
+    """
+    if sys.platform != "win32":
+        with contextlib.suppress(PermissionError):  # A session's leader has its own group already.
+            os.setpgid(0, 0)
+        watcher = subprocess.Popen(
+            ["/bin/sh", "-c", "read -r line; kill -s KILL 0"],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+        @atexit.register
+        def dismiss() -> None:
+            watcher.kill()
+            watcher.wait()
