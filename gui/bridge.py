@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..core.errors import Cancelled, UserError
 from ..core.ladder import Gpu, Ladder
 from ..core.measure.quality import Quality, QualityPlan
 from ..core.measure.recording import hardware
-from ..core.measure.telemetry import Telemetry
+from ..core.measure.telemetry import Reading, Telemetry
 from ..core.progress import Progress
 from ..core.results.records import Record
 from ..core.results.store import Store
@@ -33,6 +33,8 @@ from .widgets.files import last_part
 
 FRAME_MS = 33
 _JOIN_S = 1.0
+_SETTLE_S = 0.1  # a load that has just been asked for reports itself within this time
+_MOST_GPUS = 16
 
 Work = Callable[[Progress], Generator[Any, None, None]]
 
@@ -43,6 +45,7 @@ class Machine:
 
     caption: str
     gpu: Gpu | None
+    gpus: Sequence[Gpu] = ()  # by CUDA's number
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,12 @@ class Bridge(QObject):
         self._jobs: dict[Job, threading.Thread] = {}
         self._sweep: Job | None = None
         self._held: list[commands.Command] = []
+        self._loading = self._reading_pace = False
+        self._window_s = self._window_read_s = (
+            time.thread_time()
+        )  # its CPU time: so far, and by the last reading
         self._clerk = ThreadPoolExecutor(1, "store")
-        self._engine = Engine(ladder, self._inbox.append)
+        self._engine = Engine(ladder, self._post_event)
         self._worker = threading.Thread(target=self._engine.run, name="engine", daemon=True)
         self._telemetry: Telemetry | None = None
         self._timer = QTimer(self, interval=FRAME_MS, timerType=Qt.TimerType.PreciseTimer)
@@ -105,12 +112,24 @@ class Bridge(QObject):
 
     def start(self) -> None:
         def find_machine(progress: Progress) -> Generator[Machine, None, None]:
-            yield Machine(hardware(self.ladder), self.ladder.gpu(0))
+            gpus = [gpu for device in range(_MOST_GPUS) if (gpu := self.ladder.gpu(device))]
+            yield Machine(hardware(self.ladder), self.ladder.gpu(0), gpus)
 
         self._worker.start()
-        self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._inbox.append)
+        self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._post_reading)
         self.begin(find_machine, Job(self.announce, self.complain))
         self._timer.start()
+
+    def _post_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Working):
+            self._loading = event.message is not None
+        self._inbox.append(event)
+
+    def _post_reading(self, reading: Reading) -> None:
+        """Drawing is neither another program's work nor part of what the backend's threads got."""
+        before_s, self._window_read_s = self._window_read_s, self._window_s
+        load = replace(reading.load, own_s=max(0, reading.load.own_s - (self._window_read_s - before_s)))
+        self._inbox.append(replace(reading, load=load.resting() if self._reading_pace else load))
 
     def close(self) -> None:
         self._timer.stop()
@@ -127,6 +146,8 @@ class Bridge(QObject):
 
     def send(self, command: commands.Command) -> None:
         """During a sweep, commands wait for its end."""
+        if isinstance(command, commands.Pace):
+            self._reading_pace = command.reading
         if self._sweep:
             self._held.append(command)
         else:
@@ -183,15 +204,31 @@ class Bridge(QObject):
         self._clerk.submit(run)
 
     def measure(self, work: Work, found: Callable[[Any], None]) -> None:
-        """Run `work` with the Live page paused, so that neither disturbs the other. One runs at a time."""
+        """Run `work` once Live has paused and any load has ended, so that neither disturbs it.
+
+        One runs at a time.
+        """
         if self._sweep:
             return
-        if self.state == "running":
-            self._engine.send(commands.Pause())
-            self._held.append(commands.Continue())
+        starting, waiting = tr("Starting"), tr("Waiting for the model to load")
+
+        def when_alone(progress: Progress) -> Generator[Any, None, None]:
+            time.sleep(_SETTLE_S)
+            while self._loading or self.state == "running":
+                progress(waiting if self._loading else starting, None)
+                time.sleep(_SETTLE_S)
+            progress(starting, None)
+            yield from work(progress)
+
         self._sweep = Job(found, self._end_sweep)
-        self.announce(Measuring(tr("Starting")))
-        self.begin(work, self._sweep, lambda message, fraction: self.announce(Measuring(message, fraction)))
+        self._pause_for_sweep()
+        self.announce(Measuring(starting))
+        self.begin(when_alone, self._sweep, lambda *doing: self.announce(Measuring(*doing)))
+
+    def _pause_for_sweep(self) -> None:
+        if self._sweep and self.state == "running":
+            self._engine.send(commands.Pause())
+            self._held.insert(0, commands.Continue())
 
     def _end_sweep(self, problem: str | None) -> None:
         held, self._held, self._sweep = self._held, [], None
@@ -255,6 +292,7 @@ class Bridge(QObject):
                     continue
                 case events.StateChanged():
                     self.state = event.state
+                    self._pause_for_sweep()  # A story may have been started just before it.
                 case events.ModelOpened() | events.Working(message=None) if not self.can_plot:
                     # Not sooner: opening a model needs the GIL, and loading its weights hardly does.
                     QTimer.singleShot(0, self, self._import_plotting)
@@ -265,3 +303,4 @@ class Bridge(QObject):
             for hear in self.listeners:
                 hear(event)
         self.frame.emit()
+        self._window_s = time.thread_time()

@@ -142,6 +142,9 @@ COLUMNS = {
     QT_TR_NOOP("Of a token"): "",
     QT_TR_NOOP("Utilisation"): "",
     QT_TR_NOOP("GPU"): "",
+    QT_TR_NOOP("Totals"): "",
+    QT_TR_NOOP("Figure"): "",
+    QT_TR_NOOP("Value"): "",
     QT_TR_NOOP("Action"): "",
     QT_TR_NOOP("Key"): "",
 }

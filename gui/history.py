@@ -3,9 +3,12 @@
 import math
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ..core import events
+from ..core.measure.cpu_load import CpuLoad
+from ..core.measure.live import LiveLoad
 from ..core.measure.tally import Tally
 from ..core.measure.telemetry import PERIOD_S, Reading
 from ..core.profile.recorder import Recorder
@@ -36,6 +39,7 @@ class Run:
         self.recorder = Recorder(switched.record, switched.subject)
         self.tally = self.recorder.tally
         self.last_points: deque[Point] = deque(maxlen=round(1 / PERIOD_S))
+        self._last_loads: deque[CpuLoad] = deque(maxlen=round(1 / PERIOD_S))
         self._offsets: list[tuple[int, int]] = []  # from this serial on, a token's number is less by this
 
     @property
@@ -52,6 +56,13 @@ class Run:
         if not self._offsets or self._offsets[-1][1] != offset:
             self._offsets.append((tokens.serial, offset))
         self.recorder.add(tokens.batch, tokens.position, tokens.texts, tokens.bytes_read)
+
+    def add_load(self, load: CpuLoad) -> None:
+        self.recorder.load += load
+        self._last_loads.append(load)
+
+    def recent_load(self) -> CpuLoad:
+        return sum(self._last_loads, CpuLoad())
 
     def number_of(self, serial: int) -> int | None:
         """The token's number in this run, if this run counted it."""
@@ -87,11 +98,15 @@ class History:
         self._runs: dict[tuple[str, str, str, str], Run] = {}
         self._swept: dict[tuple[str, str, str, str], Record] = {}
         self._switched: events.Switched | None = None
+        self._revisions: dict[str, str] = {}  # by backend, the latest that has run
+        self._load = LiveLoad()
         self._stretch = 0
         self._skipped_s = 0.0  # how far the clock is behind time.monotonic()
         self._stops_at_s = 0.0  # by time.monotonic(); never, while tokens are coming
 
     def hear(self, event: object) -> None:
+        if (load := self._load.hear(event)) and self.run:
+            self.run.add_load(load)
         match event:
             case events.Tokens():
                 self._add(event)
@@ -116,6 +131,7 @@ class History:
         identity, self._switched = switched.record.identity, switched
         self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
         self.run.resume(switched)
+        self._revisions[switched.record.backend] = switched.record.revision
         for age, run in enumerate(reversed(self._runs.values())):
             if age < _DETAILED_RUNS:  # Each keeps half the timelines of the next, down to enough for a tour.
                 run.recorder.reel.budget_bytes = BUDGET_BYTES >> min(age, 5)
@@ -125,6 +141,7 @@ class History:
 
     def add_swept(self, record: Record) -> None:
         self._swept[record.identity] = record
+        self._revisions[record.backend] = record.revision
         self.token_revision += 1
 
     def clear(self) -> None:
@@ -186,8 +203,12 @@ class History:
         return next(((run, number) for run, number in numbers if number is not None), None)
 
     def live_results(self) -> list[Record]:
-        return [run.result() for run in self.runs()]
+        return self._current(run.result() for run in self.runs())
+
+    def _current(self, records: Iterable[Record]) -> list[Record]:
+        """An edited lab kernel takes its predecessor's place in the charts, where both have one name."""
+        return [record for record in records if record.revision == self._revisions[record.backend]]
 
     def results(self) -> list[Record]:
         """The same and the sweep's, which is preferred where both measured the same thing."""
-        return list(({record.identity: record for record in self.live_results()} | self._swept).values())
+        return self._current(({one.identity: one for one in self.live_results()} | self._swept).values())

@@ -1,6 +1,9 @@
 """Check the profiler on this machine: what it accounts for, what it diagnoses, and whether CUPTI agrees.
 
-    python scripts/check_profile.py [FOLDER] [--gpu-only]
+    python scripts/check_profile.py [FOLDER] [--gpu-only] [--load quiet|busy|both] [--model MODEL]
+
+Run it on a quiet machine. The busy half starts two spinning processes for each core, and every CPU backend
+must then be diagnosed as `busy`; in the quiet half, none may be.
 
 The comparison with CUPTI needs a GPU and PyTorch. With FOLDER, each profile and each comparison is also
 saved there as JSON. The exit code is 1 if a check fails.
@@ -13,13 +16,15 @@ import argparse
 import contextlib
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,8 +33,10 @@ import numpy as np
 from llamascope.core import paths
 from llamascope.core.backend import Batch, Detail, Request, Rung, Setup
 from llamascope.core.checkpoints.shapes import open_shape
+from llamascope.core.cores import usable_cores
 from llamascope.core.profile import wording
 from llamascope.core.profile.measuring import ProfilePlan, measure_profile
+from llamascope.core.profile.report import Profile
 from llamascope.core.profile.spans import KERNEL
 from llamascope.core.progress import quiet
 from llamascope.kernels.registry import LADDER
@@ -154,18 +161,43 @@ def check_cupti(rung: Rung, folder: Path | None, shape: str = "15M") -> bool:
     return all(one.agrees for one in pairs)
 
 
-def check_profile(rung: Rung, folder: Path | None) -> bool:
-    model = "shape:110M" if rung.id == "threads" else "shape:15M"
-    plan = ProfilePlan(model, Setup(rung.id, "f32", threads=0), 8 if rung.expands else 256)
-    profile = measure_profile(LADDER, plan, quiet)
-    save(folder, f"profile-{rung.id}", profile.document())
+@contextlib.contextmanager
+def busy_machine() -> Iterator[None]:
+    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(100_000))"
+    spinners = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(2 * usable_cores())]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def profile_apart(plan: ProfilePlan) -> Profile:
+    """By the command, in a process of its own: a profile takes its own children for part of the run."""
+    options = "--backend", plan.setup.backend, "--precision", plan.setup.precision, "-n", str(plan.n_gen)
+    command = [sys.executable, paths.PACKAGE / "main.py", "profile", plan.model, *options, "--json"]
+    with tempfile.TemporaryDirectory() as home:  # It keeps the run there, and not among the user's.
+        printed = subprocess.check_output(command, env=os.environ | {"LLAMASCOPE_HOME": home})
+    return Profile.from_document(json.loads(printed))
+
+
+def check_profile(rung: Rung, folder: Path | None, trained: str | None, busy: bool = False) -> bool:
+    model = trained or ("shape:110M" if rung.id == "threads" else "shape:15M")
+    setup = Setup(rung.id, "file" if trained else "f32", threads=0)
+    plan = ProfilePlan(model, setup, 8 if rung.expands else 32 if busy or trained else 256)
+    profile = profile_apart(plan) if busy else measure_profile(LADDER, plan, quiet)
+    save(folder, f"profile-{rung.id}{'-busy' * busy}", profile.document())
     assert profile.diagnosis and profile.named_share
     print(f"{wording.title(profile.record)}: {'; '.join(wording.overview(profile))}")
     print(f"{profile.diagnosis.cause}: {profile.diagnosis.sentence}")
     if profile.gpu:
         print("; ".join(map(wording.roof, profile.roofs)), profile.gpu, sep="\n")
     cause = profile.diagnosis.cause
-    return 0.9 <= profile.named_share <= 1.05 and cause == DIAGNOSES.get(rung.id, cause)
+    if busy:
+        return cause == "busy" and profile.record.busy is True
+    expected = cause if trained else DIAGNOSES.get(rung.id, cause)
+    return 0.9 <= profile.named_share <= 1.05 and cause == expected and not profile.record.busy
 
 
 def compile_beside(rung: Rung) -> subprocess.Popen[bytes]:
@@ -180,7 +212,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--gpu-only", action="store_true", help="leave out the CPU's backends")
+    parser.add_argument("--load", choices=("quiet", "busy", "both"), default="both", help="the halves to run")
+    parser.add_argument("--model", help="the path of a trained model, in place of the random shapes")
     options = parser.parse_args()
+    when_quiet = partial(check_profile, trained=options.model)
     folder, began_s, failed = options.folder, time.monotonic(), []
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -195,7 +230,7 @@ def main() -> None:
         failed.extend([] if passed else [f"{what} of {rung.id}"])
         print("ok" if passed else "FAILED", flush=True)
 
-    on_gpu = [rung for rung in LADDER.available() if rung.on_gpu]
+    on_gpu = [rung for rung in LADDER.available() if rung.on_gpu and options.load != "busy"]
     on_cpu = [] if options.gpu_only else [rung for rung in LADDER.available() if not rung.on_gpu]
     for_cpu, for_gpu = ([compile_beside(rung) for rung in rungs] for rungs in (on_cpu[-1:], on_gpu))
     with contextlib.suppress(ImportError):  # It is slow to import, and wants to be before CuPy.
@@ -203,13 +238,17 @@ def main() -> None:
             import torch  # noqa: F401
     for process in for_gpu:
         process.wait()
-    for what, check in (("profile", check_profile), ("CUPTI's view", check_cupti)):
+    for what, check in (("profile", when_quiet), ("CUPTI's view", check_cupti)):
         for rung in on_gpu:
             attempt(what, check, rung)
     for process in for_cpu:
         process.wait()
-    for rung in on_cpu:
-        attempt("profile", check_profile, rung)
+    for rung in on_cpu if options.load != "busy" else ():
+        attempt("profile", when_quiet, rung)
+    if on_cpu and options.load != "quiet":
+        with busy_machine():
+            for rung in on_cpu:
+                attempt("busy profile", partial(when_quiet, busy=True), rung)
     print(f"\n{time.monotonic() - began_s:.0f} s. Failed: {', '.join(failed) or 'nothing'}.")
     sys.exit(bool(failed))
 

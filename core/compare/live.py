@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from .. import events
+from ..measure.cpu_load import CpuLoad
+from ..measure.live import LiveLoad
 from ..measure.tally import Tally
 from ..results.records import Record, deviation, now
 
@@ -17,6 +19,7 @@ class _Share:
     record: Record
     whole: Tally = field(default_factory=Tally)
     parts: list[tuple[int, int]] = field(default_factory=list)  # tokens and nanoseconds, by the end of each
+    load: CpuLoad = field(default_factory=CpuLoad)
     batches: int = 0
     batches_a_part: int = 1
 
@@ -34,7 +37,7 @@ class _Share:
             1e9 * (end[0] - start[0]) / (end[1] - start[1]) for start, end in spans if end[1] > start[1]
         ]
         return replace(
-            self.record.with_spread(whole.tok_s or 0, deviation(samples_ts)),
+            self.load.noted_in(self.record).with_spread(whole.tok_s or 0, deviation(samples_ts)),
             method="live",
             n_gen=whole.tokens,
             samples_ts=samples_ts,
@@ -49,9 +52,11 @@ class LiveLog:
     def __init__(self) -> None:
         self._record: Record | None = None
         self._shares: dict[tuple[str, str, str, str], _Share] = {}
+        self._load = LiveLoad()
 
     def hear(self, event: object) -> list[Record]:
         """Gives the run's records when `event` has ended it."""
+        load = self._load.hear(event)
         match event:
             case events.Switched():
                 self._record = event.record
@@ -65,6 +70,8 @@ class LiveLog:
                 self._shares[record.identity].add(event)
             case events.StateChanged(state="ended" | "idle") | events.ModelOpened():
                 return self.finish()
+        if load and self._record and (share := self._shares.get(self._record.identity)):
+            share.load += load
         return []
 
     def finish(self) -> list[Record]:

@@ -25,6 +25,7 @@ from ..results.records import Record, deviation
 from ..session import Session
 from ..story import Story
 from ..text.sampler import Sampling
+from .cpu_load import CpuLoad, LoadMeter
 from .energy import EnergyCounter, with_energy
 from .environment import cpu_info
 from .plan import Work
@@ -33,6 +34,7 @@ from .tally import Tally
 
 _LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # of plain reading after a repetition, and else a fifth of it
 _ENERGY_CALL_S = 0.1
+_LOAD_POLL_S = 0.1
 _LOOPS = 50_000
 _PATTERN = 2  # positions that stand for a whole cache
 _SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
@@ -65,6 +67,7 @@ class OwnBackend:
         self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
         self._tallies: list[Tally] = []
         self._controls: dict[str, list[float]] = defaultdict(list)
+        self._meter, self._load = LoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
@@ -79,7 +82,9 @@ class OwnBackend:
 
     def repeat(self, work: Work) -> float:
         self._tallies.append(tally := Tally())
+        self._meter.lap()
         tok_s = self._run(work, tally)
+        self._load += self._meter.lap()
         read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
         self._controls["read_gb_s"].append(self._backend.measure_read_gb_s(read_s))
         if self._loaded.rung.expands or not self._loaded.rung.on_gpu:
@@ -106,6 +111,7 @@ class OwnBackend:
         loader, loaded = self._loader, self._loaded
         controls = {name: statistics.fmean(rates) for name, rates in self._controls.items()}
         record = replace(describe(loader, loaded).with_samples(samples_ts), controls=controls)
+        record = self._meter.top_up(self._load).noted_in(record)
         if not work.n_gen or record.avg_ts is None:
             return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
@@ -157,12 +163,14 @@ class LlamaBench:
             raise UserError(f"llama-bench reads only GGUF files, and {model.name} is not one.")
         self._program, self._model, self._setup = program, model, setup
         self._last: Record | None = None
+        self._meter, self._load = LoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """It fills its own cache."""
 
     def warm_up(self, work: Work) -> float:
-        return self.repeat(work)
+        tok_s, self._load = self.repeat(work), CpuLoad()
+        return tok_s
 
     def repeat(self, work: Work) -> float:
         """The second of two repetitions: the first of a new process is slower."""
@@ -171,14 +179,7 @@ class LlamaBench:
         words = [str(word) for option in options.items() for word in option]
         try:
             with self._model_path() as path:
-                done = subprocess.run(
-                    [self._program, "-m", path, *words],
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    encoding="utf-8",
-                    errors="replace",
-                    check=False,
-                )
+                done = self._run([self._program, "-m", path, *words])
         except OSError as error:
             raise UserError(f"Could not start {self._program}: {error.strerror}.") from error
         said = done.stderr.strip().rpartition("\n")[2]
@@ -190,6 +191,23 @@ class LlamaBench:
             return self._last.samples_ts[-1]
         except (ValueError, LookupError, TypeError) as error:
             raise UserError(f"{self._program} did not answer as llama-bench does. {said}".strip()) from error
+
+    def _run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
+        """The load is read while it runs, because an ended process no longer tells its CPU time."""
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace"
+        ) as process:
+            try:
+                self._meter.lap()
+                while True:
+                    try:
+                        said = process.communicate(timeout=_LOAD_POLL_S)
+                        return subprocess.CompletedProcess(command, process.returncode, *said)
+                    except subprocess.TimeoutExpired:
+                        self._load += self._meter.lap()
+            finally:
+                process.kill()
 
     @contextlib.contextmanager
     def _model_path(self) -> Iterator[str]:
@@ -205,7 +223,7 @@ class LlamaBench:
         assert self._last
         model = self._model
         return replace(
-            self._last.with_samples(samples_ts),
+            self._meter.top_up(self._load).noted_in(self._last).with_samples(samples_ts),
             model=model.name,
             model_filename=model.source,
             precision=model.stored_as,

@@ -45,7 +45,8 @@ def with_energy(record: Record, millijoules: Callable[[], int | None], generate:
 
     def watch() -> None:
         nonlocal last
-        while not over.wait(_POLL_S):
+        while not over.is_set():
+            time.sleep(_POLL_S)  # On Windows, waiting for the event would last up to 15.6 ms.
             if (reading := millijoules()) is not None and reading != last:
                 ticks.append((time.perf_counter(), last := reading))
 

@@ -9,7 +9,9 @@ from ..backend import Setup
 from ..errors import UserError
 from ..results.records import Record
 from ..text.sampler import Sampling
+from .cpu_load import CpuLoad, LoadMeter
 from .tally import Tally
+from .telemetry import Reading
 
 _REPETITION_S = 1.0
 
@@ -22,6 +24,33 @@ class LivePlan:
     repetitions: int
 
 
+class LiveLoad:
+    """Picks out the telemetry's readings of the CPU load that belong to tokens which count."""
+
+    def __init__(self) -> None:
+        self._latest = CpuLoad()
+        self._generating = self._throughout = False
+
+    def hear(self, event: object) -> CpuLoad | None:
+        """What `event` adds to the load of the setup in use.
+
+        First tokens get the reading before them, since a short story is over before the next.
+        """
+        match event:
+            case Reading(load=load):
+                self._latest = load if load.seconds else self._latest
+                throughout, self._throughout = self._throughout, self._generating
+                if self._generating:
+                    return load if throughout else load.resting()
+            case events.Tokens(provisional=False):
+                if not self._generating:
+                    self._generating = True
+                    return self._latest.resting()
+            case events.Tokens() | events.Switched() | events.StateChanged() | events.ModelOpened():
+                self._generating = self._throughout = False
+        return None
+
+
 class LiveTrial:
     """Tells story after story with the page's default sampling. A repetition is a second or so of them."""
 
@@ -30,6 +59,7 @@ class LiveTrial:
         self._record: Record | None = None
         self._samples_ts: list[float] = []
         self._whole, self._repetition = Tally(), Tally()
+        self._meter, self._load = LoadMeter(), CpuLoad()
         self._stories = 0
         self._began_s = self._repetition_began_s = self._ended_s = 0.0
         self._problem: str | None = None
@@ -67,8 +97,10 @@ class LiveTrial:
         self._stories += 1
         if self._stories == 2:
             self._began_s = self._repetition_began_s = now
+            self._meter.lap()
         elif (tok_s := self._repetition.tok_s) and now - self._repetition_began_s >= _REPETITION_S:
             self._samples_ts.append(tok_s)
+            self._load += self._meter.lap()
             self._repetition, self._repetition_began_s, self._ended_s = Tally(), now, now
 
     def record(self, method: str) -> Record:
@@ -76,7 +108,7 @@ class LiveTrial:
         if self._problem or self._record is None:
             raise UserError(self._problem or "The run was closed before it had finished.")
         return replace(
-            self._record.with_samples(self._samples_ts),
+            self._load.noted_in(self._record).with_samples(self._samples_ts),
             method=method,
             n_gen=self._plan.n_gen,
             gb_s=self._whole.gb_s,

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psutil
 
 from ..cores import usable_cores
 from ..ladder import Gpu
+from .cpu_load import CpuLoad, LoadMeter
 from .nvml import GpuSensors
 
 PERIOD_S = 0.2
@@ -27,10 +28,11 @@ class Reading:
     gpu_power_w: float | None = None
     gpu_power_limit_w: float | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
-    gpu_clock_share: float | None = None  # of its top clock
+    gpu_clock_share: float | None = None  # of the highest in its table, which a GeForce never reaches
     gpu_throttling: str | None = None
     gpm_percent: Mapping[str, float] = field(default_factory=dict)
     gpm_refusal: str | None = None
+    load: CpuLoad = field(default_factory=CpuLoad)  # since the reading before
 
 
 class Sampler:
@@ -75,14 +77,14 @@ class Telemetry:
         self._closed = threading.Event()
 
         def watch() -> None:
-            gpu, sampler = None, None
+            gpu, sampler, meter = None, None, LoadMeter()
             while True:
                 in_use = find_gpu()
                 if sampler is None or in_use != gpu:
                     gpu, sampler = in_use, Sampler(in_use, gpu_busy_ns)
                 if self._closed.wait(PERIOD_S):
                     return
-                emit(sampler.read())
+                emit(replace(sampler.read(), load=meter.lap()))
 
         self._thread = threading.Thread(target=watch, name="telemetry", daemon=True)
         self._thread.start()

@@ -1,36 +1,34 @@
 """One sentence on what holds a run back. It is worked out from figures, and never told which backend ran.
 
-A token's time is split into what each cause could give back at most: all of it for copies, launches, waits
-and the small steps, and for the matmuls what they take beyond a plain read of their weights.
+Other programs are ruled out first. Then a token's time is split into what each cause could give back at most:
+all of it for copies, launches, waits and the small steps, and for the matmuls what they take beyond a plain
+read of their weights.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from ..figures import duration, number, percent
 from ..stages import COPIES, MATMULS, stage_us
 
 MEMORY_BOUND_FROM = 0.6  # of the limit
 _NEAR_CHAIN = 0.4, 2.0  # a core overlaps the end of one row's chain with the start of the next
 _SHORT_KERNEL_US = 10  # a GPU takes microseconds to start a kernel and get its first loads back
-_THROTTLED_BELOW = 0.85  # of the top clock
 _FULL_FROM, _SPILLED_BELOW = 0.95, 0.5  # of the GPU's memory, and of the rate at which that is read
 _Q4_BYTES = 18 / 32  # a weight
+_NORMAL_THROTTLING = "power cap"  # a card is meant to raise its clock until it meets this
+_IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "wake-ups")  # causes, on a GPU
 
-# cause: its stages, what is found when they take the most, and the next step
-_OVERHEADS = {
-    "bus": (COPIES, "Bound by the bus: copies take", "keep the weights on the GPU"),
-    "launches": (("launch",), "Bound by launches: the GPU waits for the host for", "fuse kernels in a graph"),
-    "wake-ups": (
-        ("wait",),
-        "Bound by thread wake-ups: threads wait for",
-        "use fewer, on free cores, and let them spin",
-    ),
-    "attention": (("attention",), "Bound by attention: it takes", "use a shorter context"),
-    "sampling": (("sample",), "Bound by sampling: it takes", "sample in compiled code, or greedily"),
+# cause: its stages, and what is found when they take the most
+OVERHEADS = {
+    "bus": (COPIES, "Bound by the bus: copies take"),
+    "launches": (("launch",), "Bound by launches: the GPU waits for the host for"),
+    "wake-ups": (("wait",), "Bound by thread wake-ups: waiting takes"),
+    "attention": (("attention",), "Bound by attention: it takes"),
+    "sampling": (("sample",), "Bound by sampling: it takes"),
     "overhead": (
         ("embed", "norm", "rope", "swiglu", "other"),
         "Bound by overhead: the small steps between matmuls take",
-        "compile the whole token",
     ),
 }
 
@@ -48,13 +46,33 @@ class Evidence:
     threads: int = 1
     idle_share: float = 0  # of a pool's time, if its leader goes on without a thread that is late
     chain_gflop_s: float | None = None
-    expanded: bool = False  # weights are read as f32, whatever precision is chosen
+    expanded: bool = False  # the pass is Python, and reads weights as f32 whatever precision is chosen
     on_gpu: bool = False
     on_battery: bool | None = None
     throttling: str | None = None  # the reasons that NVML gives
-    clock_share: float | None = None  # of the GPU's top clock
     memory_share: float | None = None  # of the GPU's memory, in use
     memory_gb_s: float | None = None  # a plain read of the GPU's memory, if the weights should be there
+    cores: int | None = None  # that are worth a thread each
+    busy: bool | None = None  # other programs took CPU time that the run wanted
+    other_cores: float | None = None  # that they used
+    core_share: float | None = None  # that each of our threads got
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What a diagnosis quotes. The Totals table shows the same values, so the two cannot disagree."""
+
+    overhead_shares: Mapping[str, float]  # of a token, by cause
+    matmul_share: float
+    limit_share: float | None  # of the whole token's GB/s
+    matmul_limit_share: float | None
+    matmul_stage_us: float | None
+    thread_gflop_s: float | None  # in the matmuls, of each thread that can run at once
+    chain_gflop_s: float | None
+    idle_share: float | None
+    vram_rate_share: float | None  # the rate at which the weights read, of that of the GPU's memory
+    other_cores: float | None
+    core_share: float | None
 
 
 @dataclass(frozen=True)
@@ -62,12 +80,16 @@ class Diagnosis:
     cause: str
     finding: str
     next_step: str
-    most_gain: float | None  # the speed-up if the next step went perfectly; None if there is no telling
+    most_gain: float | None  # the speed-up if the next step removed this cause and did no more
+
+    @property
+    def gain(self) -> str | None:
+        gain = self.most_gain
+        return None if gain is None else f"{gain:,.{0 if gain >= 9.95 else 1}f}×"
 
     @property
     def sentence(self) -> str:
-        gain = self.most_gain
-        prize = "" if gain is None else f", for at most {gain:,.{0 if gain >= 9.95 else 1}f}× the speed"
+        prize = f", for at most {self.gain} the speed from that alone" if self.gain else ""
         return f"{self.finding}; {self.next_step}{prize}."
 
 
@@ -75,79 +97,177 @@ def share_of_limit(gb_s: float | None, limit_gb_s: float | None) -> float | None
     return gb_s / limit_gb_s if gb_s and limit_gb_s else None
 
 
+def totals_of(evidence: Evidence) -> Totals | None:
+    """None until some kernels have been timed."""
+    spent = stage_us(evidence.kernel_us)
+    if not (total_us := sum(evidence.kernel_us.values())):
+        return None
+    matmul_us = sum(spent.get(stage, 0) for stage in MATMULS)
+    gb_s, gflop_s = (
+        amount / matmul_us / 1000 if amount and matmul_us else None
+        for amount in (evidence.matmul_bytes, evidence.matmul_flops)
+    )
+    at_once = min(evidence.threads, evidence.cores or evidence.threads)
+    return Totals(
+        {
+            name: sum(spent.get(one, 0) for one in stages) / total_us
+            for name, (stages, _) in OVERHEADS.items()
+        },
+        matmul_us / total_us,
+        share_of_limit(evidence.gb_s, evidence.limit_gb_s),
+        share_of_limit(gb_s, evidence.limit_gb_s),
+        matmul_us / evidence.matmuls if evidence.matmuls else None,
+        gflop_s / at_once if gflop_s and not evidence.on_gpu else None,
+        evidence.chain_gflop_s,
+        evidence.idle_share or None,
+        share_of_limit(evidence.limit_gb_s, evidence.memory_gb_s),
+        evidence.other_cores,
+        evidence.core_share,
+    )
+
+
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     """None until some kernels have been timed."""
-    if not sum(evidence.kernel_us.values()):
+    if (totals := totals_of(evidence)) is None:
         return None
-    return _spilling(evidence) or _throttled(evidence) or _unplugged(evidence, _bottleneck(evidence))
+    found = _bottleneck(evidence, totals)
+    return (
+        _busy(evidence, found)
+        or _spilling(evidence, totals)
+        or _throttled(evidence, found)
+        or _unplugged(evidence, found)
+        or found
+    )
 
 
-def _spilling(evidence: Evidence) -> Diagnosis | None:
-    rate = share_of_limit(evidence.limit_gb_s, evidence.memory_gb_s)
+def _busy(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
+    """A GPU with work queued does not wait for the CPU, however busy that is."""
+    if not evidence.busy or (evidence.on_gpu and found.cause in _IN_GPU_KERNELS):
+        return None
+    finding = f"The machine is busy: other programs used {number(evidence.other_cores)} cores"
+    if evidence.core_share is not None:
+        ours = "each of our threads" if evidence.threads > 1 else "our thread"
+        finding += f", and {ours} got {percent(evidence.core_share)} of a core"
+    return Diagnosis("busy", finding, "close them or let them finish, and measure again", None)
+
+
+def _spilling(evidence: Evidence, totals: Totals) -> Diagnosis | None:
+    rate = totals.vram_rate_share
     if rate is None or rate >= _SPILLED_BELOW or (evidence.memory_share or 0) < _FULL_FROM:
         return None
-    finding = f"Spilling out of VRAM: it is full, and the weights read at {rate:.0%} of its speed"
-    return Diagnosis("spilling", finding, "use a lower precision or a shorter context", 1 / rate)
+    finding = f"Spilling out of VRAM: it is full, and the weights read at {percent(rate)} of its speed"
+    smaller = _try_q4(evidence) if _q4_share(evidence) else "try a smaller model"
+    return Diagnosis("spilling", finding, f"close other programs on the GPU, or {smaller}", 1 / rate)
 
 
-def _throttled(evidence: Evidence) -> Diagnosis | None:
-    clock = evidence.clock_share
-    if not evidence.throttling or not clock or clock >= _THROTTLED_BELOW:
+def _throttled(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
+    """The cores' clock matters only when they are the limit.
+
+    No gain is given: the top of a card's table of clocks is far above what it holds when all is well.
+    """
+    reasons = [one for one in (evidence.throttling or "").split(", ") if one and one != _NORMAL_THROTTLING]
+    if not reasons or found.cause == "memory" or found.cause not in _IN_GPU_KERNELS:
         return None
-    finding = f"Throttled ({evidence.throttling}): the GPU runs at {clock:.0%} of its top clock"
-    return Diagnosis("throttled", finding, "cool it or raise its power limit", 1 / clock)
+    finding = f"Throttled: the GPU has lowered its clock ({', '.join(reasons)})"
+    return Diagnosis("throttled", finding, "check its cooling and power supply, and measure again", None)
 
 
-def _unplugged(evidence: Evidence, found: Diagnosis) -> Diagnosis:
+def _unplugged(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
     if not evidence.on_battery:
-        return found
+        return None
     finding = f"On battery, which can lower clocks, and {found.finding[0].lower()}{found.finding[1:]}"
     return Diagnosis("battery", finding, "plug in and measure again", None)
 
 
-def _bottleneck(evidence: Evidence) -> Diagnosis:
-    spent = stage_us(evidence.kernel_us)
-    total_us, share = sum(spent.values()), share_of_limit(evidence.gb_s, evidence.limit_gb_s)
-    matmul_us = sum(spent.get(stage, 0) for stage in MATMULS)
-    lost_us = {cause: sum(spent.get(one, 0) for one in stages) for cause, (stages, *_) in _OVERHEADS.items()}
+def _gain(saved_share: float) -> float | None:
+    return 1 / (1 - saved_share) if 0 < saved_share < 1 else None
+
+
+def _tuned(evidence: Evidence) -> str:
+    """The tuned backend for the same hardware."""
+    return f"the {'cuda' if evidence.on_gpu else 'threads' if evidence.threads > 1 else 'cpu'} backend"
+
+
+def _spare_cores(evidence: Evidence) -> bool:
+    return not evidence.on_gpu and evidence.threads < (evidence.cores or 0)
+
+
+def _q4_share(evidence: Evidence) -> float | None:
+    """The share of the matmuls' bytes that q4_0 would keep, if that is clearly less than all."""
+    kept = _Q4_BYTES * evidence.matmul_flops / 2 / evidence.matmul_bytes if evidence.matmul_bytes else 1
+    return kept if kept < 0.8 else None
+
+
+def _try_q4(evidence: Evidence) -> str:
+    return f"try q4_0 on {_tuned(evidence)}" if evidence.expanded else "try q4_0"
+
+
+def _bottleneck(evidence: Evidence, totals: Totals) -> Diagnosis:
+    """Every time here is a share of the token."""
+    lost, matmuls = dict(totals.overhead_shares), totals.matmul_share
     # While a thread is absent, the others do its share, and the matmuls only look slow.
-    absent_us = max(0, evidence.idle_share * total_us - lost_us["wake-ups"])
-    lost_us["wake-ups"] += absent_us
-    cause = max(lost_us, key=lost_us.__getitem__)
-    reading_us = evidence.matmul_bytes / evidence.limit_gb_s / 1000 if evidence.limit_gb_s else 0
-
-    def gain(saved_us: float) -> float | None:
-        return total_us / (total_us - saved_us) if saved_us < total_us else None
-
-    if share and share >= MEMORY_BOUND_FROM and lost_us[cause] < matmul_us:
-        finding = f"Bound by memory: it reads at {share:.0%} of the limit"
-        kept = _Q4_BYTES * evidence.matmul_flops / 2 / evidence.matmul_bytes if evidence.matmul_bytes else 1
-        if kept < 0.8:
-            next_step = "try q4_0 on a tuned backend" if evidence.expanded else "try q4_0"
-            return Diagnosis("memory", finding, next_step, gain(matmul_us * (1 - kept)))
-        return Diagnosis("memory", finding, "short of a smaller model, tune the kernels", max(1, 1 / share))
-    if matmul_us - reading_us - absent_us > lost_us[cause]:
-        found = _slow_matmuls(evidence, matmul_us, total_us)
-        return replace(found, most_gain=gain(matmul_us - reading_us) if reading_us else None)
-    _, finding, next_step = _OVERHEADS[cause]
-    finding = f"{finding} {lost_us[cause] / total_us:.0%} of a token"
-    return Diagnosis(cause, finding, next_step, gain(lost_us[cause]))
+    absent = max(0, evidence.idle_share - lost["wake-ups"])
+    lost["wake-ups"] += absent
+    cause, reading = max(lost, key=lost.__getitem__), matmuls * (totals.matmul_limit_share or 0)
+    if (totals.limit_share or 0) >= MEMORY_BOUND_FROM and lost[cause] < matmuls:
+        return _memory_bound(evidence, totals)
+    if matmuls - reading - absent > lost[cause]:
+        return _slow_matmuls(evidence, totals, _gain(matmuls - reading) if reading else None)
+    finding = f"{OVERHEADS[cause][1]} {percent(totals.overhead_shares[cause])} of a token"
+    if cause == "wake-ups" and absent:
+        finding = f"Bound by idle threads: the mean worker waits for {percent(totals.idle_share)} of a token"
+    if cure := _cure(cause, evidence):
+        return Diagnosis(cause, finding, cure, _gain(lost[cause]))
+    return Diagnosis(cause, finding, "this would matter less in a larger model", None)
 
 
-def _slow_matmuls(evidence: Evidence, matmul_us: float, total_us: float) -> Diagnosis:
-    gflop_s, chain = evidence.matmul_flops / matmul_us / 1000, evidence.chain_gflop_s
-    if chain and _NEAR_CHAIN[0] <= gflop_s / evidence.threads / chain <= _NEAR_CHAIN[1]:
+def _cure(cause: str, evidence: Evidence) -> str | None:
+    """What the user can do about one of `OVERHEADS`, if anything."""
+    if cause == "wake-ups" and evidence.threads > (evidence.cores or evidence.threads):
+        return "use no more threads than there are cores"
+    if evidence.expanded:
+        virtues = {
+            "bus": "keeps weights and activations on the GPU",
+            "launches": "launches fused kernels as one graph",
+            "wake-ups": "never sleeps between matmuls",
+        }
+        return f"try {_tuned(evidence)}, which {virtues.get(cause, 'compiles the whole token')}"
+    return {
+        "launches": "make longer runs, on the cuda-persistent backend",
+        "wake-ups": "use fewer threads" if evidence.threads > 1 else None,
+        "attention": "keep the prompt and the text shorter",
+        "sampling": "set the temperature to 0, if it is higher",
+    }.get(cause)
+
+
+def _memory_bound(evidence: Evidence, totals: Totals) -> Diagnosis:
+    finding = f"Bound by memory: it reads at {percent(totals.limit_share)} of the limit"
+    if kept := _q4_share(evidence):
+        return Diagnosis("memory", finding, _try_q4(evidence), _gain(totals.matmul_share * (1 - kept)))
+    more = "more threads on the threads backend, or " if _spare_cores(evidence) else ""
+    return Diagnosis("memory", finding, f"try {more}a smaller model", None)
+
+
+def _slow_matmuls(evidence: Evidence, totals: Totals, gain: float | None) -> Diagnosis:
+    rate, chain, each_us = totals.thread_gflop_s, totals.chain_gflop_s, totals.matmul_stage_us
+    tuned = f"try {_tuned(evidence)}"
+    # A tuned backend is vectorised, whatever its speed.
+    if evidence.expanded and rate and chain and _NEAR_CHAIN[0] <= rate / chain <= _NEAR_CHAIN[1]:
         finding = (
-            f"Bound by arithmetic, not vectorised: matmuls do {gflop_s / evidence.threads:.1f} GFLOP/s "
-            f"a thread, and one scalar chain {chain:.1f}"
+            f"Bound by arithmetic at scalar speed: matmuls do {number(rate)} GFLOP/s a thread, "
+            f"and one scalar chain {number(chain)}"
         )
-        return Diagnosis("arithmetic", finding, "vectorise them", None)
-    if evidence.on_gpu and matmul_us < _SHORT_KERNEL_US * evidence.matmuls:
-        each_us = matmul_us / evidence.matmuls
-        finding = f"Bound by latency: a matmul lasts {each_us:.1f} µs, too short to fill the GPU"
-        return Diagnosis("latency", finding, "hand over between stages sooner", None)
-    share = share_of_limit(evidence.matmul_bytes / matmul_us / 1000, evidence.limit_gb_s)
-    finding = f"Bound by arithmetic or slow loads: matmuls take {matmul_us / total_us:.0%} of a token"
-    finding += f", and read at {share:.0%} of the limit" if share else ""
-    next_step = "give each row more threads" if evidence.on_gpu else "try more threads or another precision"
-    return Diagnosis("arithmetic", finding, next_step, None)
+        return Diagnosis("arithmetic", finding, f"{tuned}, which is compiled and vectorised", gain)
+    if evidence.on_gpu and each_us and each_us < _SHORT_KERNEL_US:
+        finding = f"Bound by latency: a matmul stage lasts {duration(each_us)}, too short to fill the GPU"
+        if evidence.expanded:
+            return Diagnosis("latency", finding, f"{tuned}, which starts each kernel early", gain)
+        return Diagnosis("latency", finding, "a larger model would come nearer the limit", None)
+    finding = f"Bound by arithmetic or slow loads: matmuls take {percent(totals.matmul_share)} of a token"
+    if totals.matmul_limit_share:
+        finding += f", and read at {percent(totals.matmul_limit_share)} of the limit"
+    if evidence.expanded:
+        return Diagnosis("arithmetic", finding, f"{tuned}, whose matmuls are tuned for decoding", gain)
+    # Either would move the limit itself, so the gain is not known.
+    more = "more threads on the threads backend, or " if _spare_cores(evidence) else ""
+    return Diagnosis("arithmetic", finding, f"try {more}another precision", None)

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from ..encodings import PRECISIONS
 from ..errors import UserError
 from ..ladder import Gpu, Ladder
 from ..loading import Loaded, Loader
+from ..measure.cpu_load import LoadMeter
 from ..measure.recording import describe
 from ..measure.telemetry import Reading, Sampler
 from ..model import Model, require_precision
@@ -50,12 +51,19 @@ class ProfilePlan:
         return replace(ProfilePlan(**fields), setup=Setup(**fields["setup"]))
 
     @staticmethod
-    def repeating(record: Record) -> "ProfilePlan":
+    def repeating(record: Record, device: int) -> "ProfilePlan":
         """A record names the precision that a file held, where it ran as stored."""
         precision = record.precision if record.precision in PRECISIONS else Setup.precision
         naive = record.block_threads or Setup.block_threads, bool(record.resident)
-        setup = Setup(record.backend, precision, record.n_threads, Setup.device, *naive)
+        setup = Setup(record.backend, precision, record.n_threads, device, *naive)
         return ProfilePlan(record.model_filename, setup, n_depth=record.n_depth)
+
+
+def device_of(profile: Profile, gpus: Sequence[Gpu]) -> int:
+    """The GPU that made `profile`. Where only its name was kept, the first of `gpus` with that name."""
+    if profile.device is not None:
+        return profile.device
+    return next((device for device, one in enumerate(gpus) if one.name == profile.record.gpu_info), 0)
 
 
 class _Trial:
@@ -98,12 +106,14 @@ class _Trial:
     def record(self, recorder: Recorder) -> float:
         """Gives the limit: the median of readings among the passes, since a machine's bandwidth drifts."""
         tally, read_gb_s = recorder.tally, partial(self._loaded.backend.measure_read_gb_s, _SECONDS / 25)
-        limits_gb_s = [read_gb_s()]
+        limits_gb_s, load_meter = [read_gb_s()], LoadMeter()
         while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
             until_ns = tally.elapsed_ns + _SECONDS / 4 * 1e9
             recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
+            load_meter.lap()
             while tally.elapsed_ns <= until_ns:
                 self._record_pass(recorder)
+            recorder.load += load_meter.lap()
             meter.stop()
             limits_gb_s.append(read_gb_s())
         return statistics.median(limits_gb_s + [read_gb_s() for _ in range(3 - len(limits_gb_s))])

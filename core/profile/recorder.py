@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import statistics
 from array import array
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -11,15 +12,17 @@ from dataclasses import replace
 import numpy as np
 
 from ..backend import Batch, Roof
+from ..cores import usable_cores
+from ..measure.cpu_load import CpuLoad
 from ..measure.tally import Tally
 from ..measure.telemetry import Reading
 from ..results.records import Record
 from . import rows
-from .diagnosis import Evidence, diagnose
+from .diagnosis import Evidence, diagnose, totals_of
 from .reel import Reel, Take
 from .report import STORED_SPANS, CallRow, GpuState, Profile
 from .subject import Subject
-from .threads import Charge, ThreadMeter
+from .threads import Charge, PoolWork, ThreadMeter
 
 _MOST_LATENCIES = 200_000
 _SHOWN = 1024
@@ -33,10 +36,11 @@ class Recorder:
         self.tally, self.reel = Tally(), Reel()
         self.roofs: Sequence[Roof] = ()
         self.readings: deque[Reading] = deque(maxlen=_READINGS)
+        self.load = CpuLoad()
         self._latencies_ns = array("q")
         self._positions = 0  # that attention covered, summed over the tokens
         self._calls, self._call_ns = Counter[str](), Counter[str]()
-        self._pool_worked_ns = self._pool_ns = 0  # summed over its threads
+        self._pool = PoolWork()
         self._meters: list[ThreadMeter] = []
         self._metered_tokens = self._metered_ns = 0
 
@@ -56,9 +60,8 @@ class Recorder:
             for name, (calls, ns) in stamps.calls.items():
                 self._calls[name] += calls
                 self._call_ns[name] += ns
-            if self.record.n_threads > 1 and (ns := stamps.stamped_ns(stamps.ends_ns[0] - elapsed_ns[0])):
-                self._pool_worked_ns += ns - batch.kernel_ns.get("wait", 0)
-                self._pool_ns += sum(elapsed_ns) * self.record.n_threads
+            if self.record.n_threads > 1 and stamps.times_ns is not None:
+                self._pool = self._pool.plus(stamps, elapsed_ns)
         tally.add(batch, bytes_read)
         self.pass_over(batch)
         self._positions += count * position + count * (count + 1) // 2
@@ -84,12 +87,14 @@ class Recorder:
     def result(self) -> Record:
         tally = self.tally
         figures = {"avg_ts": tally.tok_s, "gb_s": tally.gb_s, "kernel_us": tally.kernel_us()}
-        return replace(self.record, n_gen=tally.tokens, **figures)
+        return replace(self.load.noted_in(self.record), n_gen=tally.tokens, **figures)
 
     def _gpu(self) -> GpuState | None:
         return rows.gpu_state(self.readings) if self.subject.on_gpu else None
 
-    def evidence(self) -> Evidence:
+    def evidence(self, load: CpuLoad | None = None) -> Evidence:
+        """`load` stands in for that of the whole run."""
+        load, waiting = load or self.load, self._pool.waiting_shares()
         subject, record, gpu = self.subject, self.record, self._gpu() or GpuState()
         resident = subject.on_gpu and not subject.ships_weights
         return Evidence(
@@ -99,15 +104,18 @@ class Recorder:
             *subject.matmuls,
             matmuls=4 * subject.layers + 1,
             threads=record.n_threads,
-            idle_share=1 - self._pool_worked_ns / self._pool_ns if self._pool_ns else 0,
+            idle_share=statistics.fmean(waiting.values()) if waiting else 0,
             chain_gflop_s=subject.chain_gflop_s,
             expanded=subject.expanded,
             on_gpu=subject.on_gpu,
             on_battery=record.on_battery,
             throttling=gpu.throttling,
-            clock_share=gpu.clock_share,
             memory_share=gpu.memory_share,
             memory_gb_s=rows.roof_rate(self.roofs, "memory") if resident else None,
+            cores=usable_cores(),
+            busy=load.busy(record.n_threads),
+            other_cores=load.other_cores,
+            core_share=load.core_share(record.n_threads),
         )
 
     def _charges(self) -> dict[str, Charge]:
@@ -135,6 +143,7 @@ class Recorder:
         kernels = rows.kernel_rows(record, self.subject, self._positions / tokens, self.roofs, timelines)
         p50_us, p95_us, p99_us = np.percentile(latencies_us, (50, 95, 99)).tolist()
         token_us = self.tally.timed_token_us or self.tally.elapsed_ns / tokens / 1000
+        evidence, waiting = self.evidence(), self._pool.waiting_shares() or rows.waiting_shares(timelines)
         return Profile(
             record=record,
             n_tokens=tokens,
@@ -143,9 +152,11 @@ class Recorder:
             p95_us=p95_us,
             p99_us=p99_us,
             named_share=rows.named_share(kernels, token_us),
-            diagnosis=diagnose(self.evidence()),
+            diagnosis=diagnose(evidence),
             kernels=kernels,
-            threads=rows.thread_rows(self._charges(), self._metered_tokens, self._metered_ns, timelines),
+            threads=rows.thread_rows(
+                self._charges(), self._metered_tokens, self._metered_ns, waiting, token_us
+            ),
             calls=[
                 CallRow(name, self._calls[name] / tokens, ns / tokens / 1000)
                 for name, ns in self._call_ns.most_common()
@@ -153,6 +164,9 @@ class Recorder:
             resources=list(self.subject.inspection.resources),
             gpu=self._gpu(),
             roofs=list(self.roofs),
+            totals=totals_of(evidence),
+            device=self.subject.setup.device if self.subject.on_gpu else None,
+            timer_tick_ns=self.subject.inspection.timer_tick_ns,
             first_token=first,
             latencies_us=shown_us.tolist(),
             timelines=[kept[token] for token in sorted(kept)],

@@ -9,7 +9,7 @@ from typing import Any
 from ..backend import Resources, Roof
 from ..errors import UserError
 from ..results.records import Record
-from .diagnosis import Diagnosis
+from .diagnosis import Diagnosis, Totals
 from .spans import Timeline
 
 VERSION = 1
@@ -93,6 +93,9 @@ class Profile:
     resources: Sequence[Resources] = ()
     gpu: GpuState | None = None  # None for a run on the CPU
     roofs: Sequence[Roof] = ()
+    totals: Totals | None = None
+    device: int | None = None  # CUDA's number for the GPU
+    timer_tick_ns: int | None = None  # the step of the GPU clock that stamped the stages
     first_token: int = 0  # the number of the first of `latencies_us`
     latencies_us: Sequence[float] = ()
     timelines: Sequence[Timeline] = ()

@@ -75,32 +75,39 @@ def profile_of_totals(record: Record) -> Profile:
     return Profile(record, record.n_gen, 1e6 / record.avg_ts, kernels)
 
 
-def thread_rows(
-    charges: Mapping[str, Charge], tokens: int, elapsed_ns: int, timelines: Sequence[Timeline]
-) -> list[ThreadRow]:
-    """A thread with a lane waits wherever that shows no work; another, whenever it is not on a core."""
-    worked_ns, token_us = Counter[str](), elapsed_ns / tokens / 1000
+def waiting_shares(timelines: Sequence[Timeline]) -> dict[str, float]:
+    """For each lane, the share of these tokens in which it shows no work."""
+    worked_ns, shown_ns = Counter[str](), sum(timeline.elapsed_ns for timeline in timelines)
     for timeline in timelines:
         worked_ns.update({lane: working_ns(spans) for lane, spans in timeline.lanes().items()})
-    shown_ns = sum(timeline.elapsed_ns for timeline in timelines)
+    return {lane: min(1, 1 - ns / shown_ns) for lane, ns in worked_ns.items()}
 
-    def each(total: float | None, scale: float = 1) -> float | None:
-        return None if total is None else scale * total / tokens
+
+def thread_rows(
+    charges: Mapping[str, Charge], tokens: int, elapsed_ns: int, waiting: Mapping[str, float], token_us: float
+) -> list[ThreadRow]:
+    """The charges are for `tokens` that took `elapsed_ns`. Times are given as shares of `token_us`.
+
+    A thread that is not in `waiting` waits whenever it is not on a core.
+    """
 
     def row(name: str, charge: Charge) -> ThreadRow:
-        user_us, system_us, waiting_us = each(charge.user_s, 1e6), each(charge.system_s, 1e6), None
-        if name in worked_ns:
-            waiting_us = token_us * (1 - worked_ns[name] / shown_ns)
-        elif user_us is not None and system_us is not None:
+        user_us = system_us = waiting_us = None
+        if charge.user_s is not None and charge.system_s is not None:
+            # Prompts and whole clock ticks are charged too, which can come to more than the tokens' time.
+            whole_s = max(elapsed_ns / 1e9, charge.user_s + charge.system_s)
+            user_us, system_us = (token_us * part / whole_s for part in (charge.user_s, charge.system_s))
             waiting_us = max(0.0, token_us - user_us - system_us)
-        switches = each(charge.voluntary_switches), each(charge.involuntary_switches)
-        return ThreadRow(name, user_us, system_us, waiting_us, *switches)
+        if name in waiting:
+            waiting_us = token_us * waiting[name]
+        switches = charge.voluntary_switches, charge.involuntary_switches
+        return ThreadRow(name, user_us, system_us, waiting_us, *(one and one / tokens for one in switches))
 
     return [row(name, charges[name]) for name in sorted(charges, key=lane_order)]
 
 
 def gpu_state(readings: Sequence[Reading]) -> GpuState:
-    """The median of each figure."""
+    """The median of each figure, and the commonest reason for throttling."""
 
     def median(values: Iterable[float | None]) -> float | None:
         known = [value for value in values if value is not None]
@@ -116,7 +123,7 @@ def gpu_state(readings: Sequence[Reading]) -> GpuState:
         None if refusals["utilisation"] else median(reading.gpu_percent for reading in readings),
         {name: value for name, value in gpm.items() if value is not None},
         median(reading.gpu_clock_share for reading in readings),
-        last.gpu_throttling,
+        statistics.mode(reading.gpu_throttling for reading in readings),
         used / last.gpu.memory_bytes if used is not None and last.gpu else None,
         {name: reason for name, reason in refusals.items() if reason},
     )

@@ -70,12 +70,11 @@ class Stamps:
         times_ns = None if self.times_ns is None else self.times_ns[:count].copy()
         return Stamps(np.array(self.ends_ns[:count]), self.loose, self.slots, times_ns, self.calls)
 
-    def stamped_ns(self, since_ns: int) -> int:
-        """The time in `times_ns`, over all lanes and tokens. The first token began at `since_ns`."""
-        if self.times_ns is None:
-            return 0
+    def slot_ns(self, since_ns: int) -> NDArray[np.int64]:
+        """The time of each of `slots`, over all tokens. The first token began at `since_ns`."""
+        assert self.times_ns is not None
         starts, ends = self.times_ns[..., 0], self.times_ns[..., 1]
-        return int((ends - starts).sum(where=starts >= since_ns))
+        return (ends - starts).sum(axis=0, where=starts >= since_ns)
 
     def spans(self, token: int, elapsed_ns: int) -> list[Span]:
         """One token's, counted from its start. A span that holds another comes before it."""

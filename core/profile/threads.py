@@ -1,14 +1,18 @@
-"""What the operating system has charged to each thread."""
+"""What each thread did: the time that the operating system has charged to it, and the time that it worked."""
 
 import contextlib
 import sys
 import threading
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
-from .spans import MAIN
+from .spans import MAIN, Slot, Stamps
 
 
 class Charge(NamedTuple):
@@ -55,6 +59,27 @@ class ThreadMeter:
     def stop(self) -> None:
         self.read()
         self._stopped = True
+
+
+@dataclass(frozen=True)
+class PoolWork:
+    """The stamps of a spinning pool, summed over every token."""
+
+    slots: Sequence[Slot] = ()
+    slot_ns: NDArray[np.int64] | int = 0
+    elapsed_ns: int = 0
+
+    def plus(self, stamps: Stamps, elapsed_ns: Sequence[int]) -> "PoolWork":
+        so_far = self if len(self.slots) == len(stamps.slots) else PoolWork()
+        slot_ns = stamps.slot_ns(int(stamps.ends_ns[0]) - elapsed_ns[0])
+        return PoolWork(stamps.slots, so_far.slot_ns + slot_ns, so_far.elapsed_ns + sum(elapsed_ns))
+
+    def waiting_shares(self) -> dict[str, float]:
+        """For each worker, the share of the time in which it did no work."""
+        worked_ns = Counter[str]()
+        for (lane, name, _), ns in zip(self.slots, np.ravel(self.slot_ns).tolist(), strict=False):
+            worked_ns[lane] += 0 if name == "wait" else ns
+        return {lane: max(0, 1 - ns / self.elapsed_ns) for lane, ns in worked_ns.items()}
 
 
 def meter_threads(workers: Mapping[str, int]) -> ThreadMeter:

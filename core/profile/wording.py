@@ -1,6 +1,7 @@
 """A profile in words and tables, the same in the window and in a terminal."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from ..figures import DASH, duration, number, percent
 from ..results.records import Record
 from ..results.tables import to_markdown
 from ..stages import STAGES, main_stage
+from .diagnosis import OVERHEADS
 from .report import KernelRow, Profile
 from .spans import LAUNCH_STAGE
 
+_COARSE_FROM = 0.2  # of a typical stage: a stamp at each end can then be out by that much
 _GPM = {
     "sm_busy": "GPM: multiprocessors busy",
     "sm_occupancy": "GPM: warps resident, of the most",
@@ -53,9 +56,9 @@ def _count(value: int | None) -> Cell:
 
 
 def title(record: Record) -> str:
-    return (
-        f"{figures.model_name(record.model, record.random_weights)} on {record.variant}, {record.precision}"
-    )
+    revision = f" (revision {record.revision[:6]})" if record.revision else ""
+    model = figures.model_name(record.model, record.random_weights)
+    return f"{model} on {record.variant}{revision}, {record.precision}"
 
 
 def roof(one: Roof) -> str:
@@ -67,10 +70,26 @@ def describe_kernel(name: str) -> str:
     return ("Fused: " if len(parts) > 1 else "") + "; ".join(parts)
 
 
+def coarse_clock(profile: Profile) -> str | None:
+    """A warning, if the GPU's clock steps too seldom to time one stage. In a mean, the error cancels."""
+    stages_us = [row.us / row.calls for row in profile.kernels if row.calls]
+    if not (profile.timer_tick_ns and stages_us):
+        return None
+    tick_us, stage_us = profile.timer_tick_ns / 1000, statistics.median(stages_us)
+    if tick_us < _COARSE_FROM * stage_us:
+        return None
+    return (
+        f"This GPU's clock steps every {duration(tick_us)} and a typical stage takes {duration(stage_us)}, "
+        "so trust the means, and not one token's timeline."
+    )
+
+
 def overview(profile: Profile) -> list[str]:
     record = profile.record
     all_timed = math.isclose(profile.token_us * (record.avg_ts or 0), 1e6)
     parts = [f"{duration(profile.token_us)} a {'token' if all_timed else 'timed token'}"]
+    if record.busy:
+        parts.append(f"other programs used {number(record.other_load)} cores")
     if profile.p50_us is not None:
         percentiles = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
         spread = ", ".join(f"{name} {duration(us)}" for name, us in percentiles.items())
@@ -95,6 +114,10 @@ def kernels(profile: Profile) -> Sheet:
     note = "A mean token. Bytes are weights, KV cache or copies."
     if any((row.limit_share or 0) > 1 for row in profile.kernels):
         note += " What is cached or prefetched can pass the limit."
+    if profile.totals and profile.totals.idle_share:
+        note += " These are the leading thread's times; Threads has every worker's waiting."
+    if warning := coarse_clock(profile):
+        note += f" {warning}"
     rows = [_kernel(row) for row in profile.kernels]
     return Sheet("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
 
@@ -138,7 +161,9 @@ def threads(profile: Profile) -> Sheet:
     rows = [
         [
             Cell(row.name),
-            *map(time, (row.user_us, row.system_us, row.waiting_us)),
+            *map(time, (row.user_us, row.system_us)),
+            Cell(duration(row.waiting_us)),
+            _share(row.waiting_us and row.waiting_us / profile.token_us),
             *(Cell(number(count)) for count in (row.voluntary_switches, row.involuntary_switches)),
         ]
         for row in profile.threads
@@ -146,7 +171,7 @@ def threads(profile: Profile) -> Sheet:
     note = "A mean token. Spinning is both user time and waiting. Slept and Preempted count context switches."
     if any(cell.text == DASH for row in rows for cell in row):
         note += " A dash is what this system does not count for a thread."
-    columns = "Thread", "User", "System", "Waiting", "Slept", "Preempted"
+    columns = "Thread", "User", "System", "Waiting", "Of a token", "Slept", "Preempted"
     return Sheet("Threads", columns, rows, note if rows else "This run kept no figures of its threads.")
 
 
@@ -191,7 +216,8 @@ def utilisation(profile: Profile) -> Sheet:
         "NVML utilisation: some kernel is running": busy and busy / 100,
         f"Achieved: {number(record.gb_s)} of {number(record.limit_gb_s)} GB/s": record.share_of_limit,
         **{_GPM.get(name, name): value / 100 for name, value in gpu.gpm_percent.items()},
-        "Clock, of the top" + (f" ({gpu.throttling})" if gpu.throttling else ""): gpu.clock_share,
+        "Clock, of the highest in its table"
+        + (f" ({gpu.throttling})" if gpu.throttling else ""): gpu.clock_share,
         "Memory in use": gpu.memory_share,
     }
     names = {"utilisation": "No utilisation.", "gpm": "No GPM figures, which need Hopper or newer."}
@@ -201,7 +227,40 @@ def utilisation(profile: Profile) -> Sheet:
     return Sheet("Utilisation", ("GPU", "Share"), rows, note)
 
 
+def totals(profile: Profile) -> Sheet:
+    """Every figure that the diagnosis can quote."""
+    sums, gain = profile.totals, profile.diagnosis and profile.diagnosis.gain
+    assert sums
+    present = {main_stage(row.name) for row in profile.kernels}
+    overheads = {
+        f"Share of a token: {', '.join(one for one in stages if one in present)}": _share(share)
+        for cause, (stages, _) in OVERHEADS.items()
+        if (share := sums.overhead_shares.get(cause))
+    }
+    cells = {
+        "Cores that other programs used": Cell(number(sums.other_cores)),
+        "Share of a core that each of our threads got": _share(sums.core_share),
+        "GB/s of the whole token, of the limit": _share(sums.limit_share),
+        "GB/s of the matmuls, of that limit": _share(sums.matmul_limit_share),
+        "That limit, of the speed of the GPU's memory": _share(sums.vram_rate_share),
+        "Share of a token: matmuls": _share(sums.matmul_share),
+        **overheads,
+        "Share of a token that the mean worker waits": _share(sums.idle_share),
+        "Time of a mean matmul stage": Cell(duration(sums.matmul_stage_us)),
+        "GFLOP/s a thread, in the matmuls": Cell(number(sums.thread_gflop_s)),
+        "GFLOP/s of one scalar chain": Cell(number(sums.chain_gflop_s)),
+        "The most to gain from the next step alone": Cell(gain or DASH),
+    }
+    note = "The figures behind the diagnosis."
+    if sums.other_cores is None:
+        note += (
+            " Other programs were not measured: the run was too short, or this system does not count them."
+        )
+    rows = [[Cell(name), cell] for name, cell in cells.items() if cell.text != DASH]
+    return Sheet("Totals", ("Figure", "Value"), rows, note)
+
+
 def sheets(profile: Profile, beside: Profile | None = None) -> list[Sheet]:
     first = side_by_side(profile, beside) if beside else kernels(profile)
     on_gpu = [sheet(profile) for sheet in (resources, calls, utilisation)] if profile.gpu else []
-    return [first, threads(profile), *on_gpu]
+    return [first, threads(profile), *on_gpu, *([totals(profile)] if profile.totals else [])]

@@ -8,7 +8,7 @@ from PySide6.QtCore import QRectF
 
 from ...core import figures
 from ...core.profile.spans import COPY, HOST, KERNEL, MAIN, NO_LAYER, Span, Timeline, lane_order, stage_of
-from ...core.profile.wording import describe_kernel
+from ...core.profile.wording import coarse_clock, describe_kernel
 from .. import theme
 from ..inspected import Inspected
 from ..language import QT_TR_NOOP, tr
@@ -156,7 +156,7 @@ class TimelineChart(InspectingChart):
             )
         if profile and profile.gpu and KERNEL not in lanes:
             return tr("Live times this backend's kernels on one token in 16, and not on this one.")
-        return ""
+        return (profile and coarse_clock(profile)) or ""
 
     def _draw_lanes(self, lanes: dict[str, list[Span]], x: scales.Scale) -> list[Span]:
         """Gives the spans in view."""

@@ -13,13 +13,14 @@ from .chart import Chart, Row
 from .legend import Key
 from .speed import mark_switches, stretches
 
-_DASHED = {"memory": Qt.PenStyle.DotLine, "power": Qt.PenStyle.DashLine}
+_DASHED = {"others": Qt.PenStyle.DashDotLine, "memory": Qt.PenStyle.DotLine, "power": Qt.PenStyle.DashLine}
 
 
 def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | None]:
-    memory, power = reading.gpu_memory_bytes, reading.gpu_power_w
+    memory, power, taken = reading.gpu_memory_bytes, reading.gpu_power_w, reading.load.taken_share
     return {
         "cpu": reading.cpu_percent,
+        "others": taken and 100 * taken,
         "gpu": reading.gpu_percent,
         "memory": 100 * memory / reading.gpu.memory_bytes if reading.gpu and memory is not None else None,
         "power": 100 * power / full_power_w if full_power_w and power is not None else None,
@@ -28,6 +29,8 @@ def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | Non
 
 def _words(reading: Reading) -> dict[str, str]:
     words = {"cpu": f"CPU {reading.cpu_percent:.0f}%"}
+    if (cores := reading.load.other_cores) is not None:
+        words["others"] = tr("other programs {cores:.1f} cores", cores=cores)
     if reading.gpu_percent is not None:
         words["gpu"] = f"GPU {reading.gpu_percent:.0f}%"
     if reading.gpu and reading.gpu_memory_bytes is not None:
@@ -58,8 +61,8 @@ def _caveats(reading: Reading | None) -> str:
 class UtilisationChart(Chart):
     name = "utilisation"
     lesson = QT_TR_NOOP(
-        "This program's share of the usable cores, and how often the GPU has a kernel to run. Busy is not "
-        "the same as near the limit."
+        "This program's and other programs' shares of the usable cores, and how often the GPU has a kernel "
+        "to run. Busy is not the same as near the limit."
     )
     period_s = 0.58
 
@@ -84,7 +87,10 @@ class UtilisationChart(Chart):
         with self.plot.drawing(x, y):
             mark_switches(self, stretches(history, x), y)
             for sensor, words in _words(readings[-1][1]).items():
-                style, colour = _DASHED.get(sensor, Qt.PenStyle.SolidLine), colours.sensors[sensor]
+                style, colour = (
+                    _DASHED.get(sensor, Qt.PenStyle.SolidLine),
+                    colours.sensors.get(sensor, colours.muted),
+                )
                 self.plot.line(
                     [at_s for at_s, _ in readings], [one[sensor] for one in samples], colour, 1.5, style
                 )
@@ -102,6 +108,7 @@ class UtilisationChart(Chart):
             stamped = "utilisation" in reading.refusals
             for metric, value, unit in (
                 ("cpu_utilisation", reading.cpu_percent, "%"),
+                ("other_load", reading.load.other_cores, "cores"),
                 ("gpu_busy_time" if stamped else "gpu_utilisation", reading.gpu_percent, "%"),
                 ("gpu_memory", reading.gpu_memory_bytes, "bytes"),
                 ("gpu_power", reading.gpu_power_w, "W"),

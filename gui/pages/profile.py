@@ -13,7 +13,7 @@ from ...core.errors import UserError
 from ...core.ladder import AUTO_ON_CPU, AUTO_ON_GPU
 from ...core.measure.environment import cpu_info
 from ...core.profile import wording
-from ...core.profile.measuring import TRACED_SPANS, ProfilePlan
+from ...core.profile.measuring import TRACED_SPANS, ProfilePlan, device_of
 from ...core.profile.perfetto import save_trace
 from ...core.profile.recorder import Recorder
 from ...core.profile.report import Profile
@@ -155,10 +155,11 @@ class ProfilePage(QWidget):
 
     def _roofless(self) -> Setup | None:
         """What would measure the roofs that the profile lacks, if it was made on this machine."""
-        source, profile, gpu = self.inspected.source, self.inspected.profile, self._bridge.machine.gpu
+        source, profile = self.inspected.source, self.inspected.profile
         if profile is None or profile.roofs or not any(row.flops for row in profile.kernels):
             return None
-        record, device = profile.record, source.subject.setup.device if isinstance(source, Recorder) else 0
+        record, device = profile.record, device_of(profile, self._bridge.machine.gpus)
+        gpu = next(iter(self._bridge.machine.gpus[device:]), None)
         here = record.cpu_info == cpu_info() and record.gpu_info in (None, gpu and gpu.name)
         backend = AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU
         return (
@@ -211,10 +212,12 @@ class ProfilePage(QWidget):
         self._profile(ProfilePlan(self._model, replace(setup, threads=0) if self.host.host else setup))
 
     def _profile_again(self) -> None:
-        assert self.inspected.profile
+        profile = self.inspected.profile
+        assert profile
         if self.shown.run:
             self.host.use(self.shown.run.host)
-        self._profile(ProfilePlan.repeating(self.inspected.profile.record))
+        gpus = () if self.host.host else self._bridge.machine.gpus
+        self._profile(ProfilePlan.repeating(profile.record, device_of(profile, gpus)))
 
     def _profile(self, plan: ProfilePlan) -> None:
         plan, host, bridge = replace(plan, n_gen=self.length.currentData()), self.host.host, self._bridge

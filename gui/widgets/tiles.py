@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...core import figures
 from ...core.measure.tally import Tally
 from ...core.profile.diagnosis import diagnose, share_of_limit
-from ..history import History
+from ..history import History, Run
 from ..language import QT_TR_NOOP, tr
 from .basics import Card, Elided, Sentence, as_tooltip, column, holding, row
 
@@ -27,6 +27,18 @@ _TILES = (
         ),
     ),
 )
+
+
+def _explain(run: Run, recent: Tally) -> str:
+    """The bandwidth and the load are those of the last second, and the kernels' times the whole run's."""
+    evidence = replace(run.recorder.evidence(run.recent_load()), gb_s=recent.gb_s)
+    if (found := diagnose(evidence)) is None:
+        return tr("This backend has not timed its kernels yet.")
+    if run.recorder.load.busy(evidence.threads) and not evidence.busy:
+        as_a_whole = diagnose(replace(evidence, busy=True))
+        if as_a_whole and as_a_whole.cause == "busy":
+            return tr("Other programs slowed this run's earlier tokens. Clear the charts to measure afresh.")
+    return found.sentence
 
 
 class Tiles(Card):
@@ -70,10 +82,7 @@ class Tiles(Card):
                 tr("The grey words were made while something was loading, and no figure counts them.")
             )
         elif run and recent.tokens:
-            found = diagnose(replace(run.recorder.evidence(), gb_s=recent.gb_s))
-            self.sentence.setText(
-                found.sentence if found else tr("This backend has not timed its kernels yet.")
-            )
+            self.sentence.setText(_explain(run, recent))
         else:
             self.sentence.setText(
                 tr("Each token reads every weight once, so the speed of memory sets the limit.")

@@ -1,6 +1,7 @@
 """The Profile page, worked as a user would."""
 
 import json
+import threading
 from dataclasses import replace
 
 import pytest
@@ -9,11 +10,20 @@ from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QApplication
 
 from llamascope.core import events, jobs
+from llamascope.core.loading import Loader
 from llamascope.core.results.records import Record
+from llamascope.gui.bridge import Measuring
 from llamascope.gui.widgets.sheets import BAR
+from support.load import others_use
 
 LEFT = Qt.MouseButton.LeftButton
 ROOFS = [{"name": "memory", "kind": "memory", "rate": 20}, {"name": "f32", "kind": "arithmetic", "rate": 90}]
+
+
+@pytest.fixture
+def user(launch, monkeypatch):
+    others_use(monkeypatch, 0)
+    return launch()
 
 
 @pytest.fixture
@@ -128,6 +138,30 @@ def test_a_benchmarks_totals_are_shown_and_it_can_be_profiled_again_and_reopened
     page.show_run(run_id)
     user.wait(lambda: page.inspected.profile is not fresh)
     assert page.inspected.profile.timelines == fresh.timelines
+
+
+def test_a_measurement_waits_for_a_load_that_is_under_way(user, page, monkeypatch):
+    real, allowed, order = Loader.load, threading.Event(), []
+
+    def load(loader, setup, progress):
+        progress("Loading", None)
+        allowed.wait(60)
+        loaded = real(loader, setup, progress)
+        order.append("loaded")
+        return loaded
+
+    def work(progress):
+        order.append("measured")
+        yield
+
+    monkeypatch.setattr(Loader, "load", load)
+    user.click(user.window.controls.buttons["cpu"])
+    user.wait(lambda: events.Working("Loading") in user.heard)
+    user.window.bridge.measure(work, lambda found: None)
+    user.wait(lambda: order or Measuring("Waiting for the model to load") in user.heard)
+    allowed.set()
+    user.wait(lambda: len(order) == 2)
+    assert order == ["loaded", "measured"]
 
 
 def test_a_stored_story_keeps_its_timelines_and_gets_this_machines_roofs(user, page, known_roofs):

@@ -22,6 +22,7 @@ from llamascope.gui.transcript import EARLIER_STORIES, Transcript
 from llamascope.gui.widgets.story import TAIL_RUNNING, StoryView, describe
 from llamascope.gui.widgets.tiles import Tiles
 from llamascope.kernels.registry import LADDER
+from support.load import two_cores
 
 RECORD = Record("m", "/m", "cpu", "f32", 1, limit_gb_s=10)
 SWITCHED = events.Switched(Setup("cpu"), RECORD, False)
@@ -64,6 +65,42 @@ def test_the_sentence_is_the_diagnosis_of_the_run(qapp):
     timed = replace(made, batch=replace(made.batch, kernel_ns={"down": 19_000_000}))
     assert "not timed" in Tiles(hearing(History(), SWITCHED, made)).sentence.text()
     assert "memory: it reads at 80%" in Tiles(hearing(History(), SWITCHED, timed)).sentence.text()
+
+
+def beside(cores, count):
+    return [Reading(100, 50, load=two_cores(cores))] * count
+
+
+def test_live_follows_other_programs_as_they_come_and_go(qapp):
+    made = tokens("abcd", each_ms=5)
+    timed = replace(made, batch=replace(made.batch, kernel_ns={"down": 19_000_000}))
+    history, sentences = hearing(History(), SWITCHED, timed), []
+    for cores, count in ((0, 10), (1.6, 50), (0, 5)):
+        sentences.append(Tiles(hearing(history, *beside(cores, count))).sentence.text())
+    assert sentences[0].startswith("Bound by memory")
+    assert "used 1.60 cores, and our thread got 40% of a core" in sentences[1]
+    assert "earlier tokens" in sentences[2]
+    assert history.run.recorder.profile().diagnosis.cause == "busy"
+
+
+def test_a_stored_story_has_the_load_beside_its_own_tokens_however_short_it_was():
+    ended, log = events.StateChanged("ended"), LiveLog()
+    (short,) = hearing(log, SWITCHED, *beside(2, 1), tokens("a")).hear(ended)
+    loading = tokens("b", provisional=True), *beside(2, 9)
+    (long,) = hearing(log, *beside(2, 9), *beside(0.5, 1), tokens("a"), *beside(0.5, 3), *loading).hear(ended)
+    assert (short.busy, short.other_load, long.busy, long.other_load) == (True, 2, False, pytest.approx(0.5))
+
+
+def test_an_edited_lab_kernel_is_not_averaged_with_its_predecessor():
+    first, edited = (replace(SWITCHED, record=replace(RECORD, revision=name)) for name in ("aa", "bb"))
+    heard = first, tokens("ab", each_ms=10), edited, tokens("cd", 101, each_ms=2)
+    history = hearing(History(), *heard)
+    assert [run.result().avg_ts for run in history.runs()] == [100, 500]
+    assert [record.avg_ts for record in history.results()] == [500]
+    assert [(one.revision, one.avg_ts) for one in hearing(LiveLog(), *heard).finish()] == [
+        ("aa", 100),
+        ("bb", 500),
+    ]
 
 
 def test_a_token_is_found_in_the_run_that_counted_it():

@@ -2,16 +2,24 @@ import json
 
 import pytest
 
+from llamascope.core.backend import Setup
+from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.loading import Loader
+from llamascope.core.measure.contestants import OwnBackend
+from llamascope.core.measure.plan import Work
 from llamascope.core.profile.report import Profile
+from llamascope.core.progress import quiet
 from llamascope.core.results.store import Store
 from llamascope.kernels.registry import LADDER
 from support.data import data_file
+from support.load import others_use
 
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
     monkeypatch.setattr("llamascope.core.profile.measuring._SECONDS", 0)
     monkeypatch.setattr("llamascope.kernels.cpu.roofs._SECONDS", 0)
+    others_use(monkeypatch, 0)
 
 
 @pytest.mark.parametrize("backend", [rung.id for rung in LADDER.rungs if not rung.on_gpu])
@@ -34,6 +42,22 @@ def test_the_kernels_account_for_the_token_and_for_the_models_bytes(cli, backend
     assert [one["name"] for one in events if one.get("cat") == "token"] == [f"token {k}" for k in range(16)]
     (run,) = Store().runs()
     assert Profile.from_document(Store().profile(run.id)).token_us == found["token_us"]
+
+
+def test_a_busy_machine_is_the_diagnosis_and_a_sweeps_records_say_so_too(cli, monkeypatch):
+    others_use(monkeypatch, 1.6)
+    model = data_file("stories260K.bin")
+    found = cli.json("profile", model, "--backend", "cpu", "-n", 4, "--json")
+    assert found["diagnosis"]["cause"] == "busy" and "40% of a core" in found["diagnosis"]["sentence"]
+    assert (found["record"]["busy"], found["record"]["other_load"]) == (True, pytest.approx(1.6))
+
+    loader = Loader(LADDER, open_model(str(model), None, quiet), 8)
+    loaded, work = loader.load(Setup("numpy"), quiet), Work(n_gen=4)
+    for cores, busy in ((1.6, True), (0.9, False)):
+        others_use(monkeypatch, cores)
+        contestant = OwnBackend(loader, loaded, 8)
+        record = contestant.record(work, [contestant.repeat(work)])
+        assert (record.busy, record.other_load) == (busy, pytest.approx(cores))
 
 
 def test_the_plain_output_leads_with_the_diagnosis_and_depth_reaches_attention(cli):

@@ -1,55 +1,114 @@
 """The diagnosis, from figures whose answer can be worked out on paper."""
 
+import re
 from dataclasses import fields, replace
 
 import pytest
 
-from llamascope.core.profile.diagnosis import Evidence, diagnose
+from llamascope.core.profile import wording
+from llamascope.core.profile.diagnosis import OVERHEADS, Evidence, diagnose, totals_of
+from llamascope.core.profile.report import Profile
+from llamascope.core.profile.rows import kernel_rows
+from llamascope.core.profile.subject import Cost, Subject
+from llamascope.core.results.records import Record
+from llamascope.kernels.registry import LADDER
 
 
 def token(limit_gb_s=40, bytes_a_weight=4, **kernel_us):
     """Of 10 million weights: at f32 and 40 GB/s, a plain read of them takes 1,000 µs."""
     nbytes = round(1e7 * bytes_a_weight)
     gb_s = nbytes / sum(kernel_us.values()) / 1000
-    return Evidence(kernel_us, gb_s, limit_gb_s, nbytes, 2 * 10**7, matmuls=25, chain_gflop_s=2)
+    return Evidence(kernel_us, gb_s, limit_gb_s, nbytes, 2 * 10**7, matmuls=25, chain_gflop_s=2, cores=4)
 
 
 def on_gpu(evidence, **more):
     return replace(evidence, on_gpu=True, chain_gflop_s=None, **more)
 
 
-@pytest.mark.parametrize(
-    ("evidence", "cause", "words", "gain"),
-    [
-        (token(down=1250), "memory", "80% of the limit; try q4_0", 4 / (18 / 32)),
-        (token(down=1666), "memory", "60% of the limit", 4 / (18 / 32)),
-        (token(down=1700), "arithmetic", "read at 59% of the limit", 1.7),
-        (token(4.5, 18 / 32, down=2000), "memory", "smaller model", 1.6),
-        (token(down=9000, norm=1000), "arithmetic", "not vectorised", 5),
-        (replace(token(down=2500), threads=4), "arithmetic", "not vectorised", 2.5),
-        (token(down=2000), "arithmetic", "or slow loads", 2),
-        (token(down=1100, wait=3300), "wake-ups", "75% of a token", 4),
-        (replace(token(down=2000), threads=2, idle_share=0.5), "wake-ups", "50% of a token", 2),
-        (token(down=1000, attention=1000), "attention", "50% of a token", 2),
-        (replace(token(down=1000, attention=3000), gb_s=36), "attention", "75% of a token", 4),
-        (token(down=1100, norm=500, rope=300, other=300), "overhead", "50% of a token", 2),
-        (on_gpu(token(copy_in=1000, copy_out=200, down=300)), "bus", "80% of a token", 5),
-        (on_gpu(token(4000, launch=1800, down=200)), "launches", "90% of a token", 10),
-        (on_gpu(token(4000, down=50)), "latency", "lasts 2.0 µs", 5),
-        (on_gpu(token(down=1250), throttling="heat", clock_share=0.5), "throttled", "(heat)", 2),
-        (on_gpu(token(down=1250), throttling="power cap", clock_share=0.95), "memory", "80%", 4 / (18 / 32)),
-        (on_gpu(token(down=1250), throttling="", clock_share=0.5), "memory", "80%", 4 / (18 / 32)),
-        (on_gpu(token(down=1250), memory_share=0.99, memory_gb_s=400), "spilling", "10% of its speed", 10),
-        (on_gpu(token(down=1250), memory_share=0.99, memory_gb_s=42), "memory", "80%", 4 / (18 / 32)),
-        (replace(token(down=1250), on_battery=True), "battery", "and bound by memory", None),
-        (token(None, down=2000), "arithmetic", "100% of a token", None),
-    ],
-)
+def teaching(evidence, **more):
+    return replace(evidence, expanded=True, **more)
+
+
+def busy(evidence, **more):
+    return replace(evidence, **{"busy": True, "other_cores": 1.6, "core_share": 0.4} | more)
+
+
+Q4 = 4 / (18 / 32)
+CASES = [
+    (token(down=1250), "memory", "80% of the limit; try q4_0", Q4),
+    (token(down=1666), "memory", "60% of the limit", Q4),
+    (teaching(token(down=1250)), "memory", "try q4_0 on the cpu backend", Q4),
+    (teaching(token(down=1700)), "arithmetic", "read at 59% of the limit", 1.7),
+    (token(4.5, 18 / 32, down=2000), "memory", "more threads on the threads backend, or a smaller", None),
+    (replace(token(4.5, 18 / 32, down=2000), threads=4), "memory", "try a smaller model", None),
+    (teaching(token(down=9000, norm=1000)), "arithmetic", "scalar speed: matmuls do 2.22 GFLOP/s", 5),
+    (teaching(token(down=2500), threads=4), "arithmetic", "do 2.00 GFLOP/s a thread", 2.5),
+    (teaching(token(down=2500), threads=64), "arithmetic", "do 2.00 GFLOP/s a thread", 2.5),
+    (token(down=9000, norm=1000), "arithmetic", "or slow loads", None),
+    (teaching(token(down=1100, wait=3300), threads=2), "wake-ups", "75% of a token; try the threads", 4),
+    (teaching(token(down=1100, wait=3300), threads=5), "wake-ups", "no more threads than there are cores", 4),
+    (replace(token(down=1936, wait=64), threads=2, idle_share=0.5), "wake-ups", "worker waits for 50%", 2),
+    (token(down=1000, attention=1000), "attention", "50% of a token", 2),
+    (replace(token(down=1000, attention=3000), gb_s=36), "attention", "75% of a token", 4),
+    (token(down=1000, sample=3000), "sampling", "75% of a token", 4),
+    (teaching(token(down=1100, norm=500, rope=300, other=300)), "overhead", "50% of a token", 2),
+    (token(down=1100, norm=500, rope=300, other=300), "overhead", "in a larger model", None),
+    (on_gpu(teaching(token(copy_in=1000, copy_out=200, down=300))), "bus", "80% of a token; try the cuda", 5),
+    (on_gpu(token(4000, launch=1800, down=200)), "launches", "90% of a token", 10),
+    (on_gpu(teaching(token(4000, down=50))), "latency", "lasts 2.00 µs", 5),
+    (on_gpu(token(4000, down=50)), "latency", "a larger model", None),
+    (on_gpu(token(down=1053), throttling="power cap"), "memory", "95%", Q4),
+    (on_gpu(token(down=1053), throttling="heat, power cap"), "memory", "95%", Q4),
+    (on_gpu(token(down=2500), throttling="power cap"), "arithmetic", "40%", None),
+    (on_gpu(token(down=2500), throttling="heat, power cap"), "throttled", "(heat)", None),
+    (on_gpu(token(4000, launch=1800, down=200), throttling="heat"), "launches", "90%", 10),
+    (on_gpu(token(down=1250), memory_share=0.99, memory_gb_s=400), "spilling", "10% of its speed", 10),
+    (on_gpu(token(down=1250), memory_share=0.99, memory_gb_s=42), "memory", "80%", Q4),
+    (replace(token(down=1250), on_battery=True), "battery", "and bound by memory", None),
+    (token(None, down=2000), "arithmetic", "100% of a token", None),
+    (busy(teaching(token(down=9000))), "busy", "used 1.60 cores, and our thread got 40% of a core", None),
+    (busy(token(down=1250), threads=2, on_battery=True), "busy", "each of our threads got 40%", None),
+    (busy(token(down=1250), core_share=None), "busy", "used 1.60 cores; close them", None),
+    (busy(on_gpu(token(4000, launch=1800, down=200))), "busy", "1.60 cores", None),
+    (busy(on_gpu(token(down=1250))), "memory", "80%", Q4),
+]
+
+
+@pytest.mark.parametrize(("evidence", "cause", "words", "gain"), CASES)
 def test_the_cause_and_the_most_to_gain_follow_from_the_figures(evidence, cause, words, gain):
     found = diagnose(evidence)
     assert (found.cause, found.most_gain) == (cause, gain and pytest.approx(gain))
     assert words in found.sentence and found.next_step in found.sentence
     assert ("at most" in found.sentence) == (gain is not None)
+
+
+def test_the_cases_cover_every_cause():
+    others = {"busy", "spilling", "throttled", "battery", "memory", "arithmetic", "latency"}
+    assert {cause for _, cause, *_ in CASES} == others | OVERHEADS.keys()
+
+
+@pytest.mark.parametrize("evidence", [case[0] for case in CASES])
+def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(evidence):
+    record = Record("m", "/m", "b", "f32", 1, kernel_us=evidence.kernel_us, limit_gb_s=evidence.limit_gb_s)
+    subject = Subject(costs={"down": Cost(evidence.matmul_bytes, evidence.matmul_flops)})
+    kernels, found = kernel_rows(record, subject, 1, (), ()), diagnose(evidence)
+    profile = Profile(record, 1, 1, kernels, diagnosis=found, totals=totals_of(evidence))
+    rows = {
+        row[0].text: [cell.text for cell in row[1:]] for one in wording.sheets(profile) for row in one.rows
+    }
+    quoted = re.findall(r"(?<![\w.])\d[\d.,]*\d?(?:%|×| µs| ms)?", found.finding + " " + (found.gain or ""))
+    assert quoted or found.cause == "throttled"
+    assert set(quoted) <= {text for texts in rows.values() for text in texts}
+    assert rows["Share of a token: matmuls"] == [rows["down"][2]]
+    assert rows.get("GB/s of the matmuls, of that limit", ["–"]) == [rows["down"][-1]]
+    for name in {"wait", "attention", "sample", "launch"} & rows.keys():
+        assert rows[f"Share of a token: {name}"] == [rows[name][2]]
+
+
+@pytest.mark.parametrize("evidence", [case[0] for case in CASES])
+def test_a_backend_that_is_advised_is_a_tuned_one_for_the_same_hardware(evidence):
+    for name in re.findall(r"the (\S+) backend", diagnose(evidence).next_step):
+        assert (LADDER.rung(name).on_gpu, LADDER.rung(name).expands) == (evidence.on_gpu, False)
 
 
 def test_nothing_is_said_of_nothing_and_no_backend_is_named_in_the_evidence():

@@ -10,17 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Batch, Roof
+from llamascope.core.backend import Batch, Inspection, Roof, Setup
 from llamascope.core.errors import UserError
 from llamascope.core.ladder import Gpu
 from llamascope.core.measure.telemetry import Reading
 from llamascope.core.profile import wording
+from llamascope.core.profile.measuring import ProfilePlan, device_of
 from llamascope.core.profile.perfetto import save_trace
 from llamascope.core.profile.recorder import Recorder
 from llamascope.core.profile.report import VERSION, Profile
+from llamascope.core.profile.rows import thread_rows
 from llamascope.core.profile.spans import Span, Stamps
 from llamascope.core.profile.subject import Cost, Subject
-from llamascope.core.profile.threads import ThreadMeter
+from llamascope.core.profile.threads import Charge, ThreadMeter
 from llamascope.core.results.records import Record
 
 RECORD = Record("<b>m", "/m", "threads", "f32", 2, limit_gb_s=10)
@@ -70,6 +72,42 @@ def test_a_thread_that_never_got_a_core_counts_as_idle():
     assert recorded(alone).evidence().idle_share == pytest.approx(1 - (0.8 + 0.6) / 2)
     alone.stamps.times_ns[:, 3] -= 10**6  # left from an earlier turn of the ring
     assert recorded(alone).evidence().idle_share == pytest.approx(1 - 0.8 / 2)
+
+
+def test_the_waiting_in_the_headline_is_the_mean_of_the_threads_table_and_fits_in_a_token():
+    late = batch(*[1000] * 50)
+    late.stamps.times_ns[:45, 3] -= 10**6  # The second thread came for the last five tokens only.
+    recorder = recorded(late)
+    recorder.pass_over(batch(10**6))
+    profile = recorder.profile(most_spans=10)
+    assert [row[4].text for row in wording.threads(profile).rows] == ["20%", "94%"]
+    assert "mean worker waits for 57% of a token" in profile.diagnosis.sentence
+    assert "57%" in wording.totals(profile).markdown()
+
+
+def test_a_thread_that_also_read_a_prompt_is_not_charged_more_than_the_token():
+    (row,) = thread_rows({"main": Charge(3, 1)}, 100, 10**9, {}, 10_000)
+    assert (row.user_us, row.system_us, row.waiting_us) == (7500, 2500, 0)
+
+
+def reopened(recorder):
+    return Profile.from_document(json.loads(json.dumps(recorder.profile().document())))
+
+
+@pytest.mark.parametrize(("tick_ns", "coarse"), [(None, False), (32, False), (1024, True)])
+def test_a_clock_as_coarse_as_the_stages_is_kept_and_owned_up_to(tick_ns, coarse):
+    subject = replace(SUBJECT, on_gpu=True, inspection=Inspection(timer_tick_ns=tick_ns))
+    profile = reopened(recorded(batch(4000), subject=subject))
+    assert profile.timer_tick_ns == tick_ns
+    assert ("steps every 1.02 µs" in wording.kernels(profile).note) == coarse
+
+
+def test_a_profile_is_repeated_on_the_gpu_that_made_it():
+    gpus = [Gpu(name, "0", (8, 9), 24, 1000, "12.9") for name in ("small", "large", "large")]
+    profile = reopened(recorded(batch(1000), subject=replace(SUBJECT, on_gpu=True, setup=Setup(device=2))))
+    assert ProfilePlan.repeating(profile.record, device_of(profile, gpus)).setup.device == 2
+    only_named = replace(profile, device=None, record=replace(RECORD, gpu_info="large"))
+    assert device_of(only_named, gpus) == 1
 
 
 def test_percentiles_cover_every_token_and_not_only_those_listed():

@@ -1,0 +1,14 @@
+"""A machine whose load is what a test says, whatever else is running."""
+
+from llamascope.core.measure.cpu_load import CpuLoad, LoadMeter
+
+
+def two_cores(others, seconds=0.2):
+    """An interval in which other programs used so many of two cores, and we used the rest, up to one."""
+    left_s = (2 - others) * seconds
+    return CpuLoad(seconds, others * seconds, left_s, min(left_s, seconds), seconds, 2, 2)
+
+
+def others_use(monkeypatch, cores):
+    """Every reading in this process is then such an interval."""
+    monkeypatch.setattr(LoadMeter, "lap", lambda meter: two_cores(cores))
