@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .encodings import Floats
-from .model import Weights
+from .model import Weights, at_precision
 from .profile.spans import Stamps
 from .progress import Progress
+from .tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -185,5 +186,13 @@ class Rung:
     threaded: bool = False  # follows `Setup.threads`
     expands: bool = False  # holds its weights as f32, whatever the precision
     rounds: bool = False  # holds its weights in fewer bits than it was given
+    # If it rounds a quantised matrix's inputs (tokens, columns) to 8 bits: that kernel, on the first rows.
+    int8_matmul: Callable[[Tensor, Floats], Floats] | None = None
+    repacks: Callable[[Weights], Weights] = lambda weights: weights  # those that it holds in another type
+    shares: str | None = None  # backends that name the same pool hold one copy of a model's weights
     revision: str = ""  # as in `Setup`
     probe: Probe = field(default_factory=Probe)
+
+    def as_held(self, weights: Weights) -> Weights:
+        """`weights` in the types in which this backend holds and reads them."""
+        return at_precision(weights, "f32") if self.expands else self.repacks(weights)

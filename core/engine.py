@@ -91,12 +91,14 @@ class Engine:
                     self._obey(message)
                     self._board.reconcile()
         except Exception as error:
-            if isinstance(error, UserError) or self._board.active is None:
+            board = self._board
+            if board.active and board.session and board.session.failure is error:
+                board.fail(error)
+                board.reconcile()
+            else:
                 self._emit(events.Problem(log.report(error)))
                 self._end("error")
-            else:
-                self._board.fail(error)
-                self._board.reconcile()
+                self._inbox.put(self._interrupt)  # The backend may be running ahead.
             return 0.0
 
     def _obey(self, command: commands.Command) -> None:

@@ -1,16 +1,17 @@
 """The backends as the rest of the program sees them: which exist, which can run, and which is meant."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import psutil
 
-from .backend import Rung, Setup
+from .backend import Cache, Rung, Setup
 from .encodings import Floats
 from .errors import UserError
 from .figures import size
-from .model import Weights, cache_bytes, is_f32, parameter_count, weight_bytes
+from .model import Weights, cache_bytes, is_f32, weight_bytes
 from .progress import Progress
 from .results.llama_bench import LLAMA_BENCH
 
@@ -32,13 +33,23 @@ class Need:
     """The memory that a backend takes."""
 
     on_gpu: bool
-    nbytes: int
+    weight_bytes: int
+    cache_bytes: int
+    sharing: Hashable = field(default_factory=object)  # equal for backends that hold one copy of the weights
+
+    @property
+    def nbytes(self) -> int:
+        return self.weight_bytes + self.cache_bytes
+
+    def beside(self, others: Iterable["Need"]) -> "Need":
+        """What it adds to `others`."""
+        return replace(self, weight_bytes=0) if any(one.sharing == self.sharing for one in others) else self
 
 
 @dataclass(frozen=True)
 class Ladder:
     rungs: tuple[Rung, ...]
-    reference_logits: Callable[[Weights, Sequence[int]], Floats]
+    reference_pass: Callable[[Weights, Cache, Sequence[int], int], tuple[Floats, Cache]]
     gpu: Callable[[int], Gpu | None]  # by CUDA's number; the first call can take a second
     free_gpu_bytes: Callable[[int], int]
     cpu_features: Callable[[], str]
@@ -48,6 +59,12 @@ class Ladder:
     @property
     def every(self) -> tuple[Rung, ...]:
         return *self.rungs, *self.kept()
+
+    def reference_logits(self, weights: Weights, tokens: Sequence[int]) -> Floats:
+        """The f32 logits after each of `tokens`."""
+        config = weights.config
+        nothing = np.empty((config.layers, config.kv_heads, 0, config.head_size), np.float32)
+        return self.reference_pass(weights, Cache(nothing, nothing), tokens, len(tokens))[0]
 
     def rung(self, backend: str) -> Rung:
         """The rung called `backend`. `auto` is `cuda` where that works, else `threads`."""
@@ -87,9 +104,12 @@ class Ladder:
     def need(self, setup: Setup, weights: Weights, context: int) -> Need:
         """What `setup` takes to hold `weights`, which are at its precision, and a full cache."""
         rung = self.rung(setup.backend)
-        held = 4 * parameter_count(weights) if rung.expands else weight_bytes(weights)
-        cache = cache_bytes(weights.config, context, rung.expands or is_f32(weights))
-        return Need(rung.on_gpu and not rung.streams, held + cache)
+        held = rung.as_held(weights)
+        if rung.streams and setup.resident:  # Its KV cache stays on the host.
+            return Need(True, weight_bytes(held), 0)
+        cache = cache_bytes(weights.config, context, is_f32(held))
+        need = Need(rung.on_gpu and not rung.streams, weight_bytes(held), cache)
+        return replace(need, sharing=(rung.shares, setup.precision, setup.device)) if rung.shares else need
 
     def free_bytes(self, need: Need, device: int) -> int:
         """What is free now, of the memory that `need` is for."""

@@ -2,14 +2,16 @@
 
 import logging
 import time
+import weakref
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .backend import Backend, Request, Rung, Setup
 from .errors import Cancelled, UserError, explain
+from .finite import DamagedWeights, checked_weights, require_finite_output
 from .ladder import AUTO, AUTO_ON_CPU, Ladder, Need, shortage
-from .measure.check import require_correct
+from .measure.validation import require_correct
 from .model import Model, Weights, at_precision
 from .progress import Progress
 
@@ -33,8 +35,13 @@ class Loaded:
     precision: str  # as people know it: "file" is replaced by what the file holds
     need: Need
     compile_s: float
-    load_s: float  # the logit check, repacking, upload and warm-up
+    load_s: float  # validation, repacking, upload and warm-up
     limit_gb_s: float | None = None  # measured when nothing else runs
+    closed: bool = False
+
+    def close(self) -> None:
+        self.closed = True
+        self.backend.close()
 
     def bytes_read(self, start: int, count: int) -> int:
         """The weights and cache that `count` tokens read, the first of them fed at position `start`."""
@@ -50,12 +57,17 @@ class Loader:
     model: Model
     context: int
     _weights: dict[str, Weights] = field(default_factory=dict)
-    _objections: dict[Setup, str | None] = field(default_factory=dict)
+    _objections: dict[tuple[Setup, int], str | None] = field(default_factory=dict)
     _failed: set[Setup] = field(default_factory=set)
+    _loaded: weakref.WeakSet[Loaded] = field(default_factory=weakref.WeakSet)
+
+    def at_context(self, context: int) -> "Loader":
+        """A loader for another context, whose backends share weights with this one's."""
+        return replace(self, context=context)
 
     def weights(self, precision: str) -> Weights:
         if precision not in self._weights:
-            self._weights[precision] = at_precision(self.model.weights, precision)
+            self._weights[precision] = at_precision(checked_weights(self.model), precision)
         return self._weights[precision]
 
     def obstacle(self, setup: Setup) -> str | None:
@@ -63,8 +75,9 @@ class Loader:
         rung = self.ladder.rung(setup.backend)
         if reason := rung.obstacle():
             return reason
-        if (case := Setup(rung.id, setup.precision, device=setup.device)) not in self._objections:
-            self._objections[case] = self.ladder.obstacle(case, self.weights(case.precision), self.context)
+        setup = Setup(rung.id, setup.precision, device=setup.device, resident=setup.resident)
+        if (case := (setup, self.context)) not in self._objections:
+            self._objections[case] = self.ladder.obstacle(setup, self.weights(setup.precision), self.context)
         return self._objections[case]
 
     def settle(self, setup: Setup) -> Setup:
@@ -83,8 +96,20 @@ class Loader:
 
     def fits(self, setup: Setup) -> bool:
         """Whether `setup` fits beside what is loaded now."""
-        need = self.need(setup)
+        need = self._added_need(setup)
         return need.nbytes <= self.ladder.free_bytes(need, setup.device)
+
+    def require_room(self, setup: Setup) -> None:
+        self.require_possible(setup)
+        if not self.fits(setup):
+            raise self._shortage(setup)
+
+    def _added_need(self, setup: Setup) -> Need:
+        return self.need(setup).beside(loaded.need for loaded in self._loaded if not loaded.closed)
+
+    def _shortage(self, setup: Setup) -> UserError:
+        rung, need = self.ladder.rung(setup.backend), self._added_need(setup)
+        return UserError(shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free"))
 
     def precision(self, setup: Setup) -> str:
         return self.model.stored_as if setup.precision == "file" else setup.precision
@@ -94,7 +119,7 @@ class Loader:
         settled = self.settle(setup)
         try:
             return self._load(settled, progress)
-        except Cancelled:
+        except (Cancelled, DamagedWeights):
             raise
         except Exception as error:
             self._failed.add(settled)
@@ -105,10 +130,8 @@ class Loader:
 
     def _load(self, setup: Setup, progress: Progress) -> Loaded:
         self.model.require_unchanged()
-        self.require_possible(setup)
+        self.require_room(setup)
         rung, weights, need = self.ladder.rung(setup.backend), self.weights(setup.precision), self.need(setup)
-        if not self.fits(setup):
-            raise UserError(shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free"))
         start = time.perf_counter()
         warm(rung, progress)
         compiled = time.perf_counter()
@@ -116,14 +139,15 @@ class Loader:
             require_correct(self.ladder, setup, weights, progress)
             backend = rung.load(weights, setup, self.context, progress)
         except MemoryError as error:
-            raise UserError(
-                shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free")
-            ) from error
+            raise self._shortage(setup) from error
         try:
-            list(backend.generate(Request(0, np.zeros(1, np.float32))))
+            for batch in backend.generate(Request(0, np.zeros(1, np.float32))):
+                require_finite_output(self.model, batch.probabilities)
             backend.truncate(0)
         except BaseException:
             backend.close()
             raise
         load_s = time.perf_counter() - compiled
-        return Loaded(backend, rung, setup, self.precision(setup), need, compiled - start, load_s)
+        loaded = Loaded(backend, rung, setup, self.precision(setup), need, compiled - start, load_s)
+        self._loaded.add(loaded)
+        return loaded

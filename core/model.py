@@ -74,6 +74,7 @@ class Network(Generic[Matrix]):
     final_norm: Floats  # (dim,)
     classifier: Matrix  # (vocab, dim); the embedding itself when they are tied
     rope_frequencies: Floats  # (head_size / 2,) radians a position, with any scaling applied
+    tuned_like: "Weights | None" = None  # a probe for validation takes the launch shapes of its model
 
     @property
     def tied(self) -> bool:

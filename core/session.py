@@ -1,10 +1,12 @@
 """The one truth about a generation: its committed tokens, its sampler and the backend that continues it."""
 
+import contextlib
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from .backend import Backend, Batch, Cache, Detail, Request
 from .errors import UserError
+from .finite import require_finite_output
 from .model import Model
 from .text.sampler import Draws, Sampling
 
@@ -21,6 +23,7 @@ class Session:
         self.limit = 0  # new tokens wanted
         self.prompt_ns = 0  # spent reading the prompt
         self.epoch = 0  # rises whenever tokens that were computed ahead are dropped
+        self.failure: Exception | None = None  # what the backend has raised
         self._draws = Draws(1)
         self._saw_stop = False
         self._stream: Generator[Batch, None, None] | None = None
@@ -44,6 +47,15 @@ class Session:
     def can_go_on(self) -> bool:
         """Whether a higher `limit` would bring more tokens."""
         return not self._saw_stop and len(self.tokens) <= self.context
+
+    @contextlib.contextmanager
+    def calling_backend(self) -> Iterator[None]:
+        """Tells the backend's faults from those of the code around it."""
+        try:
+            yield
+        except Exception as error:
+            self.failure = error
+            raise
 
     def begin(self, prompt: Sequence[int], sampling: Sampling, limit: int, reuse: bool = False) -> None:
         """Start a story. With `reuse`, keep the cache of whatever `prompt` shares with the last one."""
@@ -76,20 +88,22 @@ class Session:
         """Stop the backend, and drop what it computed ahead."""
         stream, self._stream = self._stream, None
         self.epoch += 1
-        if stream:
-            stream.close()
-        if self.backend:
-            self.backend.truncate(max(0, len(self.tokens) - 1))
+        with self.calling_backend():
+            if stream:
+                stream.close()
+            if self.backend:
+                self.backend.truncate(max(0, len(self.tokens) - 1))
 
     def park(self) -> None:
         """Take the cache out of the backend, which may then be closed."""
         self.interrupt()
         if self.backend:
-            self._parked, self.backend = self.backend.export_cache(), None
+            with self.calling_backend():
+                self._parked, self.backend = self.backend.export_cache(), None
 
     def abandon(self) -> None:
         """Forget a backend that has failed. The next one reads the story again."""
-        self.backend = self._stream = None
+        self.backend = self._stream = self.failure = None
 
     def switch(self, backend: Backend) -> None:
         """Hand the cache to `backend`, between two tokens and without a forward pass."""
@@ -112,7 +126,8 @@ class Session:
             self.model.require_unchanged()
             if unread := self.tokens[backend.length : -1][: backend.prefill_chunk]:
                 start = time.perf_counter_ns()
-                backend.prefill(unread)
+                with self.calling_backend():
+                    backend.prefill(unread)
                 self.prompt_ns += time.perf_counter_ns() - start
                 return None
             self._stream_end = min(until or self.limit, self.limit, self.context + 1 - self.prompt_length)
@@ -127,7 +142,9 @@ class Session:
                     self._detail,
                 )
             )
-        batch = next(self._stream)
+        with self.calling_backend():
+            batch = next(self._stream)
+        require_finite_output(self.model, batch.probabilities)
         tokens = batch.tokens.tolist()
         self._saw_stop = tokens[-1] in self.model.stop_tokens
         self.tokens += tokens[:-1] if self._saw_stop else tokens

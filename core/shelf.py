@@ -23,7 +23,9 @@ class Shelf:
         for other in list(self._held.values())[:-1]:
             idle = self._idle(other.need.on_gpu, loaded)
             budget = _IDLE_SHARE * self._ladder.total_bytes(other.need, other.setup.device)
-            if sum(each.need.nbytes for each in idle) > budget or len(self._held) > _MOST:
+            needs = [loaded.need, *(each.need for each in idle)]
+            idle_bytes = sum(needs[index].beside(needs[:index]).nbytes for index in range(1, len(needs)))
+            if idle_bytes > budget or len(self._held) > _MOST:
                 self.close(other)
 
     def make_room(self, loader: Loader, setup: Setup, spare: Loaded | None) -> None:
@@ -34,7 +36,7 @@ class Shelf:
 
     def close(self, loaded: Loaded) -> None:
         del self._held[loaded.setup]
-        loaded.backend.close()
+        loaded.close()
 
     def close_unusable(self) -> None:
         for loaded in list(self._held.values()):

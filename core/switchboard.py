@@ -196,7 +196,7 @@ class Switchboard:
         if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
             self._activate(loaded)
         else:
-            loaded.backend.close()
+            loaded.close()
 
     def _activate(self, loaded: Loaded) -> None:
         assert self.session and self._loader and self.wanted
@@ -227,7 +227,9 @@ class Switchboard:
         assert self.session and self._loader and loaded
         if loaded.limit_gb_s and self._overrun.calls_for_measuring(batch, bytes_read, loaded.limit_gb_s):
             self.session.interrupt()
-            if (gb_s := loaded.backend.measure_read_gb_s(_READ_SECONDS)) > loaded.limit_gb_s:
+            with self.session.calling_backend():
+                gb_s = loaded.backend.measure_read_gb_s(_READ_SECONDS)
+            if gb_s > loaded.limit_gb_s:
                 loaded.limit_gb_s = gb_s
                 self._emit(events.LimitRaised(describe(self._loader, loaded)))
 

@@ -8,6 +8,7 @@ from ..core.backend import Probe, Rung
 from ..core.ladder import Ladder
 from .cpu.build import COMPILER
 from .cuda import driver
+from .cuda.layout import with_fusable_gate_up
 from .cuda.objections import graph_objection, persistent_objection
 
 
@@ -25,6 +26,7 @@ RUNGS = (
         "The definition of correct",
         _lazy(".blas"),
         expands=True,
+        shares="f32",
         probe=_CPU,
     ),
     Rung(
@@ -34,6 +36,7 @@ RUNGS = (
         _lazy(".cpu.naive"),
         compiler=COMPILER,
         expands=True,
+        shares="f32",
         probe=_CPU,
     ),
     Rung(
@@ -44,6 +47,7 @@ RUNGS = (
         compiler=COMPILER,
         threaded=True,
         expands=True,
+        shares="f32",
         probe=_CPU,
     ),
     Rung(
@@ -52,6 +56,8 @@ RUNGS = (
         "SIMD and fewer bytes",
         _lazy(".cpu.tuned"),
         compiler=COMPILER,
+        int8_matmul=_lazy(".cpu.strip_product", "multiply"),
+        shares="strips",
         probe=_CPU,
     ),
     Rung(
@@ -61,6 +67,8 @@ RUNGS = (
         _lazy(".cpu.tuned"),
         compiler=COMPILER,
         threaded=True,
+        int8_matmul=_lazy(".cpu.strip_product", "multiply"),
+        shares="strips",
         probe=_CPU,
     ),
     Rung(
@@ -72,6 +80,7 @@ RUNGS = (
         on_gpu=True,
         streams=True,
         expands=True,
+        shares="f32",
         probe=_GPU,
     ),
     Rung(
@@ -92,6 +101,8 @@ RUNGS = (
         driver.obstacle,
         graph_objection,
         on_gpu=True,
+        repacks=with_fusable_gate_up,
+        shares="rows",
         probe=_GPU,
     ),
     Rung(
@@ -102,10 +113,12 @@ RUNGS = (
         driver.obstacle,
         persistent_objection,
         on_gpu=True,
+        repacks=with_fusable_gate_up,
+        shares="rows",
         probe=_GPU,
     ),
 )
 
 LADDER = Ladder(
-    RUNGS, _lazy(".blas", "reference_logits"), driver.gpu, driver.free_bytes, _lazy(".cpu.isa", "describe")
+    RUNGS, _lazy(".oracle", "reference_pass"), driver.gpu, driver.free_bytes, _lazy(".cpu.isa", "describe")
 )

@@ -3,7 +3,9 @@
 import itertools
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ..encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, Floats, round_up
 from ..errors import UserError
 from ..model import Config, Layer, Model, Weights, rope_frequencies
 from ..tensors import Rows, Tensor
@@ -23,17 +25,50 @@ SHAPES = {
 
 
 class RandomTensor(Tensor):
-    """Uniform weights that keep a vector's scale. They are made as they are read, the same every time."""
+    """Uniform weights that scale a vector by `gain`. They are made as they are read, the same every time."""
 
-    def __init__(self, rows: int, columns: int, seed: tuple[int, int]) -> None:
-        super().__init__(rows, columns, "f32")
-        self._seed = seed
+    def __init__(
+        self, rows: int, columns: int, seed: tuple[int, int], encoding: str = "f32", gain: float = 1
+    ) -> None:
+        super().__init__(rows, columns, encoding)
+        self._seed, self._largest = seed, gain * (3 / columns) ** 0.5
+
+    def _bits(self, start: int, stop: int, row_bytes: int) -> NDArray[np.uint64]:
+        words = -(-row_bytes // 8)
+        bits = np.random.PCG64(self._seed).advance(start * words).random_raw((stop - start) * words)
+        return bits.reshape(stop - start, words)
 
     def read(self, start: int, stop: int) -> Rows:
-        words = -(-self.columns // 2)  # of 64 random bits, a row
-        bits = np.random.PCG64(self._seed).advance(start * words).random_raw((stop - start) * words)
-        integers = bits.view(np.int32).reshape(stop - start, -1)[:, : self.columns]
-        return np.multiply(integers, (3 / self.columns) ** 0.5 / 2**31, dtype=np.float32)
+        if self.encoding not in FLOAT_TYPES:
+            return self._codes(start, stop)
+        integers = self._bits(start, stop, 4 * self.columns).view(np.int32)[:, : self.columns]
+        weights = np.multiply(integers, self._largest / 2**31, dtype=np.float32)
+        return weights.astype(FLOAT_TYPES[self.encoding], copy=False)
+
+    def _codes(self, start: int, stop: int) -> Codes:
+        """Every code is as likely as any other. Scales are of either sign, and exact in f16."""
+        kind, padded = BLOCK_ENCODINGS[self.encoding], round_up(self.columns, BLOCK)
+        groups, span = padded // kind.group, 256 if kind.table else 2**kind.bits
+        noise = self._bits(start, stop, padded + groups).view(np.uint8)
+        fractions = noise[:, padded : padded + groups].view(np.int8) / np.float32(128)
+        scales = (fractions + np.copysign(np.float32(0.5), fractions)) * np.float32(2 * self._largest / span)
+        scales = scales.astype(np.float16).astype(np.float32)
+        minimums = -scales * np.float32(span / 2) if kind.has_minimum else None
+        return Codes(self.encoding, noise[:, :padded] & np.uint8(2**kind.bits - 1), scales, minimums)
+
+
+def seeded_like(weights: Weights, seed: int = 0) -> Weights:
+    """Random weights in the sizes and encodings of `weights`, with every activation of about size 1."""
+    rng, numbers = np.random.default_rng(seed), itertools.count()
+
+    def matrix(tensor: Tensor) -> Tensor:
+        gain = tensor.columns**0.5 if tensor is weights.embedding else 1
+        return RandomTensor(tensor.rows, tensor.columns, (seed, next(numbers)), tensor.encoding, gain)
+
+    def vector(like: Floats) -> Floats:
+        return (rng.uniform(0.5, 1.5, like.shape) * rng.choice([-1, 1], like.shape)).astype(np.float32)
+
+    return weights.map(matrix, vector)
 
 
 def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:

@@ -13,8 +13,8 @@ from ..errors import explain
 from ..ladder import AUTO, Ladder
 from ..loading import warm
 from ..measure import environment
-from ..measure.check import logit_fault
 from ..measure.nvml import GpuSensors
+from ..measure.validation import kernel_fault
 from ..model import Config, at_precision
 from ..progress import Progress
 from . import options
@@ -31,7 +31,7 @@ def _examine(ladder: Ladder, rung: Rung, device: int, progress: Progress) -> dic
         try:
             warm(rung, progress)
             for precision in ("f32",) if rung.expands else ("f32", "f16", "q4_0"):
-                fault = fault or logit_fault(ladder, setup, at_precision(weights, precision), progress)
+                fault = fault or kernel_fault(ladder, setup, at_precision(weights, precision), progress)
         except Exception as error:
             fault = explain(error)
     correct = None if reason else fault is None

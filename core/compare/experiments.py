@@ -46,9 +46,7 @@ class Experiment(NamedTuple):
 
     def sweep(self, models: Sequence[str], machine: Survey, context: int | None) -> Sweep:
         """`context` is the shortest among `models`, if any has a limit that is known."""
-        base = Sweep(
-            models, [machine.auto], prompts=[], lengths=[_LENGTH], budget_s=BUDGET_S, sample_text=True
-        )
+        base = Sweep(models, prompts=[], lengths=[_LENGTH], budget_s=BUDGET_S, sample_text=True)
         return self.shape(base, machine, context or 2 * DEFAULT_CONTEXT)
 
 

@@ -4,11 +4,11 @@ import contextlib
 import itertools
 import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..backend import Setup
 from ..errors import UserError
-from ..ladder import AUTO, Ladder
+from ..ladder import AUTO, AUTO_ON_CPU, Ladder
 from ..measure.plan import Plan, Work
 from ..model import require_precision
 from ..results.llama_bench import LLAMA_BENCH
@@ -37,24 +37,25 @@ class Sweep:
     sample_text: bool = False
 
     def plan(self, ladder: Ladder, machine: Survey) -> Plan:
-        setups = []
+        setups: dict[Setup, Setup] = {}  # by what each settles to
         for backend, precision, threads in itertools.product(
             self.backends, map(require_precision, self.precisions), self.threads or [machine.cores]
         ):
             named = machine.auto if backend in (AUTO, LLAMA_BENCH) else backend
             setup = Setup(named, precision, threads, self.device, self.block_threads, self.resident)
             settled = ladder.settle(setup)
-            setups.append(Setup(LLAMA_BENCH, threads=threads) if backend == LLAMA_BENCH else settled)
+            if backend == LLAMA_BENCH:
+                settled = Setup(LLAMA_BENCH, threads=threads)
+            undecided = backend == AUTO and machine.auto != AUTO_ON_CPU
+            setups[settled] = replace(setup, backend=AUTO) if undecided else setups.get(settled, settled)
         tests = [(count, 0) for count in self.prompts] + [(0, count) for count in self.lengths]
         works = [Work(*test, depth) for depth in self.depths for test in tests if any(test)]
         if not works:
             raise UserError("There is nothing to measure. Give -n a count above 0.")
         if LLAMA_BENCH in self.backends and (reason := machine.obstacles[LLAMA_BENCH]):
             raise UserError(reason)
-        models, setups, works = (list(dict.fromkeys(some)) for some in (self.models, setups, works))
-        return Plan(
-            models, setups, works, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text
-        )
+        axes = (list(dict.fromkeys(some)) for some in (self.models, setups.values(), works))
+        return Plan(*axes, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text)
 
     def command(self, host: str | None = None) -> str:
         """The `bench` command that does the same."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..backend import Setup
 from ..checkpoints.opening import open_model
 from ..errors import Cancelled, UserError, explain
-from ..ladder import AUTO, Ladder
+from ..ladder import AUTO, AUTO_ON_CPU, Ladder
 from ..loading import Loaded, Loader
 from ..model import Model, parameter_count
 from ..progress import Progress
@@ -73,15 +73,21 @@ def _fit(contestant: Contestant, work: Work, budget_s: float) -> Work:
 
 class _ModelBench:
     def __init__(self, ladder: Ladder, model: Model, plan: Plan, progress: Progress) -> None:
-        needed = max(_SAMPLE_POSITIONS if plan.sample_text else 2, *(work.positions for work in plan.works))
-        self._loader = Loader(ladder, model, needed if model.random else min(needed, model.config.context))
+        self._loader = Loader(ladder, model, _SAMPLE_POSITIONS if plan.sample_text else 2)
         self._model, self._plan, self._progress = model, plan, progress
         self._unknown_s = _START_S + parameter_count(model.weights) / _LOAD_PARAMETERS_S
         self._sampled: set[str] = set()  # precisions
+        self._loaders: dict[Setup, Loader] = {}  # each with the longest context that its cells need
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
         """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
-        waiting = list(dict.fromkeys(cell.setup for cell in cells))
+        asked, cells = cells, []
+        for cell in asked:
+            try:
+                cells.append(self._admit(cell))
+            except UserError as error:
+                yield self._failed(cell, error, False)
+        waiting = list(self._loaders)
         while waiting:
             group: dict[Setup, Loaded | None] = {}
             try:
@@ -93,18 +99,39 @@ class _ModelBench:
                     yield from self._interleave(ready, group)
             finally:
                 for loaded in filter(None, group.values()):
-                    loaded.backend.close()
+                    loaded.close()
+
+    def _admit(self, cell: Cell) -> Cell:
+        """Refuse a cell that cannot fit even alone. One whose `auto` does not fit the GPU goes to the CPU."""
+        model, setup, context = self._model, cell.setup, max(self._loader.context, cell.work.positions)
+        if cell.work.positions > model.config.context and not model.random:
+            raise UserError(
+                f"This test needs {cell.work.positions:,} positions and {model.name} has "
+                f"{model.config.context:,}. Lower -p, -n or -d."
+            )
+        loader = self._loader.at_context(context if model.random else min(context, model.config.context))
+        if setup.backend == AUTO and (loader.obstacle(setup) or not loader.fits(loader.settle(setup))):
+            setup = loader.settle(replace(setup, backend=AUTO_ON_CPU))
+        if setup.backend != LLAMA_BENCH:
+            loader.require_room(loader.settle(setup))
+        self._loaders[setup] = max(loader, self._loaders.get(setup, loader), key=lambda one: one.context)
+        return cell._replace(setup=setup)
 
     def _can_join(self, setup: Setup) -> bool:
-        if setup.backend == LLAMA_BENCH:  # It needs about what our own best backend does.
-            setup = self._loader.settle(Setup(AUTO))
-        return bool(self._loader.obstacle(setup)) or self._loader.fits(setup)
+        loader = self._loaders[setup]
+        # llama-bench needs about what our own best backend does.
+        setup = loader.settle(Setup(AUTO) if setup.backend == LLAMA_BENCH else setup)
+        return bool(loader.obstacle(setup)) or loader.fits(setup)
+
+    def _blank(self, cell: Cell) -> Record:
+        setup = self._loader.settle(cell.setup) if cell.setup.backend == AUTO else cell.setup
+        return blank(self._model, setup, cell.work)
 
     def _began(self, cells: Sequence[Cell], expected_s: float) -> Began:
-        return Began({cell.number: blank(self._model, cell.setup, cell.work) for cell in cells}, expected_s)
+        return Began({cell.number: self._blank(cell) for cell in cells}, expected_s)
 
     def _failed(self, cell: Cell, error: Exception, spoiled: bool) -> Finished:
-        return Finished(cell.number, failed(blank(self._model, cell.setup, cell.work), error), spoiled)
+        return Finished(cell.number, failed(self._blank(cell), error), spoiled)
 
     def _load(
         self, setup: Setup, cells: Sequence[Cell], group: dict[Setup, Loaded | None]
@@ -117,7 +144,7 @@ class _ModelBench:
         yield self._began(cells, self._unknown_s + (_COMPILE_S if cold else 0))
         self._progress(f"Loading {self._model.name} on {setup.backend}", None)
         try:
-            group[setup] = self._loader.load(setup, self._progress)
+            group[setup] = self._loaders[setup].load(setup, self._progress)
         except Cancelled:
             raise
         except Exception as error:
@@ -146,12 +173,7 @@ class _ModelBench:
 
     def _steps(self, cell: Cell, loaded: Loaded | None) -> Iterator[float | Record]:
         """After each step, the seconds that the next should take at most; after the last, the record."""
-        plan, loader, work = self._plan, self._loader, cell.work
-        if work.positions > loader.context:
-            raise UserError(
-                f"This test needs {work.positions:,} positions and {self._model.name} has "
-                f"{loader.context:,}. Lower -p, -n or -d."
-            )
+        plan, loader, work = self._plan, self._loaders[cell.setup], cell.work
         own = loaded and OwnBackend(loader, loaded, work.positions)
         contestant = own or LlamaBench(plan.llama_bench, self._model, cell.setup)
         start_s = time.perf_counter()

@@ -41,7 +41,7 @@ class Plan:
     """Every model, on every setup, at every test."""
 
     models: Sequence[str]
-    setups: Sequence[Setup]  # settled
+    setups: Sequence[Setup]  # settled, but for an `auto` that means the GPU only if the model fits there
     works: Sequence[Work]
     repetitions: int = 5
     budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
+from typing import IO
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from ..backend import Backend, Request, Setup
 from ..checkpoints.opening import open_model
 from ..encodings import Floats
 from ..errors import UserError
+from ..figures import size
+from ..finite import checked_weights, require_finite_output
 from ..ladder import Ladder
 from ..loading import Loader
 from ..model import Model, weight_bytes
 from ..progress import Progress
-from .check import kl_divergence, log_softmax
 
 WINDOW = 512
 """The text is scored in pieces of this many tokens, each from an empty cache."""
@@ -54,6 +56,16 @@ class Quality:
     model_size: int  # bytes of weights at this precision
 
 
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True, dtype=np.float64)).astype(np.float32)
+
+
+def kl_divergence(expected_logs: Floats, actual_logs: Floats) -> np.ndarray:
+    """For each row of two sets of log-probabilities, in nats."""
+    return (np.exp(expected_logs) * (expected_logs - actual_logs)).sum(axis=-1, dtype=np.float64)
+
+
 def bundled_text() -> str:
     return resources.files("llamascope.resources").joinpath("quality.txt").read_text("utf-8")
 
@@ -62,16 +74,30 @@ def windows(model: Model, text: str, max_tokens: int) -> list[list[int]]:
     """The text's tokens in pieces, each starting with BOS if the model starts a text that way."""
     tokens = model.tokenizer.encode(text[: 64 * max_tokens])[:max_tokens]
     opening = tokens[:1] if tokens[:1] == model.tokenizer.encode("")[:1] else []
-    body, size = tokens[len(opening) :], min(WINDOW, model.config.context) - len(opening)
-    pieces = [opening + body[start : start + size] for start in range(0, len(body), size)]
+    body, length = tokens[len(opening) :], min(WINDOW, model.config.context) - len(opening)
+    pieces = [opening + body[start : start + length] for start in range(0, len(body), length)]
     return [piece for piece in pieces if len(piece) > 1]
 
 
-def _teacher_forced(backend: Backend, pieces: list[list[int]]) -> Iterator[Floats]:
+def _teacher_forced(model: Model, backend: Backend, pieces: list[list[int]]) -> Iterator[Floats]:
     for piece in pieces:
         backend.truncate(0)
         for start in range(0, len(piece) - 1, _STRIDE):
-            yield log_softmax(backend.logits(piece[:-1][start : start + _STRIDE]))
+            require_finite_output(model, logits := backend.logits(piece[:-1][start : start + _STRIDE]))
+            yield log_softmax(logits)
+
+
+@contextlib.contextmanager
+def _scratch_file(nbytes: int) -> Iterator[IO[bytes]]:
+    """It is written and read, not mapped: a full disk would kill the process at a mapped page."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        raise UserError(
+            f"The reference's logits need {size(nbytes)} in the temporary folder: {error.strerror}. "
+            "Make room there, set TMPDIR to another folder, or score fewer tokens."
+        ) from error
 
 
 def _tok_s(backend: Backend, count: int) -> float:
@@ -96,38 +122,43 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
                 "compared. Choose a reference that is another file of the same model."
             )
     setup = Setup(plan.backend, threads=plan.threads, device=plan.device)
-    setups = [ladder.settle(replace(setup, precision=precision)) for precision in plan.precisions]
+    setups = [replace(setup, precision=precision) for precision in plan.precisions]
     loaders = [Loader(ladder, model, context) for model in models]
     for setup in setups:
-        loaders[0].require_possible(setup)
+        loaders[0].require_possible(loaders[0].settle(setup))
     targets = np.array([token for piece in pieces for token in piece[1:]])
 
-    with tempfile.TemporaryFile() as file:  # a gigabyte for Llama 3's vocabulary
-        expected, done = np.memmap(file, np.float32, "w+", shape=(len(targets), vocab)), 0
+    with _scratch_file(4 * len(targets) * vocab) as file:  # a gigabyte for Llama 3's vocabulary
+        reference_loss, done = 0.0, 0
         for piece in pieces:
             progress(f"Running the reference, {reference.name}", done / len(targets))
-            logits = ladder.reference_logits(reference.weights, piece[:-1])
-            expected[done : done + len(logits)] = log_softmax(logits)
-            done += len(logits)
-        reference_loss = -expected[np.arange(done), targets].mean(dtype=np.float64)
+            logits = ladder.reference_logits(checked_weights(reference), piece[:-1])
+            require_finite_output(reference, logits)
+            file.write((expected := log_softmax(logits)).data)
+            reference_loss -= expected[np.arange(len(expected)), piece[1:]].sum(dtype=np.float64) / len(
+                targets
+            )
+            done += len(expected)
 
         for loader, setup in ((loader, setup) for loader in loaders for setup in setups):
+            file.seek(0)
             loaded, sums, done = loader.load(setup, progress), np.zeros(3), 0
-            with contextlib.closing(loaded.backend) as backend:
-                for actual in _teacher_forced(backend, pieces):
+            with contextlib.closing(loaded):
+                for actual in _teacher_forced(loader.model, loaded.backend, pieces):
                     progress(f"Scoring {loader.model.name} at {loaded.precision}", done / len(targets))
+                    expected = np.frombuffer(file.read(actual.nbytes), np.float32).reshape(actual.shape)
                     rows = slice(done, done := done + len(actual))
                     sums += (
                         -actual[np.arange(len(actual)), targets[rows]].sum(dtype=np.float64),
-                        kl_divergence(expected[rows], actual).sum(),
-                        (expected[rows].argmax(axis=1) == actual.argmax(axis=1)).sum(),
+                        kl_divergence(expected, actual).sum(),
+                        (expected.argmax(axis=1) == actual.argmax(axis=1)).sum(),
                     )
-                tok_s = _tok_s(backend, min(_SPEED_TOKENS, context))
+                tok_s = _tok_s(loaded.backend, min(_SPEED_TOKENS, context))
             loss, kl, agreement = (sums / done).tolist()
             yield Quality(
                 model=loader.model.name,
                 precision=loaded.precision,
-                backend=setup.backend,
+                backend=loaded.setup.backend,
                 reference=reference.name,
                 n_tokens=done,
                 perplexity=float(np.exp(loss)),
@@ -136,5 +167,5 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
                 top1_agreement=agreement,
                 tok_s=tok_s,
                 random_weights=loader.model.random,
-                model_size=weight_bytes(loader.weights(setup.precision)),
+                model_size=weight_bytes(loaded.rung.repacks(loader.weights(setup.precision))),
             )

@@ -1,20 +1,17 @@
 """Compiles CUDA with NVRTC, and keeps the machine code of our own sources on disk."""
 
-import contextlib
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cupy
 
-from ...core import paths
-from ...core.errors import UserError
+from ...core.cache import DiskCache
 
 nvrtc: Any = cupy.cuda.nvrtc
 
 FOLDER = Path(__file__).parent
-_KEPT = 200  # cubins: one for each source, model shape and precision
+_cubins = DiskCache("cuda", 200)  # one for each source, model shape and precision
 
 
 class CompileError(RuntimeError):
@@ -50,14 +47,5 @@ def compile_cubin(source: str, architecture: int, shape: str = "") -> bytes:
     }
     text = (FOLDER / source).read_text("utf-8")
     options = [f"-arch=sm_{architecture}", "-std=c++17", "-default-device"]
-    digest = hashlib.sha256(repr((text, headers, options, nvrtc.getVersion())).encode()).hexdigest()
-    kept = paths.cache() / "cuda" / f"{digest[:32]}.cubin"
-    with contextlib.suppress(OSError):
-        return kept.read_bytes()
-    cubin = translate(source, text, headers, options).cubin
-    with contextlib.suppress(OSError, UserError):  # without a cache it is only compiled again
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        paths.write_whole(kept, cubin)
-        for old in sorted(kept.parent.glob("*.cubin"), key=lambda path: path.stat().st_mtime)[:-_KEPT]:
-            old.unlink()
-    return cubin
+    key = text, headers, options, nvrtc.getVersion()
+    return _cubins.get_or_make(key, lambda: translate(source, text, headers, options).cubin)

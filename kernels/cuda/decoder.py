@@ -17,8 +17,10 @@ from ...core.progress import Progress
 from .bandwidth import Reader
 from .buffers import FAILED_OFFSET, Buffers
 from .calls import CallLog
+from .clock import timer_tick_ns
 from .courier import WAIT_RAN_OUT, Courier
 from .launch import Kernel, Program, call, pinned
+from .layout import Layout
 from .prompt import PromptReader
 from .shape import decoding_source
 from .tuning import Hardware, Tuning, tuning_for
@@ -67,6 +69,7 @@ class Decoder:
         self._courier = Courier(self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None)
         self._prompt = PromptReader(stages.uploaded, self._buffers, self._stream)
         self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
+        self._tick_ns = timer_tick_ns()
         self._draws = pinned(self._buffers.draws.shape, np.float32)
         self.length, self.prefill_chunk = 0, self._prompt.capacity
         self.bytes_per_token = layout.read_bytes
@@ -166,7 +169,7 @@ class Decoder:
         return self._reader.gb_s(seconds)
 
     def inspect(self) -> Inspection:
-        return Inspection(resources=self._schedule.resources())
+        return Inspection(resources=self._schedule.resources(), timer_tick_ns=self._tick_ns)
 
     def close(self) -> None:
         self._stream.synchronize()
@@ -201,7 +204,6 @@ def load_decoder(
     """`hardware` may describe a smaller GPU than this one, and `changes` override the tuning."""
     hardware, uploaded = hardware or this_hardware(), upload(weights, progress)
     progress("Compiling the CUDA kernels for this model", None)
-    stages = Stages(
-        uploaded, context, hardware, replace(tuning_for(hardware, uploaded.layout, persistent), **changes)
-    )
+    tuning = tuning_for(hardware, Layout(weights.tuned_like or weights), persistent)
+    stages = Stages(uploaded, context, hardware, replace(tuning, **changes))
     return Decoder(stages, schedule(stages))

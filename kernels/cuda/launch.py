@@ -48,6 +48,11 @@ def call(function: str, *arguments: Any) -> None:
         raise cp.cuda.driver.CUDADriverError(code)
 
 
+def flush(stream: Any) -> None:
+    """Under Windows and WSL2 the driver holds launches back in a batch, until it is asked about them."""
+    _driver().cuStreamQuery(ctypes.c_uint64(stream.ptr))
+
+
 def _ask(function: str, *arguments: int) -> int | None:
     """A number that the driver gives through its first parameter, or None if it refuses."""
     value = ctypes.c_int()

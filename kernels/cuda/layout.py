@@ -1,7 +1,7 @@
 """Where each matrix lies in the GPU's one block of weights, and which matrices are fused."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...core.encodings import round_up
 from ...core.model import Layer, Weights
@@ -43,12 +43,23 @@ class Part:
         return f"expand_{self.encoding}_{self.columns}"
 
 
+def with_fusable_gate_up(weights: Weights) -> Weights:
+    """The rows of gate and up alternate, so they need one format. Where theirs differ, that is f16."""
+
+    def fusable(layer: Layer[Tensor]) -> Layer[Tensor]:
+        if layer.gate.encoding == layer.up.encoding:
+            return layer
+        return replace(layer, gate=layer.gate.converted("f16"), up=layer.up.converted("f16"))
+
+    return replace(weights, layers=tuple(map(fusable, weights.layers)))
+
+
 class Layout:
     """Parts lie in the order in which a token reads them."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights, self.nbytes = weights, 0
-        self.layers = [self._layer(layer) for layer in weights.layers]
+        self.layers = [self._layer(layer) for layer in with_fusable_gate_up(weights).layers]
         self.classifier = self._place("logits", weights.classifier)
         self.read_bytes = self.nbytes  # by each token
         self.embedding = self.classifier if weights.tied else self._place("embed", weights.embedding)
@@ -62,13 +73,10 @@ class Layout:
         parts: list[Part] = []
         for _, alike in itertools.groupby((layer.wq, layer.wk, layer.wv), lambda tensor: tensor.encoding):
             parts.append(self._place("qkv", *alike, first_output=sum(part.rows for part in parts)))
-        pair = layer.gate, layer.up
-        if layer.gate.encoding != layer.up.encoding:  # Their rows alternate, so they need one format.
-            pair = (tensor.converted("f16") for tensor in pair)
         return [
             *parts,
             self._place("out", layer.wo),
-            self._place("gate_up", *pair),
+            self._place("gate_up", layer.gate, layer.up),
             self._place("down", layer.down),
         ]
 

@@ -14,8 +14,9 @@ from ...core.profile.spans import COPY, COPY_OUT, KERNEL, LAUNCH_STAGE, SYNCHRON
 from ...core.progress import Progress
 from ..teaching import TeachingBackend
 from .calls import CallLog, HostStopwatch
+from .clock import timer_tick_ns
 from .guard import guarded
-from .launch import Program, pinned
+from .launch import Program, flush, pinned
 from .resident import upload_f32
 
 _TIMED_ONE_IN = 16  # A waiting gate counts as a busy GPU, so timing every token would hide how idle it is.
@@ -42,6 +43,7 @@ class GatedStopwatch(HostStopwatch):
 
     def _queue_gate(self, number: int) -> None:
         self._gate(1, ctypes.c_uint64(self._opened.ctypes.data), number, self._times)
+        flush(cp.cuda.Stream.null)
 
     def _open_gates(self, count: int) -> None:
         self._opened_ns.append(time.perf_counter_ns())
@@ -115,7 +117,9 @@ def _load(weights: Weights, context: int, progress: Progress) -> Backend:
         network, context, lambda matrix, x: x @ matrix.T, watch, read_gb_s=reader.gb_s, xp=cp
     )
     backend.to_host, backend.prefill_chunk = watch.return_to_host, 32
-    backend.inspection = Inspection(copied_bytes={"copy_out": 4 * weights.config.vocab})
+    backend.inspection = Inspection(
+        copied_bytes={"copy_out": 4 * weights.config.vocab}, timer_tick_ns=timer_tick_ns()
+    )
     return backend
 
 

@@ -16,6 +16,7 @@ from ..blas import one_blas_thread
 from ..teaching import TeachingBackend, expand
 from .bandwidth import bus_gb_s
 from .calls import CallLog, HostStopwatch
+from .clock import timer_tick_ns
 from .guard import guarded
 from .launch import Program
 from .resident import upload_f32
@@ -43,7 +44,7 @@ class ShippedMatmul:
             "copy_in": 4 * sum(t.columns * (1 if setup.resident else 1 + t.rows) for t in tensors),
             "copy_out": 4 * sum(_TIMES + t.rows for t in tensors),
         }
-        self.inspection = Inspection({}, copied, [self._kernel.resources(None, None)])
+        self.inspection = Inspection({}, copied, [self._kernel.resources(None, None)], timer_tick_ns())
 
     def __call__(self, matrix: Any, x: Floats) -> Floats:
         y = np.empty((len(x), len(matrix)), np.float32)

@@ -3,6 +3,14 @@
 #pragma once
 #include "handover.cuh"
 
+// On sm_120 a copy to `shared::cluster` becomes a call into the driver, which reserves gigabytes for its stack.
+// `shared::cta` came with CUDA 12.8, and so did that architecture.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 template <class Stage>
 struct alignas(128) Stash {
   char rows[Stage::MOST_ROWS * Stage::Layout::BYTES];
@@ -26,7 +34,7 @@ struct alignas(128) Stash {
     asm volatile(
         "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
         " mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-        " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%2], [%3], %1, [%0], policy;}"
+        " cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%2], [%3], %1, [%0], policy;}"
         ::"r"(address(&barrier)), "r"(bytes()), "r"(address(rows)), "l"(matrix + (u64)first() * Stage::Layout::BYTES)
         : "memory");
   }

@@ -11,6 +11,7 @@ from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.engine import Engine
 from llamascope.core.ladder import Ladder
 from llamascope.core.measure import overrun
+from llamascope.core.story import Story
 from llamascope.core.text.chat import ChatTemplate
 from llamascope.core.text.sampler import Sampling
 from llamascope.kernels.registry import LADDER
@@ -168,6 +169,16 @@ def test_a_backend_that_fails_hands_the_story_to_a_simpler_one(rig):
     (problem,) = rig.of(events.Problem)
     assert "illegal address" in problem.message
     assert rig.of(events.Switched)[-1].setup.backend == rig.of(events.Selected)[-1].setup.backend == "numpy"
+
+
+def test_a_fault_outside_the_backend_is_not_blamed_on_it(rig, monkeypatch):
+    rig.begin("other")
+    rig.run(10)
+    monkeypatch.setattr(Story, "add", lambda *_: 1 / 0)
+    rig.run()
+    (problem,) = rig.of(events.Problem)
+    assert problem.message == "ZeroDivisionError: division by zero"
+    assert rig.state().reason == "error" and not rig.spies["other"].closed
 
 
 def test_a_backend_with_wrong_logits_is_never_used():

@@ -145,7 +145,7 @@ def test_experiments_suit_the_machine_and_the_model():
     box = replace(here, cores=12, auto="cuda", obstacles=dict.fromkeys(here.obstacles))
     assert EXPERIMENTS["threads"].sweep(["m"], box, None).threads == [1, 2, 4, 8, 12]
     assert EXPERIMENTS["depth"].sweep(["m"], box, 256).depths == [0, 16, 32, 64, 128]
-    assert EXPERIMENTS["precision"].sweep(["m"], box, None).backends == ["cuda"]
+    assert EXPERIMENTS["precision"].sweep(["m"], box, None).backends == ("auto",)
     assert {"cpu-naive", "cuda-naive", "cuda"} < set(EXPERIMENTS["size"].sweep(["m"], box, None).backends)
     setups = Sweep(["m"], ["auto", "cpu", "threads"]).plan(LADDER, box).setups
-    assert [(one.backend, one.threads) for one in setups] == [("cuda", 1), ("cpu", 1), ("threads", 12)]
+    assert [(one.backend, one.threads) for one in setups] == [("auto", 12), ("cpu", 1), ("threads", 12)]

@@ -27,10 +27,11 @@ MIXED = quantised(NETWORKS["qk-norm"], *BLOCK_ENCODINGS, "f16", "f32", "bf16")
         (Hardware(86, 28, 3 << 20, 99 << 10), NETWORKS["wide-heads-bias"]),
         (Hardware(89, 24, 24 << 20, 99 << 10), at_precision(open_shape("135M").weights, "q4_0")),
         (Hardware(90, 132, 50 << 20, 227 << 10), at_precision(open_shape("7B").weights, "f16")),
+        (Hardware(120, 36, 32 << 20, 99 << 10), at_precision(open_shape("15M").weights, "f16")),
     ],
-    ids=["sm_75", "sm_86", "sm_89", "sm_90"],
+    ids=["sm_75", "sm_86", "sm_89", "sm_90", "sm_120"],
 )
-def test_every_source_compiles(hardware, weights, tmp_path, monkeypatch):
+def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, tmp_path, monkeypatch):
     oracle("cupy")
     from llamascope.kernels.cuda.compiler import FOLDER, compile_cubin
 
@@ -44,7 +45,21 @@ def test_every_source_compiles(hardware, weights, tmp_path, monkeypatch):
         return compile_cubin(path.name, hardware.architecture, shapes.get(path.name, shape_header(layout)))
 
     with ThreadPoolExecutor(2) as pool:
-        assert {cubin[:4] for cubin in pool.map(build, FOLDER.glob("*.cu"))} == {b"\x7fELF"}
+        cubins = list(pool.map(build, FOLDER.glob("*.cu")))
+    assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
+    assert not any(b"__cuda_syscall" in cubin for cubin in cubins)
+    assert ("STASH = 1" in shapes["persistent.cu"]) == (hardware.architecture == 120)  # which had the call
+
+
+def test_a_cubin_that_was_cut_off_is_compiled_again(tmp_path, monkeypatch):
+    oracle("cupy")
+    from llamascope.kernels.cuda.compiler import compile_cubin
+
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
+    whole = compile_cubin("gate.cu", 75)
+    (entry,) = (tmp_path / "cuda").iterdir()
+    entry.write_bytes(entry.read_bytes()[:200])
+    assert compile_cubin("gate.cu", 75) == whole
 
 
 def test_one_kernel_for_all_layers_declines_a_mix_of_types():

@@ -6,7 +6,7 @@ import pytest
 from llamascope.core.backend import Request, Setup
 from llamascope.core.lab import experiment, notebook
 from llamascope.core.lab.rows import Row
-from llamascope.core.measure.check import logit_fault
+from llamascope.core.measure.validation import kernel_fault
 from llamascope.core.progress import quiet
 from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.lab.proxy import KernelFailed
@@ -43,7 +43,7 @@ def test_a_new_kernel_under_an_old_name_is_another_backend_and_is_checked_again(
     before = LAB.settle(Setup("mine"))
     kept("out[:] = weights[:, :-1] @ x[:-1]")
     assert LAB.settle(Setup("mine")) != before
-    assert "logits are off" in logit_fault(LAB, Setup("mine"), NETWORKS["plain"], quiet)
+    assert "are off by" in kernel_fault(LAB, Setup("mine"), NETWORKS["plain"], quiet)
 
 
 def test_a_kernel_that_takes_too_long_is_stopped(monkeypatch):

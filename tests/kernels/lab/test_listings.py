@@ -41,11 +41,12 @@ def compiler():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_variant_compiles_cleanly_and_takes_the_arguments_of_its_study(name):
     study = open_study(name)
+    odd, largest = study.sizes("odd")[0], study.sizes("")[-1]
     for source in (source for source in study.variants if source.kind == "cu"):
-        for architecture, size in ((75, study.sizes("odd")[0]), (90, study.sizes("")[-1])):
+        for architecture, size in ((75, odd), (90, largest), (120, largest)):
             plan = source.recipe.plan({**size, "multiprocessors": 132, "shared_limit": 64 << 10})
             built = build(source, architecture, plan.defines)
-            assert not built.warnings
+            assert not built.warnings and b"__cuda_syscall" not in built.cubin.data
             for launch in plan.launches:
                 widths = "".join(map(str, built.cubin.parameter_bytes(built.cubin.function(launch.function))))
                 assert re.fullmatch(f"8{{3,5}}4{{0,{len(size)}}}" + "8" * bool(plan.scratch), widths)

@@ -12,7 +12,7 @@ from llamascope.core.lab.experiment import Notice
 from llamascope.core.lab.listing import patched, unverified
 from llamascope.core.lab.sources import Source, encoded
 from llamascope.core.lab.studies import BUILT_IN, open_study
-from llamascope.core.measure.check import logit_fault
+from llamascope.core.measure.validation import kernel_fault
 from llamascope.core.progress import quiet
 from llamascope.kernels.cuda import driver
 from llamascope.kernels.lab import counters
@@ -57,7 +57,7 @@ def test_a_kernel_that_passed_generates(study, name):
     notebook.keep_backend(source, "mine", here(study, [source], ["64x64"]), [])
     ladder = with_lab(LADDER)
     if name == "int8":
-        assert logit_fault(ladder, Setup("mine"), weights, quiet) is None
+        assert kernel_fault(ladder, Setup("mine"), weights, quiet) is None
         return
     stories = []
     for rung in map(ladder.rung, ("numpy", "mine")):
