@@ -27,7 +27,7 @@ MIXED = quantised(NETWORKS["qk-norm"], *BLOCK_ENCODINGS, "f16", "f32", "bf16")
         (Hardware(86, 28, 3 << 20, 99 << 10), NETWORKS["wide-heads-bias"]),
         (Hardware(89, 24, 24 << 20, 99 << 10), at_precision(open_shape("135M").weights, "q4_0")),
         (Hardware(90, 132, 50 << 20, 227 << 10), at_precision(open_shape("7B").weights, "f16")),
-        (Hardware(120, 36, 32 << 20, 99 << 10), at_precision(open_shape("15M").weights, "f16")),
+        (Hardware(120, 36, 32 << 20, 99 << 10), at_precision(open_shape("15M").weights, "q4_0")),
     ],
     ids=["sm_75", "sm_86", "sm_89", "sm_90", "sm_120"],
 )
