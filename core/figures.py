@@ -1,8 +1,11 @@
-"""Numbers as people read them. What was not measured is a dash."""
+"""Numbers and names as people read them. What was not measured is a dash."""
 
 import math
+import re
 
 DASH = "–"
+# Controls other than tab and line feed, overrides of the writing direction, and what XML forbids.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff\ufffe\uffff]")
 
 
 def number(value: float | None) -> str:
@@ -37,6 +40,11 @@ def percent(share: float | None) -> str:
     if share is None:
         return DASH
     return f"{share:.0%}" if share >= 0.0995 or not share else f"{100 * share:.2g}%"
+
+
+def printable(text: str) -> str:
+    """`text`, with a replacement character for each that could steer a terminal or break an SVG file."""
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def model_name(name: str, random: bool | None) -> str:

@@ -1,13 +1,12 @@
 """Records as CSV, JSON, JSON lines and Markdown."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from .records import Record
 from .store import Run, Store
-from .tables import to_csv, to_markdown
+from .tables import to_csv, to_json, to_markdown
 
 FORMATS = ("csv", "json", "jsonl", "md")
 FIELDS = tuple(field.name for field in fields(Record))
@@ -24,7 +23,7 @@ class Result(NamedTuple):
 
 def stored(store: Store, ids: Sequence[int] | None = None) -> list[Result]:
     """The results of the runs with `ids`, or of every run, the earliest first."""
-    runs = store.runs(ids) if ids else reversed(store.runs())
+    runs = store.runs(list(dict.fromkeys(ids))) if ids else reversed(store.runs())
     return [Result(record, run) for run in runs for record in store.records(run.id)]
 
 
@@ -32,7 +31,7 @@ def note(record: Record) -> str:
     """Whatever should make a reader careful."""
     remarks = (
         record.error,
-        record.noisy and "noisy",
+        *record.disturbances,
         record.cut_from and f"cut from {record.cut_from} tokens",
         record.gpu_throttling and f"throttled: {record.gpu_throttling}",
         record.on_battery and "on battery",
@@ -42,7 +41,7 @@ def note(record: Record) -> str:
 
 def cells(record: Record) -> list[str]:
     """For `COLUMNS`."""
-    what = [record.model, record.backend, record.precision, str(record.n_threads), record.test]
+    what = [record.model, record.backend, record.precision, str(record.n_threads or ""), record.test]
     if record.avg_ts is None:
         return [*what, "", "", "", note(record)]
     speed = f"{record.avg_ts:,.1f}" + ("" if record.stddev_ts is None else f" ± {record.stddev_ts:,.1f}")
@@ -68,4 +67,4 @@ def to_text(results: Sequence[Result], form: str) -> str:
     if form == "csv":
         columns = list(dict.fromkeys([*FIELDS, *(name for row in rows for name in row)]))
         return to_csv(columns, (list(map(row.get, columns)) for row in rows))
-    return "".join(f"{json.dumps(value)}\n" for value in (rows if form == "jsonl" else [rows]))
+    return "".join(f"{to_json(value)}\n" for value in (rows if form == "jsonl" else [rows]))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError
 from ..text.files import read_text
 from . import llama_bench, sheets
-from .records import Record
+from .records import LLAMA_BENCH, Record
 from .store import Heading, Store, new_uid
 
 _LARGEST = 1e18
@@ -28,8 +28,12 @@ class Imported(NamedTuple):
     path: Path
     results: int
     added: Mapping[int, int]  # by run's id
+    cut: Sequence[str] = ()  # the places of the rows that were left out
 
     def __str__(self) -> str:
+        return f"{self._outcome()} {_left_out(self.cut)}".strip()
+
+    def _outcome(self) -> str:
         new = sum(self.added.values())
         if not new:
             return f"{self.path.name}: nothing new; its results are in the store already."
@@ -40,6 +44,12 @@ class Imported(NamedTuple):
         )
         old = f"; {self.results - new:,} were there already" if new < self.results else ""
         return f"{self.path.name}: added {new:,} {'result' if new == 1 else 'results'} as {runs}{old}."
+
+
+def _left_out(places: Sequence[str]) -> str:
+    if len(places) > 1:
+        return f"{len(places):,} rows are cut short and were left out; the first is on {places[0]}."
+    return f"The row on {places[0]} is cut short and was left out." if places else ""
 
 
 def _kind(hint: Any) -> Any:
@@ -66,7 +76,7 @@ def _convert(value: Any, kind: Any, mark: str | None) -> Any:
     except ValueError:
         items = None
     if container is Mapping and isinstance(items, dict):
-        return {name: _convert(one, item, ".") for name, one in items.items()}
+        return {name: _convert(one, item, ".") for name, one in items.items() if one is not None}
     if container is Sequence and isinstance(items, list):
         return [_convert(one, item, ".") for one in items]
     raise ValueError(f"is not a JSON {'object' if container is Mapping else 'list'}")
@@ -96,7 +106,11 @@ def _record(row: dict[str, Any]) -> Record:
     if lacking := [name for name in needed if name not in row]:
         raise ValueError(f"it has no {lacking[0]}")
     record = Record.of(row) if ours else llama_bench.to_record(row)
-    if record.avg_ts == 0 or 0 in record.samples_ts or not record.n_threads:
+    if (
+        record.avg_ts == 0
+        or 0 in record.samples_ts
+        or not (record.n_threads or record.backend == LLAMA_BENCH)
+    ):
         raise ValueError("a speed or the thread count is 0")
     check = _speed_another_way(record, row.get("avg_ns"))
     if record.avg_ts and check and not check / 30 < record.avg_ts < check * 30:
@@ -121,14 +135,27 @@ def _is_remark(cells: Mapping[str, str]) -> bool:
     return not (cells.keys() & {"model_filename", "test_time"} and any(map(str.isdigit, counts)))
 
 
-def read_runs(path: Path) -> dict[Heading, list[Record]]:
-    """The runs in a file. Rows that name none are one run, called after the file."""
+def _lines(text: str) -> list[sheets.Line]:
+    """Only a file's fullest form is read, because with `-oe` llama-bench prints each result twice."""
+    if re.search(r'"avg_ts"\s*:', text):
+        return list(sheets.json_lines(text))
+    if llama_bench.is_sql(text):
+        raise ValueError("it is llama-bench's SQL. Run llama-bench with -o json, csv, jsonl or md")
+    lines = [line for line in sheets.csv_lines(text, "avg_ts") if line.cut or not _is_remark(line.cells)]
+    return lines or list(llama_bench.table_lines(text))
+
+
+def read_runs(path: Path) -> tuple[dict[Heading, list[Record]], list[str]]:
+    """The runs in a file, and the places of any rows that are cut short.
+
+    Rows that name no run are one run, called after the file.
+    """
     text = read_text(path, most_bytes=None)
     runs: dict[Heading, list[Record]] = defaultdict(list)
     unnamed = Heading(new_uid(), path.name, "import", None, "")
     try:
-        is_json = re.search(r'"avg_ts"\s*:', text)
-        lines = list(sheets.json_lines(text) if is_json else sheets.csv_lines(text, "avg_ts"))
+        every = _lines(text)
+        lines, cut = [line for line in every if not line.cut], [line.place for line in every if line.cut]
         numbers = (
             cell
             for line in lines
@@ -136,9 +163,7 @@ def read_runs(path: Path) -> dict[Heading, list[Record]]:
             if isinstance(cell, str) and _kind(_TYPES.get(name)) in (int, float)
         )
         mark = sheets.decimal_mark(numbers)
-        for place, cells in lines:
-            if not is_json and _is_remark(cells):
-                continue
+        for place, cells, _ in lines:
             try:
                 row = _typed(cells, mark)
                 named = (
@@ -154,13 +179,14 @@ def read_runs(path: Path) -> dict[Heading, list[Record]]:
     except (ValueError, RecursionError) as error:
         raise UserError(f"Nothing was imported from {path}: {error}.") from error
     if not runs:
-        raise UserError(
-            f"{path} holds no results with an avg_ts. Give what `llama-bench -o csv`, `-o json` or "
-            "`-o jsonl` prints, or a file from `llamascope runs export`. Save a workbook as CSV first."
+        advice = _left_out(cut) or (
+            "Give what llama-bench prints (its table, or -o csv, -o json or -o jsonl), or a CSV, JSON or "
+            "JSONL file from `llamascope runs export`. Save a workbook as CSV first."
         )
-    return runs
+        raise UserError(f"{path} holds no results that can be read. {advice}")
+    return runs, cut
 
 
 def import_file(store: Store, path: Path) -> Imported:
-    runs = read_runs(path)
-    return Imported(path, sum(map(len, runs.values())), store.merge(runs))
+    runs, cut = read_runs(path)
+    return Imported(path, sum(map(len, runs.values())), store.merge(runs), cut)

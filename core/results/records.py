@@ -2,9 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from ..backend import Setup
@@ -12,6 +13,7 @@ from ..backend import Setup
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""
 
+LLAMA_BENCH = "llama-bench"  # where a backend's id would stand
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 
@@ -23,13 +25,18 @@ def deviation(samples: Sequence[float]) -> float | None:
     return statistics.stdev(samples) if len(samples) > 1 else None
 
 
+def _equal_but_for_rounding(one: float, other: float) -> bool:
+    last_digit = max(int(Decimal(str(each)).normalize().as_tuple().exponent) for each in (one, other))
+    return abs(one - other) <= 0.501 * 10.0**last_digit
+
+
 @dataclass(frozen=True)
 class Record:
     model: str
     model_filename: str
     backend: str
     precision: str
-    n_threads: int
+    n_threads: int  # 0 where llama-bench's table does not say
     n_prompt: int = 0
     n_gen: int = 0
     n_depth: int = 0
@@ -123,6 +130,11 @@ class Record:
         return self.model_filename, self.variant, self.precision, self.revision
 
     @property
+    def all_settings(self) -> dict[str, str]:
+        """What sets a result apart beyond its variant and precision."""
+        return {**self.settings, **({"revision": self.revision} if self.revision else {})}
+
+    @property
     def share_of_limit(self) -> float | None:
         return self.gb_s / self.limit_gb_s if self.gb_s and self.limit_gb_s else None
 
@@ -130,21 +142,32 @@ class Record:
     def machine(self) -> str:
         return "; ".join(filter(None, (self.cpu_info, self.gpu_info)))
 
+    @property
+    def disturbances(self) -> list[str]:
+        """The reasons to doubt this speed."""
+        return ["noisy"] * bool(self.noisy) + ["beside other work"] * bool(self.busy)
+
+    @property
+    def copy_key(self) -> Hashable:
+        """What every copy of one measurement shares. llama-bench's precision follows from its file."""
+        precision = None if self.backend == LLAMA_BENCH else self.precision
+        setup = self.model_filename, self.variant, precision, self.revision
+        return self.test_time, self.cpu_info, self.test, self.method, *setup
+
     def is_copy_of(self, other: "Record") -> bool:
-        """Whether these are one measurement, perhaps after a spreadsheet has rounded its figures."""
-        same = (
-            "test_time",
-            "model_filename",
-            "variant",
-            "precision",
-            "test",
-            "method",
-            "cpu_info",
-            "settings",
-        )
-        return all(getattr(self, name) == getattr(other, name) for name in same) and math.isclose(
-            self.avg_ts or 0, other.avg_ts or 0, rel_tol=0.005, abs_tol=0.5 if self.test_time else 0.005
-        )
+        """Whether these are one measurement.
+
+        A spreadsheet may have rounded its figures, and an earlier release kept fewer of its settings. With no
+        time to go by, only the figures tell a copy from a second run, so they must agree in every digit.
+        """
+        speeds = self.avg_ts or 0, other.avg_ts or 0
+        if not math.isclose(*speeds, rel_tol=0.005, abs_tol=0.5 if self.test_time else 0.005):
+            return False
+        fewer, more = sorted((self.settings.items(), other.settings.items()), key=len)
+        if not fewer <= more or self.copy_key != other.copy_key:
+            return False
+        spreads = self.stddev_ts or 0, other.stddev_ts or 0
+        return bool(self.test_time) or all(_equal_but_for_rounding(*pair) for pair in (speeds, spreads))
 
     def with_spread(self, avg_ts: float, stddev_ts: float | None) -> "Record":
         noisy = None if stddev_ts is None else stddev_ts > NOISY_ABOVE * avg_ts

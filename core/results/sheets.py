@@ -5,8 +5,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from .records import TIME_FORMAT
@@ -14,6 +15,16 @@ from .tables import FORMULA_STARTS
 
 _DELIMITERS = ",;\t|"
 _LONGEST_CELL = 1 << 24
+_FEWEST_CELLS = 4  # A short line with fewer is a remark, not the start of a row.
+_OPENING = re.compile(r'\{\s*"')
+_RESULT_KEY = re.compile(r'"(?:avg_ts|model_filename|build_commit)"')
+_JSON_LINE = re.compile(
+    rf""".*{_RESULT_KEY.pattern} | [^{{]*"\s*:          # a result's key, or any key outside a log's own object
+    | [\s\[\],]*[{{}}"]                                 # a brace or a quote comes first
+    | (?:[\s\[\],]|-?\d[\d.eE+-]*+|null|NaN)*+$         # only items of a list
+    """,
+    re.VERBOSE,
+)
 _TRUE = ("true", "1", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "sant", "истина")
 _FALSE = ("false", "0", "no", "falsch", "faux", "falso", "onwaar", "falskt", "ложь")
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
@@ -28,36 +39,63 @@ _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 class Line(NamedTuple):
     place: str  # for a message
     cells: dict[str, Any]
+    cut: bool = False  # the writer stopped inside it, so its last cell may lack digits
 
 
 def _name(heading: str) -> str:
-    return "_".join(heading.strip(' \t"\ufeff\xa0').lower().split())
+    return "_".join(heading.strip(' \t"*\ufeff\xa0').lower().split())
 
 
-def csv_lines(text: str, key: str) -> Iterator[Line]:
-    """The rows under each header, which is a row that has `key`. Empty cells are left out."""
-    header = re.search(rf'(?im)^.*?([{_DELIMITERS}]) *"? *{key.replace("_", "[_ ]")} *"? *(\1|$).*$', text)
-    header = header or re.search(rf'(?im)^"?{key}"?([{_DELIMITERS}]).*$', text)
-    if header is None:
-        return
+def headers(text: str, key: str) -> list[re.Match[str]]:
+    """The lines that have `key` as a column. The first group of each is its delimiter."""
+    inner = rf'(?im)^.*?([{_DELIMITERS}]) *"? *\**{key.replace("_", "[_ ]")}\** *"? *(\1|$).*$'
+    return [*re.finditer(inner, text)] or [*re.finditer(rf'(?im)^"?{key}"?([{_DELIMITERS}]).*$', text)]
+
+
+def _rows(lines: Sequence[str], at: int, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+    """From `lines[at]` on: each row's last line number, its cells, and whether a quote is left open.
+
+    Such a quote, in a log or a row that was cut, must not swallow the rows below, so it ends with its line.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    above, names = text.count("\n", 0, header.start()), list[str]()
-    reader = csv.reader(io.StringIO(text[header.start() :]), delimiter=header[1], skipinitialspace=True)
-    try:
-        for row in reader:
-            if key in map(_name, row):
-                names = list(map(_name, row))
-                if twice := [name for name in names if name and names.count(name) > 1]:
-                    raise ValueError(f"the column {twice[0]} is there twice. Delete one")
-            elif any(cell.strip() for cell in row[len(names) :]):
-                raise ValueError("it has more cells than the header. Quote any that hold the separator")
-            else:
-                cells = {
-                    name: _unguarded(cell) for name, cell in zip(names, row, strict=False) if cell.strip()
-                }
-                yield Line(f"line {above + reader.line_num}", cells)
-    except (csv.Error, ValueError) as error:
-        raise ValueError(f"line {above + reader.line_num}: {error}") from error
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    while at < len(lines):
+        reader = read((lines[index] for index in range(at, len(lines))), strict=True)
+        try:
+            row, is_open = next(reader), False
+            at += reader.line_num
+        except csv.Error:
+            row = next(read([lines[at].rstrip("\n") + "\n"]))
+            is_open, at = row[-1].endswith("\n"), at + 1
+        yield at, row, is_open
+
+
+def csv_lines(text: str, key: str, above: int = 0) -> Iterator[Line]:
+    """The rows under each header, which is a row that has `key`. Empty cells and log lines are left out.
+
+    `above` is the number of lines that the file has before `text`.
+    """
+    if not (found := headers(text, key)):
+        return
+    lines, names = io.StringIO(text).readlines(), list[str]()
+    for number, row, is_open in _rows(lines, text.count("\n", 0, found[0].start()), found[0][1]):
+        place = f"line {above + number}"
+        if key in map(_name, row):
+            names = list(map(_name, row))
+            if twice := [name for name in names if name and names.count(name) > 1]:
+                raise ValueError(f"{place}: the column {twice[0]} is there twice. Delete one")
+        elif not row or (len(row) != len(names) and ": " in row[0]):  # as in `load_tensors: loading`
+            continue
+        elif any(cell.strip() for cell in row[len(names) :]):
+            raise ValueError(f"{place}: it has more cells than the header. Quote any that hold the separator")
+        else:
+            cells = {name: _unguarded(cell) for name, cell in zip(names, row, strict=False) if cell.strip()}
+            # Some programs leave out a row's last empty cells, so a short row may yet be whole.
+            ends_early = key not in names[: len(row) - 1] or not lines[number - 1].endswith("\n")
+            if not is_open and not (len(row) < len(names) and ends_early):
+                yield Line(place, cells)
+            elif len(cells) >= _FEWEST_CELLS:
+                yield Line(place, cells, cut=True)
 
 
 def _unguarded(cell: str) -> str:
@@ -66,23 +104,25 @@ def _unguarded(cell: str) -> str:
 
 
 def json_lines(text: str) -> Iterator[Line]:
-    """The objects of one or more JSON lists or lines. A program's log may stand between them."""
-    decoder, opening = json.JSONDecoder(strict=False), re.compile(r"^[ \t\ufeff]*(\{|\[\s*[{\]])", re.M)
-    at, number = 0, 1
-    while found := opening.search(text, at):
-        number += text.count("\n", at, found.start(1))
+    """Each object that is a result, whatever stands around it: a list that never ends, or a program's log."""
+    text = "\n".join(line if _JSON_LINE.match(line) else "" for line in text.split("\n"))
+    decoder, at, counted, number = json.JSONDecoder(strict=False), 0, 0, 1
+    while found := _OPENING.search(text, at):
+        start, at = found.span()
+        number, counted = number + text.count("\n", counted, start), start
         try:
-            value, at = decoder.raw_decode(text, found.start(1))
+            row, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise ValueError(
-                f"line {error.lineno}: the JSON is damaged or cut short ({error.msg})"
-            ) from error
-        for index, row in enumerate(value if isinstance(value, list) else [value], 1):
-            place = f"line {number}" if row is value else f"item {index} of the list on line {number}"
-            if not isinstance(row, dict):
-                raise ValueError(f"{place} is not a result")
-            yield Line(place, {name: cell for name, cell in row.items() if cell is not None})
-        number += text.count("\n", found.start(1), at)
+            following = _OPENING.search(text, at)
+            if not _RESULT_KEY.search(text, start, following.start() if following else len(text)):
+                continue
+            if "}" in text[error.pos :]:
+                raise ValueError(f"line {error.lineno}: the JSON is damaged ({error.msg})") from error
+            yield Line(f"line {number}", {}, cut=True)
+            return
+        if row.keys() & {"avg_ts", "model_filename"}:
+            yield Line(f"line {number}", {name: cell for name, cell in row.items() if cell is not None})
+            at = end
 
 
 def _readings(text: str) -> dict[str, float]:

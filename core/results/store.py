@@ -1,7 +1,7 @@
 """The run history: one SQLite file, which several instances may share.
 
 Every call is one transaction on a connection of its own. So any thread may call, and a crash or a full
-disk loses at most that call's work. A store that cannot be read is never written to.
+disk loses at most that call's work. A store that is damaged anywhere is never written to.
 """
 
 import contextlib
@@ -9,8 +9,8 @@ import json
 import sqlite3
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -142,11 +142,14 @@ class Store:
         """Add the records that no run has yet, all or none. Gives, by run's id, how many were added."""
         with self._transaction(writing=True) as db:
             times = {record.test_time for records in runs.values() for record in records}
-            known = {time: _records(db, "test_time = ?", time) for time in times}
-            added = {}
+            known = defaultdict[Hashable, list[Record]](list)
+            for time in times:
+                for record in _records(db, "test_time = ?", time):
+                    known[record.copy_key].append(record)
+            texts, added = {_to_text(one) for alike in known.values() for one in alike}, {}
             for heading, records in runs.items():
-                unique = {json.dumps(asdict(record)): record for record in records}.values()
-                if new := [one for one in unique if not any(map(one.is_copy_of, known[one.test_time]))]:
+                unique = {text: one for one in records if (text := _to_text(one)) not in texts}.values()
+                if new := [one for one in unique if not any(map(one.is_copy_of, known[one.copy_key]))]:
                     run_id = _add(db, heading, new)
                     added[run_id] = added.get(run_id, 0) + len(new)
         return added
@@ -176,6 +179,8 @@ class Store:
                 db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 if self._version(db) < VERSION:
                     self._upgrade(db)
+                if writing:
+                    _require_sound(db)
                 yield db
                 db.execute("COMMIT")
         except OSError as error:
@@ -232,6 +237,17 @@ def _known(db: sqlite3.Connection, run_id: int) -> int:
     return run_id
 
 
+def _to_text(record: Record) -> str:
+    return json.dumps(vars(record))
+
+
+def _require_sound(db: sqlite3.Connection) -> None:
+    """A write reads only the pages that it changes, so by itself it would miss damage to the others."""
+    (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+
 def _records(db: sqlite3.Connection, condition: str, value: object) -> list[Record]:
     rows = db.execute(f"SELECT record FROM results WHERE {condition} ORDER BY id", [value])
     return [Record.of(json.loads(text)) for (text,) in rows]
@@ -248,7 +264,7 @@ def _add(db: sqlite3.Connection, heading: Heading, records: Sequence[Record]) ->
     run_id, *listed = db.execute(find, [heading.uid]).fetchone()
     db.executemany(
         "INSERT INTO results (run_id, test_time, record) VALUES (?, ?, ?)",
-        [(run_id, one.test_time, json.dumps(asdict(one))) for one in records],
+        [(run_id, one.test_time, _to_text(one)) for one in records],
     )
     added = (
         [one.model for one in records],

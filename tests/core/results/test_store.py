@@ -89,6 +89,18 @@ def test_a_store_that_cannot_be_read_says_so_and_is_left_alone(spoil, words):
     assert store.path.read_bytes() == before
 
 
+def test_a_store_with_any_one_page_damaged_is_not_written_to():
+    store = Store()
+    store.keep("bench", [record(n_depth=depth) for depth in range(20)], profile=[1])
+    whole = store.path.read_bytes()
+    for start in range(0, len(whole), 4096):
+        damaged = whole[:start] + b"\xa5" * 4096 + whole[start + 4096 :]
+        store.path.write_bytes(damaged)
+        with pytest.raises(UserError, match="damaged"):
+            store.keep("bench", [record()])
+        assert store.path.read_bytes() == damaged
+
+
 def test_a_full_disk_stops_no_sweep_and_what_was_missed_is_stored_once_there_is_room(monkeypatch):
     store, complaints, connect = Store(), [], sqlite3.connect
     old = store.keep("bench", [record()])
