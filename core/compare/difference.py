@@ -1,12 +1,12 @@
 """How much faster one run is than another, and whether that is more than noise."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..results.records import Record
+from .pairing import pairs
 
 DRIFT = 0.015
 """The least deviation assumed between two runs, however steady each is: clocks, heat, memory placement."""
@@ -14,8 +14,7 @@ DRIFT = 0.015
 _NOTABLE_SHIFT = 0.05
 _SENSITIVITY = {"loops_s": 0.5}  # A shared core slows the interpreter about twice as much as a kernel.
 _ASSUMED_REPETITIONS = 5  # llama-bench's default; its CSV does not say
-# Student's t at 97.5%, by degrees of freedom.
-_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
+_MOST_UNREPORTED = 4  # settings that a note names although only one result reports them
 COLUMNS = ("model", "test", "setup", "verdict", "change", "95% interval", "tok/s", "then", "note")
 FIGURES = COLUMNS[4:8]
 NO_PAIRS = "These runs have no results that pair up. Compare runs of the same model, or of one result each."
@@ -35,15 +34,41 @@ class Difference(NamedTuple):
         low, high = self.interval
         return "faster" if low > 1 else "slower" if high < 1 else "within noise"
 
+    @property
+    def settings(self) -> dict[str, tuple[str | None, str | None]]:
+        """Those that differ, with None where a result does not report one. Two backends share no settings."""
+        if self.first.backend != self.second.backend:
+            return {}
+        first, second = (one.all_settings for one in (self.first, self.second))
+        values = {name: (first.get(name), second.get(name)) for name in first | second}
+        return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
+
+    @property
+    def note(self) -> str:
+        settings, shift = self.settings, self.machine_shift - 1
+        named = {name: pair for name, pair in settings.items() if None not in pair}
+        if len(settings) - len(named) <= _MOST_UNREPORTED:
+            named = settings
+        remarks = [f"{name} {old or '?'} → {new or '?'}" for name, (old, new) in named.items()]
+        if unnamed := len(settings) - len(named):
+            remarks.append(f"{unnamed} settings that only one reports")
+        if abs(shift) >= _NOTABLE_SHIFT:
+            remarks.append(f"machine {shift:+.0%}")
+        first, second = self.first.disturbances, self.second.disturbances
+        for words in dict.fromkeys(first + second):
+            which = "second" if words not in first else "both" if words in second else "first"
+            remarks.append(f"{which} {words}")
+        return "; ".join(remarks)
+
     def fields(self) -> dict[str, Any]:
         low, high = self.interval or (None, None)
         pair = {"first": asdict(self.first), "second": asdict(self.second)}
         figures = {"ratio": self.ratio, "low": low, "high": high, "machine_shift": self.machine_shift}
-        return {"verdict": self.verdict} | figures | pair
+        return {"verdict": self.verdict} | figures | pair | {"settings": self.settings}
 
     def cells(self) -> list[str]:
         """For `COLUMNS`."""
-        pair, shift = (self.first, self.second), self.machine_shift - 1
+        pair = self.first, self.second
         what = ((one.model, one.asked_test, f"{one.variant} {one.precision}") for one in pair)
         return [
             *(" → ".join(dict.fromkeys(both)) for both in zip(*what, strict=True)),
@@ -51,7 +76,7 @@ class Difference(NamedTuple):
             f"{self.ratio - 1:+.1%}",
             " to ".join(f"{end - 1:+.1%}" for end in self.interval or ()),
             *(f"{one.avg_ts:,.1f}" for one in pair),
-            f"machine {shift:+.0%}" * (abs(shift) >= _NOTABLE_SHIFT),
+            self.note,
         ]
 
 
@@ -76,6 +101,8 @@ def difference(first: Record, second: Record) -> Difference:
     not independent draws, so their deviation is not divided by the root of their number. And that state may
     differ between the runs, so the interval widens by as much as their fixed control work changed in speed.
     """
+    from scipy.special import stdtrit  # slow to import, and only needed here
+
     assert first.avg_ts and second.avg_ts
     ratio = second.avg_ts / first.avg_ts
     variances, freedoms = [], []
@@ -85,39 +112,13 @@ def difference(first: Record, second: Record) -> Difference:
         variances.append((record.stddev_ts / (record.avg_ts or 1)) ** 2 + DRIFT**2)
         freedoms.append(max(1, (len(record.samples_ts) or _ASSUMED_REPETITIONS) - 1))
     freedom = sum(variances) ** 2 / sum(v**2 / f for v, f in zip(variances, freedoms, strict=True))
-    t = _T[max(known for known in _T if known <= max(1, freedom + 1e-9))]
+    t = float(stdtrit(freedom, 0.975))
     shift = _machine_shift(first, second)
     reach = math.exp(min(50, t * math.sqrt(sum(variances)) + abs(math.log(shift))))
     return Difference(first, second, ratio, (ratio / reach, ratio * reach), shift)
 
 
-# What two results must share to be a pair, strictest first.
-_LIKENESSES: tuple[Callable[[Record], Hashable], ...] = (
-    lambda one: (one.model, one.asked_test, one.variant, one.precision.lower(), *one.settings.items()),
-    lambda one: (one.model_key, one.asked_test, one.variant, one.precision.lower()),
-    lambda one: (one.model_key, one.asked_test, one.backend, one.precision.lower()),
-    lambda one: (one.model_key, one.generates, one.n_depth, one.variant, one.precision.lower()),
-    lambda one: (one.model_key, one.asked_test, one.backend),
-    lambda one: (one.model_key, one.asked_test, one.precision.lower()),
-    lambda one: (one.model_key, one.asked_test),
-    lambda one: (one.model_key, one.generates, one.n_depth, one.backend),
-    lambda one: (one.generates, one.n_depth),
-)
-
-
 def differences(first: Sequence[Record], second: Sequence[Record]) -> list[Difference]:
-    """Pairs like with like. A looser likeness pairs what is left only where there is no choice to make."""
-    left, right = ({index: one for index, one in enumerate(run) if one.avg_ts} for run in (first, second))
-    found: dict[int, Difference] = {}
-    for likeness in _LIKENESSES:
-        groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for side, records in enumerate((left, right)):
-            for index, record in records.items():
-                groups[likeness(record)][side].append(index)
-        for ours, theirs in groups.values():
-            if likeness is _LIKENESSES[0] or len(ours) == len(theirs) == 1:
-                for one, other in zip(ours, theirs, strict=False):
-                    found[one] = difference(left.pop(one), right.pop(other))
-        if found and likeness is _LIKENESSES[3]:
-            break  # These are runs of the same things, and what is left over has no partner.
-    return [found[index] for index in sorted(found)]
+    """One for each pair of results that have a speed, in the first run's order."""
+    measured = ([one for one in run if one.avg_ts] for run in (first, second))
+    return [difference(*pair) for pair in pairs(*measured)]

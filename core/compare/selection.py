@@ -36,6 +36,10 @@ def by_test(result: Result) -> str:
     return result.record.asked_test.partition(" @")[0]
 
 
+def _by_revision(result: Result) -> str:
+    return result.record.revision
+
+
 def by_run(result: Result) -> str:
     return f"#{result.run.id}" if result.run else ""
 
@@ -50,7 +54,8 @@ def name_each(results: Sequence[Result], first: Facet, *others: Facet) -> list[s
     settings = dict.fromkeys(name for result in results for name in result.record.settings)
     spelt = {result.record.precision.lower(): result.record.precision for result in results}
     always: list[Facet] = [lambda result: spelt[result.record.precision.lower()], by_run]
-    for facet in (*always, *others, lambda result: result.record.machine, *map(_by_setting, settings)):
+    last: list[Facet] = [_by_revision, lambda result: result.record.machine, *map(_by_setting, settings)]
+    for facet in (*always, *others, *last):
         words, among = list(map(facet, results)), defaultdict[str, set[str]](set)
         groups = ["" if facet in always else name for name in names]
         for group, word in zip(groups, words, strict=True):

@@ -2,6 +2,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from llamascope.core.compare.difference import DRIFT, difference, differences
 from support.results import record
@@ -39,6 +41,22 @@ def test_what_the_machine_itself_lost_is_not_blamed_on_the_setup():
     assert difference(first, record((69, 70, 71), controls=first.controls)).verdict == "slower"
 
 
+def test_a_result_that_was_disturbed_is_named():
+    found = difference(record((50, 100, 150), busy=True), record(busy=True))
+    assert found.cells()[-1] == "first noisy; both beside other work"
+
+
+def llama_bench(speed=100, **settings):
+    return record([speed] * 2, backend="llama-bench", settings={"n_batch": "2048"} | settings)
+
+
+def test_a_difference_names_the_settings_that_differ():
+    found = difference(llama_bench(flash_attn="0"), llama_bench(flash_attn="1", no_host="1"))
+    assert found.cells()[-1] == "flash_attn 0 → 1; no_host ? → 1"
+    assert found.fields()["settings"] == {"flash_attn": ("0", "1"), "no_host": (None, "1")}
+    assert difference(record(revision="a1"), record(revision="b2")).cells()[-1] == "revision a1 → b2"
+
+
 def pairs(first, second):
     return [(first.index(one.first), second.index(one.second)) for one in differences(first, second)]
 
@@ -55,3 +73,41 @@ def test_like_is_paired_with_like():
     assert pairs([record()], [record(backend="cuda")]) == [(0, 0)]
     assert pairs([record()], [record(backend="cuda"), record(backend="numpy")]) == []
     assert pairs([record()], [record(n_prompt=8)]) == []
+
+
+def test_results_pair_by_their_settings_whatever_their_order_and_whatever_else_changed():
+    first = [llama_bench(ot="none", fa="0"), llama_bench(ot="ffn=CPU", fa="0")]
+    assert pairs(first, first[::-1]) == [(0, 1), (1, 0)]
+    assert pairs(first, [llama_bench(ot="ffn=CPU", fa="1"), llama_bench(ot="none", fa="1")]) == [
+        (0, 1),
+        (1, 0),
+    ]
+
+
+def test_runs_that_share_a_setup_are_compared_on_that_alone():
+    assert pairs([record(), record(backend="numpy")], [record(backend="cuda"), record()]) == [(0, 1)]
+
+
+def test_a_repeated_test_pairs_in_order():
+    assert pairs([record([1]), record([2])], [record([3]), record([4])]) == [(0, 0), (1, 1)]
+
+
+CHOICES = {
+    "model_n_params": (10**6, 10**7),
+    "backend": ("cpu", "cuda"),
+    "precision": ("f32", "q8_0"),
+    "n_threads": (1, 2, 4),
+    "n_gen": (64, 128),
+}
+RUNS = st.lists(
+    st.fixed_dictionaries({name: st.sampled_from(values) for name, values in CHOICES.items()}), max_size=5
+)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(RUNS, RUNS, st.sets(st.sampled_from(list(CHOICES))))
+def test_runs_pair_whenever_some_traits_single_out_one_result_in_each(first, second, traits):
+    left, right = ([[one[name] for name in sorted(traits)] for one in run] for run in (first, second))
+    found = pairs(*([record([n + 1], **one) for n, one in enumerate(run)] for run in (first, second)))
+    assert found or not any(left.count(one) == right.count(one) == 1 for one in left)
+    assert len(found) == len({ours for ours, _ in found}) == len({theirs for _, theirs in found})
