@@ -10,6 +10,8 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
 from ..core import paths
 from ..core.compare.report import Picture
+from ..core.errors import UserError
+from ..core.figures import printable
 from ..core.results.exports import to_text
 from ..core.results.tables import to_csv
 from . import style, theme
@@ -19,6 +21,7 @@ from .style import font
 
 CSV_VERSION = 1
 _MARGIN = 10
+_LONGEST_SIDE = 32_767  # in pixels; QPainter's coordinates are not reliable beyond it
 _WRAP = Qt.TextFlag.TextWordWrap
 
 
@@ -67,7 +70,10 @@ class Sheet:
     def image(self, background: str | None = None) -> QImage:
         """At twice the screen's resolution."""
         scale = 2 * self._charts[0].devicePixelRatioF()
-        image = QImage(self._whole.size() * scale, QImage.Format.Format_RGB32)
+        size = self._whole.size() * scale
+        drawable = max(size.width(), size.height()) <= _LONGEST_SIDE
+        if not drawable or (image := QImage(size, QImage.Format.Format_RGB32)).isNull():
+            raise _too_large(size)
         image.setDevicePixelRatio(scale)
         with QPainter(image) as painter:
             self._paint(painter, background)
@@ -87,7 +93,7 @@ class Sheet:
         drawing.setDescription(self._caption)
         with QPainter(drawing) as painter:
             self._paint(painter, background)
-        return bytes(buffer.data().data())
+        return printable(bytes(buffer.data().data()).decode(errors="replace").replace("\r", "")).encode()
 
     def csv(self) -> str:
         """One row a stored result; or else one a measured value, with the same columns for every chart."""
@@ -110,9 +116,20 @@ class Sheet:
         QApplication.clipboard().setImage(self.image())
 
 
+def _too_large(size: QSize) -> UserError:
+    return UserError(
+        tr(
+            "A picture of {width:,} × {height:,} pixels is too large. Choose fewer runs, or export SVG.",
+            width=size.width(),
+            height=size.height(),
+        )
+    )
+
+
 def png(image: QImage) -> bytes:
     buffer = QBuffer()
-    image.save(buffer, "PNG")  # pyright: ignore[reportCallIssue, reportArgumentType]
+    if not image.save(buffer, "PNG"):  # pyright: ignore[reportCallIssue, reportArgumentType]
+        raise _too_large(image.size())
     return bytes(buffer.data().data())
 
 

@@ -23,13 +23,13 @@ class Exporter(QObject):
     def send(self, charts: Sequence[Chart], name: str, form: str) -> None:
         """`name` goes into the file's, and `form` is one of `EXPORTS`."""
         if not any(chart.results() or any(chart.rows()) for chart in charts):
-            self._banner.say(tr("There is nothing to export yet. Run something first."))
-        elif form == "copy":
-            export.Sheet(charts, self._bridge.machine.caption).copy()
-            self.said.emit(tr("The picture is on the clipboard."))
-        elif path := export.ask_where(self._window, f"llamascope-{name}", form):
-            try:
+            return self._banner.say(tr("There is nothing to export yet. Run something first."))
+        try:
+            if form == "copy":
+                export.Sheet(charts, self._bridge.machine.caption).copy()
+                self.said.emit(tr("The picture is on the clipboard."))
+            elif path := export.ask_where(self._window, f"llamascope-{name}", form):
                 export.Sheet(charts, self._bridge.machine.caption).save(path, form)
                 self.said.emit(tr("Saved {path}", path=path))
-            except UserError as error:
-                self._banner.say(str(error), "problem")
+        except UserError as error:
+            self._banner.say(str(error), "problem")

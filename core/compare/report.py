@@ -1,19 +1,24 @@
 """A folder that can be sent or printed as it is: one HTML page, its charts, and the figures behind them."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import paths
 from ..errors import UserError
+from ..figures import printable
 from ..results import exports
 from ..results.exports import Result
 from ..results.records import Record
+from ..results.store import Run
 from . import difference
 from .experiments import EXPERIMENTS
 
 PAGE = "index.html"
 _MARK = '<meta name="generator" content="Llamascope">'
+_CHART_FILE = re.compile(rb'(?:src|href)="(\d+-[\w-]+\.(?:svg|png))"')
 
 
 class Picture(NamedTuple):
@@ -23,16 +28,21 @@ class Picture(NamedTuple):
     png: bytes
 
 
-def require_room(folder: Path) -> None:
-    """Make `folder`. It may hold an earlier report, but nothing else is ever written over."""
+def require_room(folder: Path) -> set[str]:
+    """Make `folder`. It may hold an earlier report, but nothing else is ever written over.
+
+    Gives the names of the earlier report's chart files.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         page = folder / PAGE
-        ours = page.is_file() and _MARK.encode() in page.read_bytes()
-        if not ours and any(not one.name.startswith(".") for one in folder.iterdir()):
+        if page.is_file() and _MARK.encode() in (earlier := page.read_bytes()):
+            return {name.decode() for name in _CHART_FILE.findall(earlier)}
+        if any(not one.name.startswith(".") for one in folder.iterdir()):
             raise UserError(f"{folder} holds other files. Give the report a new or empty folder.")
     except OSError as error:
         raise UserError(f"Could not make the folder {folder}: {error.strerror}.") from error
+    return set()
 
 
 def _environment(records: Sequence[Record]) -> dict[str, str]:
@@ -41,12 +51,14 @@ def _environment(records: Sequence[Record]) -> dict[str, str]:
 
     clocks = sorted(one.gpu_clock_mhz for one in records if one.gpu_clock_mhz)
     times = sorted(one.test_time for one in records if one.test_time)
+    loads = [one.other_load for one in records if one.busy and one.other_load]
     facts = {
         "Processor": every([one.cpu_info for one in records]),
         "GPU": every([one.gpu_info for one in records]),
         "Driver": every([one.gpu_driver for one in records]),
         "GPU clock, MHz": " to ".join(dict.fromkeys(map(str, clocks[:1] + clocks[-1:]))),
         "Throttling": every([one.gpu_throttling for one in records]),
+        "Other programs": f"used up to {max(loads):.1f} cores" if loads else "",
         "Power": "battery" if any(one.on_battery for one in records) else "",
         "System": every([one.system for one in records]),
         "Software": every([" ".join(pair) for one in records for pair in one.versions.items()]),
@@ -59,8 +71,10 @@ def write_report(folder: Path, results: Sequence[Result], pictures: Sequence[Pic
     """Gives the page."""
     import jinja2
 
-    require_room(folder)
-    runs = {run: [one.record for one in results if one.run == run] for _, run in results}
+    earlier_charts = require_room(folder)
+    runs = defaultdict[Run | None, list[Record]](list)
+    for record, run in results:
+        runs[run].append(record)
     names = [run.name or f"Run {run.id}" for run in runs if run]
     first, *others = runs.values()
     template = (paths.PACKAGE / "resources" / "report.html").read_text(encoding="utf-8")
@@ -74,10 +88,17 @@ def write_report(folder: Path, results: Sequence[Result], pictures: Sequence[Pic
         difference=difference,
         exports=exports,
     )
-    files = {PAGE: page} | {f"results.{form}": exports.to_text(results, form) for form in ("csv", "json")}
-    for name, text in files.items():
-        paths.write_text(folder / name, text)
-    for picture in pictures:
-        paths.write_whole(folder / f"{picture.name}.svg", picture.svg)
-        paths.write_whole(folder / f"{picture.name}.png", picture.png)
+    paths.write_text(folder / PAGE, printable(page))
+    for form in ("csv", "json"):
+        paths.write_text(folder / f"results.{form}", exports.to_text(results, form))
+    charts = {f"{one.name}.{form}": getattr(one, form) for one in pictures for form in ("svg", "png")}
+    for name in earlier_charts - charts.keys():
+        try:
+            (folder / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"Could not delete the earlier chart {folder / name}: {error.strerror}."
+            ) from error
+    for name, data in charts.items():
+        paths.write_whole(folder / name, data)
     return folder / PAGE

@@ -22,6 +22,7 @@ CHARTS: tuple[type[ResultChart], ...] = (
     Energy,
 )
 _SIZE, _BAR_PIXELS = (560, 380), 24
+_MOST_ROWS = 60  # A chart grows no taller. It packs its bars closer, and then says how many it left out.
 
 
 def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> Iterator[ResultChart]:
@@ -32,7 +33,7 @@ def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> 
         for option in options:
             chart = kind(selection)
             chart.pick(option)
-            if rows := len(chart.slice()):
+            if rows := min(len(chart.slice()), _MOST_ROWS):
                 chart.resize(_SIZE[0], max(220, 140 + _BAR_PIXELS * rows) if chart.has_bars else _SIZE[1])
                 yield chart
             else:

@@ -1,6 +1,7 @@
 """Bars of stored results, for one model: speed, speed-up, prompt against generation, and energy."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ...core import figures
@@ -97,11 +98,10 @@ class PromptAndGeneration(_Ranking):
         depth = self._depth()
         pure = [one for one in self.candidates() if not (one.record.n_prompt and one.record.n_gen)]
         named = _named([one for one in pure if one.record.n_depth == depth], tests_differ=True)
-        prompts, generations = (
-            [one for one in named if one[1].record.generates == it] for it in (False, True)
-        )
-        both = [name for name in dict(prompts) if name in dict(generations)]
-        return [one for name in both for one in (*prompts, *generations) if one[0] == name]
+        prompts, generations = defaultdict[str, list[Named]](list), defaultdict[str, list[Named]](list)
+        for one in named:
+            (generations if one[1].record.generates else prompts)[one[0]].append(one)
+        return [one for name in prompts if name in generations for one in prompts[name] + generations[name]]
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         bars = []

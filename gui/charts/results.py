@@ -21,7 +21,7 @@ from .marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, l
 
 _RUN_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 _ROW_PIXELS, _AROUND_BARS_PIXELS, _LETTER_PIXELS = 13, 125, 15
-_MOST_KEYS = 16
+_MOST_KEYS, _MOST_RUN_NAMES = 16, 12
 
 Named = tuple[str, Result]
 
@@ -40,6 +40,7 @@ def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figur
     share, model = record.share_of_limit, figures.model_name(record.model, record.random_weights)
     hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test}"
     hint += "\n" + tr("{share} of the limit", share=figures.percent(share)) if share else ""
+    hint += "".join(f"\n{words}" for words in record.disturbances)
     return Figure(value, hint, spread, value / share if share else None)
 
 
@@ -120,15 +121,18 @@ class ResultChart(Chart):
 
     def _explain(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
         whiskers = tr("Whiskers: one standard deviation.") * any(figure.spread for figure in drawn)
-        runs = dict.fromkeys(run for _, run in self.results() if run)
-        named = "; ".join(
-            tr("#{id} is {name}", id=run.id, name=_shortened(run.name, 40))
-            for run in runs
-            if run.name and len(runs) > 1
+        results = self.results()
+        runs = list(dict.fromkeys(run for _, run in results if run))
+        names = [tr("#{id} is {name}", id=run.id, name=_shortened(run.name, 40)) for run in runs if run.name]
+        named = "; ".join(names[:_MOST_RUN_NAMES]) + ("; …" if len(names) > _MOST_RUN_NAMES else ".")
+        busy = sum(bool(record.busy) for record, _ in results)
+        remarks = (
+            named if names and len(runs) > 1 else "",
+            *notes,
+            tr("Measured beside other work: {some} of {all}.", some=busy, all=len(results)) if busy else "",
+            whiskers,
         )
-        self.explain(
-            [*keys, *limit_keys(drawn)], " ".join(filter(None, (named and f"{named}.", *notes, whiskers)))
-        )
+        self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, remarks)))
 
     def show_curves(
         self, curves: dict[str, Curve], x: scales.Scale, unit: str, log: bool = False, note: str = ""

@@ -10,6 +10,7 @@ import sys
 import xml.etree.ElementTree as ElementTree
 
 import pytest
+from PySide6.QtGui import QImage
 
 from llamascope.core.results.store import Store
 from support import stories
@@ -74,6 +75,51 @@ def test_a_mistake_gets_one_message(cli, tmp_path, monkeypatch, arguments, cause
     Store().keep("bench", [record()])
     assert cause in cli.refusal(*arguments)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_run_that_is_named_twice_is_exported_once(cli, tmp_path):
+    Store().keep("bench", [record()])
+    cli.output("runs", "export", tmp_path / "a.jsonl", 1, 1)
+    assert len((tmp_path / "a.jsonl").read_text().splitlines()) == 1
+
+
+def test_a_rewritten_report_loses_the_earlier_charts_and_nothing_else(cli, tmp_path, qapp):
+    Store().keep("bench", [record(n_depth=depth) for depth in (0, 64)])
+    Store().keep("bench", [record(busy=True, other_load=1.5)])
+    cli.output("runs", "report", tmp_path, 1)
+    (tmp_path / "01-mine.png").touch()
+    cli.output("runs", "report", tmp_path, 2)
+    assert {path.name for path in tmp_path.glob("0*")} == {"01-mine.png", "01-speed.png", "01-speed.svg"}
+    assert all(
+        "beside other work" in (tmp_path / name).read_text("utf-8") for name in ("index.html", "01-speed.svg")
+    )
+
+
+def test_a_chart_of_any_names_is_well_formed_svg(cli, tmp_path, qapp):
+    name = "<b>&\x1b[32m\0\uffff]]>"
+    Store().keep("bench", [record(model=name, backend=name, cpu_info=name)])
+    cli.output("runs", "export", tmp_path / "a.svg")
+    assert "<b>&\ufffd[32m" in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+
+
+def test_a_picture_of_many_results_stays_small_and_says_what_it_left_out(cli, tmp_path, qapp):
+    Store().keep("bench", [record(backend=f"kernel {number}") for number in range(300)])
+    for form in ("png", "svg"):
+        cli.output("runs", "export", tmp_path / f"a.{form}")
+    assert 0 < QImage(tmp_path / "a.png").height() < 4000
+    assert "more do not fit" in (tmp_path / "a.svg").read_text("utf-8")
+
+
+def test_a_picture_that_cannot_be_allocated_leaves_the_old_file(cli, tmp_path, qapp, monkeypatch):
+    class Unallocated(QImage):
+        def __init__(self, *arguments):
+            super().__init__()  # Qt gives a null image when it gets no memory.
+
+    monkeypatch.setattr("llamascope.gui.export.QImage", Unallocated)
+    Store().keep("bench", [record()])
+    (tmp_path / "a.png").write_bytes(b"last week's")
+    assert "too large" in cli.refusal("runs", "export", tmp_path / "a.png")
+    assert (tmp_path / "a.png").read_bytes() == b"last week's"
 
 
 def test_an_experiment_writes_a_report_whose_command_repeats_it(cli, tmp_path, qapp):
