@@ -1,5 +1,6 @@
 """`llamascope bench`"""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ from ..results.records import Record
 from ..results.store import Store
 from . import options
 from .services import Services
+from .streams import OutputError
 
 
 def _bench_live(ladder: Ladder, plan: LivePlan) -> Record:
@@ -129,12 +131,13 @@ def bench(
             for record in keeper.keep(measured):
                 records.append(record)
                 if output == "jsonl":
-                    options.print_json(asdict(record))
+                    with contextlib.suppress(OutputError):  # The sweep goes on; this is reported at the end.
+                        options.print_json(asdict(record))
+        if all(record.error for record in records):
+            raise UserError(records[0].error)
+        if chart:
+            services.gui().save_chart(records, chart)
     finally:  # What finished is printed even if the connection is lost, or the user interrupts.
         results = [Result(record) for record in records]
         if records and output != "jsonl":
             print(to_text(results, output).replace("\r\n", "\n"), end="")
-    if all(record.error for record in records):
-        raise UserError(records[0].error)
-    if chart:
-        services.gui().save_chart(records, chart)

@@ -52,11 +52,11 @@ def experiment(
             keeper = Keeper(Store(), options.warn, preset.title, host, sweep.command(host))
             for record in keeper.keep(isolation.sweep(sweep.plan(ladder, machine), progress, host)):
                 records.append(record)
-    finally:
+        if all(record.error for record in records):
+            raise UserError(records[0].error)
+        if report:
+            results = [Result(record, keeper.run) for record in records]
+            options.warn(f"Wrote {write_report(report, results, services.gui().report_pictures(results))}")
+    finally:  # Printing comes last, because standard output may have gone.
         if records:
             print(to_text([Result(record) for record in records], "md"), end="")
-    if all(record.error for record in records):
-        raise UserError(records[0].error)
-    if report:
-        results = [Result(record, keeper.run) for record in records]
-        options.warn(f"Wrote {write_report(report, results, services.gui().report_pictures(results))}")

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import sys
 import time
 from collections.abc import Iterator
@@ -13,8 +12,10 @@ import typer
 
 from ..encodings import PRECISIONS
 from ..errors import UserError
+from ..figures import printable
 from ..loading import COMPILING
 from ..progress import Progress
+from ..results.tables import to_json
 
 MODEL_HELP = "A file, a folder, a catalogue name, owner/name[:file] on Hugging Face, or shape:110M."
 
@@ -50,11 +51,11 @@ def counts(option: str, text: str, most: int = 1 << 24) -> list[int]:
 
 
 def warn(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value), flush=True)
+    print(to_json(value), flush=True)
 
 
 @contextlib.contextmanager
@@ -76,7 +77,7 @@ def terminal_progress() -> Iterator[Progress]:
 
         @functools.lru_cache(maxsize=1)  # A child's progress is repeated ten times a second.
         def show(message: str, fraction: float | None) -> None:
-            bar.update(task, description=message, completed=fraction or 0, refresh=True)
+            bar.update(task, description=printable(message), completed=fraction or 0, refresh=True)
 
         yield show
 
@@ -89,4 +90,4 @@ class _SlowLines:
         since = self._since.setdefault(message, time.monotonic())
         if since is not None and (message == COMPILING or time.monotonic() - since > 1):
             self._since[message] = None
-            print(message, file=sys.stderr)
+            warn(message)

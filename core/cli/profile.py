@@ -10,6 +10,7 @@ import typer
 from .. import jobs
 from ..backend import Setup
 from ..errors import UserError
+from ..figures import printable
 from ..profile import wording
 from ..profile.measuring import ProfilePlan, measure_profile
 from ..profile.perfetto import save_trace
@@ -56,13 +57,15 @@ def profile(
             result = measure_profile(services.ladder, plan, progress)
         else:
             (result,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
-    if as_json:
-        options.print_json(result.summary())
-    else:
-        print("\n\n".join(_paragraphs(result)))
     try:
         Store().keep("profile", [result.record], host=host, profile=result.document())
     except UserError as error:
         options.warn(f"The profile was not kept. {error}")
-    if trace:
-        save_trace(result, trace)
+    try:
+        if trace:
+            save_trace(result, trace)
+    finally:  # Printing comes last, because standard output may have gone.
+        if as_json:
+            options.print_json(result.summary())
+        else:
+            print(printable("\n\n".join(_paragraphs(result))))

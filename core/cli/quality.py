@@ -59,8 +59,9 @@ def quality(
         options.print_json([asdict(result) for result in results])
         return
     columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
+    reference = figures.printable(first.reference)
     print(to_markdown(columns, map(_row, results), right=columns[2:]))
     print(
-        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {first.reference} in the f32 pass, "
-        f"with a perplexity of {first.reference_perplexity:,.3f}."
+        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {reference} "
+        f"in the f32 pass, with a perplexity of {first.reference_perplexity:,.3f}."
     )

@@ -9,6 +9,7 @@ from .. import paths
 from ..compare import difference
 from ..compare.report import require_room, write_report
 from ..errors import UserError
+from ..figures import printable
 from ..results import exports
 from ..results.imports import import_file
 from ..results.store import RUN_COLUMNS, Run, Store
@@ -47,13 +48,15 @@ def list_runs(
 
 @runs.command("import")
 def import_runs(files: Annotated[list[Path], typer.Argument(metavar="FILE...")]) -> None:
-    """Add llama-bench's CSV, JSON or JSONL, or an export of ours. What is there already is skipped."""
-    store, refusals = Store(), []
+    """Add llama-bench's table, CSV, JSON or JSONL, or an export of ours. What is there is skipped."""
+    store, outcomes, refusals = Store(), [], []
     for path in files:
         try:
-            print(import_file(store, path))
+            outcomes.append(import_file(store, path))
         except UserError as error:
             refusals.append(str(error))
+    for outcome in outcomes:  # Printing comes last, because standard output may have gone.
+        print(printable(str(outcome)))
     if refusals:
         raise UserError("\n".join(dict.fromkeys(refusals)))
 
@@ -80,7 +83,7 @@ def report(
     services: Services = context.obj
     results = _results(ids)
     require_room(folder)
-    print(write_report(folder, results, services.gui().report_pictures(results)))
+    print(printable(str(write_report(folder, results, services.gui().report_pictures(results)))))
 
 
 @runs.command()
