@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from .errors import UserError
 from .model import Model
 from .text.chat import Message
-from .text.tokenizer import TextStream
+from .text.tokenizer import MissingTokenizer, NeedsTokenizer, TextStream
 
 
 class Story:
     def __init__(self, model: Model, prompt: str, chat: bool = False, before: Sequence[Message] = ()) -> None:
         """`before` is the conversation that a chat turn follows."""
         self._asked: tuple[Message, ...] = ()
+        if isinstance(model.tokenizer, MissingTokenizer):
+            # Only `generate` and `tokenize` come here without one: the window asks for it on opening.
+            raise NeedsTokenizer(f"{model.tokenizer.reason} Or name a tokenizer's file with --tokenizer.")
         if not chat:
             self.prompt_tokens = model.tokenizer.encode(prompt)
         elif model.chat is None:
             raise UserError(f"{model.name} has no chat template. Give it the start of a story instead.")
         else:
             self._asked = (*before, Message("user", prompt))
-            self.prompt_tokens = model.tokenizer.encode_chat(model.chat.render(self._asked))
+            self.prompt_tokens = model.chat.encode(self._asked, model.tokenizer)
         if not self.prompt_tokens:
             raise UserError(f"The prompt gives {model.name} no token to start from. Type some text.")
         self._model = model

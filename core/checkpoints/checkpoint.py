@@ -2,12 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..model import Config, Model
+from ..model import Config, Weights
+from ..text.chat import ChatTemplate
+from ..text.vocabulary import PieceTokenizer
 from .files import File
 from .layout import Layout
 from .stored import Stored
+
+
+@dataclass(frozen=True)
+class Text:
+    """What a model needs to read and write text. Timing it needs none of this."""
+
+    tokenizer: PieceTokenizer
+    stop_tokens: frozenset[int]
+    chat: ChatTemplate | None = None
 
 
 class Checkpoint(ABC):
@@ -40,8 +52,12 @@ class Checkpoint(ABC):
         return float(name != self.naming["embedding"] or self.naming["classifier"] not in present)
 
     @abstractmethod
-    def model(self, path: Path, tokenizer: Path | None) -> Model:
-        """The model at `path`, with its own tokenizer unless another is given."""
+    def weights(self) -> tuple[Weights, list[str]]:
+        """Its weights, and what the user should be told about them."""
+
+    @abstractmethod
+    def text(self, path: Path, tokenizer: Path | None) -> Text:
+        """For the model at `path`, with its own tokenizer unless another is given."""
 
 
 def labelled(name: str, precision: str) -> str:

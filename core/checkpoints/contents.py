@@ -1,14 +1,18 @@
 """Which models a folder or a repository holds, and which files make up each."""
 
+import os
 import re
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from ..errors import UserError
 from . import huggingface as hf
 from .checkpoint import Checkpoint
-from .files import Folder
+from .files import Folder, LocalFolder, NotAModel
+from .huggingface_text import text_files
 from .llama2c import Llama2c
+from .places import matching
+from .side_files import kind_by_name
 from .tokenizer_files import is_tokenizer_name
 
 WHOLE_FOLDER = ""
@@ -29,10 +33,11 @@ def gguf_stem(name: str) -> str:
 
 
 def models_among(names: Collection[str]) -> list[str]:
-    """Going by names alone. A GGUF's vision projector is not a model."""
-    ggufs = {gguf_parts(name)[0] for name in names if name.lower().endswith(".gguf") and "mmproj" not in name}
+    """Going by names alone."""
+    names = [name for name in names if not kind_by_name(name)]
+    ggufs = {gguf_parts(name)[0] for name in names if name.lower().endswith(".gguf")}
     if hf.CONFIG in names:
-        has_weights = any(name.endswith(".safetensors") for name in names)
+        has_weights = any(map(hf.is_weights_name, names))
         return [WHOLE_FOLDER] * (has_weights or not ggufs) + sorted(ggufs)
     return sorted(ggufs) or [
         name for name in names if name.lower().endswith(".bin") and not is_tokenizer_name(name)
@@ -42,7 +47,8 @@ def models_among(names: Collection[str]) -> list[str]:
 def choose(where: str, names: Collection[str], wanted: str | None) -> str:
     """The model among `names` that `wanted` means: it is a file, a quantisation such as Q4_K_M, or None."""
     if wanted and wanted in names:
-        return WHOLE_FOLDER if hf.CONFIG in names and wanted.lower().endswith(_BESIDE_CONFIG) else wanted
+        is_part = hf.CONFIG in names and wanted.lower().endswith(_BESIDE_CONFIG) and not kind_by_name(wanted)
+        return WHOLE_FOLDER if is_part else wanted
     models = models_among(names)
     if wanted:
         ending = re.compile(rf"(^|[-_./]){re.escape(wanted)}$", re.IGNORECASE)
@@ -52,6 +58,8 @@ def choose(where: str, names: Collection[str], wanted: str | None) -> str:
     if len(matches) == 1:
         return matches[0]
     if not (files := [name for name in matches or models if name]):
+        if not wanted and (side := next(filter(kind_by_name, names), None)):
+            raise NotAModel(f"{where} holds no model. {side} is {kind_by_name(side)}.")
         lack = f"no file {wanted}" if wanted else f"no {hf.CONFIG}, GGUF file or llama2.c checkpoint"
         raise UserError(f"{where} has {lack}. Check the name, or choose another model.")
     cause = "holds several models" if matches else f"has no file {wanted}"
@@ -62,10 +70,8 @@ def files_of(folder: Folder, model: str) -> list[str]:
     """Every file that `model` needs, present or not. The one that makes it look like a model comes last."""
     names = folder.names()
     if model == WHOLE_FOLDER:
-        optional = (hf.SETTINGS, hf.SPECIAL_TOKENS, hf.GENERATION, hf.TEMPLATE, hf.INDEX)
-        tokenizer = next((name for name in hf.TOKENIZERS if name in names), hf.TOKENIZERS[0])
         weights = hf.weight_files(folder, names) or [hf.WEIGHTS]
-        return [*(name for name in optional if name in names), tokenizer, *weights, hf.CONFIG]
+        return [*text_files(names), *[hf.INDEX] * (hf.INDEX in names), *weights, hf.CONFIG]
     if model.lower().endswith(".gguf"):
         return gguf_parts(model)[::-1]
     beside = (name for name in names if PurePosixPath(name).parent == PurePosixPath(model).parent)
@@ -76,13 +82,59 @@ def read_checkpoint(folder: Folder, model: str) -> Checkpoint:
     """Read the header of `model`, knowing its format by content rather than by name where it can."""
     if model == WHOLE_FOLDER:
         return hf.HuggingFace(folder)
-    file, name = folder.open(model), model.lower()
-    if file.head(4) == b"GGUF" or name.endswith(".gguf"):
+    if _is_gguf(folder, model):
         from .gguf_file import Gguf
 
         return Gguf(folder, model)
-    if name.endswith(".safetensors"):
+    file = folder.open(model)
+    if model.lower().endswith((".safetensors", hf.INDEX)):
         raise UserError(f"{file.name} has no {hf.CONFIG} beside it. Download the model's whole folder.")
-    if is_tokenizer_name(name):
-        raise UserError(f"{file.name} is a tokenizer. Choose the model that goes with it.")
+    if is_tokenizer_name(model):
+        raise NotAModel(f"{file.name} is a tokenizer. Choose the model that goes with it.")
     return Llama2c(file)
+
+
+def _is_gguf(folder: Folder, name: str) -> bool:
+    """A GGUF's header says what it is. Any other file that is named as a side file is refused."""
+    if name.lower().endswith(".gguf"):
+        return True
+    if kind := kind_by_name(name):
+        raise NotAModel(f"{PurePosixPath(name).name} is {kind}.")
+    return folder.open(name).head(4) == b"GGUF"
+
+
+def read_local(path: Path) -> tuple[Checkpoint, Path]:
+    """The header of the model that `path` is, holds or is part of; and that model's own path."""
+    if os.path.isdir(path):  # noqa: PTH112
+        folder = LocalFolder(path)
+        model = choose(str(path), _without_side_files(folder), None)
+    else:
+        folder = LocalFolder(path.parent)
+        configs = (one.name for one in matching(path.parent, hf.CONFIG))
+        model = choose(str(path), [path.name, *configs], path.name)
+    return read_checkpoint(folder, model), folder.path / model
+
+
+def _without_side_files(folder: Folder) -> list[str]:
+    """Its names, less the files that only their content shows not to be models."""
+    names = folder.names()
+    models = models_among(names)
+    if len(models) < 2 or WHOLE_FOLDER in models:
+        return names
+    side = {name: error for name in models if (error := _why_no_model(folder, name))}
+    if len(side) == len(models):
+        raise side[models[0]]
+    return [name for name in names if name not in side]
+
+
+def _why_no_model(folder: Folder, name: str) -> NotAModel | None:
+    try:
+        if _is_gguf(folder, name):
+            from .gguf_header import refuse_side_file
+
+            refuse_side_file(folder.open(name))
+        else:
+            read_checkpoint(folder, name)
+    except UserError as error:  # A damaged model is still one of the choices.
+        return error if isinstance(error, NotAModel) else None
+    return None

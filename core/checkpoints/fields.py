@@ -41,7 +41,7 @@ class Fields:
         value = self.values.get(key)
         if value is None:
             if default is None:
-                raise UserError(f"{self.name} lacks {key}. Download it again, or mend it.")
+                raise UserError(f"{self.name} lacks {key}. Add it, or choose another file.")
             return default
         if kind is float and type(value) is int and abs(value) < 1e300:
             value = float(value)
@@ -75,7 +75,7 @@ class Fields:
     def wrong(self, key: str, expected: str) -> UserError:
         found = brief(self.values.get(key))
         return UserError(
-            f"In {self.name}, {key} must be {expected}, not {found}. Download it again, or mend it."
+            f"In {self.name}, {key} must be {expected}, not {found}. Correct it, or choose another file."
         )
 
 
@@ -85,7 +85,9 @@ def parse_json(file: File, text: str | bytes | None = None) -> Fields:
         # Calling back into Python for each number lets other threads run during a large vocabulary.
         values = json.loads(file.text() if text is None else text, parse_int=lambda digits: int(digits))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{file.name} is not valid JSON: {error}. Download it again, or mend it.") from error
+        raise UserError(
+            f"{file.name} is not valid JSON: {error}. Correct it, or download it again."
+        ) from error
     if not isinstance(values, dict):
-        raise file.damaged("it does not hold a JSON object")
+        raise UserError(f"{file.name} does not hold a JSON object. Correct it, or choose another file.")
     return Fields(file.name, values)

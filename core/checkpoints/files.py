@@ -24,17 +24,27 @@ MAX_VOCABULARY_BYTES = 64 * 10**6
 MAX_TEXT_BYTES = 10 * 10**6
 """For a safetensors header, and for a model's other text files."""
 
-_IMPOSTORS = {
+_FAILED_DOWNLOADS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": (
         "an HTML page, probably an error from a download. Download the file itself"
     ),
+}
+_OTHER_FORMATS = {
     rb"PK\x03\x04|\x80[\x02-\x05][\x8a\x95}c\](](?!\0{5})": (
         "a PyTorch pickle (or a zip), which is never loaded because it can run code. Use the model's "
         "safetensors or GGUF version"
     ),
     rb"tjgg|lmgg|fmgg": "a GGML file, the format before GGUF. Use the model's GGUF version",
+    rb"algg": "a LoRA adapter in the format before GGUF. Merge it into its model, and open the result",
+    rb"(?s)..\0\0.\0\0\0(blk\.\d|output\.w|token_embd\.w)": (
+        "an importance matrix (imatrix), which guides quantisation. Choose a model that was made with it"
+    ),
 }
+
+
+class NotAModel(UserError):
+    """A file that is whole, and is something other than a model that can be read."""
 
 
 class File(ABC):
@@ -69,19 +79,26 @@ class File(ABC):
         if not self.size:
             raise UserError(f"{self.name} is empty. Download it again.")
         start = self.head(256)
-        for mark, verdict in _IMPOSTORS.items():
-            if re.match(mark, start):
-                raise UserError(f"{self.name} is {verdict}.")
+        for error, verdicts in ((UserError, _FAILED_DOWNLOADS), (NotAModel, _OTHER_FORMATS)):
+            for mark, verdict in verdicts.items():
+                if re.match(mark, start):
+                    raise error(f"{self.name} is {verdict}.")
 
     def whole(self, limit: int = MAX_VOCABULARY_BYTES) -> bytes:
         """All of a small file."""
         if self.size > limit:
-            raise self.damaged(f"it has {self.size:,} bytes, and the limit for it is {limit:,}")
+            raise UserError(
+                f"{self.name} has {self.size:,} bytes, and the limit for it is {limit:,}. Choose another."
+            )
         return self.head(self.size)
 
     def text(self, limit: int = MAX_TEXT_BYTES) -> str:
         """All of a small text file. One bad byte must not turn a vocabulary into another encoding's."""
-        return decode(self.whole(limit), self.name, unicode_only=True)
+        data = self.whole(limit)
+        try:
+            return decode(data, self.name, unicode_only=True)
+        except UserError as error:
+            raise UserError(f"{str(error).removesuffix('.')}, or download it again.") from error
 
 
 class LocalFile(File):

@@ -10,17 +10,16 @@ import numpy as np
 
 from ..encodings import Floats
 from ..errors import UserError
-from ..model import Config, Model, rope_frequencies
+from ..model import Config, Weights, rope_frequencies
 from . import gguf_text
-from .checkpoint import Checkpoint, labelled
+from .checkpoint import Checkpoint, Text, labelled
 from .contents import gguf_parts, gguf_stem
 from .fields import brief
 from .files import Folder
 from .gguf_blocks import converted_tensor
-from .gguf_header import read_header
+from .gguf_header import read_header, refuse_side_file
 from .layout import ARCHITECTURES, Layout, check_ranges, foreign, main_kind
 from .stored import float_tensor
-from .tokenizer_files import NeedsTokenizer, read_tokenizer
 
 _ROPE_DIVISORS = "rope_freqs.weight"
 _NAMING = {
@@ -43,7 +42,9 @@ class Gguf(Checkpoint):
 
     def __init__(self, folder: Folder, name: str) -> None:
         first, *others = gguf_parts(name)
-        self._fields, tensors = read_header(folder.open(first))
+        file = folder.open(first)
+        refuse_side_file(file)
+        self._fields, tensors = read_header(file)
         fields = self._fields
         if (parts := fields.get("split.count", int, 1)) > 1 + len(others):
             raise UserError(
@@ -73,7 +74,9 @@ class Gguf(Checkpoint):
         fields, key = self._fields, self._key
         dim, heads = fields.count(key("embedding_length")), fields.count(key("attention.head_count"))
         if (embedding := self.tensors.get(_NAMING["embedding"])) is None:
-            raise UserError(f"{fields.name} lacks the tensor {_NAMING['embedding']}. Download it again.")
+            raise UserError(
+                f"{fields.name} lacks the tensor {_NAMING['embedding']}. Choose a complete language model."
+            )
         return Config(
             dim=dim,
             hidden=fields.count(key("feed_forward_length")),
@@ -110,7 +113,7 @@ class Gguf(Checkpoint):
 
     def check(self) -> None:
         super().check()
-        with contextlib.suppress(NeedsTokenizer):
+        if gguf_text.holds_tokenizer(self._fields):
             gguf_text.splitting_of(self._fields)
 
     def _rope_frequencies(self, head_size: int) -> Floats:
@@ -128,19 +131,15 @@ class Gguf(Checkpoint):
             frequencies /= divisors
         return frequencies
 
-    def model(self, path: Path, tokenizer: Path | None) -> Model:
-        fields, layout = self._fields, self.layout()
-        vocab, weights = layout.config.vocab, layout.weights(self._rope_frequencies(layout.config.head_size))
-        pieces = (
-            read_tokenizer(tokenizer, vocab) if tokenizer else gguf_text.embedded_tokenizer(fields, vocab)
-        )
+    def weights(self) -> tuple[Weights, list[str]]:
+        layout = self.layout()
         converted = Counter(
             stored.kind for stored in self.tensors.values() if stored.reader is converted_tensor
         )
-        notes = tuple(
+        return layout.weights(self._rope_frequencies(layout.config.head_size)), [
             f"{kind} has no kernel here, so {count} of the tensors run converted to q8_0, which is larger."
             for kind, count in sorted(converted.items())
-        )
-        stops = gguf_text.stop_tokens(fields, pieces.vocabulary)
-        chat = gguf_text.chat_template(fields, pieces.vocabulary)
-        return Model(self.name, str(path), weights, str(self.precision), pieces, stops, chat, notes=notes)
+        ]
+
+    def text(self, path: Path, tokenizer: Path | None) -> Text:
+        return gguf_text.HeaderText(self._fields).read(self.config().vocab, tokenizer)

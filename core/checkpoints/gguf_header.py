@@ -12,8 +12,9 @@ import gguf
 from ..encodings import round_up
 from ..errors import UserError
 from .fields import Fields, brief
-from .files import MAX_VOCABULARY_BYTES, File
+from .files import MAX_VOCABULARY_BYTES, File, NotAModel
 from .gguf_blocks import reader_of
+from .side_files import VOCABULARY, refuse_by_header
 from .stored import MAX_TENSORS, Stored
 
 MAX_KEYS = 10_000
@@ -76,8 +77,8 @@ class _Cursor:
         return list(self.numbers(f"{count}{_NUMBERS[kind]}"))
 
 
-def read_header(file: File) -> tuple[Fields, dict[str, Stored]]:
-    cursor = _Cursor(file)
+def _read_counts(file: File, cursor: _Cursor) -> tuple[int, int]:
+    """Of tensors and of keys."""
     magic, version, tensor_count, key_count = cursor.numbers("4sIQQ")
     if magic != b"GGUF":
         raise file.damaged("it does not begin as a GGUF file does")
@@ -87,6 +88,27 @@ def read_header(file: File) -> tuple[Fields, dict[str, Stored]]:
     for count, limit, what in ((tensor_count, MAX_TENSORS, "tensors"), (key_count, MAX_KEYS, "keys")):
         if count > limit:
             raise file.damaged(f"its header claims {count:,} {what}, and the limit is {limit:,}")
+    return tensor_count, key_count
+
+
+def refuse_side_file(file: File) -> None:
+    """Raise `NotAModel` for an adapter or the like. Only the keys before the vocabulary are read."""
+    cursor, values = _Cursor(file), {}
+    tensor_count, key_count = _read_counts(file, cursor)
+    for _ in range(key_count):
+        (key,) = cursor.strings(1)
+        if tensor_count and key.startswith("tokenizer."):
+            break
+        values[key] = cursor.value()
+    refuse_by_header(Fields(file.name, values))
+    if not tensor_count and "split.count" not in values:  # the first part of a split file may hold none
+        kind = VOCABULARY if "tokenizer.ggml.tokens" in values else "a GGUF with no tensors. Choose a model"
+        raise NotAModel(f"{file.name} is {kind}.")
+
+
+def read_header(file: File) -> tuple[Fields, dict[str, Stored]]:
+    cursor = _Cursor(file)
+    tensor_count, key_count = _read_counts(file, cursor)
     fields = Fields(file.name, {cursor.strings(1)[0]: cursor.value() for _ in range(key_count)})
     table = {}
     for _ in range(tensor_count):

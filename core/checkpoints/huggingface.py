@@ -1,6 +1,7 @@
 """Hugging Face folders: config.json, safetensors in one file or in shards, and a tokenizer."""
 
 import math
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,22 +9,26 @@ import numpy as np
 
 from ..encodings import Floats
 from ..errors import UserError
-from ..model import Config, Model, rope_frequencies
-from ..text.chat import ChatTemplate
-from ..text.vocabulary import PieceTokenizer
-from .checkpoint import Checkpoint
+from ..model import Config, Weights, rope_frequencies
+from .checkpoint import Checkpoint, Text
 from .fields import Fields, brief, parse_json
-from .files import Folder
+from .files import Folder, NotAModel
+from .huggingface_text import read_folder_text
 from .layout import ARCHITECTURES, Layout, check_ranges, foreign, main_kind
 from .safetensors_header import read_safetensors
+from .side_files import ADAPTER, kind_by_name
 from .stored import Stored
-from .tokenizer_files import NeedsTokenizer, read_tokenizer
-from .tokenizer_json import token_text
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-SETTINGS, GENERATION, TEMPLATE = "tokenizer_config.json", "generation_config.json", "chat_template.jinja"
-SPECIAL_TOKENS = "special_tokens_map.json"
+
+# What transformers takes for a size that a config leaves out.
+_SIZES = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32}
+_QWEN = _SIZES | {"vocab_size": 151936, "intermediate_size": 22016, "max_position_embeddings": 32768}
+_DEFAULTS = {
+    "llama": _SIZES | {"vocab_size": 32000, "intermediate_size": 11008},
+    "qwen2": _QWEN,
+    "qwen3": _QWEN | {"head_dim": 128},
+}
 
 _LAYER = "model.layers.{}."
 _NAMING = {
@@ -40,12 +45,17 @@ _NAMING = {
 }
 
 
+def is_weights_name(name: str) -> bool:
+    return name.lower().endswith(".safetensors") and not kind_by_name(name)
+
+
 def weight_files(folder: Folder, names: Collection[str]) -> list[str]:
     """The safetensors files that the model in `folder` consists of, present or not."""
     if WEIGHTS in names:
         return [WEIGHTS]
     if INDEX not in names:
-        return [name for name in names if name.lower().endswith(".safetensors") and "/" not in name]
+        files = [name for name in names if is_weights_name(name) and "/" not in name]
+        return [name for name in files if re.search(r"-\d+-of-\d+\.", name)] or files
     index = parse_json(folder.open(INDEX))
     shards = index.get("weight_map", dict).values()
     if not all(
@@ -60,7 +70,8 @@ class HuggingFace(Checkpoint):
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._names, self.name = folder, folder.names(), folder.name
-        self._config = parse_json(folder.open(CONFIG))
+        values = parse_json(folder.open(CONFIG)).values
+        self._config = Fields(CONFIG, _DEFAULTS.get(str(values.get("model_type")), {}) | dict(values))
         tensors: dict[str, Stored] = {}
         for name in weight_files(folder, self._names):
             tensors |= read_safetensors(folder.open(name))
@@ -70,14 +81,13 @@ class HuggingFace(Checkpoint):
     def config(self) -> Config:
         fields = self._config
         dim, heads = fields.count("hidden_size"), fields.count("num_attention_heads")
-        qwen3 = fields.values.get("model_type") == "qwen3"
         return Config(
             dim=dim,
             hidden=fields.count("intermediate_size"),
             layers=fields.count("num_hidden_layers"),
             heads=heads,
             kv_heads=fields.count("num_key_value_heads", heads),
-            head_size=fields.count("head_dim", 128 if qwen3 else max(1, dim // heads)),
+            head_size=fields.count("head_dim", max(1, dim // heads)),
             vocab=fields.count("vocab_size"),
             context=fields.count("max_position_embeddings", 2048),
             norm_eps=fields.positive("rms_norm_eps", 1e-6),
@@ -87,20 +97,44 @@ class HuggingFace(Checkpoint):
         self._check_architecture()  # another's tensors have names whose meaning is not known
         return super().share_read(name, present)
 
+    def _require_weights(self) -> None:
+        if self.tensors:
+            return
+        if any(kind_by_name(name) == ADAPTER for name in self._names):
+            raise NotAModel(f"{self.name} is {ADAPTER}.")
+        pickles = (name for name in self._names if name.endswith((".bin", ".pth", ".pt")))
+        pickle = next((name for name in pickles if not kind_by_name(name)), None)
+        cause = f" {pickle} is a pickle, which is never loaded because it can run code." if pickle else ""
+        raise UserError(f"{self.name} has no {WEIGHTS}.{cause} Download its safetensors or GGUF version.")
+
+    def _naming(self, architecture: str) -> dict[str, str]:
+        """The roles that the config calls for. As in transformers, a tensor for another is not used."""
+        biased = architecture != "qwen2" and self._config.get("attention_bias", bool, False)
+        wanted = {
+            **dict.fromkeys(("q_bias", "k_bias", "v_bias"), biased or architecture == "qwen2"),
+            **dict.fromkeys(("q_norm", "k_norm"), architecture == "qwen3"),
+            "out_bias": biased,
+        }
+        return {role: name for role, name in _NAMING.items() if wanted.get(role, True)}
+
     def layout(self) -> Layout:
         architecture = self._check_architecture()
-        if not self.tensors:
-            pickle = next((name for name in self._names if name.endswith((".bin", ".pth", ".pt"))), None)
-            cause = f" {pickle} is a pickle, which is never loaded because it can run code." if pickle else ""
-            raise UserError(f"{self.name} has no {WEIGHTS}.{cause} Download its safetensors or GGUF version.")
-        tensors = {name: stored for name, stored in self.tensors.items() if not name.endswith(".inv_freq")}
+        self._require_weights()
+        tensors = {  # A model that was saved without its head has no prefix.
+            re.sub(r"^(?=(embed_tokens|layers|norm)\.)", "model.", name): stored
+            for name, stored in self.tensors.items()
+            if not name.endswith(".inv_freq")
+        }
         embedding, classifier = _NAMING["embedding"], _NAMING["classifier"]
         tied = self._config.get("tie_word_embeddings", bool, False)
         if tied and classifier in tensors:  # saved under the other name, or twice
             tensors.setdefault(embedding, tensors[classifier])
             if tied := _start_alike(tensors[embedding], tensors[classifier]):
                 del tensors[classifier]
-        layout = Layout(self.name, self.config(), tensors, _NAMING, tied, architecture, half_split=True)
+        naming = self._naming(architecture)
+        layout = Layout(
+            self.name, self.config(), tensors, naming, tied, architecture, half_split=True, allows_unused=True
+        )
         self._rope_frequencies(layout.config)
         return layout
 
@@ -111,15 +145,28 @@ class HuggingFace(Checkpoint):
             raise foreign(self.name, f"has the architecture {brief(architecture)}")
         if (activation := fields.get("hidden_act", str, "silu")) not in ("silu", "swish"):
             raise foreign(self.name, f"uses the activation {brief(activation)}")
-        if fields.get("use_sliding_window", bool, False):
+        if architecture == "llama" and fields.get("mlp_bias", bool, False):
+            raise foreign(self.name, "has biases in its MLP")
+        if architecture != "llama" and self._slides():
             raise foreign(self.name, "uses sliding-window attention")
-        if "quantization_config" in fields:
+        if fields.values.get("quantization_config"):
             method = fields.section("quantization_config").get("quant_method", str, "its own method")
             raise UserError(
                 f"{self.name} is quantised with {brief(method)}, which Llamascope cannot read. "
                 "Choose the model's GGUF or unquantised version."
             )
         return architecture
+
+    def _slides(self) -> bool:
+        """Whether any layer's attention has a window that is shorter than the context."""
+        fields = self._config
+        window = Fields(CONFIG, {"sliding_window": 4096, **fields.values})
+        if not fields.get("use_sliding_window", bool, False) or "sliding_window" not in window:
+            return False
+        config = self.config()
+        late_layers = ["sliding_attention"] * (config.layers > fields.get("max_window_layers", int, 28))
+        kinds = fields.list_of("layer_types", str, late_layers)
+        return "sliding_attention" in kinds and window.count("sliding_window") < config.context
 
     def _rope_frequencies(self, config: Config) -> Floats:
         fields = self._config
@@ -136,48 +183,21 @@ class HuggingFace(Checkpoint):
             turns = rope.count("original_max_position_embeddings", config.context) * frequencies / math.tau
             kept = np.interp(turns, [low, high], [0, 1])
             frequencies *= kept + (1 - kept) / rope.positive("factor")
-        elif kind != "default":
+        elif kind not in ("default", "dynamic"):  # The second changes nothing within the trained context.
             raise foreign(self.name, f"uses the RoPE scaling {brief(kind)}")
         return frequencies.astype(np.float32)
 
-    def model(self, path: Path, tokenizer: Path | None) -> Model:
-        layout = self.layout()
-        weights = layout.weights(self._rope_frequencies(layout.config))
-        settings = Fields(
-            SETTINGS, {**self._optional(SPECIAL_TOKENS).values, **self._optional(SETTINGS).values}
-        )
-        tokenizer = tokenizer or next((path / name for name in TOKENIZERS if name in self._names), None)
-        if tokenizer is None:
-            raise NeedsTokenizer(
-                f"{self.name} has no {' or '.join(TOKENIZERS)}. Put one there, or choose one (--tokenizer)."
+    def weights(self) -> tuple[Weights, list[str]]:
+        layout, notes = self.layout(), []
+        if unused := layout.unused():
+            notes.append(
+                f"{CONFIG} has no place for {len(unused):,} of the tensors, such as {brief(min(unused))}, "
+                "so they are not used."
             )
-        pieces = read_tokenizer(tokenizer, layout.config.vocab, settings)
-        stops = frozenset(token for token in self._stop_tokens(pieces, settings) if 0 <= token < pieces.size)
-        return Model(self.name, str(path), weights, str(self.precision), pieces, stops, self._chat(settings))
+        return layout.weights(self._rope_frequencies(layout.config)), notes
 
-    def _optional(self, name: str) -> Fields:
-        return parse_json(self._folder.open(name)) if name in self._names else Fields(name, {})
-
-    def _stop_tokens(self, tokenizer: PieceTokenizer, settings: Fields) -> list[int]:
-        key, stops = "eos_token_id", []
-        for fields in (self._config, self._optional(GENERATION)):
-            several = isinstance(fields.values.get(key), list)
-            stops += fields.list_of(key, int) if several else [fields.get(key, int, -1)]
-        return [*stops, tokenizer.vocabulary.added.get(token_text(settings, "eos_token"), -1)]
-
-    def _chat(self, settings: Fields) -> ChatTemplate | None:
-        if TEMPLATE in self._names:
-            source = self._folder.open(TEMPLATE).text()
-        elif isinstance(settings.values.get("chat_template"), list):
-            named = (Fields(SETTINGS, entry) for entry in settings.list_of("chat_template", dict))
-            source = next(
-                (one.get("template", str) for one in named if one.get("name", str) == "default"), ""
-            )
-        else:
-            source = settings.get("chat_template", str, "")
-        if not source:
-            return None
-        return ChatTemplate(source, token_text(settings, "bos_token"), token_text(settings, "eos_token"))
+    def text(self, path: Path, tokenizer: Path | None) -> Text:
+        return read_folder_text(self._folder, path, self._config, self.config().vocab, tokenizer)
 
 
 def _start_alike(one: Stored, other: Stored) -> bool:

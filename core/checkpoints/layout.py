@@ -56,7 +56,7 @@ def check_config(name: str, config: Config) -> None:
     }
     for cause, holds in rules.items():
         if not holds:
-            raise UserError(f"{name} cannot be run: {cause}. Download it again, or choose another model.")
+            raise UserError(f"{name} cannot be run: {cause}. Choose another model.")
 
 
 def shapes_of(config: Config) -> dict[str, tuple[int, ...]]:
@@ -87,13 +87,14 @@ class Layout:
     tied: bool
     architecture: str = "llama"
     half_split: bool = False  # RoPE pairs element i of a head with i + head_size / 2
+    allows_unused: bool = False  # the config says what the model is, so other tensors change nothing
 
     def __post_init__(self) -> None:
         check_config(self.name, self.config)
-        shapes, unused = shapes_of(self.config), set(self.tensors)
+        shapes = shapes_of(self.config)
         for role, name in self._needed():
             if (stored := self.tensors.get(name)) is None:
-                raise UserError(f"{self.name} lacks the tensor {name}. Download it again.")
+                raise UserError(f"{self.name} lacks the tensor {name}. Choose a complete language model.")
             if stored.reader is None:
                 raise UserError(
                     f"{self.name} holds {name} as {stored.kind}, a type that Llamascope cannot read. "
@@ -102,11 +103,13 @@ class Layout:
             if stored.shape != shapes[role]:
                 raise UserError(
                     f"In {self.name}, {name} has the shape {stored.shape}, and the model's sizes call for "
-                    f"{shapes[role]}. Download it again."
+                    f"{shapes[role]}. Correct its sizes, or choose another model."
                 )
-            unused.discard(name)
-        if unused:
+        if not self.allows_unused and (unused := self.unused()):
             raise foreign(self.name, f"has a part, {brief(min(unused))}")
+
+    def unused(self) -> set[str]:
+        return self.tensors.keys() - (name for _, name in self._needed())
 
     def _has(self, role: str) -> bool:
         return role in self.naming and self.naming[role].format(0) in self.tensors

@@ -76,7 +76,8 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> List
     tensors, problem = checkpoint.tensors, None
     try:
         checkpoint.check()
-        tensors = checkpoint.layout().tensors
+        layout = checkpoint.layout()
+        tensors = {name: layout.tensors[name] for name in layout.tensors.keys() - layout.unused()}
     except UserError as error:
         problem = str(error)
     listing = Listing(

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..encodings import BLOCK, Codes
 from ..errors import UserError
-from ..model import Config, Model, rope_frequencies
+from ..model import Config, Weights, rope_frequencies
 from ..tensors import Rows, Tensor
-from .checkpoint import Checkpoint, labelled
-from .files import File
+from .checkpoint import Checkpoint, Text, labelled
+from .files import File, NotAModel
 from .layout import MAX_LAYERS, Layout, check_config, shapes_of
 from .stored import Stored, float_tensor
 from .tokenizer_files import find_tokenizer, read_tokenizer
@@ -74,7 +74,7 @@ class Llama2c(Checkpoint):
         if min(sizes) <= 0 or max(sizes) > 2**24 or dim % heads or layers > MAX_LAYERS:
             if versioned:
                 raise file.damaged(f"its header gives the impossible sizes {sizes}")
-            raise UserError(
+            raise NotAModel(
                 f"{file.name} is not a model that Llamascope knows. Choose a GGUF file, a llama2.c "
                 "checkpoint or a Hugging Face folder."
             )
@@ -109,15 +109,13 @@ class Llama2c(Checkpoint):
     def layout(self) -> Layout:
         return Layout(self._file.name, self._config, self.tensors, _NAMING, self._tied)
 
-    def model(self, path: Path, tokenizer: Path | None) -> Model:
-        config = self._config
-        weights = self.layout().weights(rope_frequencies(config.head_size, 1e4))
-        pieces = read_tokenizer(tokenizer, config.vocab) if tokenizer else find_tokenizer(path, config.vocab)
-        notes = ()
-        if self._group and (expanded := sum(tensor.encoding == "f32" for tensor in weights.matrices())):
-            notes = (
-                f"{expanded} matrices run as f32, because their groups do not line up with blocks of 32.",
-            )
-        return Model(
-            self.name, str(path), weights, str(self.precision), pieces, frozenset({_BOS}), notes=notes
-        )
+    def weights(self) -> tuple[Weights, list[str]]:
+        weights = self.layout().weights(rope_frequencies(self._config.head_size, 1e4))
+        expanded = sum(tensor.encoding == "f32" for tensor in weights.matrices()) if self._group else 0
+        note = f"{expanded} matrices run as f32, because their groups do not line up with blocks of 32."
+        return weights, [note] if expanded else []
+
+    def text(self, path: Path, tokenizer: Path | None) -> Text:
+        vocab = self._config.vocab
+        pieces = read_tokenizer(tokenizer, vocab) if tokenizer else find_tokenizer(path, vocab)
+        return Text(pieces, frozenset({_BOS}))

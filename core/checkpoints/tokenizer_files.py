@@ -1,23 +1,23 @@
 """Tokenizers that come as a file of their own: tokenizer.json, a SentencePiece model or tokenizer.bin."""
 
-import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
 from ..text.sentence_pieces import SPACE, ModelFileTokenizer, ScoredTokenizer
-from ..text.vocabulary import PieceTokenizer, Vocabulary
-from .fields import Fields, parse_json
+from ..text.tokenizer import NeedsTokenizer
+from ..text.vocabulary import PieceTokenizer
+from .fields import parse_json
 from .files import MAX_VOCABULARY_BYTES, File, LocalFolder, open_file
-from .tokenizer_json import MAX_TOKENS, added_tokens, read_tokenizer_json
+from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
+from .tokenizer_json import describe_byte_pairs, read_tokenizer_json
 
-_NO_SETTINGS = Fields("", {})
+VOCAB, MERGES = "vocab.json", "merges.txt"
+
+_NO_SETTINGS = TokenSettings()
 # Protobuf for `normalizer_spec { add_dummy_prefix: false }`. Appended to a message, it overrides that field.
 _NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
-
-
-class NeedsTokenizer(UserError):
-    """The model has no fitting tokenizer beside it, and would open with one."""
 
 
 def is_tokenizer_name(name: str) -> bool:
@@ -25,25 +25,45 @@ def is_tokenizer_name(name: str) -> bool:
     return name.endswith(".model") or (name.startswith("tok") and name.endswith((".bin", "izer.json")))
 
 
-def check_fit(name: str, tokens: int, vocab: int) -> None:
+def is_near(tokens: int, vocab: int) -> bool:
     """An embedding may have some spare rows, to round its size up."""
-    if not vocab - max(64, vocab // 16) <= tokens <= vocab:
-        raise UserError(
+    return vocab - max(64, vocab // 16) <= tokens <= vocab
+
+
+def check_fit(name: str, tokens: int, vocab: int, own: bool = False) -> None:
+    """A tokenizer that came with the model, its `own`, may leave any number of rows spare."""
+    if not (0 < tokens <= vocab if own else is_near(tokens, vocab)):
+        raise NeedsTokenizer(
             f"{name} has {tokens:,} tokens and the model has {vocab:,}. Choose the model's own tokenizer."
         )
 
 
-def read_tokenizer(path: Path, vocab: int, settings: Fields = _NO_SETTINGS) -> PieceTokenizer:
-    """The tokenizer in `path`, for a model of `vocab` tokens. `settings` is a tokenizer_config.json."""
+def read_tokenizer(
+    path: Path, vocab: int, settings: TokenSettings = _NO_SETTINGS, own: bool = False
+) -> PieceTokenizer:
+    """The tokenizer in `path`, for a model of `vocab` tokens."""
     file = open_file(path)
     if path.suffix.lower() == ".json":
-        tokenizer = read_tokenizer_json(parse_json(file, file.text(MAX_VOCABULARY_BYTES)), vocab, settings)
+        description = parse_json(file, file.text(MAX_VOCABULARY_BYTES))
+        if path.name == VOCAB:
+            merges = open_file(path.with_name(MERGES)).text(MAX_VOCABULARY_BYTES)
+            description = describe_byte_pairs(description, merges, settings.family)
+        elif "model" not in description:
+            raise _no_tokenizer(file)
+        tokenizer = read_tokenizer_json(description, vocab, settings)
     elif path.suffix.lower() == ".model":
         tokenizer = _read_model_file(file, vocab, settings)
     else:
-        tokenizer = _read_bin(file)
-    check_fit(file.name, tokenizer.size, vocab)
+        tokenizer = _read_bin(file, vocab, settings)
+    check_fit(file.name, tokenizer.size, vocab, own)
     return tokenizer
+
+
+def _no_tokenizer(file: File) -> UserError:
+    return NeedsTokenizer(
+        f"{file.name} is not a tokenizer that Llamascope reads. Choose a tokenizer.json, a SentencePiece "
+        "tokenizer.model or llama2.c's tokenizer.bin."
+    )
 
 
 def find_tokenizer(model: Path, vocab: int) -> PieceTokenizer:
@@ -54,7 +74,7 @@ def find_tokenizer(model: Path, vocab: int) -> PieceTokenizer:
         try:
             tokenizer = read_tokenizer(model.with_name(name), vocab)
         except UserError as error:
-            refusals.append(f"{str(error).rpartition('. ')[0]}. ")
+            refusals.append(f"{error} ")
             continue
         if tokenizer.size == vocab:
             return tokenizer
@@ -63,12 +83,15 @@ def find_tokenizer(model: Path, vocab: int) -> PieceTokenizer:
         return padded[0]
     raise NeedsTokenizer(
         f"{model.name} needs a tokenizer of {vocab:,} tokens, and there is none beside it. "
-        f"{''.join(refusals[:3])}Put its tokenizer.bin or tokenizer.model there, or choose one (--tokenizer)."
+        f"{''.join(refusals[:3])}Put its tokenizer.bin or tokenizer.model there."
     )
 
 
-def _read_bin(file: File) -> PieceTokenizer:
+def _read_bin(file: File, vocab: int, settings: TokenSettings) -> PieceTokenizer:
     """The length of the longest piece; then each piece's score, length and bytes."""
+    longest, _, first = struct.unpack("<IfI", file.head(12).ljust(12, b"\0"))
+    if not 0 < first <= longest < 1 << 16:
+        raise _no_tokenizer(file)
     data, offset = file.whole(), 4
     pieces, scores = [], []
     while offset + 8 <= len(data) and len(pieces) < MAX_TOKENS:
@@ -77,28 +100,40 @@ def _read_bin(file: File) -> PieceTokenizer:
         pieces.append(data[offset - length : offset].decode(errors="replace").replace(" ", SPACE))
         scores.append(score)
     if offset != len(data) or len(pieces) < 3:
-        raise UserError(f"{file.name} is cut short, or is not a llama2.c tokenizer. Choose another file.")
-    return ScoredTokenizer(Vocabulary(pieces, bos=1, add_bos=True, hidden=frozenset({0, 1, 2})), scores)
+        raise file.damaged("it ends in the middle of a token")
+    vocabulary = vocabulary_with(add_tokens(file.name, [], settings, pieces, vocab), pieces, 1, True)
+    scores += [0.0] * (len(pieces) - len(scores))
+    return ScoredTokenizer(replace(vocabulary, hidden=vocabulary.hidden | {0, 1, 2}), scores)
 
 
-def _read_model_file(file: File, vocab: int, settings: Fields) -> PieceTokenizer:
+def _read_model_file(file: File, vocab: int, settings: TokenSettings) -> PieceTokenizer:
     from sentencepiece import SentencePieceProcessor
 
-    spaces_recur = settings.get("legacy", bool, False)  # after each added token, as at the start
-    opening, later = SentencePieceProcessor(), SentencePieceProcessor()
+    if file.head(1) != b"\n":  # the tag of its first piece; Llama 3's tokenizer.model is tiktoken's text
+        raise _no_tokenizer(file)
+    spaced, unspaced, options = SentencePieceProcessor(), SentencePieceProcessor(), settings.options
     try:
-        opening.LoadFromSerializedProto(file.whole())
-        later.LoadFromSerializedProto(file.whole() + (b"" if spaces_recur else _NO_DUMMY_PREFIX))
-        pieces = [opening.IdToPiece(token) for token in range(opening.GetPieceSize())]
+        spaced.LoadFromSerializedProto(file.whole())
+        unspaced.LoadFromSerializedProto(file.whole() + _NO_DUMMY_PREFIX)
+        pieces = [spaced.IdToPiece(token) for token in range(spaced.GetPieceSize())]
     except (RuntimeError, ValueError) as error:
-        raise UserError(f"{file.name} is not a SentencePiece model. Choose another file.") from error
-    hidden = {token for token in range(len(pieces)) if opening.IsControl(token) or opening.IsUnknown(token)}
-    added = {pieces[token]: token for token in hidden} if settings.values else {}
-    listed = settings.section("added_tokens_decoder")
-    entries = [
-        listed.get(key, dict) | {"id": int(key)} for key in listed.values if re.fullmatch("[0-9]{1,9}", key)
-    ]
-    extra, special = added_tokens(settings.name, entries, pieces, vocab)
-    add_bos = settings.get("add_bos_token", bool, True) and opening.bos_id() >= 0
-    vocabulary = Vocabulary(pieces, max(opening.bos_id(), 0), add_bos, added | extra, special | hidden)
-    return ModelFileTokenizer(vocabulary, opening.EncodeAsIds, later.EncodeAsIds)
+        raise file.damaged("SentencePiece cannot read it") from error
+    controls = [token for token in range(len(pieces)) if spaced.IsControl(token) or spaced.IsUnknown(token)]
+    if settings is not _NO_SETTINGS:  # llama2.c reads no special token from a text
+        settings = replace(settings, special=[*settings.special, *(pieces[token] for token in controls)])
+    entries = add_tokens(file.name, [], settings, pieces, vocab)
+    ids = {entry["content"]: entry["id"] for entry in entries}
+    bos = ids.get(settings.named.get("bos_token"), spaced.bos_id())
+    eos = ids.get(settings.named.get("eos_token"), spaced.eos_id())
+    add_bos = options.get("add_bos_token", bool, True) and bos >= 0
+    closing = eos if options.get("add_eos_token", bool, False) and eos >= 0 else None
+    vocabulary = vocabulary_with(entries, pieces, max(bos, 0), add_bos, closing)
+    llama_class = options.get("tokenizer_class", str, "").startswith("Llama")
+    prefix, legacy = options.get("add_prefix_space", bool, True), options.get("legacy", bool, not llama_class)
+
+    def encode(text: str, first: bool) -> list[int]:
+        """With `legacy`, text after an added token gets a space too. Llama's class never doubles one."""
+        wants_space = prefix and (first or legacy) and not (llama_class and text.startswith(" "))
+        return (spaced if wants_space else unspaced).EncodeAsIds(text)
+
+    return ModelFileTokenizer(replace(vocabulary, hidden=vocabulary.hidden.union(controls)), encode)

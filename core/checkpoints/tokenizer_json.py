@@ -3,54 +3,57 @@
 from typing import Any
 
 from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, Splitting
-from ..text.vocabulary import PieceTokenizer, Vocabulary
+from ..text.sentence_pieces import SPACE
+from ..text.vocabulary import PieceTokenizer
 from .fields import Fields
-
-MAX_TOKENS = 1_000_000
-
-
-def token_text(settings: Fields, key: str) -> str:
-    """A special token of a tokenizer_config.json, which is given as text or as an object."""
-    if isinstance(settings.values.get(key), dict):
-        return settings.section(key).get("content", str)
-    return settings.get(key, str, "")
+from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
 
 
-def added_tokens(
-    name: str, entries: list[dict[str, Any]], pieces: list[str], vocab: int
-) -> tuple[dict[str, int], frozenset[int]]:
-    """Put `entries` into `pieces`; give their ids, and which are special.
-
-    One that has no row in the model, as happens to a padding token added for training, is left out.
-    """
-    ids, special = {}, set()
-    for entry in (Fields(name, entry) for entry in entries):
-        token, text = entry.get("id", int), entry.get("content", str)
-        if 0 <= token < min(vocab, MAX_TOKENS):
-            pieces += [""] * (token + 1 - len(pieces))
-            pieces[token], ids[text] = text, token
-            if entry.get("special", bool, False):
-                special.add(token)
-    return ids, frozenset(special)
-
-
-def read_tokenizer_json(file: Fields, vocab: int, settings: Fields) -> PieceTokenizer:
-    model, entries = file.section("model"), file.list_of("added_tokens", dict, [])
+def read_tokenizer_json(file: Fields, vocab: int, settings: TokenSettings) -> PieceTokenizer:
+    model = file.section("model")
     pieces = _pieces(model)
-    added, hidden = added_tokens(file.name, entries, pieces, vocab)
-    opener = _opening_token(file)
-    named = (opener, token_text(settings, "bos_token"), token_text(settings, "eos_token"))
+    entries = add_tokens(file.name, file.list_of("added_tokens", dict, []), settings, pieces, vocab)
+    opener, closer = _surrounding_tokens(file)
+    named = (opener, settings.named.get("bos_token"), settings.named.get("eos_token"))
     bos = next((pieces.index(text) for text in named if text and text in pieces), 0)
-    add_bos = bool(opener) or ("post_processor" not in file and settings.get("add_bos_token", bool, False))
-    vocabulary = Vocabulary(pieces, bos, add_bos, added, hidden)
-    fussy = any(entry.get(rule) for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
+    asked = "post_processor" not in file and settings.options.get("add_bos_token", bool, False)
+    closing = pieces.index(closer) if closer and closer in pieces else None
+    vocabulary = vocabulary_with(entries, pieces, bos, bool(opener) or asked, closing)
+    fussy = any(entry[rule] for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
     if not fussy and (splitting := _known_splitting(file)):
         return BytePairTokenizer(vocabulary, _merges(model), splitting)
 
     from ..text.pipelines import PipelineTokenizer
 
-    kept = [entry for entry in entries if entry["content"] in added]
-    return PipelineTokenizer(file.name, vocabulary, {**file.values, "added_tokens": kept})
+    description = {**file.values, "added_tokens": entries}
+    if settings.family == "Llama" and model.values.get("byte_fallback"):
+        description |= _llama_spacing(settings.options)
+    return PipelineTokenizer(file.name, vocabulary, description)
+
+
+def _llama_spacing(options: Fields) -> dict[str, Any]:
+    """Where a space is put before a text. transformers takes that from the settings, not from the file."""
+    scheme = "always" if options.get("legacy", bool, False) else "first"
+    scheme = scheme if options.get("add_prefix_space", bool, True) else "never"
+    spacing = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": False}
+    return {"normalizer": None, "pre_tokenizer": spacing}
+
+
+def describe_byte_pairs(ids: Fields, merges: str, family: str) -> Fields:
+    """The tokenizer.json that says the same as a vocab.json and the text of its merges.txt."""
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    pairs = [line for line in merges.split("\n") if line and not line.startswith("#version")]
+    description = {"version": "1.0", "pre_tokenizer": level, "decoder": level}
+    description["model"] = {"type": "BPE", "vocab": ids.values, "merges": pairs}
+    if family == "Qwen2":
+        steps = [_split_step(QWEN_WORDS), level | {"use_regex": False}]
+        description["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+        description["normalizer"] = {"type": "NFC"}
+    return Fields(ids.name, description)
+
+
+def _split_step(words: str) -> dict[str, Any]:
+    return {"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": False}
 
 
 def _pieces(model: Fields) -> list[str]:
@@ -83,12 +86,13 @@ def _steps(file: Fields, stage: str, parts: str) -> list[Fields]:
     return [whole] if whole.values else []
 
 
-def _opening_token(file: Fields) -> str:
-    """The special token that is put before every text, if any."""
+def _surrounding_tokens(file: Fields) -> tuple[str, str]:
+    """The special tokens that are put before and after every text, if any."""
     for step in _steps(file, "post_processor", "processors"):
         if template := step.list_of("single", dict, []):
-            return Fields(file.name, template[0]).section("SpecialToken").get("id", str, "")
-    return ""
+            texts = [Fields(file.name, part).section("SpecialToken").get("id", str, "") for part in template]
+            return texts[0], texts[-1]
+    return "", ""
 
 
 def _known_splitting(file: Fields) -> Splitting | None:
@@ -106,8 +110,7 @@ def _known_splitting(file: Fields) -> Splitting | None:
     if not steps or steps[-1].get("type") != "ByteLevel" or steps[-1].get("add_prefix_space", True):
         return None
     known = [(DIGIT, {"type": "Digits", "individual_digits": True})] + [
-        (words, {"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": False})
-        for words in (LLAMA3_WORDS, QWEN_WORDS)
+        (words, _split_step(words)) for words in (LLAMA3_WORDS, QWEN_WORDS)
     ]
     patterns = [pattern for step in steps[:-1] for pattern, form in known if step == form]
     if len(patterns) < len(steps) - 1:

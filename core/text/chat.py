@@ -10,12 +10,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import UserError
+from .tokenizer import Tokenizer
 from .vocabulary import MAX_CHARACTERS
 
 MAX_SECONDS = 5.0
@@ -36,15 +37,20 @@ class Message:
 @dataclass(frozen=True)
 class ChatTemplate:
     source: str
-    bos_text: str = ""
-    eos_text: str = ""
+    variables: Mapping[str, object] = field(default_factory=dict)  # such as `bos_token`, a token's text
+    bos: int | None = None  # opens the prompt, once, whether or not the template writes `bos_token`
+
+    def encode(self, messages: Sequence[Message], tokenizer: Tokenizer) -> list[int]:
+        text = self.render(messages)
+        if self.bos is None:
+            return tokenizer.encode_chat(text)
+        return [self.bos, *tokenizer.encode_chat(text.removeprefix(str(self.variables["bos_token"])))]
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation as the model was trained to see it, ending where the assistant's reply begins."""
         variables = {
+            **self.variables,
             "messages": [asdict(message) for message in messages],
-            "bos_token": self.bos_text,
-            "eos_token": self.eos_text,
             "add_generation_prompt": True,
             "tools": None,
             "documents": None,

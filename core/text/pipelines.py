@@ -44,4 +44,4 @@ class PipelineTokenizer(PieceTokenizer):
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a Rust panic is not an Exception
-            raise UserError(f"{self._name} is not a usable tokenizer: {error}. Download it again.") from error
+            raise UserError(f"{self._name} is not a usable tokenizer: {error}. Choose another.") from error

@@ -45,15 +45,12 @@ class ScoredTokenizer(PieceTokenizer):
 class ModelFileTokenizer(PieceTokenizer):
     """Leaves plain text to the `sentencepiece` package, which knows the model's own normaliser."""
 
-    def __init__(
-        self, vocabulary: Vocabulary, opening: Callable[[str], list[int]], later: Callable[[str], list[int]]
-    ) -> None:
-        """`opening` encodes the start of a text, and `later` what follows an added token."""
+    def __init__(self, vocabulary: Vocabulary, encode_plain: Callable[[str, bool], list[int]]) -> None:
         super().__init__(vocabulary)
-        self._opening, self._later = opening, later
+        self._encode = encode_plain
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
-        return self._opening(text) if first else self._later(text)
+        return self._encode(text, first)
 
     def _spell(self, piece: str, first: bool) -> bytes:
         return spell_sentence_piece(piece, first)

@@ -4,6 +4,12 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
+from ..errors import UserError
+
+
+class NeedsTokenizer(UserError):
+    """The model has no tokenizer that can be used, and would read text with one."""
+
 
 class Tokenizer(Protocol):
     size: int
@@ -19,6 +25,24 @@ class Tokenizer(Protocol):
     def piece(self, token: int, previous: int | None) -> bytes:
         """What `token` adds to the text when it follows `previous`; nothing for a special or padding id."""
         ...
+
+
+class MissingTokenizer:
+    """Stands in for a tokenizer that could not be read, since timing a model needs none. It refuses text."""
+
+    def __init__(self, size: int, reason: str) -> None:
+        self.size, self.reason = size, reason
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_chat(text) or [0]
+
+    def encode_chat(self, text: str) -> list[int]:
+        if text:
+            raise NeedsTokenizer(self.reason)
+        return []
+
+    def piece(self, token: int, previous: int | None) -> bytes:
+        return b" #%d" % token
 
 
 class TextStream:

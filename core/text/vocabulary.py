@@ -19,6 +19,9 @@ class Vocabulary:
     add_bos: bool
     added: Mapping[str, int] = field(default_factory=dict)  # found whole in a text, before any merging
     hidden: frozenset[int] = frozenset()  # special ids, which add nothing to the text
+    lstrip: frozenset[int] = frozenset()  # added ids that swallow the white space before them
+    rstrip: frozenset[int] = frozenset()  # and after them
+    closing: int | None = None  # put after a raw prompt, where a file asks for that
 
 
 class PieceTokenizer(ABC):
@@ -36,8 +39,9 @@ class PieceTokenizer(ABC):
         """The bytes of an ordinary piece; `first` if it opens the text."""
 
     def encode(self, text: str) -> list[int]:
-        ids = self.encode_chat(text)
-        return [self.vocabulary.bos, *ids] if self.vocabulary.add_bos or not ids else ids
+        vocabulary, ids = self.vocabulary, self.encode_chat(text)
+        closing = [] if vocabulary.closing is None else [vocabulary.closing]
+        return [vocabulary.bos] * (vocabulary.add_bos or not ids) + ids + closing
 
     def encode_chat(self, text: str) -> list[int]:
         if len(text) > MAX_CHARACTERS:
@@ -64,7 +68,14 @@ class PieceTokenizer(ABC):
 
     def _cut_at_added(self, text: str) -> list[str]:
         """Plain stretches and added tokens, in turn."""
-        return self._added_pattern.split(text) if self._added_pattern else [text]
+        parts = self._added_pattern.split(text) if self._added_pattern else [text]
+        for at in range(1, len(parts), 2):
+            token = self.vocabulary.added[parts[at]]
+            if token in self.vocabulary.lstrip:
+                parts[at - 1] = parts[at - 1].rstrip()
+            if token in self.vocabulary.rstrip:
+                parts[at + 1] = parts[at + 1].lstrip()
+        return parts
 
     @cached_property
     def _added_pattern(self) -> re.Pattern[str] | None:

@@ -33,7 +33,7 @@ def test_a_template_renders_as_in_transformers():
     (expected,), _ = render_jinja_template(
         messages, chat_template=source, add_generation_prompt=True, **tokens
     )
-    assert ChatTemplate(source, "<s>", "</s>").render(CONVERSATION) == expected
+    assert ChatTemplate(source, tokens).render(CONVERSATION) == expected
 
 
 @pytest.mark.parametrize(
