@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -66,6 +67,9 @@ class _Command:
         self, study: Study, named: list[Source], only_own: bool, progress: Progress
     ) -> Experiment:
         sizes = [study.size(text) for text in self.sizes] or (self.sweep and study.sizes(self.sweep))
+        for text in self.sizes:
+            if re.fullmatch(r"\d{3}(,\d{3})+", text):
+                options.warn(f"--size {text} is taken as {text.replace(',', '×')}, and not as one number.")
         wanted, no_gpu = self.settings(Experiment(study.source, named, [], self.mode)), None
         on_gpu = any(source.on_gpu for source in named or study.variants)
         if on_gpu and not (self.show or self.save):
@@ -119,6 +123,8 @@ class _Command:
                     options.warn(news.words)
                 else:
                     found[news.key] = news
+            if self.use_as:  # before the table, which a closed pipe would cut short
+                notebook.keep_backend(subject[0], self.use_as, found.values(), self.taken)
         finally:  # What finished is printed even if the connection is lost, or the user interrupts.
             rows = with_speedups(list(found.values()), study.peers)
             if rows and self.as_json:
@@ -131,7 +137,6 @@ class _Command:
         if len(wanted.sizes) > 1 and (marked := crossover(rows, study.crossover)):
             options.warn(f"{marked[1]} is the fastest from {marked[0]} on.")
         if self.use_as:
-            notebook.keep_backend(subject[0], self.use_as, rows, self.taken)
             options.warn(f"It is now a backend: llamascope generate MODEL --backend {self.use_as}")
 
     def watch(self) -> None:

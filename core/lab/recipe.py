@@ -17,6 +17,7 @@ _PARTS = re.compile(r"\s*(\w+)(?:\s+([A-Za-z_]\w*))?\s*=\s*(\S.*?)\s*")
 _NAMING = ("define", "tune")
 _WORDS = ("kernel", "format", "device", "needs")
 _OF_A_LAUNCH = ("grid", "block", "shared")
+_OF_ONE_NUMBER = ("define", "shared", "require", "scratch", "bytes")
 _FORMULAS = (*_NAMING, *_OF_A_LAUNCH, "require", "scratch", "bytes", "load", "store")
 _FUNCTIONS = {
     "min": min,
@@ -128,6 +129,10 @@ class Recipe:
     @staticmethod
     def _follow(one: Directive, numbers: tuple[int, ...], plan: Plan, chosen: Mapping[str, int]) -> None:
         least = 1 if one.word in ("grid", "block") else 0
+        if one.word in _OF_ONE_NUMBER and numbers[1:]:
+            raise RecipeError(
+                one.line, f"{one.word} takes one number, not '{one.text}'. Leave out the comma."
+            )
         if one.word not in _NAMING and (numbers[3:] or min(numbers) < least):
             raise RecipeError(one.line, f"{one.word} takes one to three numbers from {least}, not {numbers}.")
         match one.word:

@@ -56,7 +56,7 @@ class Source:
     def summary(self) -> str:
         """Its opening comment."""
         lines = itertools.takewhile(lambda line: re.match(r"(//|#) (?!lab:)", line), self.text.split("\n"))
-        return " ".join(line.partition(" ")[2] for line in lines)
+        return " ".join(line.partition(" ")[2].strip() for line in lines)
 
 
 def encoded(machine_code: bytes) -> str:

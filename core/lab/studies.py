@@ -15,6 +15,9 @@ from .sources import Source, read_source
 BUILT_IN = ("matvec", "layernorm", "sgemm", "conv", "spmv")
 FOLDER = paths.PACKAGE / "kernels" / "lab" / "studies"
 
+# Finds 4,096 and 11,008. Commas may also stand between dimensions, which is how 256,256 is taken.
+_THOUSANDS = re.compile(r"(?:^|=)\s*(?:\d{1,2},\d{3}|\d{3},0\d\d)\s*(?:$|,)|,0\d")
+
 Size = dict[str, float]
 
 
@@ -55,6 +58,11 @@ class Study:
         """From `4096x4096` or `rows=4096,columns=4096`. What is left out is as in the first size."""
         size = dict(self.sizes("")[0])
         named = "=" in text
+        if _THOUSANDS.search(text) or (not named and "," in text and re.search("[xX×]", text)):
+            raise UserError(
+                f"The comma in the size '{text}' could be part of a number or stand between two. Write "
+                "numbers as 4096 or 0.05, with x between them."
+            )
         parts = re.split("," if named else "[xX×,]", text)
         try:
             pairs = (part.split("=") for part in parts) if named else zip(size, parts, strict=False)

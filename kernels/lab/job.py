@@ -179,6 +179,7 @@ class _Run:
             fatal = isinstance(error, DidNotCompile | RecipeError)
             words = str(error) if isinstance(error, Wrong) else scripts.blame(cell.source, error)
             row = replace(row, correct=False, error=words)
+        scripts.record_compiled()
         spoiled = began and row.error is not None and self._device(cell.source).spoiled()
         yield {"ended": number, "row": asdict(row), "fatal": fatal or spoiled, "spoiled": spoiled}
 

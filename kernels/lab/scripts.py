@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import importlib.util
+import hashlib
 import inspect
 import sys
 import tempfile
@@ -13,8 +13,12 @@ from types import ModuleType
 from typing import Any
 
 from ...core import paths
+from ...core.cache import DiskCache
 from ...core.errors import UserError, explain
 from ...core.lab.sources import Source
+
+_NUMBA_DIGESTS = DiskCache("lab-digests", most_entries=1024)  # Numba does not check the files that it loads.
+_loaded: list[Path] = []
 
 
 def _module_name(source: Source) -> str:
@@ -23,24 +27,44 @@ def _module_name(source: Source) -> str:
 
 def _on_disk(source: Source) -> Path:
     """Numba caches only what has a file, and for as long as the file is not touched."""
-    path = paths.cache() / "lab" / f"{_module_name(source)}.py"
+    path, text = paths.cache() / "lab" / f"{_module_name(source)}.py", source.text.encode("utf-8", "replace")
     with contextlib.suppress(OSError, UserError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            paths.write_text(path, source.text)
+        if not path.exists() or path.read_bytes() != text:
+            paths.write_whole(path, text)
+        for compiled in _numba_files(path):
+            if _NUMBA_DIGESTS.get(str(compiled)) != _digest(compiled):
+                compiled.unlink()
+        _loaded.append(path)
         return path
-    paths.write_text(path := Path(tempfile.mkdtemp(), path.name), source.text)
+    paths.write_whole(path := Path(tempfile.mkdtemp(), path.name), text)
     return path
+
+
+def _numba_files(script: Path) -> list[Path]:
+    return list(script.parent.glob(f"__pycache__/{script.stem}.*.nb[ci]"))
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def record_compiled() -> None:
+    """Keep the hashes of what Numba has cached so far. A later load removes any file that does not match."""
+    for compiled in (file for script in _loaded for file in _numba_files(script)):
+        with contextlib.suppress(OSError):
+            if _NUMBA_DIGESTS.get(str(compiled)) != (digest := _digest(compiled)):
+                _NUMBA_DIGESTS.put(str(compiled), digest)
 
 
 @functools.cache
 def load(source: Source) -> ModuleType:
     if source.folder and not source.built_in:
         sys.path.append(source.folder)
-    spec = importlib.util.spec_from_file_location(_module_name(source), _on_disk(source))
-    assert spec and spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = sys.modules[_module_name(source)] = ModuleType(_module_name(source))
+    module.__file__ = str(_on_disk(source))
+    # From the text, which is decoded already: an import would trust a cached .pyc, and a `coding:` comment.
+    exec(compile(source.text, module.__file__, "exec"), vars(module))
     return module
 
 

@@ -89,6 +89,7 @@ class _Server:
             limit = functools.partial(self._device.limits, nbytes)
             backend = TeachingBackend(network, context, self._matmul, read_gb_s=lambda seconds: limit()[0])
         backend.logits([0])  # whatever compiles on first use
+        scripts.record_compiled()
         backend.truncate(0)
         self.backend = backend
         return backend.bytes_per_token, backend.bytes_per_position

@@ -1,6 +1,7 @@
 """`llamascope lab`"""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from llamascope.core import paths
+from llamascope.core.lab import notebook
 from llamascope.core.lab.studies import FOLDER
 from support.data import data_file, oracle
 from support.lab import GOOD
@@ -27,6 +29,15 @@ def test_the_users_kernel_runs_beside_the_ladder_under_its_stem(cli, mine, tmp_p
     assert [(row["size"], row["correct"]) for row in rows] == [("64×48", True)] * 5 + [("64×48", False)]
     assert found["my kernel"]["speedup"] == pytest.approx(found["blas"]["us"] / found["my kernel"]["us"])
     assert found["wrong"]["us"] is found["wrong"]["speedup"] is None
+
+
+def test_a_kernel_is_kept_even_if_its_table_cannot_be_printed(mine):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = ["lab", "matvec", "--kernel", mine, "--variant", mine.stem, "--size", "8x8", "--use-as", "mine"]
+    subprocess.run([sys.executable, paths.PACKAGE / "main.py", *words], stdout=writing)
+    os.close(writing)
+    assert [source.name for source in notebook.backends()] == ["mine"]
 
 
 def test_a_kernel_that_passed_writes_the_story_until_it_is_forgotten(cli, mine):

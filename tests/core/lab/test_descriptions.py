@@ -52,6 +52,8 @@ def test_compiled_code_is_launched_as_it_was_built_and_only_at_sizes_that_it_fit
         ("grid = row", "names here are rows"),
         ("grid = rows / 4", "2.25"),
         ("grid = 0", "from 1"),
+        ("shared = 16,384", "takes one number"),
+        ("define TILE = 1,5", "takes one number"),
         ("grid = rows // 0", "zero"),
         ("grid = rows.real", "only arithmetic"),
         ("grid = open('x')", "only arithmetic"),
@@ -75,7 +77,7 @@ def test_efficiency_is_bytes_used_over_bytes_fetched(pattern, share):
 def test_a_kernel_saved_on_windows_is_the_same_kernel_and_brings_its_headers(tmp_path):
     (tmp_path / "a.cuh").write_text('#include "b.cuh"\n')
     (tmp_path / "b.cuh").write_text('#include "a.cuh"\n')
-    text = '// Café.\n// lab: block = 64\n#include "a.cuh"\n'
+    text = '// Café. \n// lab: block = 64\n#include "a.cuh"\n'
     for encoding, mark in (("utf-8", codecs.BOM_UTF8), ("utf-16-le", codecs.BOM_UTF16_LE), ("cp1252", b"")):
         (tmp_path / "My Kernel.CU").write_bytes(mark + text.replace("\n", "\r\n").encode(encoding))
         source = read_source(tmp_path / "My Kernel.CU")
@@ -105,6 +107,19 @@ def test_a_size_is_given_by_place_or_by_name():
     for wrong in ("0x4", "-1", "1x1x1x1x1", "rows=1.5", "depth=3", "density=nan", "", "rows=3000000000"):
         with pytest.raises(UserError, match="is not a size of spmv"):
             spmv.size(wrong)
+
+
+@pytest.mark.parametrize(
+    "text", ["4,096", "8,192", "128,000", "4,096x4,096", "64x8,192", "64,4,096", "9x9x1,5"]
+)
+def test_a_comma_inside_a_number_never_splits_a_size(text):
+    with pytest.raises(UserError, match="could be part of a number"):
+        open_study("spmv").size(text)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(64, 64), (256, 256), (4096, 4096), (1024, 512)])
+def test_commas_may_stand_between_dimensions(rows, columns):
+    assert open_study("matvec").size(f"{rows},{columns}") == {"rows": rows, "columns": columns}
 
 
 def test_speed_ups_are_against_the_first_peer_that_ran_and_a_crossover_must_last():

@@ -155,3 +155,29 @@ def test_when_ncu_breaks_off_another_goes_on_until_one_counts_nothing(tmp_path):
     with pytest.raises(UserError, match="Failed to profile"):
         counted.update(counters.count(str(ncu), {}, [10, 20, 50, 99, 100], quiet))
     assert counted == {cell: {"load_efficiency": cell / 100} for cell in (10, 20, 50)}
+
+
+def test_a_damaged_file_in_the_cache_is_made_again_and_a_whole_one_is_reused(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    head = "import numba\n@numba.njit(cache=True)\ndef one():\n    return 1\n"
+    kernels = {
+        suffix: python(suffix, f"{RIGHT} * one()  # {suffix}", head)
+        for suffix in ("nbc", "nbi", "py", "whole")
+    }
+
+    def stored(name, suffix):
+        (path,) = tmp_path.rglob(f"*{kernels[name].digest}*.{suffix}")
+        return path
+
+    in_child("matvec", kernels.values(), ["8x8"])
+    compiled_ns = stored("whole", "nbc").stat().st_mtime_ns
+    for suffix in ("nbc", "nbi", "py"):
+        stored(suffix, suffix).write_bytes(stored(suffix, suffix).read_bytes()[:40])
+    assert [row.error for row in in_child("matvec", kernels.values(), ["8x8"])] == [None] * 4
+    assert stored("whole", "nbc").stat().st_mtime_ns == compiled_ns
+
+
+def test_a_kernels_text_is_not_decoded_a_second_time():
+    text = "# coding: cp1252\ndef kernel(out, weights, x):\n    out[:] = weights @ x * len('é')\n"
+    assert here("matvec", [Source("accent", "py", text)], ["8x8"])[0].correct

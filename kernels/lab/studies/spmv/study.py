@@ -4,10 +4,13 @@ A kernel is given it in CSR: `values` and `indices` for each non-zero, and where
 x is (columns, vectors) and out is (rows, vectors).
 """
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
-import scipy.io
 import scipy.sparse
+
+from llamascope.core.lab.matrix_market import read_matrix_market
 
 DIMENSIONS = ("rows", "columns", "vectors", "density")
 SWEEPS = {
@@ -60,10 +63,13 @@ def read(path):
     if not path.lower().endswith((".npz", ".mtx", ".mtx.gz")):
         raise ValueError("give a .npz from scipy.sparse.save_npz, or a Matrix Market .mtx")
     with open(path, "rb"):  # for the system's own words, if it cannot be read
-        found = scipy.sparse.load_npz(path) if path.lower().endswith(".npz") else scipy.io.mmread(path)
+        found = (
+            scipy.sparse.load_npz(path) if path.lower().endswith(".npz") else read_matrix_market(Path(path))
+        )
     if found.dtype.kind == "c" or found.ndim != 2 or 0 in found.shape:
         raise ValueError("it must be a real matrix with at least one row and column")
     matrix = scipy.sparse.csr_array(found.astype(np.float32))
+    matrix.check_format()
     matrix.sum_duplicates()
     if not np.isfinite(matrix.data).all():
         raise ValueError("it holds values that are NaN, or too large for f32")
