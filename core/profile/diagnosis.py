@@ -148,7 +148,7 @@ def _busy(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
     if evidence.core_share is not None:
         ours = "each of our threads" if evidence.threads > 1 else "our thread"
         finding += f", and {ours} got {percent(evidence.core_share)} of a core"
-    return Diagnosis("busy", finding, "close them or let them finish, and measure again", None)
+    return Diagnosis("busy", finding, "measure again without those programs", None)
 
 
 def _spilling(evidence: Evidence, totals: Totals) -> Diagnosis | None:

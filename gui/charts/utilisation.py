@@ -1,9 +1,11 @@
 """How busy the CPU and GPU are, with the GPU's memory and power, on the speed chart's time axis."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from PySide6.QtCore import QRectF, Qt
 
+from ...core import figures
 from ...core.measure.telemetry import PERIOD_S, Reading
 from .. import theme
 from ..history import History
@@ -30,7 +32,7 @@ def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | Non
 def _words(reading: Reading) -> dict[str, str]:
     words = {"cpu": f"CPU {reading.cpu_percent:.0f}%"}
     if (cores := reading.load.other_cores) is not None:
-        words["others"] = tr("other programs {cores:.1f} cores", cores=cores)
+        words["others"] = tr("other programs {cores} cores", cores=figures.number(cores))
     if reading.gpu_percent is not None:
         words["gpu"] = f"GPU {reading.gpu_percent:.0f}%"
     if reading.gpu and reading.gpu_memory_bytes is not None:
@@ -84,9 +86,12 @@ class UtilisationChart(Chart):
         top = 100 * max(1, round(max(reading.cpu_percent for _, reading in readings) / 100 + 0.3))
         ticks = tuple((top * quarter / 4, f"{top * quarter // 4}%") for quarter in range(5))
         y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, tr("of capacity")), []
+        latest = readings[-1][1]
+        if history.run:  # The legend gives the figure that the diagnosis quotes.
+            latest = replace(latest, load=history.run.recent_load())
         with self.plot.drawing(x, y):
             mark_switches(self, stretches(history, x), y)
-            for sensor, words in _words(readings[-1][1]).items():
+            for sensor, words in _words(latest).items():
                 style, colour = (
                     _DASHED.get(sensor, Qt.PenStyle.SolidLine),
                     colours.sensors.get(sensor, colours.muted),

@@ -83,6 +83,13 @@ def test_live_follows_other_programs_as_they_come_and_go(qapp):
     assert history.run.recorder.profile().diagnosis.cause == "busy"
 
 
+def test_the_utilisation_legend_gives_the_load_that_the_sentence_quotes(qtbot):
+    history = hearing(History(), SWITCHED, tokens("a"), *beside(1, 1), *beside(1.5, 1))
+    qtbot.addWidget(chart := UtilisationChart(history))
+    chart.refresh()
+    assert [key.text for key in chart.legend.keys] == ["CPU 50%", "other programs 1.25 cores"]
+
+
 def test_a_stored_story_has_the_load_beside_its_own_tokens_however_short_it_was():
     ended, log = events.StateChanged("ended"), LiveLog()
     (short,) = hearing(log, SWITCHED, *beside(2, 1), tokens("a")).hear(ended)

@@ -68,7 +68,7 @@ CASES = [
     (token(None, down=2000), "arithmetic", "100% of a token", None),
     (busy(teaching(token(down=9000))), "busy", "used 1.60 cores, and our thread got 40% of a core", None),
     (busy(token(down=1250), threads=2, on_battery=True), "busy", "each of our threads got 40%", None),
-    (busy(token(down=1250), core_share=None), "busy", "used 1.60 cores; close them", None),
+    (busy(token(down=1250), core_share=None), "busy", "used 1.60 cores; measure again", None),
     (busy(on_gpu(token(4000, launch=1800, down=200))), "busy", "1.60 cores", None),
     (busy(on_gpu(token(down=1250))), "memory", "80%", Q4),
 ]
