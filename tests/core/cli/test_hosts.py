@@ -15,6 +15,7 @@ import pytest
 
 from llamascope.core import hosts, paths
 from llamascope.core.backend import Setup
+from llamascope.core.child import Child
 from llamascope.core.compare import isolation
 from llamascope.core.compare.sweep import Keeper
 from llamascope.core.errors import UserError
@@ -174,6 +175,22 @@ def test_a_profile_is_made_there_and_its_trace_and_run_are_kept_here(box, cli, t
     found = cli.json("profile", data_file("stories260K.bin"), *arguments)
     assert "down" in {kernel["name"] for kernel in found["kernels"]} and "token 3" in trace.read_text()
     assert [(run.host, run.has_profile) for run in Store().runs()] == [(HOST, True)]
+
+
+def test_a_worker_there_ends_when_the_connection_is_lost_though_it_holds_the_gil(box, monkeypatch):
+    (main := box.home / "main.py").write_text(
+        "import itertools\nfrom llamascope.core.child import receive_job, say\n"
+        "receive_job()\nsay(result=0)\nsum(itertools.repeat(0))"
+    )
+    monkeypatch.setattr(hosts, "local_worker", lambda: [sys.executable, str(main), "worker"])
+    child = Child("job", {}, 300, HOST)
+    next(child.results(quiet))
+    worker = box.worker()
+    child.kill()  # Only ssh is this machine's to kill.
+    left = [one for one in psutil.wait_procs([worker], 20)[1] if one.status() != psutil.STATUS_ZOMBIE]
+    for process in left:
+        process.kill()
+    assert left == []
 
 
 def test_a_lab_kernel_travels_as_text_and_runs_there(box, cli, tmp_path):
