@@ -1,21 +1,23 @@
 """Repositories on the Hugging Face Hub: found on this machine, read in place, or downloaded."""
 
 import contextlib
-import json
 import re
+import time
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..errors import UserError
 from ..progress import Progress
 from .contents import choose, files_of, read_checkpoint
-from .downloads import Remote, download, endpoint, stream
-from .fields import Fields
-from .files import MAX_VOCABULARY_BYTES, Bytes, File, Folder, LocalFolder
+from .downloads import Remote, download, endpoint
+from .files import Bytes, File, Folder, LocalFolder
+from .network import explaining, in_background, request_options
 from .places import copies_of, download_folder
+
+_LISTING_LIMIT_S = 600  # The library lists with no timeout, and may wait 5 minutes for a rate limit to end.
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,19 @@ class HubName:
 
 
 class Repository(Folder):
-    """The files of a repository's main branch, read a range at a time."""
+    """The files of one revision of a repository, read a range at a time."""
 
-    def __init__(self, repository: str, progress: Progress) -> None:
+    def __init__(self, repository: str, progress: Progress, revision: str = "main") -> None:
         self.name, self._repository, self._progress = repository.partition("/")[2], repository, progress
-        self.revision = self._ask("revision/main", dict)[0].get("sha", str)
-        entries = self._ask(f"tree/{_digest(self.revision)}?recursive=true", list)
-        remotes = (self._remote(entry) for entry in entries if entry.values.get("type") == "file")
-        self._files = {remote.name: remote for remote in remotes if _is_plain_path(remote.name)}
+        self.revision, deadline_s = revision, time.monotonic() + _LISTING_LIMIT_S
+
+        def waiting() -> None:
+            self.report()
+            if time.monotonic() > deadline_s:
+                raise UserError(f"The listing of {repository} never arrived. Try again, or set a mirror.")
+
+        waiting()
+        self._files = {remote.name: remote for remote in in_background(self._list(endpoint()), waiting)}
 
     def names(self) -> list[str]:
         return sorted(self._files)
@@ -69,45 +76,45 @@ class Repository(Folder):
     def needed_by(self, model: str) -> list[Remote]:
         return [self._files[name] for name in files_of(self, model) if name in self._files]
 
-    def get(self, url: str, start: int = 0, stop: int | None = None) -> bytearray:
-        def waiting() -> None:
-            self._progress(f"Looking up {self._repository}", None)
+    def report(self) -> None:
+        self._progress(f"Looking up {self._repository}", None)
 
-        data = bytearray()
-        waiting()
-        for chunk in stream(url, self._repository, waiting, start, stop):
-            data += chunk
-            waiting()
-            if len(data) > MAX_VOCABULARY_BYTES:
-                raise _not_a_hub()
-        return data
+    def _list(self, hub: str) -> Generator[Remote, None, None]:
+        """Also pins `revision` to its commit."""
+        from huggingface_hub import HfApi, RepoFile
+        from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+        from huggingface_hub.utils import hf_raise_for_status, http_backoff
 
-    def _ask(self, question: str, kind: type) -> list[Fields]:
-        """The object, or the list of objects, that the Hub's API answers with."""
-        try:
-            answer: Any = json.loads(self.get(f"{endpoint()}/api/models/{self._repository}/{question}"))
-        except (ValueError, RecursionError) as error:
-            raise _not_a_hub() from error
-        objects = answer if kind is list else [answer]
-        if type(answer) is not kind or not all(type(one) is dict for one in objects):
-            raise _not_a_hub()
-        return [Fields(f"the listing of {self._repository}", one) for one in objects]
-
-    def _remote(self, entry: Fields) -> Remote:
-        file = self._repository, self.revision, entry.get("path", str), entry.get("size", int)
-        if "lfs" not in entry:
-            return Remote(*file, git_sha1=_digest(entry.get("oid", str)))
-        sha256 = entry.section("lfs").get("oid", str)
-        return Remote(*file, sha256=None if "*" in sha256 else _digest(sha256))  # starred out while gated
+        name, api = self._repository, HfApi(hub, library_name="llamascope")
+        with explaining(name, hub):
+            # `HfApi.model_info` asks the same, but gives up at the first 429 or 503.
+            url = f"{hub}/api/models/{name}/revision/{self.revision}"
+            hf_raise_for_status(answer := http_backoff("GET", url, **request_options(authorised=True)))
+            try:
+                self.revision = _digest(answer.json()["sha"])
+                for file in api.list_repo_tree(name, recursive=True, revision=self.revision):
+                    if isinstance(file, RepoFile) and _is_plain_path(file.path):
+                        place = name, self.revision, file.path, int(file.size)
+                        if not file.lfs:
+                            yield Remote(*place, git_sha1=_digest(file.blob_id))
+                        else:  # The hash is starred out while the repository is gated.
+                            yield Remote(*place, None if "*" in file.lfs.sha256 else _digest(file.lfs.sha256))
+            except (HfHubHTTPError, HFValidationError):
+                raise
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+                raise _not_a_hub() from error
 
 
 class _RemoteFile(File):
     def __init__(self, repository: Repository, remote: Remote) -> None:
         self.name, self.size = remote.name.rpartition("/")[2], remote.size
-        self._repository, self._url = repository, remote.url
+        self._report, self._remote = repository.report, remote
 
     def _read(self, offset: int, count: int) -> Bytes:
-        data = self._repository.get(self._url, offset, offset + count) if count else b""
+        data = bytearray()
+        for chunk in self._remote.stream(offset, offset + count, self._report):
+            data += chunk
+            self._report()
         if len(data) != count:
             raise UserError(f"{self.name} arrived cut short. Try again, or change the mirror.")
         return np.frombuffer(data, np.uint8)

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..progress import quiet
+from ..text.files import read_text
 from . import places
 from .catalogue import CATALOGUE, Entry
-from .contents import WHOLE_FOLDER, choose, models_among, read_checkpoint
+from .contents import WHOLE_FOLDER, choose, models_among, read_checkpoint, read_local
 from .fields import parse_json
-from .files import LocalFolder, open_file
+from .files import LocalFolder, NotAModel, open_file
 from .hub import HubName, Repository
 from .listing import Listing, list_checkpoint, list_entry, list_shape
-from .references import read_local, resolve
+from .references import resolve
 from .shapes import PREFIX, SHAPES
 
 __all__ = ["Listing", "describe", "discover"]
@@ -49,6 +50,8 @@ def discover() -> Iterator[Listing]:
         seen.add(real)
         try:
             listing = _list_path(path, origin)
+        except NotAModel:
+            continue
         except UserError as error:
             listing = Listing(str(path), LocalFolder(path).name, origin, problem=str(error))
         yield replace(listing, name=name or listing.name)
@@ -112,7 +115,11 @@ def _has_header(path: Path) -> bool:
 
 
 def _lm_studio_folders(home: Path) -> Iterator[Path]:
-    for root in (home / ".lmstudio", home / ".cache/lm-studio"):
+    roots = [home / ".lmstudio", home / ".cache/lm-studio"]
+    with contextlib.suppress(UserError):
+        if pointed := read_text(home / ".lmstudio-home-pointer").strip():
+            roots.append(Path(places.from_windows(pointed)))
+    for root in dict.fromkeys(roots):
         yield root / "models"
         with contextlib.suppress(UserError):
             moved = parse_json(open_file(root / "settings.json")).get("downloadsFolder", str)

@@ -1,9 +1,12 @@
 """Where models are kept on this machine, by Llamascope and by other programs."""
 
+import contextlib
 import functools
 import os
 import platform
 import re
+import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..paths import cache
@@ -39,6 +42,16 @@ def download_folder(repository: str, revision: str) -> Path:
     return downloads() / _cache_name(repository) / "snapshots" / revision
 
 
+def snapshot_holding(path: Path) -> Path | None:
+    """The `models--owner--name/snapshots/revision` folder that `path` is, or is in."""
+    folders = (path.absolute(), *path.absolute().parents)
+    return next((folder for folder in folders if folder.match("models--*--*/snapshots/*")), None)
+
+
+def repository_of(snapshot: Path) -> str:
+    return "/".join(snapshot.parents[1].name.split("--", 2)[1:])
+
+
 def snapshots(repository_cache: Path) -> list[Path]:
     """The revisions in one `models--owner--name` folder of a cache, `main` first."""
     found = matching(repository_cache, "snapshots/*")
@@ -61,7 +74,25 @@ def homes() -> list[Path]:
 
 def ollama_folders() -> list[Path]:
     chosen = [Path(folder)] if (folder := os.environ.get("OLLAMA_MODELS")) else []
+    chosen += [folder for home in homes() for folder in _chosen_in_ollamas_app(home)]
     return chosen + [home / ".ollama/models" for home in (*homes(), _OLLAMA_SERVICE_HOME)]
+
+
+def _chosen_in_ollamas_app(home: Path) -> Iterator[Path]:
+    """The app, which exists for Windows and macOS, keeps its "Model location" in a database."""
+    data = [home / "AppData/Local", home / "Library/Application Support", os.environ.get("LOCALAPPDATA")]
+    for database in (found for one in data if one for found in matching(Path(one), "Ollama/db.sqlite")):
+        # Only the first way sees what a running app has just written; only the second needs no locks,
+        # which a Windows drive under WSL2 may lack.
+        for access in ("mode=ro", "immutable=1"):
+            address = f"{database.absolute().as_uri()}?{access}"
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(address, timeout=0.2, uri=True)) as connection,
+            ):
+                rows = connection.execute("SELECT models FROM settings WHERE models != ''").fetchall()
+                yield from (Path(from_windows(str(folder))) for (folder,) in rows)
+                break
 
 
 @functools.cache

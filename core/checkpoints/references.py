@@ -8,18 +8,17 @@ from urllib.parse import unquote
 from ..errors import UserError
 from . import shapes
 from .catalogue import CATALOGUE, Entry, find_entry
-from .checkpoint import Checkpoint
-from .contents import choose, read_checkpoint
-from .files import LocalFolder
 from .hub import HubName
-from .huggingface import CONFIG
-from .places import from_windows, matching
+from .places import from_windows
 
 _QUOTES = "\"'“”‘’`"
 _REPOSITORY = r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)"
-_HUB_NAME = re.compile(rf"(?:hf\.co/)?{_REPOSITORY}(?::(.+))?", re.ASCII)
-_HUB_PAGE = re.compile(
-    rf"https?://(?:huggingface|hf)\.co/{_REPOSITORY}(?:/tree/main|/(?:blob|resolve)/main/([^?]+))?/?(?:\?.*)?",
+_SITE = r"(?i:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/|hf://(?:models/)?)"
+_HUB_NAME = re.compile(rf"{_REPOSITORY}(?::(.+))?", re.ASCII)
+_HUB_ADDRESS = re.compile(
+    rf"{_SITE}{_REPOSITORY}(?:@(?P<at>[^/]+))?"
+    r"(?::(?P<wanted>.+?)|(?:/(?P<view>tree|blob|resolve|raw)/(?P<branch>[^/?#]+))?(?:/(?P<path>[^?#]*?))?)"
+    r"/?(?:[?#].*)?",
     re.ASCII,
 )
 _FILE_ENDINGS = (".gguf", ".bin", ".safetensors", ".json", ".model", ".pt", ".pth")
@@ -34,8 +33,8 @@ def resolve(reference: str) -> Path | Entry | HubName | str:
         return path
     if entry := find_entry(text):
         return entry
-    if page := _HUB_PAGE.fullmatch(text):
-        return HubName(page[1], page[2] and unquote(page[2]))
+    if address := _HUB_ADDRESS.fullmatch(text):
+        return _addressed(address)
     if name := _HUB_NAME.fullmatch(text):
         mistyped_path = text.lower().endswith(_FILE_ENDINGS) or existing_path(text.partition("/")[0])
         if name[2] or not mistyped_path:
@@ -44,6 +43,19 @@ def resolve(reference: str) -> Path | Entry | HubName | str:
         f"There is no file or folder '{text}'. Give a path, a Hugging Face owner/name, a shape such as "
         f"{shapes.PREFIX}110M, or one of {', '.join(entry.name for entry in CATALOGUE)}."
     )
+
+
+def _addressed(address: re.Match[str]) -> HubName:
+    """The model that a page at huggingface.co, or an hf:// address, stands for."""
+    if (revision := address["at"] or address["branch"] or "main") != "main":
+        raise UserError(
+            f"{address[0]} is of the revision '{revision}', and only main is downloaded. Give "
+            f"{address[1]}, or fetch that revision with `hf download` and give its path."
+        )
+    # Other pages of a repository, such as its discussions, name no file.
+    names_file = address["view"] in ("blob", "resolve", "raw") or address[0].lower().startswith("hf://")
+    wanted = address["wanted"] or (address["path"] if names_file else None)
+    return HubName(address[1], unquote(wanted) if wanted else None)
 
 
 def existing_path(typed: str) -> Path | None:
@@ -56,16 +68,3 @@ def existing_path(typed: str) -> Path | None:
             # Links are not followed: in the Hugging Face cache they lead away from a model's other files.
             return Path(os.path.abspath(path))  # noqa: PTH100
     return None
-
-
-def read_local(path: Path) -> tuple[Checkpoint, Path]:
-    """The header of the model that `path` is, holds or is part of; and that model's own path."""
-    if os.path.isdir(path):  # noqa: PTH112
-        folder = LocalFolder(path)
-        model = choose(str(path), folder.names(), None)
-    else:
-        folder = LocalFolder(path.parent)
-        model = choose(
-            str(path), [path.name, *(one.name for one in matching(path.parent, CONFIG))], path.name
-        )
-    return read_checkpoint(folder, model), folder.path / model

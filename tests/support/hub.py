@@ -14,12 +14,17 @@ REVISION = "c0ffee" + "0" * 34
 class Hub(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.repositories = {}  # owner/name: {file: bytes}
         self.requests = []  # (path, headers)
         self.token = None  # files are gated behind it
+        self.expired_token = None
+        self.page_size = 1000  # of a listing
+        self.refuse = lambda path: None  # the status to answer with, when too busy
         self.honours_ranges = True
         self.redirect = None  # the hub that files really come from
         self.page = None  # the answer to everything, as from a captive portal
@@ -44,7 +49,8 @@ class Hub(ThreadingHTTPServer):
 def _entry(name, data):
     entry = {"type": "file", "path": name, "size": len(data)}
     if name.endswith((".gguf", ".safetensors", ".bin")):
-        return entry | {"oid": "0" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}}
+        lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
+        return entry | {"oid": "0" * 40, "lfs": lfs}
     return entry | {"oid": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}
 
 
@@ -61,11 +67,19 @@ class _Handler(BaseHTTPRequestHandler):
         files, name = hub.repositories.get(repository), unquote(rest.partition("/")[2])
         if hub.page:
             self.reply(200, hub.page)
+        elif status := hub.refuse(self.path):
+            self.reply(status, b"")
+        elif self.headers["Authorization"] == f"Bearer {hub.expired_token}":
+            self.reply(401, b"", {"X-Error-Message": "Invalid credentials in Authorization header"})
         elif files is None:
             self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
+        elif action == "revision":
+            self.reply(200, json.dumps({"id": repository, "sha": REVISION}).encode())
         elif api:
-            answer = {"sha": REVISION} if action == "revision" else [_entry(*file) for file in files.items()]
-            self.reply(200, json.dumps(answer).encode())
+            path, _, cursor = self.path.partition("&cursor=")
+            stop = (start := int(cursor or 0)) + hub.page_size
+            link = {"Link": f'<{hub.url}{path}&cursor={stop}>; rel="next"'} if stop < len(files) else {}
+            self.reply(200, json.dumps([_entry(*file) for file in files.items()][start:stop]).encode(), link)
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
         elif name not in files:

@@ -1,20 +1,28 @@
+import contextlib
 import hashlib
 import itertools
 import re
+import shutil
+import ssl
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 
-from llamascope.core.checkpoints import catalogue
+from llamascope.core.checkpoints import catalogue, restore
 from llamascope.core.checkpoints.catalogue import CATALOGUE, DEFAULT_MODEL, Entry
 from llamascope.core.checkpoints.downloads import Remote, use_mirror
+from llamascope.core.checkpoints.hub import HubName
 from llamascope.core.checkpoints.library import describe, discover
 from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.checkpoints.references import resolve
 from llamascope.core.errors import Cancelled, UserError
 from support.checkpoints import CONFIG, write_folder, write_gguf, write_llama2c
-from support.hub import REVISION
+from support.hub import REVISION, Hub
 
 LARGE = CONFIG | {"intermediate_size": 2048}  # 3.5 MB, so the header is read without the whole file
 
@@ -26,6 +34,11 @@ def repositories(hub, tmp_path):
     hub.publish("owner/tiny-GGUF", tmp_path / "gguf")
     (write_folder(tmp_path / "folder", shards=2) / "pytorch_model.bin").write_bytes(b"unwanted")
     hub.publish("owner/tiny", tmp_path / "folder")
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(seconds / 1000))
 
 
 def downloaded(tmp_path):
@@ -223,7 +236,8 @@ def test_a_catalogue_entry_brings_its_tokenizer_from_elsewhere(hub, make_hub, tm
         pinned("stories.bin"),
     )
     entry = Entry("stories1M", "", "owner/stories", files, "stories.bin", "llama2.c v0", "f32", "15M")
-    monkeypatch.setattr(catalogue, "CATALOGUE", (entry,))
+    for module in (catalogue, restore):
+        monkeypatch.setattr(module, "CATALOGUE", (entry,))
     monkeypatch.setenv("HF_TOKEN", "made-up-token")
     assert not entry.is_downloaded()
     for _ in range(2):
@@ -231,6 +245,10 @@ def test_a_catalogue_entry_brings_its_tokenizer_from_elsewhere(hub, make_hub, tm
     assert entry.is_downloaded()
     assert [headers.get("Authorization") for _, headers in other.requests] == [None]
     assert len(hub.requests) == 1
+    path = entry.local_path()
+    path.write_bytes(bytes(path.stat().st_size))
+    assert open_model(str(path)).config.vocab == 400
+    assert len(hub.requests) == 2  # The hashes are pinned, so no listing is needed.
 
 
 def test_the_catalogue_pins_every_file_and_its_sizes_agree_with_its_shapes():
@@ -239,3 +257,121 @@ def test_the_catalogue_pins_every_file_and_its_sizes_agree_with_its_shapes():
         assert all(re.fullmatch("[0-9a-f]{64}", file.sha256) for file in entry.files)
         assert any(file.name.startswith("tokenizer.") for file in entry.files)
         assert 1 < entry.download_bytes / describe(entry.name).weight_bytes < 1.01
+
+
+def test_every_page_of_a_listing_is_read(hub, tmp_path):
+    hub.page_size = 2
+    open_model("owner/tiny")
+    assert downloaded(tmp_path) | {"pytorch_model.bin": b"unwanted"} == hub.repositories["owner/tiny"]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("request_for", ["/revision/", "cursor=", "/resolve/"])
+def test_a_busy_server_is_asked_again(hub, status, request_for):
+    refusals, hub.page_size = [status] * 2, 2
+    hub.refuse = lambda path: request_for in path and refusals and refusals.pop()
+    assert (open_model("owner/tiny").name, refusals) == ("tiny", [])
+
+
+def test_a_server_that_stays_busy_is_named_with_its_status(hub):
+    hub.refuse = lambda path: "/resolve/" in path and 503
+    with pytest.raises(UserError, match=r"127\.0\.0\.1 refused .* HTTP 503"):
+        open_model("owner/tiny")
+
+
+def test_an_expired_token_is_named_and_can_be_withheld(hub, monkeypatch):
+    hub.expired_token = "made-up-token"
+    monkeypatch.setenv("HF_TOKEN", hub.expired_token)
+    with pytest.raises(UserError, match="did not accept your token"):
+        open_model("owner/tiny")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    hub.requests.clear()
+    assert open_model("owner/tiny").name == "tiny"
+    assert {headers.get("Authorization") for _, headers in hub.requests} == {None}
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl to make a certificate")
+def test_a_private_certificate_authority_is_named_and_can_be_trusted(hub, tmp_path, monkeypatch, request):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    request.addfinalizer(close_session)
+    with contextlib.closing(Hub(tls)) as secure:
+        secure.repositories = hub.repositories
+        use_mirror(secure.url)
+        with pytest.raises(UserError, match=r"certificate of 127\.0\.0\.1:\d+ is not trusted.*SSL_CERT_FILE"):
+            open_model("owner/tiny")
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        close_session()  # as a new process would begin
+        assert open_model("owner/tiny").name == "tiny"
+
+
+@pytest.mark.parametrize(
+    ("address", "wanted"),
+    [
+        ("huggingface.co/owner/name", None),
+        ("www.huggingface.co/owner/name/", None),
+        ("https://huggingface.co/owner/name#how-to-use", None),
+        ("https://HuggingFace.co/owner/name?library=transformers#usage", None),
+        ("https://huggingface.co/owner/name/discussions/3", None),
+        ("https://huggingface.co/owner/name/tree/main/F16", None),
+        ("https://huggingface.co/owner/name/blob/main/config.json#L3", "config.json"),
+        ("huggingface.co/owner/name/resolve/main/F16/a%20b.gguf?download=true", "F16/a b.gguf"),
+        ("huggingface.co/owner/name:Q4_K_M", "Q4_K_M"),
+        ("hf://owner/name", None),
+        ("hf://owner/name:Q4_K_M", "Q4_K_M"),
+        ("hf://models/owner/name@main/F16/m.gguf", "F16/m.gguf"),
+    ],
+)
+def test_an_address_is_understood_as_it_is_pasted(address, wanted):
+    assert resolve(address) == HubName("owner/name", wanted)
+
+
+@pytest.mark.parametrize("address", ["hf://owner/name@v2/m.gguf", "https://hf.co/owner/name/tree/v2"])
+def test_another_revision_is_not_taken_for_main(address):
+    with pytest.raises(UserError, match="revision 'v2'"):
+        resolve(address)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: b"?" * len(data)])
+@pytest.mark.parametrize(
+    ("reference", "victim"),
+    [
+        ("owner/tiny", "tokenizer.json"),
+        ("owner/tiny", "model-00002-of-00002.safetensors"),
+        ("owner/tiny-GGUF:Q8_0", "tiny-Q8_0.gguf"),
+    ],
+)
+def test_a_damaged_download_is_fetched_again(hub, tmp_path, reference, victim, damage):
+    open_model(reference)
+    whole = downloaded(tmp_path)
+    next((tmp_path / "cache").rglob(victim)).write_bytes(damage(whole[victim]))
+    hub.requests.clear()
+    assert open_model(reference).tokenizer.size == 400
+    assert downloaded(tmp_path) == whole
+    weights = {
+        path.rpartition("/")[2] for path, _ in hub.requests if path.endswith((".gguf", ".safetensors"))
+    }
+    assert weights <= {victim}
+
+
+def test_a_damaged_copy_that_cannot_be_fetched_again_is_named_and_left(tmp_path, monkeypatch):
+    ours = Path(open_model("owner/tiny-GGUF:Q8_0").source)
+    theirs = write_gguf(tmp_path / "home/.cache/huggingface/hub/models--owner--other/snapshots/abc/m.gguf")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for path, cure in ((ours, "HF_HUB_OFFLINE"), (theirs, "Hugging Face cache")):
+        path.write_bytes(b"GGUF")
+        with pytest.raises(UserError, match=f"{re.escape(str(path))}.*{cure}"):
+            open_model(str(path))
+        assert path.read_bytes() == b"GGUF"
+
+
+def test_an_intact_download_that_cannot_be_read_is_checked_only_once(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path / "cache"))
+    hub.repositories["owner/tiny"]["tokenizer.json"] = b"{}"
+    for _ in range(2):
+        hub.requests.clear()
+        with pytest.raises(UserError, match="is as it was published"):
+            open_model("owner/tiny", reads_text=True)
+    assert not hub.requests

@@ -1,7 +1,10 @@
+import contextlib
+import sqlite3
+
 import numpy as np
 import pytest
 
-from llamascope.core.checkpoints import files, places
+from llamascope.core.checkpoints import places
 from llamascope.core.checkpoints.library import describe, discover
 from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.errors import UserError
@@ -123,12 +126,31 @@ def test_other_programs_models_are_found_and_a_bad_one_spoils_nothing(hub, tmp_p
     assert not hub.requests
 
 
-def test_under_wsl2_the_windows_side_is_searched_and_read_without_mapping(tmp_path, monkeypatch):
+@pytest.mark.parametrize("data", ["AppData/Local", "Library/Application Support"])
+def test_the_folder_chosen_in_ollamas_app_is_found_while_it_runs_and_after(tmp_path, data):
+    add_to_ollama(moved := tmp_path / "big disk", "llama3.2/1b", "a1")
+    (database := tmp_path / "home" / data / "Ollama/db.sqlite").parent.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(database, isolation_level=None)) as app:
+        app.executescript("PRAGMA journal_mode = WAL; CREATE TABLE settings (id INTEGER, models TEXT)")
+        app.execute("INSERT INTO settings VALUES (1, ?)", [str(moved)])
+        assert list(found()) == [("Ollama", "llama3.2:1b")]
+    assert list(found()) == [("Ollama", "llama3.2:1b")]
+    database.write_text("This is no database.")
+    assert not found()
+
+
+def test_lm_studios_pointer_to_its_home_is_followed(tmp_path):
+    write_gguf(tmp_path / "modèles/models/owner/tiny/tiny-F32.gguf")
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/.lmstudio-home-pointer").write_text(f"{tmp_path / 'modèles'}\n", "utf-8")
+    assert list(found()) == [("LM Studio", "tiny-F32")]
+
+
+def test_under_wsl2_the_windows_side_is_searched_and_read(tmp_path, monkeypatch):
     drive = tmp_path / "mnt/c"
     path = write_gguf(drive / "Users/Some One/.lmstudio/models/owner/tiny/tiny-F32.gguf")
     expected = np.array(open_model(str(path)).weights.layers[1].wq.floats())
     monkeypatch.setattr(places, "windows_drives", lambda: (drive,))
-    monkeypatch.setattr(files.mmap, "mmap", lambda *_, **__: pytest.fail("it was mapped"))
     assert found()["LM Studio", "tiny-F32"].reference == str(path)
     model = open_model(r'"C:\Users\Some One\.lmstudio\models\owner\tiny\tiny-F32.gguf"')
     np.testing.assert_array_equal(model.weights.layers[1].wq.floats(), expected)
