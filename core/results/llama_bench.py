@@ -54,6 +54,7 @@ _UNITS = {"model_size": {"mib": 2**20, "gib": 2**30}, "model_n_params": {"m": 10
 _TABLE_ROW = re.compile(r"(?=.*\b(pp|tg)\s?\d)(?=.*\d[.,]\d)|.*[MG]iB", re.IGNORECASE)
 _TEST = re.compile(r"(?:pp(\d+))?\+?(?:tg(\d+))?(?:@d(\d+))?")
 _PLUS_MINUS = re.compile(r"\+/?-|\?+|[^\x00-\x7f\s’]+")  # ±, and what a console's code page makes of it
+_DEVIATION = re.compile(rf"(?:{_PLUS_MINUS.pattern})\s*[\d.,]+[.,]\d\d")
 _BUILD = re.compile(r"\bbuild: (\w+) \((\d+)\)")
 _INNER_BAR = "\ue000"  # stands for a | within a cell while the row is split
 
@@ -100,7 +101,7 @@ def to_record(row: Mapping[str, Any]) -> Record:
     else:
         stem = gguf_stem(re.split(r"[/\\]", file)[-1])
     given = {name: value for name, value in row.items() if value not in (None, "")}
-    build = " ".join(str(row[name]) for name in ("build_number", "build_commit") if row.get(name))
+    build = f"{_setting(given.get('build_number') or '')} {given.get('build_commit', '')}".strip()
     settings = {
         name: _setting(value)
         for name, value in given.items()
@@ -143,18 +144,27 @@ def _table_cells(cells: Mapping[str, str]) -> dict[str, Any]:
     return row
 
 
+def _table_row(line: str) -> str:
+    """Empty for the text around a table. `ot` is a regular expression, whose bars llama-bench leaves bare."""
+    if not _TABLE_ROW.match(line):
+        return ""
+    line = line.replace("\\|", _INNER_BAR)
+    return re.sub(r"(?<=\S)\|(?=\S)", _INNER_BAR, line) if " | " in line else line
+
+
 def table_lines(text: str) -> Iterator[sheets.Line]:
     """The rows of each Markdown table in `text`, also as copied from a web page or a spreadsheet."""
+    text = text.replace("\xa0", " ")
     starts = [header.start() for header in sheets.headers(text, "t/s")]
     for start, end in itertools.pairwise([*starts, len(text)]):
         header, *below = text[start:end].split("\n")
-        rows = "\n".join(line if _TABLE_ROW.match(line) else "" for line in below)
-        if " | " in header:  # `ot` is a regular expression, whose bars llama-bench does not escape.
-            rows = re.sub(r"(?<=\S)\\?\|(?=\S)", _INNER_BAR, rows)
+        table = "\n".join([header, *map(_table_row, below)])
         found = _BUILD.search(text, start, end)
         build = {"build_commit": found[1], "build_number": found[2]} if found else {}
-        for line in sheets.csv_lines(f"{header}\n{rows}", "t/s", above=text.count("\n", 0, start)):
+        for place, cells, cut in sheets.csv_lines(table, "t/s", above=text.count("\n", 0, start)):
+            # With no closing bar, only the deviation's two decimals show that the row is whole.
+            cut = cut or not (header.rstrip().endswith("|") or _DEVIATION.search(cells.get("t/s", "")))
             try:
-                yield line if line.cut else line._replace(cells=_table_cells(line.cells) | build)
+                yield sheets.Line(place, cells if cut else _table_cells(cells) | build, cut)
             except ValueError as error:
-                raise ValueError(f"{line.place}: {error}") from error
+                raise ValueError(f"{place}: {error}") from error

@@ -19,7 +19,7 @@ _FEWEST_CELLS = 4  # A short line with fewer is a remark, not the start of a row
 _OPENING = re.compile(r'\{\s*"')
 _RESULT_KEY = re.compile(r'"(?:avg_ts|model_filename|build_commit)"')
 _JSON_LINE = re.compile(
-    rf""".*{_RESULT_KEY.pattern} | [^{{]*"\s*:          # a result's key, or any key outside a log's own object
+    rf""".*{_RESULT_KEY.pattern} | [^{{]*"\s*:          # a result's key, or a key outside a log's own object
     | [\s\[\],]*[{{}}"]                                 # a brace or a quote comes first
     | (?:[\s\[\],]|-?\d[\d.eE+-]*+|null|NaN)*+$         # only items of a list
     """,

@@ -116,6 +116,8 @@ PASTED = {
     "quoted in a reply": "".join(f"> {line}\n" for line in ["```", *TABLE.splitlines(), "```"]),
     "copied from a page": re.sub(r"(?m)^\| | \|$", "", TABLE).replace(" | ", "\t"),
     "through a Windows console": TABLE.encode().decode("cp437").encode("utf-16"),
+    "with no-break spaces": TABLE.replace(" ", "\xa0"),
+    "with no padding in its rows": re.sub(r" *\| *", "|", TABLE).replace("(1|2)", "(1\\|2)"),
     "by an old build": TABLE.replace("pp512 |", "pp 512 |").replace("8B Q4", "8B mostly Q4"),
     "with progress": TABLE.replace("9.10 |\n", "9.10 |\n" + "\n".join(LOG) + "\n"),
     "above another table": TABLE + "\n| GPU | pp512 | tg128 |\n|-|-|-|\n| 4090 | 1.5 ± 1 | 2.5 ± 1 |\n",
@@ -146,11 +148,12 @@ def test_a_second_table_with_nearly_the_same_speeds_is_a_second_run(take):
     assert take(TABLE.replace("2100.50", "2101.17").replace("61.25", "61.31")) == 2
 
 
-@pytest.mark.parametrize("form", ["csv", "unquoted", "json", "jsonl", "md"])
+@pytest.mark.parametrize("form", ["csv", "unquoted", "json", "jsonl", "md", "page"])
 def test_wherever_a_run_died_its_finished_results_are_read_and_no_part_of_a_number_is(tmp_path, form):
-    text = {"md": TABLE, "unquoted": resaved(CSV, ",", str).replace("\r", "").rstrip()}.get(form)
+    unquoted = resaved(CSV, ",", str).replace("\r", "").rstrip()
+    text = {"md": TABLE, "page": PASTED["copied from a page"], "unquoted": unquoted}.get(form)
     text, path = text or llama_bench_text(form), tmp_path / "died"
-    speeds = [2100.5, 61.25] if form == "md" else [11238.114684, 174.278569]
+    speeds = [2100.5, 61.25] if form in ("md", "page") else [11238.114684, 174.278569]
     last_speed = text.index(str(speeds[1]))
     first_row_ends = text.index("}" if "json" in form else "\n", text.index(str(speeds[0])))
     for length in range(first_row_ends + 1, len(text)):
@@ -160,7 +163,7 @@ def test_wherever_a_run_died_its_finished_results_are_read_and_no_part_of_a_numb
         assert found in (speeds[:1], speeds)
         if last_speed < length <= last_speed + len(str(speeds[1])):
             assert (found, len(cut)) == (speeds[:1], 1)
-    assert found == speeds or form == "csv"
+    assert found == speeds
 
 
 def test_a_row_that_was_left_out_is_reported_and_added_once_it_is_whole(take, tmp_path):
