@@ -65,6 +65,8 @@ class Fields:
 
     def list_of(self, key: str, kind: type, default: list[Any] | None = None) -> list[Any]:
         items = self.get(key, list, default)
+        if kind is int and float in map(type, items):
+            items = [int(item) if type(item) is float and item.is_integer() else item for item in items]
         if not set(map(type, items)) <= {kind}:
             raise self.wrong(key, f"a list in which each item is {_KINDS[kind]}")
         return items

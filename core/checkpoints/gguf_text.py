@@ -126,7 +126,7 @@ class HeaderText:
         }
         options = Fields(self._fields.name, spacing if self._is_spm else {})
         return read_tokenizer(
-            path, vocab, TokenSettings(options, "Llama" * self._is_spm, added=self._added())
+            path, vocab, TokenSettings(options, "llama" * self._is_spm, added=self._added())
         )
 
     def _with_bos_and_eos(self, vocabulary: Vocabulary) -> Vocabulary:

@@ -36,7 +36,7 @@ def read_folder_text(folder: Folder, path: Path, config: Fields, vocab: int, giv
         raise NeedsTokenizer(f"{folder.name} has no tokenizer.json or tokenizer.model. Put one there.")
     options, token_map, added_ids = map(optional, _SETTINGS)
     file = given or path / own[0]
-    usual = "Qwen2" if config.get("model_type", str) != "llama" else "Llama" * (file.suffix == ".model")
+    usual = "qwen2" if config.get("model_type", str) != "llama" else "llama" * (file.suffix == ".model")
     settings = read_settings(options, token_map, added_ids, usual)
     tokenizer = read_tokenizer(file, vocab, settings, own=not given)
     key, stops = "eos_token_id", [tokenizer.vocabulary.added.get(settings.named.get("eos_token", ""), -1)]

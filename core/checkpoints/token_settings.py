@@ -1,6 +1,7 @@
 """What a model says about its tokens outside the tokenizer's own file, read as transformers reads it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,16 +16,16 @@ Entry = dict[str, Any]
 
 _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 _CLASS_DEFAULTS = {
-    "Llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-    "Qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
-    "GPT2": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
+    "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+    "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
+    "gpt2": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
 }
 
 
 @dataclass(frozen=True)
 class TokenSettings:
     options: Fields = field(default_factory=lambda: Fields("", {}))  # as in tokenizer_config.json
-    family: str = ""  # transformers' tokenizer class, such as "Llama" or "Qwen2"
+    family: str = ""  # transformers' tokenizer class, such as "llama" or "qwen2"
     named: Mapping[str, str] = field(default_factory=dict)  # "bos_token": "<s>", as a template sees them
     special: Sequence[str] = ()  # those and the special tokens that have no name
     added: Sequence[Entry] = ()
@@ -43,7 +44,8 @@ def read_settings(config: Fields, token_map: Fields, added_ids: Fields, usual: s
     else:
         config = Fields(config.name, {**config.values, **token_map.values})
         added = [{"id": added_ids.get(text, int), "content": text} for text in added_ids.values]
-    family = config.get("tokenizer_class", str, usual).partition("Tokenizer")[0]
+    typed = unicodedata.normalize("NFKC", config.get("tokenizer_class", str, usual))
+    family = typed.strip().lower().partition("tokenizer")[0]
     tokens = _CLASS_DEFAULTS.get(family, {}) | {
         key: value for key, value in config.values.items() if key.endswith("_token")
     }

@@ -128,7 +128,7 @@ def _read_model_file(file: File, vocab: int, settings: TokenSettings) -> PieceTo
     add_bos = options.get("add_bos_token", bool, True) and bos >= 0
     closing = eos if options.get("add_eos_token", bool, False) and eos >= 0 else None
     vocabulary = vocabulary_with(entries, pieces, max(bos, 0), add_bos, closing)
-    llama_class = options.get("tokenizer_class", str, "").startswith("Llama")
+    llama_class = settings.family == "llama" and "tokenizer_class" in options
     prefix, legacy = options.get("add_prefix_space", bool, True), options.get("legacy", bool, not llama_class)
 
     def encode(text: str, first: bool) -> list[int]:

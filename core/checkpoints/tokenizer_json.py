@@ -26,7 +26,8 @@ def read_tokenizer_json(file: Fields, vocab: int, settings: TokenSettings) -> Pi
     from ..text.pipelines import PipelineTokenizer
 
     description = {**file.values, "added_tokens": entries}
-    if settings.family == "Llama" and model.values.get("byte_fallback"):
+    settings_decide = "legacy" in settings.options or "pre_tokenizer" not in file
+    if settings.family == "llama" and model.values.get("byte_fallback") and settings_decide:
         description |= _llama_spacing(settings.options)
     return PipelineTokenizer(file.name, vocabulary, description)
 
@@ -45,7 +46,7 @@ def describe_byte_pairs(ids: Fields, merges: str, family: str) -> Fields:
     pairs = [line for line in merges.split("\n") if line and not line.startswith("#version")]
     description = {"version": "1.0", "pre_tokenizer": level, "decoder": level}
     description["model"] = {"type": "BPE", "vocab": ids.values, "merges": pairs}
-    if family == "Qwen2":
+    if family == "qwen2":
         steps = [_split_step(QWEN_WORDS), level | {"use_regex": False}]
         description["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
         description["normalizer"] = {"type": "NFC"}

@@ -139,3 +139,9 @@ def test_vocab_json_and_merges_txt_stand_for_a_tokenizer_json(tmp_path):
     (tmp_path / "merges.txt").write_bytes("\r\n".join(merges).encode())
     write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "Qwen2Tokenizer"})
     assert ids(tmp_path, text) == expected
+
+
+@pytest.mark.parametrize("name", ["LlamaTokenizer", "LlamaTokenizerFast", " llamatokenizer "])
+def test_llamas_tokenizer_class_puts_no_second_space_before_a_text(sentencepiece_folder, name):
+    write_json(sentencepiece_folder / "tokenizer_config.json", {"tokenizer_class": name})
+    assert ids(sentencepiece_folder, " time") == [1, *sentencepiece_processor().encode("time")]
