@@ -203,6 +203,5 @@ def test_every_backend_gives_transformers_logits(case, rung):
 def test_any_range_of_rows_reads_as_it_does_in_the_whole_matrix(case):
     for tensor in open_model(case[0]).weights.cut(1).matrices():
         whole = np.array(tensor.floats())
-        tensor.release()
         for start, stop in [(0, 1), (3, 4), (5, 14), (tensor.rows - 3, tensor.rows)]:
             np.testing.assert_array_equal(tensor.floats(start, stop), whole[start:stop])
