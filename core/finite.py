@@ -32,30 +32,30 @@ def _all_finite(numbers: NDArray[Any]) -> bool:
     )
 
 
-def _require_finite(model_name: str, weights: Rows) -> None:
+def _require_finite(model: Model, weights: Rows) -> None:
     arrays = (weights.scales, weights.minimums) if isinstance(weights, Codes) else (weights,)
     if not all(array is None or _all_finite(array) for array in arrays):
         raise DamagedWeights(
-            f"{model_name} has weights that are NaN or infinite, so the file is damaged or was converted "
-            "wrongly. Download it again, or choose another file of this model."
+            f"{model.name} has weights that are NaN or infinite, so the file is damaged or was converted "
+            f"wrongly. Delete {model.source} and download it again, or choose another file of this model."
         )
 
 
 class _Checked(Tensor):
-    def __init__(self, source: Tensor, model_name: str) -> None:
+    def __init__(self, source: Tensor, model: Model) -> None:
         super().__init__(source.rows, source.columns, source.encoding)
-        self._source, self._model_name = source, model_name
+        self._source, self._model = source, model
 
     def read(self, start: int, stop: int) -> Rows:
-        _require_finite(self._model_name, rows := self._source.read(start, stop))
+        _require_finite(self._model, rows := self._source.read(start, stop))
         return rows
 
 
 def checked_weights(model: Model) -> Weights:
     """The model's weights, which refuse to be read where they are not finite."""
     for vector in model.weights.vectors():
-        _require_finite(model.name, vector)
-    return model.weights.map(lambda tensor: _Checked(tensor, model.name))
+        _require_finite(model, vector)
+    return model.weights.map(lambda tensor: _Checked(tensor, model))
 
 
 def require_finite_output(model: Model, numbers: Floats) -> None:
@@ -63,5 +63,5 @@ def require_finite_output(model: Model, numbers: Floats) -> None:
     if not np.isfinite(numbers).all():
         raise UserError(
             f"{model.name} gives logits that are NaN or infinite: its numbers overflow. Choose the precision "
-            "f32 or bf16. If that gives the same, the file is damaged; download it again."
+            f"f32 or bf16. If that gives the same, {model.source} is damaged."
         )

@@ -70,6 +70,10 @@ class Loader:
             self._weights[precision] = at_precision(checked_weights(self.model), precision)
         return self._weights[precision]
 
+    def held(self, loaded: Loaded) -> Weights:
+        """The weights in the types in which `loaded` holds them."""
+        return loaded.rung.as_held(self.weights(loaded.setup.precision))
+
     def obstacle(self, setup: Setup) -> str | None:
         """Every switch asks this of every rung, and only the rung's own part of the answer can change."""
         rung = self.ladder.rung(setup.backend)

@@ -170,7 +170,7 @@ class Switchboard:
 
     def _open(self, command: Open, progress: Progress) -> Loader:
         progress("Opening the model", None)
-        model = open_model(command.reference, command.tokenizer, progress)
+        model = open_model(command.reference, command.tokenizer, progress, reads_text=True)
         return Loader(self._ladder, model, model.context_for(command.context, DEFAULT_CONTEXT))
 
     def _adopt(self, command: Open, loader: Loader) -> None:

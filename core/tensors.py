@@ -30,9 +30,6 @@ class Tensor(ABC):
     def read(self, start: int, stop: int) -> Rows:
         """Rows `start` to `stop`, in `self.encoding`. Safe to call from several threads."""
 
-    def release(self) -> None:  # noqa: B027
-        """Nothing to do: a tensor keeps none of what it has read."""
-
     @property
     def nbytes(self) -> int:
         """The size in `self.encoding`."""

@@ -28,7 +28,7 @@ from .charts import gallery
 from .charts.chart import Chart
 from .window import Window
 
-_SWITCH_INTERVAL_S = 0.0002
+_SWITCH_INTERVAL_S = 0.001 if sys.platform == "win32" else 0.0002  # Windows rounds down to milliseconds
 _COLLECT_MS = 250
 _FULL_COLLECTION_S = 60
 

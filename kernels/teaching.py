@@ -23,7 +23,7 @@ def untimed(stage: str) -> None:
 
 
 def expand(weights: Weights, progress: Progress) -> Network[Floats]:
-    """Every matrix as f32 in host memory: the mapped file itself, where that holds f32."""
+    """Every matrix as f32 in host memory."""
     return weights.map(with_progress(weights, progress, lambda tensor: tensor.expanded()))
 
 

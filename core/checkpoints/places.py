@@ -113,10 +113,6 @@ def drives_among(table: str) -> tuple[Path, ...]:
     return tuple(Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)) for point in points)
 
 
-def on_windows_side(path: Path) -> bool:
-    return any(path.resolve().is_relative_to(drive) for drive in windows_drives())
-
-
 def from_windows(path: str) -> str:
     """Under WSL2, a path with a drive letter as Linux sees it. Any other path stays as it is."""
     for drive in windows_drives():

@@ -68,7 +68,7 @@ class _Command:
     ) -> Experiment:
         sizes = [study.size(text) for text in self.sizes] or (self.sweep and study.sizes(self.sweep))
         for text in self.sizes:
-            if re.fullmatch(r"\d{3}(,\d{3})+", text):
+            if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
                 options.warn(f"--size {text} is taken as {text.replace(',', '×')}, and not as one number.")
         wanted, no_gpu = self.settings(Experiment(study.source, named, [], self.mode)), None
         on_gpu = any(source.on_gpu for source in named or study.variants)

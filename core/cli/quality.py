@@ -49,7 +49,7 @@ def quality(
     """Measure what a precision costs in quality, beside its speed."""
     services: Services = context.obj
     precisions = [require_precision(each) for each in options.words("--precision", precision)]
-    words = read_text(text) if text else None
+    words = read_text(text, unicode_only=True) if text else None
     plan = QualityPlan(
         models, precisions, reference, backend, threads or usable_cores(), device, words, length
     )

@@ -15,8 +15,10 @@ from .sources import Source, read_source
 BUILT_IN = ("matvec", "layernorm", "sgemm", "conv", "spmv")
 FOLDER = paths.PACKAGE / "kernels" / "lab" / "studies"
 
-# Finds 4,096 and 11,008. Commas may also stand between dimensions, which is how 256,256 is taken.
-_THOUSANDS = re.compile(r"(?:^|=)\s*(?:\d{1,2},\d{3}|\d{3},0\d\d)\s*(?:$|,)|,0\d")
+# Finds 4,096 and 11,008. Commas may also stand between dimensions, which is how 256,256 and 64,128 are taken.
+_THOUSANDS = re.compile(
+    r"(?:^|=)\s*(?:(?!(?:8|16|32|64),(?:128|256|512))\d{1,2},\d{3}|\d{3},0\d\d)\s*(?:$|,)|,0\d"
+)
 
 Size = dict[str, float]
 

@@ -81,12 +81,12 @@ class _ModelBench:
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
         """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
-        asked, cells = cells, []
+        asked, cells, refused = cells, [], []
         for cell in asked:
             try:
                 cells.append(self._admit(cell))
             except UserError as error:
-                yield self._failed(cell, error, False)
+                refused.append(self._failed(cell, error, False))
         waiting = list(self._loaders)
         while waiting:
             group: dict[Setup, Loaded | None] = {}
@@ -100,6 +100,7 @@ class _ModelBench:
             finally:
                 for loaded in filter(None, group.values()):
                     loaded.close()
+        yield from refused
 
     def _admit(self, cell: Cell) -> Cell:
         """Refuse a cell that cannot fit even alone. One whose `auto` does not fit the GPU goes to the CPU."""

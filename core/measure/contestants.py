@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -25,6 +26,7 @@ from ..results.records import Record, deviation
 from ..session import Session
 from ..story import Story
 from ..text.sampler import Sampling
+from ..text.tokenizer import MissingTokenizer
 from .cpu_load import CpuLoad, LoadMeter
 from .energy import EnergyCounter, with_energy
 from .environment import cpu_info
@@ -115,7 +117,7 @@ class OwnBackend:
         if not work.n_gen or record.avg_ts is None:
             return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
-        costs = matmul_costs(loader.weights(loaded.setup.precision), loaded.rung.expands)
+        costs = matmul_costs(loader.held(loaded))
         timed = [times for tally in self._tallies if (times := tally.kernel_us())]
         names = dict.fromkeys(name for times in timed for name in times)
         kernels = {name: [times.get(name, 0) for times in timed] for name in names}
@@ -138,8 +140,10 @@ class OwnBackend:
 
         return with_energy(record, EnergyCounter(gpu.pci_bus_id).millijoules, generate)
 
-    def sample_text(self) -> str:
+    def sample_text(self) -> str | None:
         """A few greedy tokens. The cache is then of no more use."""
+        if isinstance(self._loader.model.tokenizer, MissingTokenizer):
+            return None
         story, session = (
             Story(self._loader.model, _SAMPLE_PROMPT),
             Session(self._loader.model, self._loader.context),
@@ -195,8 +199,15 @@ class LlamaBench:
     def _run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
         """The load is read while it runs, because an ended process no longer tells its CPU time."""
         pipe = subprocess.PIPE
+        own_limits = {name: value for name, value in os.environ.items() if name != "VECLIB_MAXIMUM_THREADS"}
         with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace"
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            encoding="utf-8",
+            errors="replace",
+            env=own_limits,
         ) as process:
             try:
                 self._meter.lap()

@@ -4,7 +4,7 @@ import platform
 
 from ..ladder import Ladder
 from ..loading import Loaded, Loader
-from ..model import parameter_count, weight_bytes
+from ..model import parameter_count
 from ..results.records import Record, now
 from .environment import cpu_info, on_battery, versions
 from .nvml import GpuSensors
@@ -23,7 +23,7 @@ def describe(loader: Loader, loaded: Loaded) -> Record:
         precision=loaded.precision,
         n_threads=setup.threads,
         limit_gb_s=loaded.limit_gb_s,
-        model_size=4 * parameters if rung.expands else weight_bytes(loader.weights(setup.precision)),
+        model_size=loaded.need.weight_bytes,
         model_n_params=parameters,
         random_weights=model.random,
         n_ctx=loader.context,

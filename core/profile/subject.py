@@ -44,12 +44,12 @@ class Subject:
         return self.cost("copy_in", 0).bytes >= self.matmuls.bytes > 0
 
 
-def matmul_costs(weights: Weights, expanded: bool) -> dict[str, Cost]:
-    """Of one token, by stage. `expanded` weights are held as f32."""
+def matmul_costs(weights: Weights) -> dict[str, Cost]:
+    """Of one token, by stage."""
 
     def cost(tensors: list[Tensor]) -> Cost:
         count = sum(tensor.rows * tensor.columns for tensor in tensors)
-        return Cost(4 * count if expanded else sum(tensor.nbytes for tensor in tensors), 2 * count)
+        return Cost(sum(tensor.nbytes for tensor in tensors), 2 * count)
 
     return {
         stage: cost([getattr(layer, name) for layer in weights.layers for name in names])
@@ -58,8 +58,8 @@ def matmul_costs(weights: Weights, expanded: bool) -> dict[str, Cost]:
 
 
 def subject_of(loader: Loader, loaded: Loaded) -> Subject:
-    weights, rung, inspection = loader.weights(loaded.setup.precision), loaded.rung, loaded.backend.inspect()
-    costs = matmul_costs(weights, rung.expands)
+    weights, rung, inspection = loader.held(loaded), loaded.rung, loaded.backend.inspect()
+    costs = matmul_costs(weights)
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     config = weights.config
     costs["attention"] = Cost(loaded.backend.bytes_per_position, 4 * config.layers * config.q_dim)

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .. import lifetime
 from ..errors import UserError
 from .tokenizer import Tokenizer
 from .vocabulary import MAX_CHARACTERS
@@ -78,6 +79,7 @@ def _ask_renderer(request: dict[str, object]) -> dict[str, str]:
             started.set()
             return child.communicate(json.dumps(request).encode())
 
+        lifetime.end_with_this_process(child.pid)
         talk, family, start_s = pool.submit(ask), [child], None
         try:
             while not wait([talk], 0.01).done:

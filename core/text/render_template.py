@@ -3,6 +3,7 @@
 It is run as a script and imports nothing of Llamascope, so that it starts quickly.
 """
 
+import contextlib
 import json
 import sys
 from datetime import datetime
@@ -48,5 +49,10 @@ def render(source: str, variables: dict[str, Any], limit: int) -> dict[str, str]
 
 
 if __name__ == "__main__":
+    if sys.platform != "win32":  # The parent sets a tighter limit, but it may be killed.
+        import resource
+
+        with contextlib.suppress(ValueError):  # a lower limit is in force
+            resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
     print("ready", flush=True)
     json.dump(render(**json.load(sys.stdin)), sys.stdout)

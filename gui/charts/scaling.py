@@ -117,7 +117,7 @@ class ThreadScaling(ResultChart):
     )
 
     def slice(self) -> list[Named]:
-        results = self.candidates()
+        results = [result for result in self.candidates() if result.record.n_threads]  # 0 is not known
         names = name_each(results, by_backend, by_model, by_test)
         return list(that_vary(list(zip(names, results, strict=True)), "n_threads"))
 

@@ -54,7 +54,7 @@ class ComparePage(QWidget):
         self.main, self.summary = self.form.run, Elided("small")
         self.tabs = tab_bar((tr("Results"), tr("Runs"), tr("Differences")), "small")
         self.importer = button(
-            tr("Import…"), "quiet", tr("llama-bench's CSV, JSON or JSONL, or an export of ours")
+            tr("Import…"), "quiet", tr("llama-bench's table, CSV, JSON or JSONL, or an export of ours")
         )
         self.exporter = button(tr("Export"), "quiet", tr("The chosen runs, as a report or a table"))
         self.exporter.setMenu(menu := ExportMenu(bridge, lambda: self.selection.results, self))

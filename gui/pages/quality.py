@@ -147,7 +147,7 @@ class QualityPage(QWidget):
             backend=setup.backend,
             threads=setup.threads,
             device=setup.device,
-            text=read_text(Path(path)) if path else None,
+            text=read_text(Path(path), unicode_only=True) if path else None,
             max_tokens=self.tokens.currentData(),
         )
 

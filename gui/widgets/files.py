@@ -9,7 +9,7 @@ from ..language import QT_TR_NOOP, tr
 
 MODELS = QT_TR_NOOP("Models (*.gguf *.GGUF *.bin *.safetensors config.json);;All files (*)")
 TOKENIZERS = QT_TR_NOOP("Tokenizers (*.bin *.model tokenizer.json);;All files (*)")
-RESULTS = QT_TR_NOOP("Results (*.csv *.tsv *.json *.jsonl);;All files (*)")
+RESULTS = QT_TR_NOOP("Results (*.csv *.tsv *.json *.jsonl *.md *.txt);;All files (*)")
 ANY = QT_TR_NOOP("All files (*)")
 
 
@@ -23,10 +23,14 @@ def ask_files(parent: QWidget, title: str, kinds: str) -> list[str]:
 
 
 def holds_results(path: str) -> bool:
-    """Judged by its name. A model's JSON files have names of their own."""
+    """Judged by its name. A model's text files have names of their own."""
     name = last_part(path).lower()
-    of_a_model = any(word in name for word in ("config", "tokenizer", "safetensors"))
-    return name.endswith((".csv", ".tsv", ".jsonl")) or (name.endswith(".json") and not of_a_model)
+    of_a_model = any(
+        word in name for word in ("config", "tokenizer", "safetensors", "readme", "merges", "vocab", "tokens")
+    )
+    return name.endswith((".csv", ".tsv", ".jsonl")) or (
+        name.endswith((".json", ".md", ".txt")) and not of_a_model
+    )
 
 
 def ask_folder(parent: QWidget) -> str:

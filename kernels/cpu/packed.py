@@ -57,7 +57,6 @@ class PackedModel:
             ),
             STRIP,
         )
-        tensor.release()
         return Strips(tensor.encoding, tensor.columns, data)
 
 

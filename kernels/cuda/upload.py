@@ -73,7 +73,6 @@ class Uploaded:
             runtime.memcpy2D(target, pitch, rows.ctypes.data, width, width, count, runtime.memcpyHostToDevice)
 
         tensor.in_chunks(send_rows)
-        tensor.release()
 
 
 def upload(weights: Weights, progress: Progress) -> Uploaded:

@@ -289,7 +289,7 @@ def test_the_tour_visits_every_backend_that_can_run_and_comes_home():
 def test_a_second_chat_turn_reads_only_what_is_new(rig, monkeypatch):
     template = ChatTemplate("{% for m in messages %}{{ m.content }}{% endfor %}")
     model = replace(open_model(stories.checkpoint()), chat=template)
-    monkeypatch.setattr(switchboard, "open_model", lambda *_: model)
+    monkeypatch.setattr(switchboard, "open_model", lambda *_, **__: model)
     turn = commands.Start("One day, Tom went to the park.", Sampling(0), 30, chat=True)
     rig.send(commands.Select(Setup("numpy")), commands.Open("chatty"), turn)
     rig.run()
@@ -313,7 +313,7 @@ def test_auto_goes_on_to_the_cpu_when_the_gpu_does_not_load():
     assert rig.tokens() == story["tokens"]
 
 
-def out_of_memory(*_):
+def out_of_memory(*_, **__):
     raise MemoryError("Unable to allocate 4.00 GiB")
 
 

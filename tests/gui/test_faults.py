@@ -82,7 +82,7 @@ def test_a_model_whose_file_is_written_over_asks_to_be_opened_again(
     for name in (stories.name, "tok512.bin"):
         shutil.copy2(stories.with_name(name), tmp_path)
     user.open(copy := tmp_path / stories.name)
-    user.use("numpy")  # which reads the mapped file itself
+    user.use("numpy")
     copy.write_bytes(stories.read_bytes()[:kept])
     if first_step == "run":
         user.click(user.composer.run)

@@ -38,5 +38,5 @@ def test_a_text_that_is_not_text_is_refused(user, page, stories):
     user.will_pick(stories)
     user.click(page.choose_text)
     user.click(page.measure)
-    assert "stories260K.bin is not Unicode text" in user.problem()
+    assert "stories260K.bin holds zero bytes, so it is not plain text" in user.problem()
     assert not user.all(Measuring)

@@ -10,9 +10,8 @@ from llamascope.core.encodings import BLOCK_ENCODINGS
 from llamascope.core.model import at_precision, is_f32
 from llamascope.core.stages import STAGES
 from llamascope.core.text.sampler import Draws, Sampling, sample
-from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.registry import RUNGS
-from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, some_tokens
+from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, reference_logits, some_tokens
 from support.networks import CONTEXT, NETWORKS, quantised
 
 every_rung = pytest.mark.parametrize("rung", EVERY_RUNG)

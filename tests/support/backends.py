@@ -7,7 +7,7 @@ import pytest
 
 from llamascope.core.backend import Setup
 from llamascope.core.progress import quiet
-from llamascope.kernels.registry import RUNGS
+from llamascope.kernels.registry import LADDER, RUNGS
 
 
 def available(rung):
@@ -16,6 +16,7 @@ def available(rung):
     return pytest.param(rung, id=rung.id, marks=pytest.mark.skipif(bool(obstacle), reason=obstacle or ""))
 
 
+reference_logits = LADDER.reference_logits
 EVERY_RUNG = [available(rung) for rung in RUNGS]
 TUNED_RUNGS = [available(rung) for rung in RUNGS if not rung.expands]
 

@@ -38,7 +38,8 @@ def test_weights_that_are_loaded_no_longer_depend_on_the_file(path):
 
 def test_two_backends_share_one_f32_copy_which_goes_with_the_last(path):
     head = open_model(str(path)).weights.classifier
-    assert np.shares_memory(first := head.expanded(), head.expanded())
+    first = head.expanded()
+    assert np.shares_memory(first, head.expanded())
     first[:] = 0
     del first
     np.testing.assert_array_equal(head.expanded(), HEAD)

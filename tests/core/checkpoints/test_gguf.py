@@ -75,7 +75,7 @@ def test_a_type_that_cannot_be_expanded_is_refused_by_name(tmp_path):
 )
 def test_what_cannot_run_is_refused_by_name(tmp_path, changes, message):
     with pytest.raises(UserError, match=message):
-        open_model(str(write_gguf(tmp_path / "m.gguf", **changes)))
+        open_model(str(write_gguf(tmp_path / "m.gguf", **changes)), reads_text=True)
 
 
 def test_a_missing_part_of_a_split_file_is_named(tmp_path):
@@ -108,6 +108,6 @@ def test_it_stops_on_eos_and_on_the_end_of_a_turn_and_chats_by_its_template(tmp_
 def test_a_file_without_a_tokenizer_asks_for_one(tmp_path):
     path = write_gguf(tmp_path / "m.gguf", tokenizer=gguf_tokenizer() | {"model": "no_vocab"})
     with pytest.raises(NeedsTokenizer):
-        open_model(str(path))
+        open_model(str(path), reads_text=True)
     write_json(tmp_path / "tokenizer.json", bpe_json())
     assert open_model(str(path), tmp_path / "tokenizer.json").tokenizer.encode("<|eot_id|>") == [0, 2]

@@ -7,7 +7,7 @@ import pytest
 from llamascope.core.checkpoints.opening import NeedsTokenizer, open_model
 from llamascope.core.errors import UserError
 from llamascope.core.text.tokenizer import TextStream
-from llamascope.kernels.blas import reference_logits
+from support.backends import reference_logits
 from support.checkpoints import CONFIG, write_llama2c
 from support.data import data_file
 from support.vocabularies import sentencepiece_model
@@ -28,10 +28,10 @@ def test_stories260k_gives_the_ids_and_text_of_llama2c():
 def test_a_model_without_a_fitting_tokenizer_asks_for_one(tmp_path):
     path = shutil.copy(data_file("stories260K.bin"), tmp_path)
     with pytest.raises(NeedsTokenizer, match="a tokenizer of 512 tokens"):
-        open_model(path)
+        open_model(path, reads_text=True)
     shutil.copy(data_file("tokenizer.bin"), tmp_path)
     with pytest.raises(NeedsTokenizer, match=r"tokenizer\.bin has 32,000 tokens and the model has 512"):
-        open_model(path)
+        open_model(path, reads_text=True)
     assert open_model(path, data_file("tok512.bin")).tokenizer.size == 512
 
 

@@ -12,8 +12,7 @@ import pytest
 
 from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.model import is_f32
-from llamascope.kernels.blas import reference_logits
-from support.backends import EVERY_RUNG, assert_close, loaded
+from support.backends import EVERY_RUNG, assert_close, loaded, reference_logits
 from support.checkpoints import (
     CONFIG,
     TOKENS,

@@ -14,7 +14,7 @@ from llamascope.core.checkpoints.library import describe
 from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.errors import UserError
 from llamascope.core.text.tokenizer import TextStream
-from llamascope.kernels.blas import reference_logits
+from support.backends import reference_logits
 from support.checkpoints import (
     CONFIG,
     TEMPLATE,

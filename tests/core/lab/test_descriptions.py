@@ -117,7 +117,7 @@ def test_a_comma_inside_a_number_never_splits_a_size(text):
         open_study("spmv").size(text)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(64, 64), (256, 256), (4096, 4096), (1024, 512)])
+@pytest.mark.parametrize(("rows", "columns"), [(64, 64), (64, 128), (256, 256), (4096, 4096), (1024, 512)])
 def test_commas_may_stand_between_dimensions(rows, columns):
     assert open_study("matvec").size(f"{rows},{columns}") == {"rows": rows, "columns": columns}
 

@@ -9,8 +9,7 @@ from llamascope.core.checkpoints.opening import open_model
 from llamascope.core.errors import UserError
 from llamascope.core.text.chat import Message
 from llamascope.core.text.tokenizer import TextStream
-from llamascope.kernels.blas import reference_logits
-from support.backends import assert_close
+from support.backends import assert_close, reference_logits
 from support.data import missing, oracle
 from support.vocabularies import TEXTS
 

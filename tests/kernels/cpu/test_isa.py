@@ -14,10 +14,9 @@ from llamascope.core.backend import Setup
 from llamascope.core.encodings import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes
 from llamascope.core.errors import UserError
 from llamascope.core.progress import quiet
-from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.cpu import build, isa, layout, machine, trace, tuned
 from llamascope.kernels.cpu.trace import I16, Bytes, Floats, Int, loop
-from support.backends import assert_close, some_tokens
+from support.backends import assert_close, reference_logits, some_tokens
 from support.networks import CONTEXT, NETWORKS, RandomCodes, quantised
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -18,9 +18,8 @@ from llamascope.core.model import Config, at_precision
 from llamascope.core.progress import quiet
 from llamascope.core.tensors import Plain
 from llamascope.core.text.sampler import Draws, sample
-from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.cpu import build, tuned
-from support.backends import assert_close, some_tokens
+from support.backends import assert_close, reference_logits, some_tokens
 from support.networks import CONTEXT, NETWORKS
 
 WEIGHTS = NETWORKS["grouped-untied"]

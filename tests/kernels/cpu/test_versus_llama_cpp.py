@@ -8,7 +8,7 @@ import pytest
 
 from llamascope.core import paths
 from llamascope.core.checkpoints.opening import open_model
-from llamascope.kernels.blas import reference_logits
+from support.backends import reference_logits
 from support.networks import NETWORKS
 
 script = runpy.run_path(str(paths.PACKAGE / "scripts" / "versus_llama_cpp.py"))

@@ -16,11 +16,10 @@ from llamascope.core.backend import Request, Setup
 from llamascope.core.checkpoints.shapes import open_shape, random_weights
 from llamascope.core.model import Config, at_precision
 from llamascope.core.text.sampler import Draws, Sampling, sample
-from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.cuda.tuning import Hardware
 from llamascope.kernels.registry import LADDER
 from support import stories
-from support.backends import assert_close, available, loaded, some_tokens
+from support.backends import assert_close, available, loaded, reference_logits, some_tokens
 from support.engines import Stepped
 
 tuned = pytest.mark.parametrize(

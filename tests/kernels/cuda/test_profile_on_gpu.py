@@ -12,13 +12,15 @@ from llamascope.core.progress import quiet
 from llamascope.kernels.registry import LADDER, RUNGS
 from support.backends import available
 from support.data import oracle
+from support.load import others_use
 
 script = runpy.run_path(str(paths.PACKAGE / "scripts" / "check_profile.py"))
 every_gpu_rung = pytest.mark.parametrize("rung", [available(rung) for rung in RUNGS if rung.on_gpu])
 
 
 @every_gpu_rung
-def test_a_profile_accounts_for_the_token_and_names_its_limit(rung):
+def test_a_profile_accounts_for_the_token_and_names_its_limit(rung, monkeypatch):
+    others_use(monkeypatch, 0)
     plan = ProfilePlan("shape:15M", Setup(rung.id), 8 if rung.expands else 512)
     profile = measure_profile(LADDER, plan, quiet)
     assert 0.9 <= profile.named_share <= 1.05
@@ -28,6 +30,7 @@ def test_a_profile_accounts_for_the_token_and_names_its_limit(rung):
     assert {row.name.split()[0] for row in profile.calls} == {"launch", "copy", "synchronise"}
     rates = {roof.kind: roof.rate for roof in profile.roofs}
     assert rates["bus"] < rates["memory"] < rates["arithmetic"]
+    assert 0 < profile.timer_tick_ns <= 1024
     assert bool(profile.resources) == (rung.id != "cuda-cublas")
     for kernel in profile.resources:
         assert 0 < kernel.occupancy <= 1 and 0 < kernel.registers * kernel.block_threads <= 1 << 16

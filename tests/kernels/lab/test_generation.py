@@ -8,11 +8,10 @@ from llamascope.core.lab import experiment, notebook
 from llamascope.core.lab.rows import Row
 from llamascope.core.measure.validation import kernel_fault
 from llamascope.core.progress import quiet
-from llamascope.kernels.blas import reference_logits
 from llamascope.kernels.lab.proxy import KernelFailed
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import LADDER
-from support.backends import assert_close, loaded
+from support.backends import assert_close, loaded, reference_logits
 from support.lab import python
 from support.networks import NETWORKS
 
