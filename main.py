@@ -10,7 +10,7 @@ def main() -> None:
     # NumPy's BLAS on macOS is Accelerate, which threadpoolctl cannot limit. It reads this as it loads.
     os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
 
-    from .core.interrupts import ending_quietly
+    from .core.system.interrupts import ending_quietly
 
     with ending_quietly():
         _run()

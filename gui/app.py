@@ -14,17 +14,17 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtWidgets import QApplication
 
-from ..core import qt_libraries
-from ..core.compare.report import Picture
-from ..core.errors import UserError
-from ..core.ladder import Ladder
-from ..core.measure.live import LivePlan, LiveTrial
+from ..core.backend.registry import Ladder
+from ..core.bench.live_trial import LivePlan, LiveTrial
 from ..core.results.exports import Result
 from ..core.results.records import Record
+from ..core.results.report import Picture
 from ..core.results.store import Store
-from ..core.settings import Settings
-from . import export, faults, language
-from .charts import gallery
+from ..core.system import qt_libraries
+from ..core.system.errors import UserError
+from ..core.system.settings import Settings
+from . import faults, language
+from .charts import export, gallery
 from .charts.chart import Chart
 from .window import Window
 

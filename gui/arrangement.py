@@ -5,7 +5,7 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from ..core.settings import Settings
+from ..core.system.settings import Settings
 from .widgets.basics import Splitter
 
 

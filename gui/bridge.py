@@ -15,19 +15,21 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from ..core import commands, events, jobs, log
-from ..core.backend import Setup
-from ..core.checkpoints import library
-from ..core.compare.sweep import Keeper
-from ..core.engine import Engine
-from ..core.errors import Cancelled, UserError
-from ..core.ladder import Gpu, Ladder
-from ..core.measure.quality import Quality, QualityPlan
-from ..core.measure.recording import hardware
-from ..core.measure.telemetry import Reading, Telemetry
-from ..core.progress import Progress
+from ..core.backend.protocols import Setup
+from ..core.backend.registry import Gpu, Ladder
+from ..core.bench.quality import Quality, QualityPlan
+from ..core.bench.sweep import Keeper
+from ..core.engine import commands, events
+from ..core.engine.engine import Engine
+from ..core.hub import library
+from ..core.profile.telemetry import Reading, Telemetry
+from ..core.results.recording import hardware
 from ..core.results.records import Record
 from ..core.results.store import Store
+from ..core.system import log
+from ..core.system.errors import Cancelled, UserError
+from ..core.system.progress import Progress
+from ..core.worker import jobs
 from .language import tr
 from .widgets.files import last_part
 

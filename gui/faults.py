@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QMessageBox, QWidget
 
-from ..core import log
-from ..core.errors import explain
+from ..core.system import log
+from ..core.system.errors import explain
 from .language import tr
 
 _LOOK_MS = 200

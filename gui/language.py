@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QCoreApplication, QLibraryInfo, QLocale, QTranslator
 
-from ..core.paths import PACKAGE
+from ..core.system.paths import PACKAGE
 
 FOLDER = PACKAGE / "resources"
 

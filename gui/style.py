@@ -4,7 +4,7 @@ from PySide6.QtCore import QLocale, Qt
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QFontInfo, QPalette
 from PySide6.QtWidgets import QApplication
 
-from ..core.paths import PACKAGE
+from ..core.system.paths import PACKAGE
 from . import theme
 from .theme import Theme
 

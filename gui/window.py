@@ -7,32 +7,33 @@ from PySide6.QtCore import QLocale, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QStackedWidget, QWidget
 
-from ..core import events, figures
-from ..core.errors import UserError
+from ..core.backend.registry import Ladder
+from ..core.engine import events
 from ..core.lab.sources import KINDS
-from ..core.ladder import Ladder
-from ..core.model import Model
+from ..core.model.model import Model
 from ..core.results.store import Store
-from ..core.settings import Settings
+from ..core.system import figures
+from ..core.system.errors import UserError
+from ..core.system.settings import Settings
 from . import style, theme
 from .arrangement import Arrangement
 from .bridge import Bridge, Machine
 from .charts.chart import Chart
-from .exporter import Exporter
-from .keeping import LiveKeeper
+from .charts.exporter import Exporter
+from .compare.page import ComparePage
+from .lab.page import LabPage
 from .language import tr
+from .live.page import LivePage
+from .live.recording import LiveKeeper
 from .menus import Menus
-from .opening import Opener
-from .pages.compare import ComparePage
-from .pages.lab import LabPage
-from .pages.live import LivePage
-from .pages.profile import ProfilePage
-from .pages.quality import QualityPage
-from .pages.welcome import WelcomePage
+from .models.opening import Opener
+from .models.quality_page import QualityPage
+from .models.welcome_page import WelcomePage
+from .profile.page import ProfilePage
 from .widgets import files
+from .widgets.backend_controls import SetupControls
 from .widgets.basics import Elided, as_caption, as_tooltip, button, column, holding, row, tab_bar
 from .widgets.notices import Activity, Banner
-from .widgets.setup import SetupControls
 
 Page = LivePage | ComparePage | ProfilePage | LabPage | QualityPage
 """Each has a `name`, a `heading`, its `charts`, its `main` button and its page of the `manual`."""

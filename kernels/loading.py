@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..core.model import Weights
-from ..core.progress import Progress
-from ..core.tensors import Tensor
+from ..core.model.model import Weights
+from ..core.model.tensors import Tensor
+from ..core.system.progress import Progress
 
 Packed = TypeVar("Packed")
 

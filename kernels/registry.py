@@ -4,12 +4,12 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ..core.backend import Probe, Rung
-from ..core.ladder import Ladder
-from .cpu.build import COMPILER
-from .cuda import driver
-from .cuda.layout import with_fusable_gate_up
-from .cuda.objections import graph_objection, persistent_objection
+from ..core.backend.protocols import Probe, Rung
+from ..core.backend.registry import Ladder
+from .cpu.codegen.build import COMPILER
+from .cuda.fused.layout import with_fusable_gate_up
+from .cuda.fused.limits import graph_objection, persistent_objection
+from .cuda.runtime import driver
 
 
 def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
@@ -17,14 +17,14 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
 
 
 _CPU = Probe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
-_GPU = Probe(_lazy(".cuda.roofs", "measure_roofs"))
+_GPU = Probe(_lazy(".cuda.runtime.roofs", "measure_roofs"))
 
 RUNGS = (
     Rung(
         "numpy",
         "The reference pass, with BLAS on one thread",
         "The definition of correct",
-        _lazy(".blas"),
+        _lazy(".reference.blas"),
         expands=True,
         shares="f32",
         probe=_CPU,
@@ -33,7 +33,7 @@ RUNGS = (
         "cpu-naive",
         "The reference pass, with a compiled scalar loop for each matmul",
         "The baseline: matmul is nearly all of the time",
-        _lazy(".cpu.naive"),
+        _lazy(".cpu.simple.naive"),
         compiler=COMPILER,
         expands=True,
         shares="f32",
@@ -43,7 +43,7 @@ RUNGS = (
         "threads-condvar",
         "The same loop on a pool of threads that sleep on a condition variable",
         "What threads buy, and what waking them costs",
-        _lazy(".cpu.condvar"),
+        _lazy(".cpu.simple.condvar"),
         compiler=COMPILER,
         threaded=True,
         expands=True,
@@ -54,9 +54,9 @@ RUNGS = (
         "cpu",
         "The whole token compiled, with vector instructions, on one thread",
         "SIMD and fewer bytes",
-        _lazy(".cpu.tuned"),
+        _lazy(".cpu.fused.backend"),
         compiler=COMPILER,
-        int8_matmul=_lazy(".cpu.strip_product", "multiply"),
+        int8_matmul=_lazy(".cpu.fused.strip_product", "multiply"),
         shares="strips",
         probe=_CPU,
     ),
@@ -64,10 +64,10 @@ RUNGS = (
         "threads",
         "The compiled token on a pool of threads that never leave compiled code",
         "The memory wall",
-        _lazy(".cpu.tuned"),
+        _lazy(".cpu.fused.backend"),
         compiler=COMPILER,
         threaded=True,
-        int8_matmul=_lazy(".cpu.strip_product", "multiply"),
+        int8_matmul=_lazy(".cpu.fused.strip_product", "multiply"),
         shares="strips",
         probe=_CPU,
     ),
@@ -75,7 +75,7 @@ RUNGS = (
         "cuda-naive",
         "The reference pass on the host; each matmul copies its weights to the GPU and runs a thread a row",
         "The bus is the bottleneck",
-        _lazy(".cuda.naive"),
+        _lazy(".cuda.simple.naive"),
         driver.obstacle,
         on_gpu=True,
         streams=True,
@@ -87,7 +87,7 @@ RUNGS = (
         "cuda-cublas",
         "The reference pass on the GPU, with resident weights and one library call an operation",
         "Launch cost",
-        _lazy(".cuda.library"),
+        _lazy(".cuda.simple.cublas"),
         driver.obstacle,
         on_gpu=True,
         expands=True,
@@ -97,7 +97,7 @@ RUNGS = (
         "cuda",
         "A graph of fused kernels, with position and sampling on the GPU and many tokens a host call",
         "Close to the limit",
-        _lazy(".cuda.graph"),
+        _lazy(".cuda.fused.graph"),
         driver.obstacle,
         graph_objection,
         on_gpu=True,
@@ -109,7 +109,7 @@ RUNGS = (
         "cuda-persistent",
         "One kernel for many tokens, which fetches the next weights while it waits",
         "No launches left",
-        _lazy(".cuda.persistent"),
+        _lazy(".cuda.fused.persistent"),
         driver.obstacle,
         persistent_objection,
         on_gpu=True,
@@ -120,5 +120,9 @@ RUNGS = (
 )
 
 LADDER = Ladder(
-    RUNGS, _lazy(".oracle", "reference_pass"), driver.gpu, driver.free_bytes, _lazy(".cpu.isa", "describe")
+    RUNGS,
+    _lazy(".reference.oracle", "reference_pass"),
+    driver.gpu,
+    driver.free_bytes,
+    _lazy(".cpu.codegen.isa", "describe"),
 )

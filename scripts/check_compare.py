@@ -21,11 +21,11 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from llamascope.core import paths
-from llamascope.core.compare.difference import differences
+from llamascope.core.results.difference import differences
 from llamascope.core.results.store import Heading, Store, new_uid
 from llamascope.core.results.tables import to_markdown
-from llamascope.core.settings import Settings
+from llamascope.core.system import paths
+from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.window import Window
 from llamascope.kernels.registry import LADDER

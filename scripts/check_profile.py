@@ -30,15 +30,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llamascope.core import paths
-from llamascope.core.backend import Batch, Detail, Request, Rung, Setup
-from llamascope.core.checkpoints.shapes import open_shape
-from llamascope.core.cores import usable_cores
+from llamascope.core.backend.protocols import Batch, Detail, Request, Rung, Setup
+from llamascope.core.backend.traces import KERNEL
+from llamascope.core.formats.shapes import open_shape
 from llamascope.core.profile import wording
 from llamascope.core.profile.measuring import ProfilePlan, measure_profile
 from llamascope.core.profile.report import Profile
-from llamascope.core.profile.spans import KERNEL
-from llamascope.core.progress import quiet
+from llamascope.core.system import paths
+from llamascope.core.system.cores import usable_cores
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER
 
 DIAGNOSES = {"cuda-naive": "bus", "cuda-cublas": "launches", "threads": "memory", "cpu-naive": "arithmetic"}

@@ -18,15 +18,16 @@ from typing import Any
 
 import psutil
 
-from llamascope.core import commands, events, paths
-from llamascope.core.backend import Setup
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.checkpoints.shapes import open_shape
-from llamascope.core.cores import threads_beside_window
-from llamascope.core.engine import Engine
-from llamascope.core.loading import Loader
-from llamascope.core.progress import quiet
-from llamascope.core.text.sampler import Sampling
+from llamascope.core.backend.loader import Loader
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.sampler import Sampling
+from llamascope.core.engine import commands, events
+from llamascope.core.engine.engine import Engine
+from llamascope.core.formats.shapes import open_shape
+from llamascope.core.hub.opening import open_model
+from llamascope.core.system import paths
+from llamascope.core.system.cores import threads_beside_window
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER
 
 CONTEXT, REPETITIONS = 4096, 6

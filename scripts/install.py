@@ -32,7 +32,7 @@ def succeeds(*command: object) -> bool:
 
 def extras_for(purpose: str) -> list[str]:
     """At most one extra that brings CuPy, and what the tests need."""
-    installer = runpy.run_path(str(ROOT / "core" / "installer.py"))
+    installer = runpy.run_path(str(ROOT / "core" / "worker" / "installer.py"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     wanted = installer["cuda_extras"]() + (["nvrtc"] if purpose == "test" else [])
     cuda = installer["choose_extra"](VENV, wanted, project["optional-dependencies"])
@@ -73,7 +73,9 @@ def make_venv() -> None:
 
 def main(purpose: str) -> None:
     if sys.platform == "linux":
-        missing = list(runpy.run_path(str(ROOT / "core" / "qt_libraries.py"))["missing"]().values())
+        missing = list(
+            runpy.run_path(str(ROOT / "core" / "system" / "qt_libraries.py"))["missing"]().values()
+        )
         if not any(Path("/usr/share/fonts").rglob("*.[ot]t[fc]")):
             missing.append("fonts-dejavu-core")
         if missing:

@@ -10,7 +10,7 @@ import sys
 from llamascope.core.lab import experiment, tables
 from llamascope.core.lab.rows import Row, with_speedups
 from llamascope.core.lab.studies import open_study
-from llamascope.core.progress import quiet
+from llamascope.core.system.progress import quiet
 
 CONTENDERS = {
     "matvec": "cublas float4 f16 int8",

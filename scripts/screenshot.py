@@ -18,10 +18,11 @@ from pathlib import Path
 
 from PySide6.QtCore import QEventLoop, QTimer
 
-from llamascope.core import events
+from llamascope.core.engine import events
 from llamascope.core.results.store import Store
-from llamascope.core.settings import Settings
-from llamascope.gui import app, export
+from llamascope.core.system.settings import Settings
+from llamascope.gui import app
+from llamascope.gui.charts import export
 from llamascope.gui.window import Window
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import LADDER

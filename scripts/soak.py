@@ -27,17 +27,17 @@ import numpy as np
 import psutil
 from PySide6.QtCore import QEventLoop, QTimer
 
-from llamascope.core import commands, events
-from llamascope.core.backend import Setup
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.encodings import PRECISIONS
-from llamascope.core.loading import Loader
-from llamascope.core.model import Weights
-from llamascope.core.progress import quiet
+from llamascope.core.backend.loader import Loader
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.sampler import Draws, Sampling, sample
+from llamascope.core.engine import commands, events
+from llamascope.core.engine.session import Session
+from llamascope.core.hub.opening import open_model
+from llamascope.core.model.model import Weights
+from llamascope.core.model.quant import PRECISIONS
 from llamascope.core.results.store import Store
-from llamascope.core.session import Session
-from llamascope.core.settings import Settings
-from llamascope.core.text.sampler import Draws, Sampling, sample
+from llamascope.core.system.progress import quiet
+from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.window import Window
 from llamascope.kernels.registry import LADDER

@@ -21,19 +21,19 @@ from typing import Any
 
 import numpy as np
 
-from llamascope.core.backend import Request, Setup
-from llamascope.core.checkpoints.shapes import open_shape
-from llamascope.core.measure.tally import Tally
-from llamascope.core.model import Weights, at_precision
-from llamascope.core.progress import quiet
-from llamascope.core.text.sampler import Draws
-from llamascope.kernels.cuda import graph, persistent
-from llamascope.kernels.cuda.compiler import compile_cubin
-from llamascope.kernels.cuda.decoder import this_hardware
-from llamascope.kernels.cuda.layout import Layout
-from llamascope.kernels.cuda.shape import decoding_source
-from llamascope.kernels.cuda.tuning import Hardware, tuning_for
-from llamascope.kernels.cuda.upload import upload
+from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.sampler import Draws
+from llamascope.core.backend.tally import Tally
+from llamascope.core.formats.shapes import open_shape
+from llamascope.core.model.model import Weights, at_precision
+from llamascope.core.system.progress import quiet
+from llamascope.kernels.cuda.fused import graph, persistent
+from llamascope.kernels.cuda.fused.backend import this_hardware
+from llamascope.kernels.cuda.fused.header import decoding_source
+from llamascope.kernels.cuda.fused.layout import Layout
+from llamascope.kernels.cuda.fused.tuning import Hardware, tuning_for
+from llamascope.kernels.cuda.fused.upload import upload
+from llamascope.kernels.cuda.runtime.compiler import compile_cubin
 
 TOKENS, REPETITIONS = 128, 3
 

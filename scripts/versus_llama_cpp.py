@@ -21,12 +21,12 @@ from typing import Any
 import gguf
 import numpy as np
 
-from llamascope.core import paths
-from llamascope.core.checkpoints import shapes
-from llamascope.core.cores import usable_cores
-from llamascope.core.errors import UserError
-from llamascope.core.model import Weights
-from llamascope.core.tensors import Tensor
+from llamascope.core.formats import shapes
+from llamascope.core.model.model import Weights
+from llamascope.core.model.tensors import Tensor
+from llamascope.core.system import paths
+from llamascope.core.system.cores import usable_cores
+from llamascope.core.system.errors import UserError
 
 PLAIN_TYPES = {"F32": np.dtype(np.float32), "F16": np.dtype(np.float16)}
 LAYER_TENSORS = {

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX 
 PROGRAM = """
 import pathlib, signal, sys
 from PySide6.QtCore import QTimer
-from llamascope.core import events
+from llamascope.core.engine import events
 from llamascope.gui import app
 from llamascope.main import main
 

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from llamascope.core import log
-from llamascope.kernels.cuda import driver
+from llamascope.core.system import log
+from llamascope.kernels.cuda.runtime import driver
 from support import stories
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux")
@@ -61,14 +61,16 @@ sys.addaudithook(report)
 
 
 def test_a_bug_in_a_command_is_one_message_and_a_log():
-    done = start("tokenize", "shape:15M", before="import llamascope.core.story as s; del s.Story._rewind")
+    done = start(
+        "tokenize", "shape:15M", before="import llamascope.core.engine.conversation as s; del s.Story._rewind"
+    )
     assert (done.returncode, "Traceback" in done.stderr, str(log.path()) in done.stderr) == (1, False, True)
     assert "Traceback" in log.path().read_text() and "_rewind" in log.path().read_text()
 
 
 def test_a_bug_that_cannot_be_logged_is_printed(tmp_path):
     (tmp_path / "file").touch()
-    before = "import llamascope.core.story as s; del s.Story._rewind"
+    before = "import llamascope.core.engine.conversation as s; del s.Story._rewind"
     done = start("tokenize", "shape:15M", before=before, LLAMASCOPE_HOME=str(tmp_path / "file"))
     assert (done.returncode, "Traceback" in done.stderr) == (1, True)
 
@@ -78,7 +80,7 @@ def test_a_bug_that_cannot_be_logged_is_printed(tmp_path):
 def test_memory_that_the_system_refuses_is_one_message(backend):
     before = """
 import psutil, resource
-from llamascope.core import loading
+from llamascope.core.backend import loader as loading
 from llamascope.kernels.registry import LADDER
 LADDER.rung("cpu").compiler.warm()
 def check(*arguments):

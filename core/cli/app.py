@@ -9,10 +9,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from .. import log, paths
-from ..checkpoints.references import resolve
-from ..errors import EXPECTED, UserError, explain
-from ..measure.environment import versions
+from ..hub.references import resolve
+from ..system import log, paths
+from ..system.environment import versions
+from ..system.errors import EXPECTED, UserError, explain
 from .bench import bench
 from .doctor import doctor
 from .experiment import experiment

@@ -10,24 +10,24 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..backend import Setup
-from ..checkpoints.opening import open_model
-from ..compare import isolation
-from ..compare.survey import survey
-from ..compare.sweep import Keeper, Sweep
-from ..cores import threads_beside_window
-from ..engine import Engine
-from ..errors import UserError
-from ..events import Event
-from ..ladder import Ladder
-from ..measure.bench import blank, failed
-from ..measure.live import LivePlan, LiveTrial
-from ..measure.plan import Plan
-from ..progress import Progress
+from ..backend.protocols import Setup
+from ..backend.registry import Ladder
+from ..bench import isolation
+from ..bench.live_trial import LivePlan, LiveTrial
+from ..bench.measuring import blank, failed
+from ..bench.plan import Plan
+from ..bench.survey import survey
+from ..bench.sweep import Keeper, Sweep
+from ..engine.engine import Engine
+from ..engine.events import Event
+from ..hub.opening import open_model
 from ..results.exports import Result, to_text
 from ..results.llama_bench import LLAMA_BENCH
 from ..results.records import Record
 from ..results.store import Store
+from ..system.cores import threads_beside_window
+from ..system.errors import UserError
+from ..system.progress import Progress
 from . import options
 from .services import Services
 from .streams import OutputError

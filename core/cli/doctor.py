@@ -6,17 +6,17 @@ from typing import Any
 
 import typer
 
-from ..backend import Rung, Setup
-from ..checkpoints.shapes import random_weights
-from ..cores import usable_cores
-from ..errors import explain
-from ..ladder import AUTO, Ladder
-from ..loading import warm
-from ..measure import environment
-from ..measure.nvml import GpuSensors
-from ..measure.validation import kernel_fault
-from ..model import Config, at_precision
-from ..progress import Progress
+from ..backend.loader import warm
+from ..backend.protocols import Rung, Setup
+from ..backend.registry import AUTO, Ladder
+from ..backend.validation import kernel_fault
+from ..formats.shapes import random_weights
+from ..model.model import Config, at_precision
+from ..system import environment
+from ..system.cores import usable_cores
+from ..system.errors import explain
+from ..system.nvml import GpuSensors
+from ..system.progress import Progress
 from . import options
 from .services import Services
 

@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from ..checkpoints.catalogue import DEFAULT_MODEL
-from ..checkpoints.library import describe
-from ..compare import isolation
-from ..compare.experiments import EXPERIMENTS
-from ..compare.report import require_room, write_report
-from ..compare.survey import survey
-from ..compare.sweep import Keeper
-from ..errors import UserError
+from ..bench import isolation
+from ..bench.experiments import EXPERIMENTS
+from ..bench.survey import survey
+from ..bench.sweep import Keeper
+from ..hub.catalogue import DEFAULT_MODEL
+from ..hub.library import describe
 from ..results.exports import Result, to_text
+from ..results.report import require_room, write_report
 from ..results.store import Store
+from ..system.errors import UserError
 from . import options
 from .services import Services
 

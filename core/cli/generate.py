@@ -6,18 +6,18 @@ from typing import Annotated
 
 import typer
 
-from ..backend import Setup
-from ..checkpoints.catalogue import DEFAULT_MODEL
-from ..checkpoints.opening import open_model
-from ..cores import usable_cores
-from ..encodings import PRECISIONS
-from ..errors import UserError
-from ..loading import Loaded, Loader
-from ..measure.tally import Tally
-from ..session import Session
-from ..shelf import Shelf
-from ..story import Story
-from ..text.sampler import Sampling
+from ..backend.backend_cache import Shelf
+from ..backend.loader import Loaded, Loader
+from ..backend.protocols import Setup
+from ..backend.sampler import Sampling
+from ..backend.tally import Tally
+from ..engine.conversation import Story
+from ..engine.session import Session
+from ..hub.catalogue import DEFAULT_MODEL
+from ..hub.opening import open_model
+from ..model.quant import PRECISIONS
+from ..system.cores import usable_cores
+from ..system.errors import UserError
 from . import options
 from .services import Services
 

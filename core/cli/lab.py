@@ -11,14 +11,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..errors import UserError
-from ..lab import experiment, notebook, tables
+from ..lab import experiment, storage, tables
 from ..lab.experiment import Experiment, Notice
 from ..lab.listing import Listing
 from ..lab.rows import Row, crossover, fastest, with_speedups
 from ..lab.sources import Source, read_source, write_source
 from ..lab.studies import BUILT_IN, Study, open_study
-from ..progress import Progress
+from ..system.errors import UserError
+from ..system.progress import Progress
 from . import options
 from .services import Services
 
@@ -124,7 +124,7 @@ class _Command:
                 else:
                     found[news.key] = news
             if self.use_as:  # before the table, which a closed pipe would cut short
-                notebook.keep_backend(subject[0], self.use_as, found.values(), self.taken)
+                storage.keep_backend(subject[0], self.use_as, found.values(), self.taken)
         finally:  # What finished is printed even if the connection is lost, or the user interrupts.
             rows = with_speedups(list(found.values()), study.peers)
             if rows and self.as_json:
@@ -193,7 +193,7 @@ def lab(
     """Check, time and disassemble kernels."""
     services: Services = context.obj
     if forget:
-        return notebook.forget_backend(forget)
+        return storage.forget_backend(forget)
     number, taken = (arch or "").lower().removeprefix("sm_"), services.ladder.reserved()
     for mistake, words in (
         (not 0 < timeout < math.inf, f"--timeout takes a number of seconds above 0, not {timeout}."),
@@ -226,7 +226,7 @@ def lab(
         show,
         save,
         int(number) if arch else None,
-        use_as and notebook.require_name(use_as, taken),
+        use_as and storage.require_name(use_as, taken),
         taken,
         host,
         as_json,

@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from ..encodings import PRECISIONS
-from ..errors import UserError
-from ..figures import printable
-from ..loading import COMPILING
-from ..progress import Progress
+from ..backend.loader import COMPILING
+from ..model.quant import PRECISIONS
 from ..results.tables import to_json
+from ..system.errors import UserError
+from ..system.figures import printable
+from ..system.progress import Progress
 
 MODEL_HELP = "A file, a folder, a catalogue name, owner/name[:file] on Hugging Face, or shape:110M."
 

@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from .. import jobs
-from ..backend import Setup
-from ..errors import UserError
-from ..figures import printable
+from ..backend.protocols import Setup
 from ..profile import wording
 from ..profile.measuring import ProfilePlan, measure_profile
 from ..profile.perfetto import save_trace
 from ..profile.report import Profile
 from ..results.store import Store
+from ..system.errors import UserError
+from ..system.figures import printable
+from ..worker import jobs
 from . import options
 from .services import Services
 

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from .. import figures
-from ..backend import Setup
-from ..cores import usable_cores
-from ..measure.quality import Quality, QualityPlan, measure_quality
-from ..model import require_precision
+from ..backend.protocols import Setup
+from ..bench.quality import Quality, QualityPlan, measure_quality
+from ..model.model import require_precision
 from ..results.tables import to_markdown
+from ..system import figures
+from ..system.cores import usable_cores
 from ..text.files import read_text
 from . import options
 from .services import Services

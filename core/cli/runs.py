@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import paths
-from ..compare import difference
-from ..compare.report import require_room, write_report
-from ..errors import UserError
-from ..figures import printable
-from ..results import exports
+from ..results import difference, exports
 from ..results.imports import import_file
+from ..results.report import require_room, write_report
 from ..results.store import RUN_COLUMNS, Run, Store
 from ..results.tables import to_markdown
+from ..system import paths
+from ..system.errors import UserError
+from ..system.figures import printable
 from . import options
 from .services import Services
 

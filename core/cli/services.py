@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from .. import pip, qt_libraries
-from ..compare.report import Picture
-from ..errors import UserError
-from ..ladder import Ladder
-from ..measure.live import LivePlan
+from ..backend.registry import Ladder
+from ..bench.live_trial import LivePlan
 from ..results.exports import Result
 from ..results.records import Record
+from ..results.report import Picture
+from ..system import pip, qt_libraries
+from ..system.errors import UserError
 
 
 class Gui(Protocol):

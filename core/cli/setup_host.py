@@ -13,9 +13,10 @@ from typing import Annotated
 
 import typer
 
-from .. import hosts, installer, paths
-from ..compare.survey import survey
-from ..errors import UserError
+from ..bench.survey import survey
+from ..system import paths
+from ..system.errors import UserError
+from ..worker import hosts, installer
 from . import options
 from .services import Services
 

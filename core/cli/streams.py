@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from ..errors import UserError
-from ..figures import printable
+from ..system.errors import UserError
+from ..system.figures import printable
 
 
 class OutputError(UserError):

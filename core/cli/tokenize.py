@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..checkpoints.opening import open_model
-from ..story import Story
+from ..engine.conversation import Story
+from ..hub.opening import open_model
 from . import options
 
 

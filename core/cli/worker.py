@@ -6,16 +6,16 @@ from typing import Any
 
 import typer
 
-from .. import log
-from ..child import receive_job, say
-from ..compare.isolation import bench_job
-from ..compare.survey import survey_job
+from ..backend.loader import warm
+from ..backend.registry import Ladder
+from ..bench.isolation import bench_job
+from ..bench.quality import QualityPlan, measure_quality
+from ..bench.survey import survey_job
 from ..lab.experiment import lab_job
-from ..ladder import Ladder
-from ..loading import warm
-from ..measure.quality import QualityPlan, measure_quality
 from ..profile.measuring import profile_job, roofs_job
-from ..progress import Progress
+from ..system import log
+from ..system.progress import Progress
+from ..worker.child import receive_job, say
 from .services import Services
 
 

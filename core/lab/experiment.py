@@ -4,12 +4,12 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from .. import jobs
-from ..child import Child, ChildDied
-from ..errors import UserError
-from ..ladder import Ladder
-from ..progress import Progress
-from . import notebook
+from ..backend.registry import Ladder
+from ..system.errors import UserError
+from ..system.progress import Progress
+from ..worker import jobs
+from ..worker.child import Child, ChildDied
+from . import storage
 from .listing import Listing
 from .rows import Row
 from .sources import Source
@@ -41,7 +41,7 @@ class Experiment:
     device: int = 0
     timeout_s: float = TIMEOUT_S
     counters: bool = True  # ask ncu, where there is one
-    tuned: Mapping[str, Mapping[str, int]] = field(default_factory=notebook.tuned)
+    tuned: Mapping[str, Mapping[str, int]] = field(default_factory=storage.tuned)
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Experiment":
@@ -138,6 +138,6 @@ def run(
         yield from supervisor.run_one_child()
     if experiment.mode == "tune":
         for source in experiment.sources:
-            notebook.remember_winners(
+            storage.remember_winners(
                 source, (r for r in supervisor.rows.values() if r.variant == source.name)
             )

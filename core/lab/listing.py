@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..system.errors import UserError
 from .sources import Source
 
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)

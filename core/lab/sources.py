@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import paths
-from ..errors import UserError
+from ..system import paths
+from ..system.errors import UserError
 from ..text.files import read_text
-from .recipe import Recipe
+from .launch_spec import Recipe
 
 KINDS = ("cu", "ptx", "cubin", "py")
 BESIDE_A_CUBIN = ".launch"  # the suffix of the file that holds its `lab:` comments

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import paths
-from ..errors import UserError
+from ..system import paths
+from ..system.errors import UserError
 from .sources import Source, read_source
 
 BUILT_IN = ("matvec", "layernorm", "sgemm", "conv", "spmv")

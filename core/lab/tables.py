@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .. import figures
 from ..results.tables import to_markdown
+from ..system import figures
 from .listing import CONTROL_COLUMNS, Listing, unverified
 from .rows import Row
 

@@ -8,8 +8,8 @@ read of their weights.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..figures import duration, number, percent
-from ..stages import COPIES, MATMULS, stage_us
+from ..model.stages import COPIES, MATMULS, stage_us
+from ..system.figures import duration, number, percent
 
 MEMORY_BOUND_FROM = 0.6  # of the limit
 _NEAR_CHAIN = 0.4, 2.0  # a core overlaps the end of one row's chain with the start of the next

@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Batch, Detail, Request, Setup
-from ..checkpoints.opening import open_model
-from ..cores import usable_cores
-from ..encodings import PRECISIONS
-from ..errors import UserError
-from ..ladder import Gpu, Ladder
-from ..loading import Loaded, Loader
-from ..measure.cpu_load import LoadMeter
-from ..measure.recording import describe
-from ..measure.telemetry import Reading, Sampler
-from ..model import Model, require_precision
-from ..progress import Progress
+from ..backend.loader import Loaded, Loader
+from ..backend.protocols import Batch, Detail, Request, Setup
+from ..backend.registry import Gpu, Ladder
+from ..hub.opening import open_model
+from ..model.model import Model, require_precision
+from ..model.quant import PRECISIONS
+from ..results.recording import describe
 from ..results.records import Record
+from ..system.cores import usable_cores
+from ..system.errors import UserError
+from ..system.progress import Progress
 from ..text.tokenizer import TextStream
+from .cost_model import subject_of
+from .cpu_load import LoadMeter
 from .recorder import Recorder
 from .report import Profile, TimingCost
-from .subject import subject_of
+from .telemetry import Reading, Sampler
 from .threads import meter_threads
 
 TRACED_SPANS = 200_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..paths import write_whole
+from ..backend.traces import NO_LAYER, lane_order, stage_of
+from ..system.paths import write_whole
 from .report import Profile
-from .spans import NO_LAYER, lane_order, stage_of
 
 _PROCESS, _TOKENS = 1, "tokens"
 

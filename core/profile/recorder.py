@@ -11,18 +11,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend import Batch, Roof
-from ..cores import usable_cores
-from ..measure.cpu_load import CpuLoad
-from ..measure.tally import Tally
-from ..measure.telemetry import Reading
+from ..backend.protocols import Batch, Roof
+from ..backend.tally import Tally
 from ..results.records import Record
+from ..system.cores import usable_cores
 from . import rows
+from .cost_model import Subject
+from .cpu_load import CpuLoad
 from .diagnosis import Evidence, diagnose, totals_of
-from .reel import Reel, Take
 from .report import STORED_SPANS, CallRow, GpuState, Profile
-from .subject import Subject
+from .telemetry import Reading
 from .threads import Charge, PoolWork, ThreadMeter
+from .trace_buffer import Reel, Take
 
 _MOST_LATENCIES = 200_000
 _SHOWN = 1024

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..backend import Resources, Roof
-from ..errors import UserError
+from ..backend.protocols import Resources, Roof
+from ..backend.traces import Timeline
 from ..results.records import Record
+from ..system.errors import UserError
 from .diagnosis import Diagnosis, Totals
-from .spans import Timeline
 
 VERSION = 1
 STORED_SPANS = 20_000

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..backend import Roof
-from ..measure.telemetry import Reading
+from ..backend.protocols import Roof
+from ..backend.traces import Timeline, lane_order, working_ns
+from ..model.stages import COPIES, MATMULS, main_stage
 from ..results.records import Record
-from ..stages import COPIES, MATMULS, main_stage
+from .cost_model import Cost, Subject
 from .diagnosis import share_of_limit
 from .report import GpuState, KernelRow, Profile, ThreadRow
-from .spans import Timeline, lane_order, working_ns
-from .subject import Cost, Subject
+from .telemetry import Reading
 from .threads import Charge
 
 _NO_CALLS = ("launch", "wait", "other")

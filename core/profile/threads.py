@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from .spans import MAIN, Slot, Stamps
+from ..backend.traces import MAIN, Slot, Stamps
 
 
 class Charge(NamedTuple):

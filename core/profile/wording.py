@@ -5,15 +5,15 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import figures
-from ..backend import Roof
-from ..figures import DASH, duration, number, percent
+from ..backend.protocols import Roof
+from ..backend.traces import LAUNCH_STAGE
+from ..model.stages import STAGES, main_stage
 from ..results.records import Record
 from ..results.tables import to_markdown
-from ..stages import STAGES, main_stage
+from ..system import figures
+from ..system.figures import DASH, duration, number, percent
 from .diagnosis import OVERHEADS
 from .report import KernelRow, Profile
-from .spans import LAUNCH_STAGE
 
 _COARSE_FROM = 0.2  # of a typical stage: a stamp at each end can then be out by that much
 _GPM = {

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..system.errors import UserError
 from ..text.files import read_text
 from . import llama_bench, sheets
 from .records import LLAMA_BENCH, Record

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints.checkpoint import labelled
-from ..checkpoints.contents import gguf_stem
+from ..formats.checkpoint import labelled
+from ..formats.contents import gguf_stem
 from . import sheets
 from .records import LLAMA_BENCH, Record
 

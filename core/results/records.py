@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ..backend import Setup
+from ..backend.protocols import Setup
 
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""

@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import paths
-from ..errors import UserError
+from ..system import paths
+from ..system.errors import UserError
 from .records import Record, now
 
 VERSION = 1

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..figures import printable
+from ..system.figures import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 # Only what Markdown could act on is escaped, so that Q4_K_M and C:\models read well in a terminal.

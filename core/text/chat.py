@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .. import lifetime
-from ..errors import UserError
+from ..system import lifetime
+from ..system.errors import UserError
 from .tokenizer import Tokenizer
 from .vocabulary import MAX_CHARACTERS
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import UserError
+from ..system.errors import UserError
 
 
 def decode(data: bytes, name: str, unicode_only: bool = False) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tokenizers
 
-from ..errors import UserError
+from ..system.errors import UserError
 from .byte_pairs import spell_bytes
 from .sentence_pieces import spell_sentence_piece
 from .vocabulary import PieceTokenizer, Vocabulary

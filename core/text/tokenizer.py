@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
-from ..errors import UserError
+from ..system.errors import UserError
 
 
 class NeedsTokenizer(UserError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..errors import UserError
+from ..system.errors import UserError
 
 MAX_CHARACTERS = 8_000_000
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...core.compare.selection import Selection, slice_of
 from ...core.results.exports import Result
+from ...core.results.selection import Selection, slice_of
 from .ranking import Energy, PromptAndGeneration, Speeds, SpeedUp
 from .results import ResultChart
 from .scaling import KernelsBySize, SpeedByDepth, SpeedBySize, ThreadScaling, timed_names

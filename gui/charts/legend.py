@@ -16,7 +16,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QWidget
 
-from ...core.stages import STAGES
+from ...core.model.stages import STAGES
 from .. import theme
 from ..style import font
 from ..widgets.basics import as_tooltip

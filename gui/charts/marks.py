@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor
 
-from ...core.figures import count
+from ...core.system.figures import count
 from .. import theme
 from ..language import tr
 from . import scales

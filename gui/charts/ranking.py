@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...core import figures
-from ...core.compare.selection import by_model, by_test, by_variant, name_each
 from ...core.results.exports import Result
 from ...core.results.llama_bench import LLAMA_BENCH
+from ...core.results.selection import by_model, by_test, by_variant, name_each
+from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
 from .legend import Key

@@ -7,10 +7,10 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMenu
 
-from ...core import figures
-from ...core.compare.selection import Selection
 from ...core.results.exports import Result
 from ...core.results.records import Record
+from ...core.results.selection import Selection
+from ...core.system import figures
 from .. import theme
 from ..language import tr
 from ..widgets.basics import as_caption, button

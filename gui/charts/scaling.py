@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...core import figures
-from ...core.compare.selection import (
+from ...core.model.stages import STAGES, main_stage, stage_us
+from ...core.results.exports import Result
+from ...core.results.records import Record
+from ...core.results.selection import (
     Selection,
     by_backend,
     by_model,
@@ -14,9 +16,7 @@ from ...core.compare.selection import (
     kind_of_test,
     name_each,
 )
-from ...core.results.exports import Result
-from ...core.results.records import Record
-from ...core.stages import STAGES, main_stage, stage_us
+from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
 from . import scales

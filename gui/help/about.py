@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt, qVersion
 from PySide6.QtWidgets import QMessageBox, QWidget
 
-from ...core import paths
-from ...core.measure.environment import versions
+from ...core.system import paths
+from ...core.system.environment import versions
 from ..language import tr
 
 

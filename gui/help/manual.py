@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QImage, QTextCursor, QTextDocument, QTextFrameFormat, QTextTable
 from PySide6.QtWidgets import QDialog, QListWidget, QTextBrowser, QWidget
 
-from ...core.paths import PACKAGE
+from ...core.system.paths import PACKAGE
 from .. import theme
 from ..language import tr
 from ..widgets.basics import row

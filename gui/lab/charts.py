@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from ...core import figures
 from ...core.lab import tables
 from ...core.lab.experiment import Mode
 from ...core.lab.rows import Row, crossover
-from ...core.lab.workbook import Workbook
+from ...core.lab.study_state import Workbook
+from ...core.system import figures
 from .. import glossary, theme
 from ..charts import chart, scales
 from ..charts.legend import Key

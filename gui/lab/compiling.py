@@ -10,8 +10,8 @@ from ...core.lab.listing import Control, Fault, Instruction, Listing, patched
 from ...core.lab.sources import Source, encoded
 from ..bridge import Bridge
 from ..language import tr
-from .desk import Desk
-from .errand import Errand
+from .editor_pane import Desk
+from .latest_job import Errand
 from .study_bar import StudyBar
 from .views import Views
 

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.lab.listing import CONTROL_COLUMNS, Control, Instruction, Listing, unverified
 from ..language import tr
-from ..widgets import listing as tables
+from ..widgets import sorted_table as tables
 from ..widgets.basics import button, column, holding, label, row, whole_number
 from .editor import code_font
 

@@ -6,7 +6,7 @@ from ...core.lab import tables
 from ...core.lab.rows import Row
 from ..language import tr
 from ..widgets.basics import Card, Elided, column
-from ..widgets.listing import Columns, Listing
+from ..widgets.sorted_table import Columns, Listing
 
 _NAMES = ("Variant", "Size", "Check", *(one.name for one in tables.COLUMNS), "Note")
 

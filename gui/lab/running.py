@@ -12,7 +12,7 @@ from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
 from ..bridge import Bridge
 from ..language import tr
-from .desk import Desk
+from .editor_pane import Desk
 from .study_bar import StudyBar
 from .views import Views
 

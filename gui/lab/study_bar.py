@@ -5,19 +5,19 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 
-from ...core.errors import UserError
 from ...core.lab import experiment
 from ...core.lab.experiment import Bench, Experiment, Mode
 from ...core.lab.sources import Source
 from ...core.lab.studies import BUILT_IN, Size, open_study
-from ...core.lab.workbook import Workbook
-from ...core.settings import Settings
+from ...core.lab.study_state import Workbook
+from ...core.system.errors import UserError
+from ...core.system.settings import Settings
 from ..bridge import Bridge
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, as_caption, button, choice, label, row
 from ..widgets.hosts import HostPicker
-from .errand import Errand
+from .latest_job import Errand
 
 _STUDIES = QT_TR_NOOP("Studies (*.py)")
 _MATRICES = QT_TR_NOOP("Sparse matrices (*.npz *.mtx *.mtx.gz);;All files (*)")

@@ -3,9 +3,9 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QInputDialog
 
-from ...core.errors import UserError
-from ...core.hosts import require_host
-from ...core.settings import Settings
+from ...core.system.errors import UserError
+from ...core.system.settings import Settings
+from ...core.worker.hosts import require_host
 from ..bridge import Bridge
 from ..language import tr
 from .basics import as_tooltip

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QProgressBar, QWidget
 
-from ...core import events
+from ...core.engine import events
 from ..bridge import Bridge, Measuring
 from ..language import tr
 from .basics import Card, Elided, button, label, row

@@ -15,16 +15,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ...core.backend import Roof, Setup
-from ...core.progress import Progress
+from ...core.backend.protocols import Roof, Setup
+from ...core.system.progress import Progress
 from ..loading import best_gb_s
-from . import isa as paths
-from . import machine
-from .isa import Isa
-from .memory import allocate
-from .records import READ_STYLES
-from .trace import F32, I32, Bytes, Floats, Int, Variable, fma, loop, trace
-from .vectors import plain_read
+from .codegen import isa as paths
+from .codegen import llvm
+from .codegen.isa import Isa
+from .codegen.memory import allocate
+from .codegen.records import READ_STYLES
+from .codegen.vector_dsl import F32, I32, Bytes, Floats, Int, Variable, fma, loop, trace
+from .codegen.vectors import plain_read
 
 _CHAINS = 12  # enough to hide a multiply-add's latency, and few enough for 16 registers
 _ROW = 2048  # floats in one scalar chain: too long for a core to overlap much of two
@@ -80,7 +80,7 @@ def _chain(isa: Isa, data: Floats, laps: Int) -> None:
 def _kernel(kernel: Callable[..., None], arguments: int, isa: Isa) -> tuple[Callable[..., None], object]:
     """The function, and the library that it must not outlive."""
     source = trace({"measured": functools.partial(kernel, isa)})
-    library = machine.Library(machine.object_code([source], ["measured"], machine.host()))
+    library = llvm.Library(llvm.object_code([source], ["measured"], llvm.host()))
     return library.function("measured", arguments), library
 
 

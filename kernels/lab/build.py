@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core import pip
-from ...core.errors import UserError
 from ...core.lab.listing import Fault
 from ...core.lab.sources import Source
+from ...core.system import pip
+from ...core.system.errors import UserError
 from .cubin import Cubin
 
 MAIN = "llamascope-kernel"  # what the compiler knows the source as, whatever the user calls it
@@ -60,7 +60,7 @@ def _toolkit_headers() -> str | None:
 
 
 def _from_cuda(source: Source, architecture: int, defines: Mapping[str, int], cap: int | None) -> Built:
-    from ..cuda.compiler import CompileError, translate
+    from ..cuda.runtime.compiler import CompileError, translate
 
     options = [f"-arch=sm_{architecture}", "-std=c++17", "-default-device", "-lineinfo"]
     options += [f"-I{folder}" for folder in (source.folder, _toolkit_headers()) if folder]

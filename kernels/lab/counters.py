@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...core.child import Child
-from ...core.errors import UserError
-from ...core.progress import Progress, quiet
+from ...core.system.errors import UserError
+from ...core.system.progress import Progress, quiet
+from ...core.worker.child import Child
 
 _METRICS = {
     "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct": "load_efficiency",

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...core.errors import UserError
 from ...core.lab.listing import Usage
+from ...core.system.errors import UserError
 
 _CUDA = 190  # e_machine
 _FRAME_SIZE, _PARAMETER, _REGISTERS = 0x11, 0x17, 0x2F  # attributes in .nv.info

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 import threadpoolctl
 
-from ...core.errors import UserError
-from ...core.lab.recipe import Plan
+from ...core.lab.launch_spec import Plan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
-from ...core.measure.environment import cpu_info
+from ...core.system.environment import cpu_info
+from ...core.system.errors import UserError
 from . import scripts
 
 Call = Callable[[], Any]

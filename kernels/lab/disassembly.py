@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import UserError
+from ...core.lab.launch_spec import DoesNotApply, Plan, RecipeError, Values
 from ...core.lab.listing import Fault, Instruction, Listing
-from ...core.lab.recipe import DoesNotApply, Plan, RecipeError, Values
 from ...core.lab.sources import Source, encoded
+from ...core.system.errors import UserError
 from .build import MAIN, NO_TOOLS, DidNotCompile, build
 from .cubin import Cubin
 

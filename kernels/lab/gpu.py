@@ -9,15 +9,15 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ...core.backend import Setup
-from ...core.errors import UserError
-from ...core.lab.recipe import Launch, Plan
+from ...core.backend.protocols import Setup
+from ...core.lab.launch_spec import Launch, Plan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
-from ...core.progress import quiet
-from ..cuda import driver
-from ..cuda.launch import Kernel, Program, call, pinned
-from ..cuda.roofs import measure_roofs
+from ...core.system.errors import UserError
+from ...core.system.progress import quiet
+from ..cuda.runtime import driver
+from ..cuda.runtime.launch import Kernel, Program, call, pinned
+from ..cuda.runtime.roofs import measure_roofs
 from .build import build
 from .cubin import Cubin
 from .devices import Call, PythonRunner, Runner

@@ -11,17 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...core.cores import usable_cores
-from ...core.errors import UserError
 from ...core.lab.experiment import Bench, Experiment
-from ...core.lab.notebook import tuning_key
-from ...core.lab.recipe import DoesNotApply, Plan, RecipeError, efficiency
+from ...core.lab.launch_spec import DoesNotApply, Plan, RecipeError, efficiency
 from ...core.lab.rows import Row
 from ...core.lab.sources import Source
+from ...core.lab.storage import tuning_key
 from ...core.lab.studies import Size
-from ...core.measure.environment import cpu_info
-from ...core.progress import Progress
-from ..cuda import driver
+from ...core.system.cores import usable_cores
+from ...core.system.environment import cpu_info
+from ...core.system.errors import UserError
+from ...core.system.progress import Progress
+from ..cuda.runtime import driver
 from . import counters, scripts
 from .build import DidNotCompile
 from .devices import Device, Processor, Runner

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import UserError
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
+from ...core.system.errors import UserError
 from . import scripts
 
 POISON = 0x7FC0DEAD  # a NaN that no arithmetic makes: it fills each output, and the guards around each array

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend import Batch, Cache, Inspection, Request, Setup
-from ...core.child import Child
-from ...core.encodings import Floats
-from ...core.errors import UserError
+from ...core.backend.protocols import Batch, Cache, Inspection, Request, Setup
 from ...core.lab import experiment
 from ...core.lab.sources import Source
-from ...core.model import Weights
-from ...core.progress import Progress, quiet
-from ...core.tensors import Tensor
+from ...core.model.model import Weights
+from ...core.model.quant import Floats
+from ...core.model.tensors import Tensor
+from ...core.system.errors import UserError
+from ...core.system.progress import Progress, quiet
+from ...core.worker.child import Child
 from ..loading import with_progress
 
 _STARTING_S = 120

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...core.backend import Backend, Rung
-from ...core.lab import notebook
+from ...core.backend.protocols import Backend, Rung
+from ...core.backend.registry import Ladder
+from ...core.lab import storage
 from ...core.lab.sources import Source
-from ...core.ladder import Ladder
-from ...core.progress import Progress
-from ..cuda import driver
+from ...core.system.progress import Progress
+from ..cuda.runtime import driver
 
 
 def _job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
@@ -42,4 +42,4 @@ def with_lab(ladder: Ladder) -> Ladder:
             revision=source.digest,
         )
 
-    return replace(ladder, kept=lambda: list(map(rung, notebook.backends())), lab=_job)
+    return replace(ladder, kept=lambda: list(map(rung, storage.backends())), lab=_job)

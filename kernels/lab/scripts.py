@@ -12,10 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...core import paths
-from ...core.cache import DiskCache
-from ...core.errors import UserError, explain
 from ...core.lab.sources import Source
+from ...core.system import paths
+from ...core.system.disk_cache import DiskCache
+from ...core.system.errors import UserError, explain
 
 _NUMBA_DIGESTS = DiskCache("lab-digests", most_entries=1024)  # Numba does not check the files that it loads.
 _loaded: list[Path] = []

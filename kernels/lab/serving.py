@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend import Batch, Request
-from ...core.encodings import Floats
-from ...core.errors import UserError
-from ...core.lab import notebook
+from ...core.backend.protocols import Batch, Request
+from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
-from ...core.model import Network
-from ..teaching import TeachingBackend
+from ...core.model.model import Network
+from ...core.model.quant import Floats
+from ...core.system.errors import UserError
+from ..reference.backend import TeachingBackend
 from . import scripts
 from .devices import Device, Runner, to_host
 from .problems import Problems
@@ -44,14 +44,14 @@ class _Server:
             import cupy
 
             self._xp: Any = cupy
-        self._problems, self._tuned = Problems(open_study("matvec").source), notebook.tuned()
+        self._problems, self._tuned = Problems(open_study("matvec").source), storage.tuned()
         self._runner = functools.cache(self._make_runner)
         self._matrices: list[Any] = []
         self.backend: TeachingBackend | None = None
 
     def _make_runner(self, rows: int, columns: int) -> Runner:
         size: dict[str, float] = {"rows": rows, "columns": columns}
-        chosen = self._tuned.get(notebook.tuning_key(self._device.hardware, self._source, size))
+        chosen = self._tuned.get(storage.tuning_key(self._device.hardware, self._source, size))
         plan = self._source.recipe.plan({**size, **self._device.values}, chosen)
         return self._device.runner(self._source, plan, size)
 
@@ -78,7 +78,7 @@ class _Server:
         )
         nbytes = sum(matrix.nbytes for matrix in network.multiplied())
         if self._source.on_gpu:
-            from ..cuda.library import GatedStopwatch
+            from ..cuda.simple.cublas import GatedStopwatch
 
             watch = GatedStopwatch(network.config.layers)
             backend = TeachingBackend(
@@ -105,7 +105,7 @@ class _Server:
 def _reader(nbytes: int) -> Any:
     import cupy as cp
 
-    from ..cuda.bandwidth import Reader
+    from ..cuda.runtime.bandwidth import Reader
 
     def gb_s(seconds: float) -> float:
         memory = cp.zeros(min(nbytes, 512 << 20), np.uint8)

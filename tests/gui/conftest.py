@@ -8,12 +8,13 @@ import pytest
 from PySide6.QtCore import QEvent, QPointF, Qt
 from PySide6.QtWidgets import QApplication, QFileDialog
 
-from llamascope.core import events
-from llamascope.core.checkpoints import places
-from llamascope.core.checkpoints.downloads import use_mirror
-from llamascope.core.measure.telemetry import Reading
-from llamascope.core.settings import Settings
-from llamascope.gui import app, export
+from llamascope.core.engine import events
+from llamascope.core.hub import places
+from llamascope.core.hub.downloads import use_mirror
+from llamascope.core.profile.telemetry import Reading
+from llamascope.core.system.settings import Settings
+from llamascope.gui import app
+from llamascope.gui.charts import export
 from llamascope.gui.window import Window
 from llamascope.kernels.registry import LADDER
 from support.data import data_file

@@ -4,11 +4,11 @@ import sys
 import pytest
 from PySide6.QtGui import QImage
 
-from llamascope.core import paths
-from llamascope.core.backend import Setup
-from llamascope.core.errors import UserError
-from llamascope.core.measure.live import LivePlan
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.bench.live_trial import LivePlan
 from llamascope.core.results.records import Record
+from llamascope.core.system import paths
+from llamascope.core.system.errors import UserError
 from llamascope.gui import app, theme
 from llamascope.kernels.registry import LADDER
 

@@ -19,8 +19,8 @@ from PySide6.QtWidgets import (
 
 from llamascope.gui.charts.captions import Caption, place
 from llamascope.gui.style import font
+from llamascope.gui.widgets.backend_controls import BackendButton
 from llamascope.gui.widgets.basics import Card, Elided, Sentence, column
-from llamascope.gui.widgets.setup import BackendButton
 from support.data import data_file
 
 WORDY = QLabel | QAbstractButton | QComboBox | QTabBar | Elided

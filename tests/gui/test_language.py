@@ -12,10 +12,10 @@ from PySide6.QtCore import QCoreApplication, QLocale, Qt
 from PySide6.QtGui import QAction, QFontDatabase, QTextDocumentFragment, QTextLayout
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QHeaderView, QLabel, QTabBar, QWidget
 
-from llamascope.core import paths
-from llamascope.core.checkpoints.catalogue import CATALOGUE
-from llamascope.core.encodings import PRECISIONS
-from llamascope.core.stages import STAGES
+from llamascope.core.hub.catalogue import CATALOGUE
+from llamascope.core.model.quant import PRECISIONS
+from llamascope.core.model.stages import STAGES
+from llamascope.core.system import paths
 from llamascope.gui import language
 from llamascope.gui.charts.legend import Legend
 from llamascope.gui.widgets.basics import Elided

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import QPoint, Qt
 
-from llamascope.core import events, paths
+from llamascope.core.engine import events
+from llamascope.core.system import paths
 from llamascope.kernels.registry import LADDER
 
 

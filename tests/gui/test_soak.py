@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from llamascope.core import paths
+from llamascope.core.system import paths
 
 AFTER_PARKING = """
-from llamascope.core.session import Session
+from llamascope.core.engine.session import Session
 Session.park = lambda self, real=Session.park: (real(self), {})
 """
 

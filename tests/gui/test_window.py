@@ -8,8 +8,9 @@ from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDropEvent, QImage, QTextDocument
 from PySide6.QtWidgets import QApplication, QFileDialog, QLabel, QLineEdit
 
-from llamascope.core import events, paths
-from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
+from llamascope.core.engine import events
+from llamascope.core.hub.catalogue import DEFAULT_MODEL
+from llamascope.core.system import paths
 from llamascope.gui import theme
 from llamascope.kernels.registry import LADDER
 from support.data import data_file

@@ -7,11 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Detail, Request, Setup
-from llamascope.core.profile.spans import KERNEL, NO_LAYER, Timeline, stage_of
-from llamascope.core.progress import quiet
-from llamascope.core.stages import MATMULS, main_stage
-from llamascope.kernels.cpu import ring
+from llamascope.core.backend.protocols import Detail, Request, Setup
+from llamascope.core.backend.traces import KERNEL, NO_LAYER, Timeline, stage_of
+from llamascope.core.model.stages import MATMULS, main_stage
+from llamascope.core.system.progress import quiet
+from llamascope.kernels.cpu.fused import ring
 from llamascope.kernels.registry import LADDER
 from support.backends import EVERY_RUNG, loaded
 from support.networks import CONTEXT, NETWORKS
@@ -81,7 +81,7 @@ def test_each_worker_has_a_lane_and_works_within_the_step_that_it_shares(name):
 def test_stamps_that_later_tokens_wrote_over_are_dropped_rather_than_shown(monkeypatch):
     monkeypatch.setattr(ring, "_BYTES", 0)
     with loaded(LADDER.rung("cpu"), WEIGHTS, CONTEXT) as backend:
-        monkeypatch.setattr("llamascope.kernels.cpu.tuned._COLLECT_SECONDS", 60)
+        monkeypatch.setattr("llamascope.kernels.cpu.fused.backend._COLLECT_SECONDS", 60)
         (overrun,), (kept,) = run(backend, 40), run(backend, 10)
     assert overrun.stamps is None
     assert {len(timeline.spans) for timeline in timelines(kept)} == {1 + 9 * 3 + 3}

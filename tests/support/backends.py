@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Setup
-from llamascope.core.progress import quiet
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER, RUNGS
 
 

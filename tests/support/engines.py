@@ -1,7 +1,7 @@
 """An engine that a test steps by hand, with no thread of its own."""
 
-from llamascope.core import events
-from llamascope.core.engine import Engine
+from llamascope.core.engine import events
+from llamascope.core.engine.engine import Engine
 
 
 class Stepped:

@@ -9,7 +9,7 @@ from llamascope.core.lab.listing import Listing
 from llamascope.core.lab.rows import Row
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
-from llamascope.core.progress import quiet
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.lab.job import lab_job
 
 GOOD = "def kernel(out, weights, x):\n    out[:] = weights @ x\n"

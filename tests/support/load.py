@@ -1,6 +1,6 @@
 """A machine whose load is what a test says, whatever else is running."""
 
-from llamascope.core.measure.cpu_load import CpuLoad, LoadMeter
+from llamascope.core.profile.cpu_load import CpuLoad, LoadMeter
 
 
 def two_cores(others, seconds=0.2):

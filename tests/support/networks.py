@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from llamascope.core.checkpoints.shapes import random_weights
-from llamascope.core.encodings import BLOCK, BLOCK_ENCODINGS, Codes, round_up
-from llamascope.core.model import Config
-from llamascope.core.tensors import Tensor
+from llamascope.core.formats.shapes import random_weights
+from llamascope.core.model.model import Config
+from llamascope.core.model.quant import BLOCK, BLOCK_ENCODINGS, Codes, round_up
+from llamascope.core.model.tensors import Tensor
 
 CONTEXT = 320
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
-from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.hub.catalogue import DEFAULT_MODEL
+from llamascope.core.hub.opening import open_model
 from support.data import oracle
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from llamascope.core.text.sampler import Sampling
+from llamascope.core.backend.sampler import Sampling
 from support.data import data_file
 
 CASES = range(3)  # greedy, top-p, and plain temperature

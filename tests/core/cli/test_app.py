@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from llamascope.core import paths
+from llamascope.core.system import paths
 
 
 def test_the_version_is_the_package_s(cli):

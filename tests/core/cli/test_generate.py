@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from llamascope.core import paths
+from llamascope.core.system import paths
 from llamascope.kernels.registry import LADDER
 from support import smollm2, stories
 from support.backends import EVERY_RUNG

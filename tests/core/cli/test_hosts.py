@@ -13,15 +13,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from llamascope.core import hosts, paths
-from llamascope.core.backend import Setup
-from llamascope.core.child import Child
-from llamascope.core.compare import isolation
-from llamascope.core.compare.sweep import Keeper
-from llamascope.core.errors import UserError
-from llamascope.core.measure.plan import Plan, Work
-from llamascope.core.progress import quiet
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.bench import isolation
+from llamascope.core.bench.plan import Plan, Work
+from llamascope.core.bench.sweep import Keeper
 from llamascope.core.results.store import Store
+from llamascope.core.system import paths
+from llamascope.core.system.errors import UserError
+from llamascope.core.system.progress import quiet
+from llamascope.core.worker import hosts
+from llamascope.core.worker.child import Child
 from support import stories
 from support.data import data_file, missing
 from support.lab import GOOD
@@ -179,7 +180,7 @@ def test_a_profile_is_made_there_and_its_trace_and_run_are_kept_here(box, cli, t
 
 def test_a_worker_there_ends_when_the_connection_is_lost_though_it_holds_the_gil(box, monkeypatch):
     (main := box.home / "main.py").write_text(
-        "import itertools\nfrom llamascope.core.child import receive_job, say\n"
+        "import itertools\nfrom llamascope.core.worker.child import receive_job, say\n"
         "receive_job()\nsay(result=0)\nsum(itertools.repeat(0))"
     )
     monkeypatch.setattr(hosts, "local_worker", lambda: [sys.executable, str(main), "worker"])

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from llamascope.core import paths
-from llamascope.core.lab import notebook
+from llamascope.core.lab import storage
 from llamascope.core.lab.studies import FOLDER
+from llamascope.core.system import paths
 from support.data import data_file, oracle
 from support.lab import GOOD
 
@@ -37,7 +37,7 @@ def test_a_kernel_is_kept_even_if_its_table_cannot_be_printed(mine):
     words = ["lab", "matvec", "--kernel", mine, "--variant", mine.stem, "--size", "8x8", "--use-as", "mine"]
     subprocess.run([sys.executable, paths.PACKAGE / "main.py", *words], stdout=writing)
     os.close(writing)
-    assert [source.name for source in notebook.backends()] == ["mine"]
+    assert [source.name for source in storage.backends()] == ["mine"]
 
 
 def test_a_kernel_that_passed_writes_the_story_until_it_is_forgotten(cli, mine):

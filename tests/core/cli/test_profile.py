@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from llamascope.core.backend import Setup
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.loading import Loader
-from llamascope.core.measure.contestants import OwnBackend
-from llamascope.core.measure.plan import Work
+from llamascope.core.backend.loader import Loader
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.bench.plan import Work
+from llamascope.core.bench.runners import OwnBackend
+from llamascope.core.hub.opening import open_model
 from llamascope.core.profile.report import Profile
-from llamascope.core.progress import quiet
 from llamascope.core.results.store import Store
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER
 from support.data import data_file
 from support.load import others_use

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from llamascope.core.measure.quality import bundled_text
+from llamascope.core.bench.quality import bundled_text
 from support import smollm2, stories
 from support.data import oracle
 

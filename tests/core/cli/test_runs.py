@@ -115,7 +115,7 @@ def test_a_picture_that_cannot_be_allocated_leaves_the_old_file(cli, tmp_path, q
         def __init__(self, *arguments):
             super().__init__()  # Qt gives a null image when it gets no memory.
 
-    monkeypatch.setattr("llamascope.gui.export.QImage", Unallocated)
+    monkeypatch.setattr("llamascope.gui.charts.export.QImage", Unallocated)
     Store().keep("bench", [record()])
     (tmp_path / "a.png").write_bytes(b"last week's")
     assert "too large" in cli.refusal("runs", "export", tmp_path / "a.png")

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core import paths
-from llamascope.core.errors import UserError
-from llamascope.core.lab import notebook
-from llamascope.core.lab.recipe import DoesNotApply, Launch, Recipe, RecipeError, efficiency
+from llamascope.core.lab import storage
+from llamascope.core.lab.launch_spec import DoesNotApply, Launch, Recipe, RecipeError, efficiency
 from llamascope.core.lab.rows import Row, crossover, with_speedups
 from llamascope.core.lab.sources import Source, read_source
 from llamascope.core.lab.studies import BUILT_IN, open_study
-from llamascope.core.lab.workbook import Workbook
+from llamascope.core.lab.study_state import Workbook
+from llamascope.core.system import paths
+from llamascope.core.system.errors import UserError
 
 RECIPE = Recipe("""
 // lab: define WIDTH = 4 if columns % 4 == 0 else 1
@@ -163,9 +163,9 @@ def test_only_a_kernel_that_passed_everywhere_is_kept_under_a_name_that_is_free(
         ("a,b", [passed], "will not do"),
     ):
         with pytest.raises(UserError, match=cause):
-            notebook.keep_backend(source, name, rows, ["cuda"])
-    notebook.keep_backend(source, "größe", [passed], ["cuda"])
-    assert notebook.backends() == [replace(source, name="größe")]
+            storage.keep_backend(source, name, rows, ["cuda"])
+    storage.keep_backend(source, "größe", [passed], ["cuda"])
+    assert storage.backends() == [replace(source, name="größe")]
 
 
 def test_a_winner_is_remembered_for_its_gpu_its_source_and_its_size():
@@ -174,7 +174,7 @@ def test_a_winner_is_remembered_for_its_gpu_its_source_and_its_size():
         Row("k", "4", us, parameters={"T": t}, dimensions=size, hardware="A")
         for t, us in ((1, 9), (2, 3), (4, None))
     ]
-    notebook.remember_winners(source, tried)
-    assert notebook.tuned() == {notebook.tuning_key("A", source, size): {"T": 2}}
+    storage.remember_winners(source, tried)
+    assert storage.tuned() == {storage.tuning_key("A", source, size): {"T": 2}}
     others = ("B", source, size), ("A", replace(source, text="."), size), ("A", source, {"rows": 5.0})
-    assert not notebook.tuned().keys() & {notebook.tuning_key(*other) for other in others}
+    assert not storage.tuned().keys() & {storage.tuning_key(*other) for other in others}

@@ -6,10 +6,10 @@ from dataclasses import fields, replace
 import pytest
 
 from llamascope.core.profile import wording
+from llamascope.core.profile.cost_model import Cost, Subject
 from llamascope.core.profile.diagnosis import OVERHEADS, Evidence, diagnose, totals_of
 from llamascope.core.profile.report import Profile
 from llamascope.core.profile.rows import kernel_rows
-from llamascope.core.profile.subject import Cost, Subject
 from llamascope.core.results.records import Record
 from llamascope.kernels.registry import LADDER
 

@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Batch, Inspection, Roof, Setup
-from llamascope.core.errors import UserError
-from llamascope.core.ladder import Gpu
-from llamascope.core.measure.telemetry import Reading
+from llamascope.core.backend.protocols import Batch, Inspection, Roof, Setup
+from llamascope.core.backend.registry import Gpu
+from llamascope.core.backend.traces import Span, Stamps
 from llamascope.core.profile import wording
+from llamascope.core.profile.cost_model import Cost, Subject
 from llamascope.core.profile.measuring import ProfilePlan, device_of
 from llamascope.core.profile.perfetto import save_trace
 from llamascope.core.profile.recorder import Recorder
 from llamascope.core.profile.report import VERSION, Profile
 from llamascope.core.profile.rows import thread_rows
-from llamascope.core.profile.spans import Span, Stamps
-from llamascope.core.profile.subject import Cost, Subject
+from llamascope.core.profile.telemetry import Reading
 from llamascope.core.profile.threads import Charge, ThreadMeter
 from llamascope.core.results.records import Record
+from llamascope.core.system.errors import UserError
 
 RECORD = Record("<b>m", "/m", "threads", "f32", 2, limit_gb_s=10)
 SUBJECT = Subject(layers=1, costs={"down": Cost(4000, 2000), "attention": Cost(10, 20)})

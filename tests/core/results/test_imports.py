@@ -6,12 +6,12 @@ from dataclasses import fields
 import pandas as pd
 import pytest
 
-from llamascope.core import paths
-from llamascope.core.errors import UserError
 from llamascope.core.results import exports
 from llamascope.core.results.imports import import_file, read_runs
 from llamascope.core.results.records import Record
 from llamascope.core.results.store import Store
+from llamascope.core.system import paths
+from llamascope.core.system.errors import UserError
 from support.results import LLAMA_BENCH_ROWS, llama_bench_row, llama_bench_text, record
 
 CSV = llama_bench_text("csv")

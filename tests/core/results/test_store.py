@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from llamascope.core.compare.sweep import Keeper
-from llamascope.core.errors import UserError
+from llamascope.core.bench.sweep import Keeper
 from llamascope.core.results import store as store_module
 from llamascope.core.results.store import VERSION, Store
+from llamascope.core.system.errors import UserError
 from support.results import record
 
 

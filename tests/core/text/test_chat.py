@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from llamascope.core.errors import UserError
+from llamascope.core.system.errors import UserError
 from llamascope.core.text import chat
 from llamascope.core.text.chat import ChatTemplate, Message
 from support.data import oracle

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from llamascope.core.errors import UserError
+from llamascope.core.system.errors import UserError
 from llamascope.core.text.files import decode, read_text
 
 UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.story import Story
+from llamascope.core.engine.conversation import Story
+from llamascope.core.hub.opening import open_model
 from support.checkpoints import CONFIG, gguf_tokenizer, write_folder, write_gguf, write_json
 from support.vocabularies import bpe_json, sentencepiece_model, sentencepiece_processor
 

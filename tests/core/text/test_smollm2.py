@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from llamascope.core.checkpoints.catalogue import DEFAULT_MODEL
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.errors import UserError
+from llamascope.core.hub.catalogue import DEFAULT_MODEL
+from llamascope.core.hub.opening import open_model
+from llamascope.core.system.errors import UserError
 from llamascope.core.text.chat import Message
 from llamascope.core.text.tokenizer import TextStream
 from support.backends import assert_close, reference_logits

@@ -9,9 +9,9 @@ import tokenizers
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from llamascope.core.checkpoints.opening import open_model
-from llamascope.core.checkpoints.tokenizer_files import read_tokenizer
-from llamascope.core.errors import UserError
+from llamascope.core.formats.tokenizer_files import read_tokenizer
+from llamascope.core.hub.opening import open_model
+from llamascope.core.system.errors import UserError
 from llamascope.core.text.byte_pairs import BytePairTokenizer
 from llamascope.core.text.tokenizer import TextStream
 from llamascope.core.text.vocabulary import MAX_CHARACTERS

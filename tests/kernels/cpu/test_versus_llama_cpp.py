@@ -6,8 +6,8 @@ import runpy
 import numpy as np
 import pytest
 
-from llamascope.core import paths
-from llamascope.core.checkpoints.opening import open_model
+from llamascope.core.hub.opening import open_model
+from llamascope.core.system import paths
 from support.backends import reference_logits
 from support.networks import NETWORKS
 

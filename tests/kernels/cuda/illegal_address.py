@@ -5,10 +5,10 @@ import sys
 
 import cupy
 
-from llamascope.core import commands, events
-from llamascope.core.backend import Setup
-from llamascope.core.text.sampler import Sampling
-from llamascope.kernels.cuda.launch import Program
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.sampler import Sampling
+from llamascope.core.engine import commands, events
+from llamascope.kernels.cuda.runtime.launch import Program
 from llamascope.kernels.registry import LADDER
 from support.engines import Stepped
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core import commands, events
-from llamascope.core.backend import Request, Setup
-from llamascope.core.checkpoints.shapes import open_shape, random_weights
-from llamascope.core.model import Config, at_precision
-from llamascope.core.text.sampler import Draws, Sampling, sample
-from llamascope.kernels.cuda.tuning import Hardware
+from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.sampler import Draws, Sampling, sample
+from llamascope.core.engine import commands, events
+from llamascope.core.formats.shapes import open_shape, random_weights
+from llamascope.core.model.model import Config, at_precision
+from llamascope.kernels.cuda.fused.tuning import Hardware
 from llamascope.kernels.registry import LADDER
 from support import stories
 from support.backends import assert_close, available, loaded, reference_logits, some_tokens
@@ -29,7 +29,7 @@ RTX_4060 = Hardware(89, 24, 24 << 20, 48 << 10)
 
 
 def on_a_small_gpu(rung):
-    from llamascope.kernels.cuda import graph, persistent
+    from llamascope.kernels.cuda.fused import graph, persistent
 
     return replace(
         rung, load=functools.partial((graph if rung.id == "cuda" else persistent).load, hardware=RTX_4060)

@@ -4,11 +4,11 @@ import runpy
 
 import pytest
 
-from llamascope.core import paths
-from llamascope.core.backend import Setup
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.traces import COPY, HOST, KERNEL
 from llamascope.core.profile.measuring import ProfilePlan, measure_profile
-from llamascope.core.profile.spans import COPY, HOST, KERNEL
-from llamascope.core.progress import quiet
+from llamascope.core.system import paths
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER, RUNGS
 from support.backends import available
 from support.data import oracle

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core.checkpoints.shapes import open_shape
-from llamascope.core.encodings import BLOCK_ENCODINGS
-from llamascope.core.ladder import Gpu
-from llamascope.core.model import at_precision
-from llamascope.kernels.cuda.driver import diagnose
-from llamascope.kernels.cuda.layout import Layout
-from llamascope.kernels.cuda.objections import persistent_objection
-from llamascope.kernels.cuda.shape import decoding_source, shape_header
-from llamascope.kernels.cuda.tuning import Hardware, tuning_for
+from llamascope.core.backend.registry import Gpu
+from llamascope.core.formats.shapes import open_shape
+from llamascope.core.model.model import at_precision
+from llamascope.core.model.quant import BLOCK_ENCODINGS
+from llamascope.kernels.cuda.fused.header import decoding_source, shape_header
+from llamascope.kernels.cuda.fused.layout import Layout
+from llamascope.kernels.cuda.fused.limits import persistent_objection
+from llamascope.kernels.cuda.fused.tuning import Hardware, tuning_for
+from llamascope.kernels.cuda.runtime.driver import diagnose
 from support.data import oracle
 from support.networks import NETWORKS, quantised
 
@@ -33,7 +33,7 @@ MIXED = quantised(NETWORKS["qk-norm"], *BLOCK_ENCODINGS, "f16", "f32", "bf16")
 )
 def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, tmp_path, monkeypatch):
     oracle("cupy")
-    from llamascope.kernels.cuda.compiler import FOLDER, compile_cubin
+    from llamascope.kernels.cuda.runtime.compiler import FOLDER, compile_cubin
 
     monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
     layout = Layout(weights)
@@ -53,7 +53,7 @@ def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, t
 
 def test_a_cubin_that_was_cut_off_is_compiled_again(tmp_path, monkeypatch):
     oracle("cupy")
-    from llamascope.kernels.cuda.compiler import compile_cubin
+    from llamascope.kernels.cuda.runtime.compiler import compile_cubin
 
     monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
     whole = compile_cubin("gate.cu", 75)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Request, Setup
-from llamascope.core.lab import experiment, notebook
+from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.validation import kernel_fault
+from llamascope.core.lab import experiment, storage
 from llamascope.core.lab.rows import Row
-from llamascope.core.measure.validation import kernel_fault
-from llamascope.core.progress import quiet
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.lab.proxy import KernelFailed
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import LADDER
@@ -19,7 +19,7 @@ LAB = with_lab(LADDER)
 
 
 def kept(body, head=""):
-    notebook.keep_backend(python("k", body, head), "mine", [Row("k", "", 1.0, True)], [])
+    storage.keep_backend(python("k", body, head), "mine", [Row("k", "", 1.0, True)], [])
     return LAB.rung("mine")
 
 

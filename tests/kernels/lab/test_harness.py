@@ -7,10 +7,10 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from llamascope.core.errors import UserError
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
-from llamascope.core.progress import quiet
+from llamascope.core.system.errors import UserError
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.lab import counters
 from llamascope.kernels.lab.problems import Problems
 from support.lab import here, in_child, python

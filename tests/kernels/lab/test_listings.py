@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core.errors import UserError
 from llamascope.core.lab import tables
 from llamascope.core.lab.listing import VERIFIED, patched
 from llamascope.core.lab.sources import Source, encoded
 from llamascope.core.lab.studies import BUILT_IN, open_study
+from llamascope.core.system.errors import UserError
 from llamascope.kernels.lab.build import build
 from support.data import oracle
 from support.lab import listing

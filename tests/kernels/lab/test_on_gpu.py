@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend import Request, Setup
-from llamascope.core.lab import notebook
+from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.validation import kernel_fault
+from llamascope.core.lab import storage
 from llamascope.core.lab.experiment import Notice
 from llamascope.core.lab.listing import patched, unverified
 from llamascope.core.lab.sources import Source, encoded
 from llamascope.core.lab.studies import BUILT_IN, open_study
-from llamascope.core.measure.validation import kernel_fault
-from llamascope.core.progress import quiet
-from llamascope.kernels.cuda import driver
+from llamascope.core.system.progress import quiet
+from llamascope.kernels.cuda.runtime import driver
 from llamascope.kernels.lab import counters
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import LADDER
@@ -54,7 +54,7 @@ def test_an_illegal_address_and_a_time_out_end_only_their_own_kernel():
 @pytest.mark.parametrize(("study", "name"), [("matvec", "int8"), ("matvec", "warp-a-row")])
 def test_a_kernel_that_passed_generates(study, name):
     source, weights = open_study(study).variant(name), NETWORKS["qk-norm"]
-    notebook.keep_backend(source, "mine", here(study, [source], ["64x64"]), [])
+    storage.keep_backend(source, "mine", here(study, [source], ["64x64"]), [])
     ladder = with_lab(LADDER)
     if name == "int8":
         assert kernel_fault(ladder, Setup("mine"), weights, quiet) is None

@@ -1,0 +1,181 @@
+"""Is a backend's kernel right? It is asked once for each build, on seeded weights, never on the file's own.
+
+Trained weights have outliers that magnify ordinary rounding, so no bound on their logits can tell a wrong
+kernel from a right one. Seeded weights in the model's own sizes and tensor types run the same kernels, and
+round by a known amount. Whether the file is sound is a separate question, which `model/finite.py` asks.
+"""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..formats.shapes import seeded_like
+from ..model.model import VECTORS, Layer, Weights, is_f32
+from ..model.quant import BLOCK, FLOAT_TYPES, Floats
+from ..model.tensors import Tensor
+from ..system import paths
+from ..system.disk_cache import DiskCache
+from ..system.environment import processor, versions
+from ..system.errors import UserError
+from ..system.progress import Progress
+from .protocols import Backend, Cache, Request, Rung, Setup
+from .registry import Ladder
+
+# The largest error of any value, over the root mean square of the right values, by the coarsest arithmetic.
+F32_TOLERANCE, F16_TOLERANCE, INT8_TOLERANCE = 5e-4, 0.02, 0.3
+
+DEPTH = 400
+"""Positions of seeded KV cache in the second run. The CPU and the GPU both split attention from 256 on."""
+
+_MOST_PROMPT = 39  # several tiles of tokens in every prefill kernel, and a ragged last one
+_STEPS = 3
+_verdicts = DiskCache("validated", 2000)
+
+
+class Comparison(NamedTuple):
+    name: str  # of what was compared with the reference
+    error: float
+    allowed: float
+
+
+def _kinds(layer: Layer[Tensor]) -> set[tuple[object, ...]]:
+    """What decides the kernels of each of the layer's stages."""
+    stages = (layer.wq, layer.wk, layer.wv), (layer.wo,), (layer.gate, layer.up), (layer.down,)
+    matmuls = {(number, *(tensor.encoding for tensor in stage)) for number, stage in enumerate(stages)}
+    return matmuls | {(name, getattr(layer, name) is None) for name in VECTORS}
+
+
+def probe_for(weights: Weights) -> Weights:
+    """A seeded network with as few layers as hold every kind of stage that `weights` has.
+
+    One more layer follows them, because prefill skips all of the last layer but its keys and values.
+    """
+    layers, seen = [], set()
+    for layer in weights.layers:
+        if not (kinds := _kinds(layer)) <= seen:
+            layers.append(layer)
+            seen |= kinds
+    layers.append(layers[0])
+    few = replace(weights, config=replace(weights.config, layers=len(layers)), layers=tuple(layers))
+    return replace(seeded_like(few), tuned_like=weights)
+
+
+def _tolerance(rung: Rung, weights: Weights) -> float:
+    quantised = any(tensor.encoding not in FLOAT_TYPES for tensor in weights.multiplied())
+    if rung.rounds or (rung.int8_matmul and quantised):
+        return INT8_TOLERANCE
+    return F32_TOLERANCE if rung.expands or is_f32(weights) else F16_TOLERANCE
+
+
+def _seeded_cache(probe: Weights, length: int) -> Cache:
+    """Large keys make each query pick out a few positions, so that losing any span of them shows."""
+    config = probe.config
+    shape = 2, config.layers, config.kv_heads, length, config.head_size
+    return Cache(*(2 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.float16))
+
+
+def _error(expected: Floats, actual: np.ndarray[Any, Any]) -> float:
+    largest = np.abs(actual - expected).max() / np.sqrt(np.square(expected).mean())
+    return float(largest) if np.isfinite(largest) else np.inf
+
+
+def _run(ladder: Ladder, backend: Backend, probe: Weights, depth: int) -> Iterator[tuple[str, float]]:
+    """Prefill after `depth` positions, generate, and decode those tokens again for their logits."""
+    count = min(_MOST_PROMPT, backend.prefill_chunk + 2)
+    *prompt, first = np.random.default_rng(depth).integers(0, probe.config.vocab, count + 1).tolist()
+    past, decode_from = _seeded_cache(probe, depth), depth + count
+    backend.import_cache(past)
+    backend.prefill(prompt)
+    batches = backend.generate(Request(first, np.zeros(_STEPS, np.float32)))
+    made = list(itertools.chain.from_iterable(batch.tokens.tolist() for batch in batches))
+    backend.truncate(decode_from)
+    logits = backend.logits([first, *made[:-1]])
+    cache = backend.export_cache()
+    right_logits, right_cache = ladder.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
+
+    where = f"at depth {depth}"
+    for name, own, right in (
+        ("keys", cache.keys, right_cache.keys),
+        ("values", cache.values, right_cache.values),
+    ):
+        yield (
+            f"{name} after prefill {where}",
+            _error(right[:, :, depth:decode_from], own[:, :, depth:decode_from]),
+        )
+    yield f"logits {where}", _error(right_logits, logits)
+    yield f"greedy tokens {where}", _error(logits.max(axis=1), logits[np.arange(_STEPS), made])
+
+
+def _exact_products(matmul: Callable[[Tensor, Floats], Floats], probe: Weights) -> Iterator[Comparison]:
+    """Rounding to int8 hides a small fault in a whole pass, so these inputs lose nothing by it."""
+    rng = np.random.default_rng(0)
+    quantised = (tensor for tensor in probe.multiplied() if tensor.encoding not in FLOAT_TYPES)
+    for (encoding, columns), tensor in {(one.encoding, one.columns): one for one in quantised}.items():
+        levels = rng.integers(-127, 128, (_MOST_PROMPT, columns))
+        levels[:, ::BLOCK] = 127
+        scales = rng.uniform(0.5, 2, (_MOST_PROMPT, columns))[:, ::BLOCK].repeat(BLOCK, axis=1)
+        x = (levels * scales[:, :columns]).astype(np.float32)
+        for count in (1, 2, _MOST_PROMPT):
+            y = matmul(tensor, x[:count])
+            error = _error(x[:count] @ tensor.floats(0, y.shape[1]).T, y)
+            yield Comparison(f"{encoding} products of {columns} columns", error, F32_TOLERANCE)
+
+
+def compare(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> list[Comparison]:
+    """Everything that the kernels for `weights` compute on its probe, against the reference."""
+    rung, probe = ladder.rung(setup.backend), probe_for(weights)
+
+    def checking(message: str, fraction: float | None) -> None:
+        progress(f"Checking {rung.id} against the reference, once", fraction)
+
+    with contextlib.closing(rung.load(probe, setup, DEPTH + _MOST_PROMPT + _STEPS, checking)) as backend:
+        errors = [error for depth in (0, DEPTH) for error in _run(ladder, backend, probe, depth)]
+    products = _exact_products(rung.int8_matmul, probe) if rung.int8_matmul else ()
+    return [*products, *(Comparison(name, error, _tolerance(rung, probe)) for name, error in errors)]
+
+
+def kernel_fault(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> str | None:
+    """The first thing that the kernels for `weights` get wrong, or None when all is within tolerance."""
+    for name, error, allowed in compare(ladder, setup, weights, progress):
+        if error > allowed:
+            return f"{name} are off by {error:.2g} of their typical size, where {allowed:g} is allowed"
+    return None
+
+
+def require_correct(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> None:
+    """Validate the kernels that `setup` runs for `weights`, unless this build has passed that before."""
+    rung = ladder.rung(setup.backend)
+    case = (
+        _build(),
+        ladder.gpu(setup.device) if rung.on_gpu else processor(),
+        rung.compiler and ladder.cpu_features(),
+        setup,
+        weights.config,
+        [tensor.encoding for tensor in weights.matrices()],
+        [vector.shape for vector in weights.vectors()],
+    )
+    if _verdicts.get(case) is not None:
+        return
+    if fault := kernel_fault(ladder, setup, weights, progress):
+        raise UserError(
+            f"{rung.id} failed its check against the reference, on test weights of this model's sizes and "
+            f"types: its {fault}. The fault is in the kernel, not in the model. Choose another backend or "
+            "precision, and report this with the output of `llamascope doctor`."
+        )
+    _verdicts.put(case, b"passed")
+
+
+@functools.cache
+def _build() -> str:
+    """A digest of the kernels' source, of the number formats, and of the libraries that compile them."""
+    digest = hashlib.sha256(repr(versions()).encode())
+    for path in (paths.PACKAGE / "core/model/quant.py", *sorted((paths.PACKAGE / "kernels").rglob("*"))):
+        if path.suffix in (".py", ".cu", ".cuh"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

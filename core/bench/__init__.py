@@ -1,0 +1,1 @@
+"""Benchmarks: plans, sweeps, the runners that time a cell, and quality."""

@@ -1,0 +1,214 @@
+"""Prompt and generation speed, measured as llama-bench measures them.
+
+Before each step it says which cells are at stake and how long the step should take. So whoever watches
+from another process knows what to blame for a crash or a hang, and can go on without it.
+"""
+
+import platform
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..backend.loader import Loaded, Loader
+from ..backend.protocols import Setup
+from ..backend.registry import AUTO, AUTO_ON_CPU, Ladder
+from ..hub.opening import open_model
+from ..model.model import Model, parameter_count
+from ..results.llama_bench import LLAMA_BENCH
+from ..results.records import Record, now
+from ..system.environment import cpu_info
+from ..system.errors import Cancelled, UserError, explain
+from ..system.progress import Progress
+from .plan import Cell, Plan, Work
+from .runners import Contestant, LlamaBench, OwnBackend
+
+FEWEST_TOKENS = 2
+_COMPILE_S, _START_S, _LOAD_PARAMETERS_S = 60, 6, 2e8  # what a step of unknown length should take
+_SAMPLE_POSITIONS = 64
+
+
+class Began(NamedTuple):
+    stakes: Mapping[int, Record]  # by cell: its record, should the step fail
+    expected_s: float
+
+
+class Finished(NamedTuple):
+    cell: int
+    record: Record
+    spoiled: bool = False  # its failure has left this process unable to run the backend again
+
+
+def blank(model: Model, setup: Setup, work: Work) -> Record:
+    """The record of a cell, with no figures."""
+    return Record(
+        model.name,
+        model.source,
+        setup.backend,
+        model.stored_as if setup.precision == "file" else setup.precision,
+        setup.threads,
+        work.n_prompt,
+        work.n_gen,
+        work.n_depth,
+        model_n_params=parameter_count(model.weights),
+        random_weights=model.random,
+        cpu_info=cpu_info(),
+        system=platform.platform(),
+    )
+
+
+def failed(record: Record, error: Exception) -> Record:
+    return replace(record, error=explain(error), test_time=now())
+
+
+def _fit(contestant: Contestant, work: Work, budget_s: float) -> Work:
+    """`work`, with as many tokens as `budget_s` allows. A short run understates the speed, so it grows."""
+    tried = work.cut_to(FEWEST_TOKENS)
+    while True:
+        allowed = work.cut_to(max(FEWEST_TOKENS, int(contestant.warm_up(tried) * budget_s)))
+        if allowed == work or allowed.tokens < 4 * tried.tokens:
+            return allowed
+        tried = allowed.cut_to(8 * tried.tokens)
+
+
+class _ModelBench:
+    def __init__(self, ladder: Ladder, model: Model, plan: Plan, progress: Progress) -> None:
+        self._loader = Loader(ladder, model, _SAMPLE_POSITIONS if plan.sample_text else 2)
+        self._model, self._plan, self._progress = model, plan, progress
+        self._unknown_s = _START_S + parameter_count(model.weights) / _LOAD_PARAMETERS_S
+        self._sampled: set[str] = set()  # precisions
+        self._loaders: dict[Setup, Loader] = {}  # each with the longest context that its cells need
+
+    def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
+        """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
+        asked, cells, refused = cells, [], []
+        for cell in asked:
+            try:
+                cells.append(self._admit(cell))
+            except UserError as error:
+                refused.append(self._failed(cell, error, False))
+        waiting = list(self._loaders)
+        while waiting:
+            group: dict[Setup, Loaded | None] = {}
+            try:
+                while waiting and (not group or self._can_join(waiting[0])):
+                    setup = waiting.pop(0)
+                    yield from self._load(setup, [cell for cell in cells if cell.setup == setup], group)
+                for work in self._plan.works:
+                    ready = [cell for cell in cells if cell.work == work and cell.setup in group]
+                    yield from self._interleave(ready, group)
+            finally:
+                for loaded in filter(None, group.values()):
+                    loaded.close()
+        yield from refused
+
+    def _admit(self, cell: Cell) -> Cell:
+        """Refuse a cell that cannot fit even alone. One whose `auto` does not fit the GPU goes to the CPU."""
+        model, setup, context = self._model, cell.setup, max(self._loader.context, cell.work.positions)
+        if cell.work.positions > model.config.context and not model.random:
+            raise UserError(
+                f"This test needs {cell.work.positions:,} positions and {model.name} has "
+                f"{model.config.context:,}. Lower -p, -n or -d."
+            )
+        loader = self._loader.at_context(context if model.random else min(context, model.config.context))
+        if setup.backend == AUTO and (loader.obstacle(setup) or not loader.fits(loader.settle(setup))):
+            setup = loader.settle(replace(setup, backend=AUTO_ON_CPU))
+        if setup.backend != LLAMA_BENCH:
+            loader.require_room(loader.settle(setup))
+        self._loaders[setup] = max(loader, self._loaders.get(setup, loader), key=lambda one: one.context)
+        return cell._replace(setup=setup)
+
+    def _can_join(self, setup: Setup) -> bool:
+        loader = self._loaders[setup]
+        # llama-bench needs about what our own best backend does.
+        setup = loader.settle(Setup(AUTO) if setup.backend == LLAMA_BENCH else setup)
+        return bool(loader.obstacle(setup)) or loader.fits(setup)
+
+    def _blank(self, cell: Cell) -> Record:
+        setup = self._loader.settle(cell.setup) if cell.setup.backend == AUTO else cell.setup
+        return blank(self._model, setup, cell.work)
+
+    def _began(self, cells: Sequence[Cell], expected_s: float) -> Began:
+        return Began({cell.number: self._blank(cell) for cell in cells}, expected_s)
+
+    def _failed(self, cell: Cell, error: Exception, spoiled: bool) -> Finished:
+        return Finished(cell.number, failed(self._blank(cell), error), spoiled)
+
+    def _load(
+        self, setup: Setup, cells: Sequence[Cell], group: dict[Setup, Loaded | None]
+    ) -> Iterator[Began | Finished]:
+        if setup.backend == LLAMA_BENCH:
+            group[setup] = None
+            return
+        rung = self._loader.ladder.rung(setup.backend)
+        usable, cold = rung.obstacle() is None, rung.compiler and not rung.compiler.is_warm()
+        yield self._began(cells, self._unknown_s + (_COMPILE_S if cold else 0))
+        self._progress(f"Loading {self._model.name} on {setup.backend}", None)
+        try:
+            group[setup] = self._loaders[setup].load(setup, self._progress)
+        except Cancelled:
+            raise
+        except Exception as error:
+            spoiled = usable and rung.obstacle() is not None
+            yield from (self._failed(cell, error, spoiled and cell is cells[-1]) for cell in cells)
+
+    def _interleave(
+        self, cells: Sequence[Cell], group: Mapping[Setup, Loaded | None]
+    ) -> Iterator[Began | Finished]:
+        """One test on every backend of `group`. They take turns, so that noise hits all alike."""
+        turns = [(cell, self._steps(cell, group[cell.setup]), self._unknown_s) for cell in cells]
+        while turns:
+            cell, steps, expected_s = turns.pop(0)
+            yield self._began([cell], expected_s)
+            self._progress(f"{self._model.name} on {cell.setup.backend}", None)
+            try:
+                outcome = next(steps)
+            except Exception as error:
+                loaded = group[cell.setup]
+                yield self._failed(cell, error, bool(loaded and loaded.rung.obstacle()))
+                continue
+            if isinstance(outcome, Record):
+                yield Finished(cell.number, outcome)
+            else:
+                turns.append((cell, steps, outcome))
+
+    def _steps(self, cell: Cell, loaded: Loaded | None) -> Iterator[float | Record]:
+        """After each step, the seconds that the next should take at most; after the last, the record."""
+        plan, loader, work = self._plan, self._loaders[cell.setup], cell.work
+        own = loaded and OwnBackend(loader, loaded, work.positions)
+        contestant = own or LlamaBench(plan.llama_bench, self._model, cell.setup)
+        start_s = time.perf_counter()
+        token_s = 1 / contestant.warm_up(Work(n_gen=1))
+        overhead_s = time.perf_counter() - start_s
+        yield overhead_s + token_s * work.positions
+
+        contestant.deepen(work.n_depth, quickly=bool(plan.budget_s))
+        if plan.budget_s:
+            work = _fit(contestant, work, plan.budget_s)
+        if not plan.budget_s or work == cell.work:
+            contestant.warm_up(work.cut_to(FEWEST_TOKENS) if work.n_gen else work)
+        samples_ts: list[float] = []
+        for _ in range(plan.repetitions):
+            yield overhead_s + token_s * (work.tokens if own else work.positions)
+            samples_ts.append(contestant.repeat(work))
+
+        record = contestant.record(work, samples_ts)
+        record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
+        if work != cell.work:
+            record = replace(record, cut_from=cell.work.tokens)
+        tuned = loaded and not loaded.rung.expands
+        if plan.sample_text and own and tuned and record.precision not in self._sampled:
+            self._sampled.add(record.precision)
+            yield token_s * _SAMPLE_POSITIONS
+            record = replace(record, sample_text=own.sample_text())
+        yield record
+
+
+def bench(
+    ladder: Ladder, plan: Plan, progress: Progress, done: Collection[int] = ()
+) -> Iterator[Began | Finished]:
+    """The cells that are not `done`. Every model is opened first, so that a mistyped name wastes nothing."""
+    cells = [cell for cell in plan.cells() if cell.number not in done]
+    models = {name: open_model(name, None, progress) for name in dict.fromkeys(cell.model for cell in cells)}
+    for name, model in models.items():
+        yield from _ModelBench(ladder, model, plan, progress).run([one for one in cells if one.model == name])

@@ -1,0 +1,59 @@
+"""What a benchmark is asked to measure."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..backend.protocols import Setup
+
+
+@dataclass(frozen=True)
+class Work:
+    """One test: a prompt or a generation, after `n_depth` untimed tokens."""
+
+    n_prompt: int = 0
+    n_gen: int = 0
+    n_depth: int = 0
+
+    @property
+    def tokens(self) -> int:
+        """That are timed."""
+        return self.n_prompt + self.n_gen
+
+    @property
+    def positions(self) -> int:
+        return self.n_depth + self.tokens
+
+    def cut_to(self, tokens: int) -> "Work":
+        return Work(min(self.n_prompt, tokens), min(self.n_gen, tokens), self.n_depth)
+
+
+class Cell(NamedTuple):
+    number: int  # its place in the plan
+    model: str
+    setup: Setup
+    work: Work
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every model, on every setup, at every test."""
+
+    models: Sequence[str]
+    setups: Sequence[Setup]  # settled, but for an `auto` that means the GPU only if the model fits there
+    works: Sequence[Work]
+    repetitions: int = 5
+    budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short
+    llama_bench: str | None = None  # the program, for setups that name it as their backend
+    sample_text: bool = False  # also write a few words with each model at each precision
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Plan":
+        """From what `asdict` gave."""
+        setups, works = [Setup(**one) for one in fields["setups"]], [Work(**one) for one in fields["works"]]
+        return cls(**{**fields, "setups": setups, "works": works})
+
+    def cells(self) -> list[Cell]:
+        every = itertools.product(self.models, self.setups, self.works)
+        return [Cell(number, *one) for number, one in enumerate(every)]

@@ -1,0 +1,242 @@
+"""What a benchmark times: one of our backends, or llama.cpp's `llama-bench` on the same file."""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from ..backend.loader import Loaded, Loader
+from ..backend.protocols import Cache, Request, Setup
+from ..backend.sampler import Sampling
+from ..backend.tally import Tally
+from ..engine.conversation import Story
+from ..engine.session import Session
+from ..model.model import Model
+from ..profile.cost_model import matmul_costs
+from ..profile.cpu_load import CpuLoad, LoadMeter
+from ..results import llama_bench
+from ..results.recording import describe
+from ..results.records import Record, deviation
+from ..system.environment import cpu_info
+from ..system.errors import UserError
+from ..text.tokenizer import MissingTokenizer
+from ..worker.child import how_it_ended
+from .energy import EnergyCounter, with_energy
+from .plan import Work
+
+_LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # of plain reading after a repetition, and else a fifth of it
+_ENERGY_CALL_S = 0.1
+_LOAD_POLL_S = 0.1
+_LOOPS = 50_000
+_PATTERN = 2  # positions that stand for a whole cache
+_SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
+
+
+class Contestant(Protocol):
+    """One cell's runner. A speed is in tokens a second."""
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """Get ready for tests after `n_depth` tokens."""
+        ...
+
+    def warm_up(self, work: Work) -> float: ...
+
+    def repeat(self, work: Work) -> float: ...
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record: ...
+
+
+def _loops_s() -> float:
+    """The rate of a fixed loop, which follows the core's clock and whatever shares the core."""
+    start = time.perf_counter()
+    sum(number * number for number in range(_LOOPS))
+    return _LOOPS / (time.perf_counter() - start)
+
+
+class OwnBackend:
+    def __init__(self, loader: Loader, loaded: Loaded, positions: int) -> None:
+        self._loader, self._loaded, self._backend = loader, loaded, loaded.backend
+        self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
+        self._tallies: list[Tally] = []
+        self._controls: dict[str, list[float]] = defaultdict(list)
+        self._meter, self._load = LoadMeter(), CpuLoad()
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
+        self._backend.truncate(0)
+        self._backend.prefill(self._tokens[: min(n_depth, _PATTERN) if quickly else n_depth])
+        if self._backend.length < n_depth:
+            few, places = self._backend.export_cache(), np.arange(n_depth) % _PATTERN
+            self._backend.import_cache(Cache(few.keys.take(places, 2), few.values.take(places, 2)))
+
+    def warm_up(self, work: Work) -> float:
+        return self._run(work, Tally())
+
+    def repeat(self, work: Work) -> float:
+        self._tallies.append(tally := Tally())
+        self._meter.lap()
+        tok_s = self._run(work, tally)
+        self._load += self._meter.lap()
+        read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
+        self._controls["read_gb_s"].append(self._backend.measure_read_gb_s(read_s))
+        if self._loaded.rung.expands or not self._loaded.rung.on_gpu:
+            self._controls["loops_s"].append(_loops_s())
+        return tok_s
+
+    def _run(self, work: Work, tally: Tally) -> float:
+        """By the host's clock, until the last token has reached the host."""
+        backend, tokens = self._backend, self._tokens
+        backend.truncate(work.n_depth)
+        start = time.perf_counter()
+        if work.n_prompt:
+            *prompt, last = tokens[work.n_depth : work.positions]
+            backend.prefill(prompt)
+            backend.logits([last])
+            return work.n_prompt / (time.perf_counter() - start)
+        batches = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
+        elapsed_s = time.perf_counter() - start
+        for batch in batches:
+            tally.add(batch, 0)
+        return work.n_gen / elapsed_s
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
+        loader, loaded = self._loader, self._loaded
+        controls = {name: statistics.fmean(rates) for name, rates in self._controls.items()}
+        record = replace(describe(loader, loaded).with_samples(samples_ts), controls=controls)
+        record = self._meter.top_up(self._load).noted_in(record)
+        if not work.n_gen or record.avg_ts is None:
+            return record
+        token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
+        costs = matmul_costs(loader.held(loaded))
+        timed = [times for tally in self._tallies if (times := tally.kernel_us())]
+        names = dict.fromkeys(name for times in timed for name in times)
+        kernels = {name: [times.get(name, 0) for times in timed] for name in names}
+        record = replace(
+            record,
+            gb_s=token_bytes * record.avg_ts / 1e9,
+            limit_gb_s=max(self._controls["read_gb_s"]),
+            kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
+            kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
+            stage_bytes={stage: cost.bytes for stage, cost in costs.items()},
+        )
+        gpu = loader.ladder.gpu(loaded.setup.device) if loaded.rung.on_gpu else None
+        if gpu is None:
+            return record
+        piece = work.cut_to(max(1, round(_ENERGY_CALL_S * max(samples_ts))))
+
+        def generate() -> int:
+            self.warm_up(piece)
+            return piece.n_gen
+
+        return with_energy(record, EnergyCounter(gpu.pci_bus_id).millijoules, generate)
+
+    def sample_text(self) -> str | None:
+        """A few greedy tokens. The cache is then of no more use."""
+        if isinstance(self._loader.model.tokenizer, MissingTokenizer):
+            return None
+        story, session = (
+            Story(self._loader.model, _SAMPLE_PROMPT),
+            Session(self._loader.model, self._loader.context),
+        )
+        session.switch(self._backend)
+        session.begin(story.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
+        text = _SAMPLE_PROMPT
+        while session.stop_reason is None:
+            if batch := session.advance():
+                text += "".join(story.add(batch.tokens.tolist()))
+        return text
+
+
+class LlamaBench:
+    """It is started anew for each repetition, so that it can take turns with the others."""
+
+    def __init__(self, program: str | None, model: Model, setup: Setup) -> None:
+        if program is None:
+            raise UserError(llama_bench.MISSING)
+        if not llama_bench.is_gguf(Path(model.source)):
+            raise UserError(f"llama-bench reads only GGUF files, and {model.name} is not one.")
+        self._program, self._model, self._setup = program, model, setup
+        self._last: Record | None = None
+        self._meter, self._load = LoadMeter(), CpuLoad()
+
+    def deepen(self, n_depth: int, quickly: bool) -> None:
+        """It fills its own cache."""
+
+    def warm_up(self, work: Work) -> float:
+        tok_s, self._load = self.repeat(work), CpuLoad()
+        return tok_s
+
+    def repeat(self, work: Work) -> float:
+        """The second of two repetitions: the first of a new process is slower."""
+        options = {"-p": work.n_prompt, "-n": work.n_gen, "-t": self._setup.threads, "-r": 2, "-o": "json"}
+        options |= {"-d": work.n_depth} if work.n_depth else {}  # Old builds lack the option.
+        words = [str(word) for option in options.items() for word in option]
+        try:
+            with self._model_path() as path:
+                done = self._run([self._program, "-m", path, *words])
+        except OSError as error:
+            raise UserError(f"Could not start {self._program}: {error.strerror}.") from error
+        said = done.stderr.strip().rpartition("\n")[2]
+        if done.returncode:
+            raise UserError(f"llama-bench {how_it_ended(done.returncode)}. {said}".strip())
+        try:
+            (row,) = json.loads(done.stdout)
+            self._last = llama_bench.to_record(row)
+            return self._last.samples_ts[-1]
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"{self._program} did not answer as llama-bench does. {said}".strip()) from error
+
+    def _run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
+        """The load is read while it runs, because an ended process no longer tells its CPU time."""
+        pipe = subprocess.PIPE
+        own_limits = {name: value for name, value in os.environ.items() if name != "VECLIB_MAXIMUM_THREADS"}
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            encoding="utf-8",
+            errors="replace",
+            env=own_limits,
+        ) as process:
+            try:
+                self._meter.lap()
+                while True:
+                    try:
+                        said = process.communicate(timeout=_LOAD_POLL_S)
+                        return subprocess.CompletedProcess(command, process.returncode, *said)
+                    except subprocess.TimeoutExpired:
+                        self._load += self._meter.lap()
+            finally:
+                process.kill()
+
+    @contextlib.contextmanager
+    def _model_path(self) -> Iterator[str]:
+        """llama-bench splits a path at its commas, so such a file is given to it as a link."""
+        if "," not in self._model.source:
+            yield self._model.source
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            (link := Path(folder, "model.gguf")).symlink_to(self._model.source)
+            yield str(link)
+
+    def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
+        assert self._last
+        model = self._model
+        return replace(
+            self._meter.top_up(self._load).noted_in(self._last).with_samples(samples_ts),
+            model=model.name,
+            model_filename=model.source,
+            precision=model.stored_as,
+            cpu_info=cpu_info(),
+        )

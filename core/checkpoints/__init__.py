@@ -1,1 +1,0 @@
-"""One reader a format, each giving the same Model."""

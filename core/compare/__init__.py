@@ -1,1 +1,0 @@
-"""Sweeps that survive their cells, experiments, and the differences between runs."""

@@ -1,0 +1,1 @@
+"""Generation: commands in, events out, with a change of backend between any two tokens."""

@@ -1,0 +1,270 @@
+"""Brings the model and backend in use into line with the ones that are wanted, without stopping the story."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..backend.backend_cache import Shelf
+from ..backend.loader import COMPILING, Loaded, Loader
+from ..backend.protocols import Batch, Detail, Rung, Setup
+from ..backend.registry import AUTO_ON_CPU, Ladder
+from ..hub.opening import NeedsTokenizer, open_model
+from ..model.model import DEFAULT_CONTEXT, parameter_count
+from ..profile.cost_model import subject_of
+from ..profile.threads import ThreadMeter, meter_threads
+from ..results.recording import describe
+from ..system import heap, log
+from ..system.errors import Cancelled, UserError, explain
+from ..system.progress import Progress
+from ..worker import jobs
+from . import events
+from .background import Background
+from .commands import Open
+from .overrun import Overrun
+from .session import Session
+
+_STAND_IN = Setup("numpy")
+_STAND_IN_PARAMETERS = 200_000_000  # above this, loading it would take as long as the compile
+_READ_SECONDS = 0.03
+
+
+def compile_in_child(rung: Rung, progress: Progress) -> None:
+    list(jobs.run("compile", {"backend": rung.id}, lambda message, fraction: progress(COMPILING, None)))
+
+
+class _Job(NamedTuple):
+    key: Hashable  # equal for equal work
+    work: Callable[[Progress], Any]  # runs in the background
+    accept: Callable[[Any], None]  # takes its result, on the engine's thread
+
+
+class Switchboard:
+    """Every method runs on the engine's thread."""
+
+    def __init__(self, ladder: Ladder, background: Background, emit: Callable[[events.Event], None]) -> None:
+        self._ladder, self._background, self._emit = ladder, background, emit
+        self._shelf = Shelf(ladder)
+        self._loader: Loader | None = None
+        self._surveyed = False
+        self._compiled: set[Hashable] = set()
+        self._announced: Setup | None = None
+        self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
+        self._made_way = False  # it was closed to make room, and can be loaded again
+        self._meter: ThreadMeter | None = None
+        self._overrun = Overrun()
+        self.session: Session | None = None
+        self.active: Loaded | None = None
+        self.opening: Open | None = None
+        self.wanted: Setup | None = Setup()  # None after a load was abandoned with nothing to go back to
+        self.obstacles: dict[str, str | None] = {}
+
+    @property
+    def busy(self) -> bool:
+        return self._background.key is not None
+
+    @property
+    def settled(self) -> bool:
+        """Nothing is on its way: what is in use is what there will be."""
+        return not self.busy and self.opening is None
+
+    def select(self, setup: Setup) -> None:
+        self.wanted, self._announced = setup, None
+
+    def try_again(self) -> None:
+        """Want the last setup that was selected."""
+        self.wanted = self.wanted or self._announced or Setup()
+
+    def give_up(self) -> None:
+        """Want what is in use, or what was until it made way."""
+        self.opening, self.wanted = None, self._in_use if self.active or self._made_way else None
+        self._made_way = False
+
+    def reconcile(self, failed: Hashable = None) -> None:
+        """Start the job that is needed next, and cancel one that no longer is. `failed` is not retried."""
+        try:
+            job = self._next_job()
+            if job and job.key == failed and self.opening:
+                self.opening = None
+                job = self._next_job()
+        except UserError as error:
+            self._report(error)
+            self._back_down()
+            job = None
+        if job and job.key == failed:
+            self._back_down()
+        elif job and not self.busy:
+            self._background.start(job.key, job.work, functools.partial(self._finished, job))
+        elif self.busy and (job is None or job.key != self._background.key):
+            self._background.cancel()
+
+    def _back_down(self) -> None:
+        self.give_up()
+        self._announce()
+        self._survey()
+        if self.wanted and not self.active:
+            self.reconcile()
+
+    def _settle(self, setup: Setup) -> Setup:
+        return (self._loader or self._ladder).settle(setup)
+
+    def _announce(self) -> None:
+        named = self.wanted and replace(self.wanted, backend=self._settle(self.wanted).backend)
+        if named and named != self._announced:
+            self._announced = named
+            self._emit(events.Selected(named))
+
+    def _next_job(self) -> _Job | None:
+        """A backend that is on the shelf needs none, and is switched to at once."""
+        if not self._surveyed:  # The first look at the GPU's driver can take a second.
+            return _Job("survey", lambda progress: self._ladder.available(), lambda rungs: self._survey())
+        self._announce()
+        if command := self.opening:
+            return _Job(
+                command, functools.partial(self._open, command), functools.partial(self._adopt, command)
+            )
+        if (loader := self._loader) is None or self.wanted is None:
+            return None
+        setup = loader.settle(self.wanted)
+        if self.active and self.active.setup == setup:
+            return None
+        if loaded := self._shelf.get(setup):
+            self._activate(loaded)
+            return self._next_job()
+        loader.require_possible(setup)
+        rung = self._ladder.rung(setup.backend)
+        if (compiler := rung.compiler) and compiler not in self._compiled and not compiler.is_warm():
+            if self.active or parameter_count(loader.model.weights) > _STAND_IN_PARAMETERS:
+                return _Job(
+                    compiler,
+                    functools.partial(compile_in_child, rung),
+                    lambda _: self._compiled.add(compiler),
+                )
+            setup = _STAND_IN
+        if not self.busy:
+            self._make_room(loader, setup)
+        return _Job((loader, setup), functools.partial(loader.load, setup), self._receive)
+
+    def _finished(self, job: _Job, result: Any, error: Exception | None) -> None:
+        failed = error is not None and not isinstance(error, Cancelled)
+        if error is None:
+            job.accept(result)
+        elif failed:
+            self._report(error, job.key.reference if isinstance(job.key, Open) else None)
+        self.reconcile(job.key if failed else None)
+        if not self.busy:
+            heap.give_back()
+            self._emit(events.Working(None))
+
+    def _report(self, error: Exception, reference: str | None = None) -> None:
+        lacks_tokenizer = reference if isinstance(error, NeedsTokenizer) else None
+        self._emit(events.Problem(log.report(error), lacks_tokenizer))
+
+    def _survey(self) -> None:
+        self._surveyed = True
+        loader, wanted = self._loader, self.wanted or Setup()
+        self.obstacles = {
+            rung.id: loader.obstacle(replace(wanted, backend=rung.id)) if loader else rung.obstacle()
+            for rung in self._ladder.every
+        }
+        self._emit(events.Obstacles(self.obstacles))
+
+    def _open(self, command: Open, progress: Progress) -> Loader:
+        progress("Opening the model", None)
+        model = open_model(command.reference, command.tokenizer, progress, reads_text=True)
+        return Loader(self._ladder, model, model.context_for(command.context, DEFAULT_CONTEXT))
+
+    def _adopt(self, command: Open, loader: Loader) -> None:
+        if command != self.opening:
+            return
+        self.close()
+        self._loader, self.opening = loader, None
+        self.session = Session(loader.model, loader.context, Detail.TIMELINES)
+        self.try_again()
+        self._emit(events.ModelOpened(loader.model, loader.context))
+        self._survey()
+
+    def _make_room(self, loader: Loader, setup: Setup) -> None:
+        on_gpu = loader.need(setup).on_gpu
+        self._shelf.make_room(loader, setup, self.active)
+        if self.session and self.active and self.active.need.on_gpu == on_gpu and not loader.fits(setup):
+            self.session.park()
+            self._stop_meter()
+            self._shelf.close(self.active)
+            self.active, self._made_way = None, True
+
+    def _receive(self, loaded: Loaded) -> None:
+        if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
+            self._activate(loaded)
+        else:
+            loaded.close()
+
+    def _activate(self, loaded: Loaded) -> None:
+        assert self.session and self._loader and self.wanted
+        try:
+            self.session.park()
+        except Exception as error:  # The story is not lost: the new backend reads it again.
+            self._drop_active(error)
+        self._stop_meter()
+        self.active, self._made_way, self._overrun = loaded, False, Overrun()
+        self._shelf.use(loaded)
+        try:
+            loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
+            self.session.switch(loaded.backend)
+            subject = subject_of(self._loader, loaded)
+        except Exception as error:
+            self.fail(error)
+            return
+        standing_in = loaded.setup != self._settle(self.wanted)
+        self._in_use = replace(self.wanted, backend=loaded.rung.id, precision=loaded.setup.precision)
+        record, self._meter = describe(self._loader, loaded), meter_threads(subject.inspection.threads)
+        self._emit(events.Switched(loaded.setup, record, standing_in, subject, self._meter))
+        if not standing_in:
+            self._survey()
+
+    def review_limit(self, batch: Batch, bytes_read: int) -> None:
+        """Measure the limit again if the latest tokens, these among them, have read faster."""
+        loaded = self.active
+        assert self.session and self._loader and loaded
+        if loaded.limit_gb_s and self._overrun.calls_for_measuring(batch, bytes_read, loaded.limit_gb_s):
+            self.session.interrupt()
+            with self.session.calling_backend():
+                gb_s = loaded.backend.measure_read_gb_s(_READ_SECONDS)
+            if gb_s > loaded.limit_gb_s:
+                loaded.limit_gb_s = gb_s
+                self._emit(events.LimitRaised(describe(self._loader, loaded)))
+
+    def _stop_meter(self) -> None:
+        if self._meter:
+            self._meter.stop()
+
+    def fail(self, error: Exception) -> None:
+        """The backend in use has raised `error`: go on with a simpler one, if there is one."""
+        assert self.active
+        simpler = AUTO_ON_CPU if self.active.rung.on_gpu else _STAND_IN.backend
+        last_resort = self.active.rung.id == simpler
+        self._drop_active(error, "" if last_resort else f" The story goes on with {simpler}.")
+        self.wanted = None if last_resort else replace(self.wanted or Setup(), backend=simpler)
+
+    def _drop_active(self, error: Exception, sequel: str = "") -> None:
+        assert self.session and self.active
+        log.write(error)
+        self._emit(events.Problem(f"{self.active.rung.id} failed: {explain(error).rstrip('.')}.{sequel}"))
+        self.session.abandon()
+        self._stop_meter()
+        with contextlib.suppress(Exception):
+            self._shelf.close(self.active)
+            self._shelf.close_unusable()
+        self.active = None
+        self._survey()
+
+    def close(self) -> None:
+        self._background.cancel()
+        if self.session:
+            with contextlib.suppress(Exception):  # a failure now loses nothing
+                self.session.interrupt()
+            self.session.abandon()
+        self._stop_meter()
+        self._shelf.clear()
+        self.active, self._made_way = None, False

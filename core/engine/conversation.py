@@ -1,0 +1,49 @@
+"""The text side of a session: from a prompt or a chat turn to tokens, and from new tokens back to text."""
+
+from collections.abc import Sequence
+
+from ..model.model import Model
+from ..system.errors import UserError
+from ..text.chat import Message
+from ..text.tokenizer import MissingTokenizer, NeedsTokenizer, TextStream
+
+
+class Story:
+    def __init__(self, model: Model, prompt: str, chat: bool = False, before: Sequence[Message] = ()) -> None:
+        """`before` is the conversation that a chat turn follows."""
+        self._asked: tuple[Message, ...] = ()
+        if isinstance(model.tokenizer, MissingTokenizer):
+            # Only `generate` and `tokenize` come here without one: the window asks for it on opening.
+            raise NeedsTokenizer(f"{model.tokenizer.reason} Or name a tokenizer's file with --tokenizer.")
+        if not chat:
+            self.prompt_tokens = model.tokenizer.encode(prompt)
+        elif model.chat is None:
+            raise UserError(f"{model.name} has no chat template. Give it the start of a story instead.")
+        else:
+            self._asked = (*before, Message("user", prompt))
+            self.prompt_tokens = model.chat.encode(self._asked, model.tokenizer)
+        if not self.prompt_tokens:
+            raise UserError(f"The prompt gives {model.name} no token to start from. Type some text.")
+        self._model = model
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._said: list[str] = []
+        self._stream = TextStream(self._model.tokenizer)
+        self._stream.feed(self.prompt_tokens)
+
+    def again(self) -> "Story":
+        """The same prompt, with nothing said yet."""
+        self._rewind()
+        return self
+
+    def add(self, tokens: list[int]) -> list[str]:
+        """The text that each of a batch's `tokens` completes. A stop token has none."""
+        stopped = tokens[-1] in self._model.stop_tokens
+        texts = [*self._stream.feed(tokens[:-1]), ""] if stopped else self._stream.feed(tokens)
+        self._said += texts
+        return texts
+
+    def conversation(self) -> tuple[Message, ...]:
+        """Every turn, with the reply as far as it got; nothing when this is not a chat."""
+        return (*self._asked, Message("assistant", "".join(self._said))) if self._asked else ()

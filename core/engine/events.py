@@ -1,0 +1,110 @@
+"""What the engine reports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..backend.protocols import Batch, Setup
+from ..model.model import Model
+from ..profile.cost_model import Subject
+from ..profile.threads import ThreadMeter
+from ..results.records import Record
+from .commands import Start
+
+State = Literal["idle", "running", "paused", "ended"]
+
+
+@dataclass(frozen=True)
+class Working:
+    """Opening, downloading, compiling or loading is under way; or, when `message` is None, is over."""
+
+    message: str | None
+    fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelOpened:
+    model: Model
+    context: int
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """For each backend, why it cannot run this model here, with the cure; None where it can."""
+
+    reasons: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The setup that is wanted now: after a `Select`, each leg of a tour, or a failure that undid one."""
+
+    setup: Setup  # with `auto` resolved
+
+
+@dataclass(frozen=True)
+class Switched:
+    """The backend that makes the tokens from here on."""
+
+    setup: Setup  # settled
+    record: Record  # model, precision, limit, load time and machine, with no speed yet
+    standing_in: bool  # only until the selected backend has compiled
+    subject: Subject = field(default_factory=Subject)
+    meter: ThreadMeter | None = None  # of its threads, until the next switch
+
+
+@dataclass(frozen=True)
+class LimitRaised:
+    """The tokens outran the limit of the last `Switched`, and a new plain read was faster too."""
+
+    record: Record  # that event's, with the new limit
+
+
+@dataclass(frozen=True)
+class StoryBegan:
+    start: Start
+    prompt_tokens: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """New, committed tokens, made by the backend of the last `Switched`."""
+
+    batch: Batch
+    texts: Sequence[str]  # for each token; empty for a stop token or part of a character
+    first: int  # the first one's number among the story's new tokens
+    epoch: int
+    at_s: float  # time.monotonic()
+    bytes_read: int
+    provisional: bool  # made while something else was loading: shown, but left out of the figures
+    first_token_ns: int | None  # with a story's first token: its time plus the prompt's
+    position: int = 0  # at which the token before the first was fed
+    serial: int = 0  # the first one's number among all that the engine has made
+
+
+@dataclass(frozen=True)
+class StateChanged:
+    state: State
+    reason: str | None = None  # for "ended": "length", "eos", "context", "stop", "tour" or "error"
+    touring: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    needs_tokenizer: str | None = None  # the reference to open again, with a tokenizer that the user picks
+
+
+Event = (
+    Working
+    | ModelOpened
+    | Obstacles
+    | Selected
+    | Switched
+    | LimitRaised
+    | StoryBegan
+    | Tokens
+    | StateChanged
+    | Problem
+)

@@ -1,0 +1,21 @@
+"""Notices tokens that read faster than their limit, which was then measured in a busy moment."""
+
+from ..backend.protocols import Batch
+from ..backend.tally import Tally
+
+PERIOD_NS = 500_000_000
+TRIES = 3  # each one interrupts the backend, and a model that sits in a cache may never fit its limit
+
+
+class Overrun:
+    def __init__(self) -> None:
+        self._recent, self._tries_left = Tally(), TRIES
+
+    def calls_for_measuring(self, batch: Batch, bytes_read: int, limit_gb_s: float) -> bool:
+        self._recent.add(batch, bytes_read)
+        if self._recent.elapsed_ns < PERIOD_NS:
+            return False
+        gb_s, self._recent = self._recent.gb_s or 0, Tally()
+        due = gb_s > limit_gb_s and self._tries_left > 0
+        self._tries_left -= due
+        return due

@@ -1,0 +1,153 @@
+"""The one truth about a generation: its committed tokens, its sampler and the backend that continues it."""
+
+import contextlib
+import time
+from collections.abc import Generator, Iterator, Sequence
+
+from ..backend.protocols import Backend, Batch, Cache, Detail, Request
+from ..backend.sampler import Draws, Sampling
+from ..model.finite import require_finite_output
+from ..model.model import Model
+from ..system.errors import UserError
+
+
+class Session:
+    """The backend's cache holds a prefix of `tokens`: all but the last, once the prompt has been read."""
+
+    def __init__(self, model: Model, context: int, detail: Detail = Detail.TOTALS) -> None:
+        self.model, self.context, self._detail = model, context, detail
+        self.backend: Backend | None = None
+        self.tokens: list[int] = []
+        self.prompt_length = 0
+        self.sampling = Sampling()
+        self.limit = 0  # new tokens wanted
+        self.prompt_ns = 0  # spent reading the prompt
+        self.epoch = 0  # rises whenever tokens that were computed ahead are dropped
+        self.failure: Exception | None = None  # what the backend has raised
+        self._draws = Draws(1)
+        self._saw_stop = False
+        self._stream: Generator[Batch, None, None] | None = None
+        self._stream_end = 0
+        self._parked: Cache | None = None
+
+    @property
+    def made(self) -> int:
+        """New tokens so far."""
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def stop_reason(self) -> str | None:
+        if self._saw_stop:
+            return "eos"
+        if self.made >= self.limit:
+            return "length"
+        return "context" if len(self.tokens) > self.context else None
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether a higher `limit` would bring more tokens."""
+        return not self._saw_stop and len(self.tokens) <= self.context
+
+    @contextlib.contextmanager
+    def calling_backend(self) -> Iterator[None]:
+        """Tells the backend's faults from those of the code around it."""
+        try:
+            yield
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def begin(self, prompt: Sequence[int], sampling: Sampling, limit: int, reuse: bool = False) -> None:
+        """Start a story. With `reuse`, keep the cache of whatever `prompt` shares with the last one."""
+        if len(prompt) > self.context:
+            raise UserError(
+                f"The prompt has {len(prompt):,} tokens and the context holds {self.context:,}. "
+                "Shorten the prompt, or ask for a longer context."
+            )
+        self.interrupt()
+        shared = 0
+        while (
+            reuse
+            and shared < min(len(self.tokens), len(prompt) - 1)
+            and self.tokens[shared] == prompt[shared]
+        ):
+            shared += 1
+        if self.backend:
+            self.backend.truncate(shared)
+        self.tokens, self.prompt_length, self.limit = list(prompt), len(prompt), limit
+        self.prompt_ns, self._saw_stop, self._parked = 0, False, None
+        self.resample(sampling.seeded())
+
+    def resample(self, sampling: Sampling) -> None:
+        """Sample the rest of the story in another way. Seed 0 keeps the story's seed."""
+        self.interrupt()
+        self.sampling = Sampling(sampling.temperature, sampling.top_p, sampling.seed or self.sampling.seed)
+        self._draws = Draws(self.sampling.seed)
+
+    def interrupt(self) -> None:
+        """Stop the backend, and drop what it computed ahead."""
+        stream, self._stream = self._stream, None
+        self.epoch += 1
+        with self.calling_backend():
+            if stream:
+                stream.close()
+            if self.backend:
+                self.backend.truncate(max(0, len(self.tokens) - 1))
+
+    def park(self) -> None:
+        """Take the cache out of the backend, which may then be closed."""
+        self.interrupt()
+        if self.backend:
+            with self.calling_backend():
+                self._parked, self.backend = self.backend.export_cache(), None
+
+    def abandon(self) -> None:
+        """Forget a backend that has failed. The next one reads the story again."""
+        self.backend = self._stream = self.failure = None
+
+    def switch(self, backend: Backend) -> None:
+        """Hand the cache to `backend`, between two tokens and without a forward pass."""
+        self.park()
+        if self._parked:
+            backend.import_cache(self._parked)
+        else:
+            backend.truncate(0)
+        self.backend, self._parked = backend, None
+
+    def advance(self, until: int | None = None) -> Batch | None:
+        """Read a piece of the prompt, giving None, or commit the next batch of new tokens.
+
+        The backend does not run past `until` new tokens. A stop token ends the batch that holds it,
+        but is not committed.
+        """
+        backend = self.backend
+        assert backend is not None and self.stop_reason is None
+        if self._stream is None:
+            self.model.require_unchanged()
+            if unread := self.tokens[backend.length : -1][: backend.prefill_chunk]:
+                start = time.perf_counter_ns()
+                with self.calling_backend():
+                    backend.prefill(unread)
+                self.prompt_ns += time.perf_counter_ns() - start
+                return None
+            self._stream_end = min(until or self.limit, self.limit, self.context + 1 - self.prompt_length)
+            draws, sampling = self._draws.between(self.made, self._stream_end), self.sampling
+            self._stream = backend.generate(
+                Request(
+                    self.tokens[-1],
+                    draws,
+                    sampling.f32_temperature,
+                    sampling.f32_top_p,
+                    self.model.stop_tokens,
+                    self._detail,
+                )
+            )
+        with self.calling_backend():
+            batch = next(self._stream)
+        require_finite_output(self.model, batch.probabilities)
+        tokens = batch.tokens.tolist()
+        self._saw_stop = tokens[-1] in self.model.stop_tokens
+        self.tokens += tokens[:-1] if self._saw_stop else tokens
+        if self._saw_stop or self.made == self._stream_end:
+            self.interrupt()
+        return batch

@@ -1,0 +1,64 @@
+"""What each format's reader provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..model.model import Config, Weights
+from ..text.chat import ChatTemplate
+from ..text.vocabulary import PieceTokenizer
+from .files import File
+from .stored import Stored
+from .tensor_table import Layout
+
+
+@dataclass(frozen=True)
+class Text:
+    """What a model needs to read and write text. Timing it needs none of this."""
+
+    tokenizer: PieceTokenizer
+    stop_tokens: frozenset[int]
+    chat: ChatTemplate | None = None
+
+
+class Checkpoint(ABC):
+    """A model whose header has been read. That much works for a model that cannot be run, too."""
+
+    name: str  # short, and different for each quantisation
+    format: str
+    precision: str | None
+    tensors: Mapping[str, Stored]
+    naming: Mapping[str, str]  # as in `Layout`
+
+    @abstractmethod
+    def config(self) -> Config:
+        """Its sizes, whatever its architecture."""
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Its tensors, checked; or a `UserError` that says why it cannot be run."""
+
+    def check(self) -> None:
+        """Raise whatever the header shows to be in the way of running it."""
+        self.layout()
+
+    def files(self) -> tuple[File, ...]:
+        """Those that hold its tensors."""
+        return tuple(dict.fromkeys(stored.file for stored in self.tensors.values()))
+
+    def share_read(self, name: str, present: Collection[str]) -> float:
+        """How much of the tensor `name` one token reads: of an untied embedding, next to nothing."""
+        return float(name != self.naming["embedding"] or self.naming["classifier"] not in present)
+
+    @abstractmethod
+    def weights(self) -> tuple[Weights, list[str]]:
+        """Its weights, and what the user should be told about them."""
+
+    @abstractmethod
+    def text(self, path: Path, tokenizer: Path | None) -> Text:
+        """For the model at `path`, with its own tokenizer unless another is given."""
+
+
+def labelled(name: str, precision: str) -> str:
+    return name if precision.lower() in name.lower() else f"{name} {precision}"

@@ -1,0 +1,164 @@
+"""The tokenizer, stop tokens and chat template in a GGUF header, read as llama.cpp reads them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..model.fields import Fields, brief
+from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, Splitting
+from ..text.chat import ChatTemplate
+from ..text.sentence_pieces import ScoredTokenizer
+from ..text.tokenizer import NeedsTokenizer
+from ..text.vocabulary import PieceTokenizer, Vocabulary
+from .checkpoint import Text
+from .token_settings import Entry, TokenSettings, vocabulary_with
+from .tokenizer_files import check_fit, read_tokenizer
+
+_KEY = "tokenizer.ggml."
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
+
+_LLAMA3_NAMES = ("llama-bpe", "llama3", "llama-v3", "falcon3")
+_SPLITTINGS = {
+    **dict.fromkeys(_LLAMA3_NAMES, Splitting((LLAMA3_WORDS,), whole_words=True)),
+    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), Splitting((QWEN_WORDS,))),
+    "smaug-bpe": Splitting((LLAMA3_WORDS,)),
+    "smollm": Splitting((DIGIT, GPT2_WORDS)),
+    "gpt-2": Splitting((GPT2_WORDS,)),
+}
+_BOS_BY_DEFAULT = (*_LLAMA3_NAMES, "tekken", "pixtral", "midm-2.0")
+
+# A header has room for one EOS, and converters mistype tokens, so these are known by their text.
+_ENDINGS = (
+    *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>"),
+    *("<end_of_turn>", "<end_of_utterance>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<eos>", "</s>"),
+    "<｜end▁of▁sentence｜>",
+)
+_FILL_IN = {  # The markers of fill-in-the-middle, where the header does not give the id of that role.
+    "fim_pre": ("<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"),
+    "fim_suf": ("<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>"),
+    "fim_mid": ("<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>"),
+    "fim_pad": ("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"),
+    "fim_rep": ("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
+    "fim_sep": ("<|file_sep|>",),
+}
+_CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n\n"  # Jinja drops a template's last line end
+)
+
+
+def holds_tokenizer(fields: Fields) -> bool:
+    return fields.get(_KEY + "model", str, "none") not in ("none", "no_vocab")
+
+
+def splitting_of(fields: Fields) -> Splitting | None:
+    """How a BPE tokenizer cuts words; None for SentencePiece. Any other kind is refused."""
+    kind = fields.get(_KEY + "model", str, "none")
+    if kind == "llama":
+        return None
+    cure = "Choose another file of this model, or its Hugging Face folder."
+    if not holds_tokenizer(fields):
+        raise NeedsTokenizer(f"{fields.name} holds no tokenizer. {cure}")
+    pre = fields.get(_KEY + "pre", str, "default")
+    if kind == "gpt2" and pre in _SPLITTINGS:
+        return replace(_SPLITTINGS[pre], compose=fields.get(_KEY + "normalizer.nfc", bool, False))
+    what = f"pre-tokenizer {brief(pre)}" if kind == "gpt2" else f"tokenizer {brief(kind)}"
+    raise NeedsTokenizer(f"{fields.name} uses the {what}, which Llamascope does not know. {cure}")
+
+
+class HeaderText:
+    """What a header says of its tokens. That holds too when another tokenizer splits the text."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields, self._pieces = fields, fields.list_of(_KEY + "tokens", str, [])
+        self._is_spm = fields.get(_KEY + "model", str, "none") == "llama"
+        self._kinds = self._one_each("token_type", int, _NORMAL)
+
+    def _one_each(self, key: str, kind: type, default: object) -> list:
+        count = len(self._pieces)
+        if len(values := self._fields.list_of(_KEY + key, kind, [default] * count)) < count:
+            raise self._fields.wrong(_KEY + key, f"a list of {count:,} values")
+        return values[:count]
+
+    def _id(self, role: str, size: int) -> int | None:
+        default = {"bos": 1, "eos": 2}.get(role, -1) if self._is_spm else -1
+        given = self._fields.get(f"{_KEY}{role}_token_id", int, default)
+        return next((token for token in (given, default) if 0 <= token < size), None)
+
+    def _added(self) -> list[Entry]:
+        fields, pieces = self._fields, self._pieces
+        controls = {*_ENDINGS}.union(
+            *(texts for role, texts in _FILL_IN.items() if self._id(role, len(pieces)) is None)
+        )
+        eos = self._id("eos", len(pieces))
+        if not self._is_spm and (eos is None or pieces[eos] != "</s>"):
+            controls.remove("</s>")  # Qwen learned it as ordinary text, from HTML
+        model_name = str(fields.values.get("general.name")).lower()
+        is_phi3 = "phi-3" in model_name or "phi3" in model_name  # whose markers swallow the space after them
+        return [
+            {
+                "id": token,
+                "content": text,
+                "special": kind != _USER_DEFINED or text in controls,
+                "lstrip": False,
+                "rstrip": is_phi3 and text not in ("<unk>", "<s>", "<|endoftext|>"),
+            }
+            for token, (text, kind) in enumerate(zip(pieces, self._kinds, strict=True))
+            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) or text in controls
+        ]
+
+    def _embedded(self, vocab: int) -> PieceTokenizer:
+        fields, pieces = self._fields, self._pieces
+        splitting = splitting_of(fields)
+        check_fit(f"The tokenizer in {fields.name}", len(pieces), vocab, own=True)
+        vocabulary = vocabulary_with(self._added(), pieces, self._id("eos", len(pieces)) or 0, False)
+        unused = {token for token, kind in enumerate(self._kinds) if kind == _UNUSED}
+        vocabulary = replace(vocabulary, hidden=vocabulary.hidden | unused)
+        if splitting:
+            return BytePairTokenizer(vocabulary, fields.list_of(_KEY + "merges", str), splitting)
+        whole_numbers = any(type(score) is int for score in fields.get(_KEY + "scores", list, [])[:1])
+        scores = self._one_each("scores", int if whole_numbers else float, 0.0)
+        return ScoredTokenizer(vocabulary, scores, fields.get(_KEY + "add_space_prefix", bool, True))
+
+    def _given(self, path: Path, vocab: int) -> PieceTokenizer:
+        spacing = {
+            "legacy": True,
+            "add_prefix_space": self._fields.get(_KEY + "add_space_prefix", bool, True),
+        }
+        options = Fields(self._fields.name, spacing if self._is_spm else {})
+        return read_tokenizer(
+            path, vocab, TokenSettings(options, "llama" * self._is_spm, added=self._added())
+        )
+
+    def _with_bos_and_eos(self, vocabulary: Vocabulary) -> Vocabulary:
+        fields, size = self._fields, len(vocabulary.pieces)
+        pre = fields.get(_KEY + "pre", str, "default")
+        usual = self._is_spm or pre in _BOS_BY_DEFAULT or (pre not in _SPLITTINGS and vocabulary.add_bos)
+        add_bos, bos = fields.get(_KEY + "add_bos_token", bool, usual), self._id("bos", size)
+        if bos is None and add_bos and _KEY + "bos_token_id" in fields:
+            raise fields.wrong(_KEY + "bos_token_id", f"below {size:,}")
+        closing = self._id("eos", size) if fields.get(_KEY + "add_eos_token", bool, False) else None
+        return replace(
+            vocabulary, bos=vocabulary.bos if bos is None else bos, add_bos=add_bos, closing=closing
+        )
+
+    def read(self, vocab: int, path: Path | None) -> Text:
+        """With the embedded tokenizer, or else the one at `path`."""
+        tokenizer = self._given(path, vocab) if path else self._embedded(vocab)
+        tokenizer.vocabulary = vocabulary = self._with_bos_and_eos(tokenizer.vocabulary)
+        pieces, size = vocabulary.pieces, tokenizer.size
+        stops = [self._id(role, size) for role in ("eos", "eot", "eom")]
+        stops += map(vocabulary.added.get, _ENDINGS)
+        stop_tokens = frozenset(token for token in stops if token is not None)
+        source = self._fields.get("tokenizer.chat_template", str, "")
+        if source in ("", "chatml"):
+            source = self._fields.get("tokenizer.chat_template.tool_use", str, source and _CHATML)
+        if not source:
+            return Text(tokenizer, stop_tokens)
+        eos = self._id("eos", size)
+        variables = {
+            "bos_token": pieces[vocabulary.bos],
+            "eos_token": "" if eos is None else pieces[eos],
+            "enable_thinking": True,
+        }
+        opening = vocabulary.bos if vocabulary.add_bos else None
+        return Text(tokenizer, stop_tokens, ChatTemplate(source, variables, opening))

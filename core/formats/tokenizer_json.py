@@ -1,0 +1,121 @@
+"""Hugging Face's tokenizer.json."""
+
+from typing import Any
+
+from ..model.fields import Fields
+from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, Splitting
+from ..text.sentence_pieces import SPACE
+from ..text.vocabulary import PieceTokenizer
+from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
+
+
+def read_tokenizer_json(file: Fields, vocab: int, settings: TokenSettings) -> PieceTokenizer:
+    model = file.section("model")
+    pieces = _pieces(model)
+    entries = add_tokens(file.name, file.list_of("added_tokens", dict, []), settings, pieces, vocab)
+    opener, closer = _surrounding_tokens(file)
+    named = (opener, settings.named.get("bos_token"), settings.named.get("eos_token"))
+    bos = next((pieces.index(text) for text in named if text and text in pieces), 0)
+    asked = "post_processor" not in file and settings.options.get("add_bos_token", bool, False)
+    closing = pieces.index(closer) if closer and closer in pieces else None
+    vocabulary = vocabulary_with(entries, pieces, bos, bool(opener) or asked, closing)
+    fussy = any(entry[rule] for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
+    if not fussy and (splitting := _known_splitting(file)):
+        return BytePairTokenizer(vocabulary, _merges(model), splitting)
+
+    from ..text.pipelines import PipelineTokenizer
+
+    description = {**file.values, "added_tokens": entries}
+    settings_decide = "legacy" in settings.options or "pre_tokenizer" not in file
+    if settings.family == "llama" and model.values.get("byte_fallback") and settings_decide:
+        description |= _llama_spacing(settings.options)
+    return PipelineTokenizer(file.name, vocabulary, description)
+
+
+def _llama_spacing(options: Fields) -> dict[str, Any]:
+    """Where a space is put before a text. transformers takes that from the settings, not from the file."""
+    scheme = "always" if options.get("legacy", bool, False) else "first"
+    scheme = scheme if options.get("add_prefix_space", bool, True) else "never"
+    spacing = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": False}
+    return {"normalizer": None, "pre_tokenizer": spacing}
+
+
+def describe_byte_pairs(ids: Fields, merges: str, family: str) -> Fields:
+    """The tokenizer.json that says the same as a vocab.json and the text of its merges.txt."""
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    pairs = [line for line in merges.split("\n") if line and not line.startswith("#version")]
+    description = {"version": "1.0", "pre_tokenizer": level, "decoder": level}
+    description["model"] = {"type": "BPE", "vocab": ids.values, "merges": pairs}
+    if family == "qwen2":
+        steps = [_split_step(QWEN_WORDS), level | {"use_regex": False}]
+        description["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+        description["normalizer"] = {"type": "NFC"}
+    return Fields(ids.name, description)
+
+
+def _split_step(words: str) -> dict[str, Any]:
+    return {"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": False}
+
+
+def _pieces(model: Fields) -> list[str]:
+    if isinstance(model.values.get("vocab"), list):  # a unigram model: [piece, score] by id
+        scored = model.list_of("vocab", list)
+        if not all(pair and type(pair[0]) is str for pair in scored):
+            raise model.wrong("vocab", "a list of pieces and scores")
+        return [pair[0] for pair in scored]
+    ids = model.get("vocab", dict)
+    if not ids or not all(type(token) is int and 0 <= token < MAX_TOKENS for token in ids.values()):
+        raise model.wrong("vocab", f"pieces with ids below {MAX_TOKENS:,}")
+    pieces = [""] * (max(ids.values()) + 1)
+    for piece, token in ids.items():
+        pieces[token] = piece
+    return pieces
+
+
+def _merges(model: Fields) -> list[str]:
+    try:
+        return [pair if type(pair) is str else " ".join(pair) for pair in model.get("merges", list)]
+    except TypeError as error:
+        raise model.wrong("merges", "a list of pairs") from error
+
+
+def _steps(file: Fields, stage: str, parts: str) -> list[Fields]:
+    """A stage of the pipeline is absent, one step or a sequence of steps."""
+    whole = file.section(stage)
+    if whole.values.get("type") == "Sequence":
+        return [Fields(file.name, step) for step in whole.list_of(parts, dict)]
+    return [whole] if whole.values else []
+
+
+def _surrounding_tokens(file: Fields) -> tuple[str, str]:
+    """The special tokens that are put before and after every text, if any."""
+    for step in _steps(file, "post_processor", "processors"):
+        if template := step.list_of("single", dict, []):
+            texts = [Fields(file.name, part).section("SpecialToken").get("id", str, "") for part in template]
+            return texts[0], texts[-1]
+    return "", ""
+
+
+def _known_splitting(file: Fields) -> Splitting | None:
+    """How the file cuts words, if it is a byte-level BPE that `BytePairTokenizer` does in the same way."""
+    model = file.section("model")
+    extras = ("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
+    normalizers = [step.values.get("type") for step in _steps(file, "normalizer", "normalizers")]
+    steps = [step.values for step in _steps(file, "pre_tokenizer", "pretokenizers")]
+    if (
+        model.values.get("type") != "BPE"
+        or any(map(model.values.get, extras))
+        or normalizers not in ([], ["NFC"])
+    ):
+        return None
+    if not steps or steps[-1].get("type") != "ByteLevel" or steps[-1].get("add_prefix_space", True):
+        return None
+    known = [(DIGIT, {"type": "Digits", "individual_digits": True})] + [
+        (words, _split_step(words)) for words in (LLAMA3_WORDS, QWEN_WORDS)
+    ]
+    patterns = [pattern for step in steps[:-1] for pattern, form in known if step == form]
+    if len(patterns) < len(steps) - 1:
+        return None
+    if steps[-1].get("use_regex", True):
+        patterns.append(GPT2_WORDS)
+    return Splitting(tuple(patterns), model.get("ignore_merges", bool, False), bool(normalizers))

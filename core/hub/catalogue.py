@@ -1,0 +1,61 @@
+"""The models that are offered on a first launch, each pinned by hash."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..system.paths import PACKAGE
+from ..system.progress import Progress
+from .downloads import Remote, download, has_size
+from .places import copies_of, download_folder
+
+DEFAULT_MODEL = "SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # a reference that `open_model` takes
+    description: str
+    repository: str
+    files: tuple[Remote, ...]  # in the order of download: the one that makes the model visible comes last
+    opens: str  # the file to open; empty for the folder
+    format: str
+    precision: str
+    shape: str  # the `shape:` with the same sizes
+
+    @property
+    def download_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def local_path(self) -> Path | None:
+        """Where it is, among Llamascope's downloads or in the Hugging Face cache."""
+        for folder in copies_of(self.repository):
+            if all(has_size(folder / file.name, file.size) for file in self.files):
+                return folder / self.opens
+        return None
+
+    def is_downloaded(self) -> bool:
+        return self.local_path() is not None
+
+    def fetch(self, progress: Progress) -> Path:
+        if path := self.local_path():
+            return path
+        folder = download_folder(self.repository, self.files[0].revision)
+        download(self.files, folder, self.name, progress)
+        return folder / self.opens
+
+
+def _read() -> tuple[Entry, ...]:
+    entries = []
+    for entry in json.loads((PACKAGE / "resources" / "catalogue.json").read_bytes()):
+        revision = entry.pop("revision")
+        files = tuple(Remote(entry["repository"], revision, **file) for file in entry.pop("files"))
+        entries.append(Entry(files=files, **entry))
+    return tuple(entries)
+
+
+CATALOGUE = _read()
+
+
+def find_entry(name: str) -> Entry | None:
+    return next((entry for entry in CATALOGUE if entry.name.lower() == name.lower()), None)

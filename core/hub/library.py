@@ -1,0 +1,137 @@
+"""The model library: what there is to open, and what each would cost, from headers alone."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..formats.contents import WHOLE_FOLDER, choose, models_among, read_checkpoint, read_local
+from ..formats.files import LocalFolder, NotAModel, open_file
+from ..formats.shapes import PREFIX, SHAPES
+from ..model.fields import parse_json
+from ..system.errors import UserError
+from ..system.progress import quiet
+from ..text.files import read_text
+from . import places
+from .catalogue import CATALOGUE, Entry
+from .listing import Listing, list_checkpoint, list_entry, list_shape
+from .references import resolve
+from .repository import HubName, Repository
+
+__all__ = ["Listing", "describe", "discover"]
+
+Found = tuple[Path, str, str | None]
+"""A model's path, its origin, and its name if the path does not give one."""
+
+
+def describe(reference: str) -> Listing:
+    """Slow for a repository that is not downloaded, whose headers are read over the network."""
+    target = resolve(reference)
+    if isinstance(target, str):
+        return list_shape(target)
+    if isinstance(target, Entry):
+        return list_entry(target)
+    if isinstance(target, Path):
+        return _list_path(target, "File")
+    if path := target.local_path():
+        return _list_path(path, "Hugging Face")
+    return _list_remote(target)
+
+
+def discover() -> Iterator[Listing]:
+    """The catalogue, the shapes, and the models on this machine. A bad file is listed with its problem."""
+    yield from map(list_entry, CATALOGUE)
+    yield from (list_shape(PREFIX + size) for size in SHAPES)
+    seen = {os.path.realpath(path) for entry in CATALOGUE if (path := entry.local_path())}
+    for path, origin, name in _local_models():
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        try:
+            listing = _list_path(path, origin)
+        except NotAModel:
+            continue
+        except UserError as error:
+            listing = Listing(str(path), LocalFolder(path).name, origin, problem=str(error))
+        yield replace(listing, name=name or listing.name)
+
+
+def _list_path(path: Path, origin: str) -> Listing:
+    checkpoint, path = read_local(path)
+    return list_checkpoint(checkpoint, str(path), origin)
+
+
+def _list_remote(name: HubName) -> Listing:
+    repository = Repository(name.repository, quiet)
+    model = choose(name.repository, repository.names(), name.wanted)
+    reference = f"{name.repository}:{model}" if model else name.repository
+    listing = list_checkpoint(read_checkpoint(repository, model), reference, "Hugging Face")
+    size_bytes = sum(file.size for file in repository.needed_by(model))
+    return replace(listing, size_bytes=size_bytes, downloaded=False)
+
+
+def _local_models() -> Iterator[Found]:
+    homes = places.homes()
+    yield from _in_hub_cache(places.downloads(), "Downloads")
+    for cache in (places.hub_cache(), *(home / ".cache/huggingface/hub" for home in homes)):
+        yield from _in_hub_cache(cache, "Hugging Face cache")
+    for root in (root for home in homes for root in _lm_studio_folders(home)):
+        for folder in places.matching(root, "*/*"):
+            yield from _in_folder(folder, "LM Studio")
+    for root in places.ollama_folders():
+        yield from _in_ollama(root)
+
+
+def _in_hub_cache(cache: Path, origin: str) -> Iterator[Found]:
+    """Each model once, from the first revision that has it."""
+    for repository in places.matching(cache, "models--*"):
+        found: dict[Path, Found] = {}
+        for snapshot in places.snapshots(repository):
+            for model in _in_folder(snapshot, origin):
+                found.setdefault(model[0].relative_to(snapshot), model)
+        yield from found.values()
+
+
+def _in_folder(path: Path, origin: str) -> Iterator[Found]:
+    """Such folders hold all kinds of files, so a `.bin` that is not a model is passed over in silence."""
+    with contextlib.suppress(UserError):
+        names = LocalFolder(path, nested=True).names()
+        for model in models_among(names):
+            if model == WHOLE_FOLDER:
+                worth_listing = any(name.endswith(".safetensors") for name in names)
+            else:
+                worth_listing = model.lower().endswith(".gguf") or _has_header(path / model)
+            if worth_listing:
+                yield path / model, origin, None
+
+
+def _has_header(path: Path) -> bool:
+    try:
+        read_local(path)
+    except UserError:
+        return False
+    return True
+
+
+def _lm_studio_folders(home: Path) -> Iterator[Path]:
+    roots = [home / ".lmstudio", home / ".cache/lm-studio"]
+    with contextlib.suppress(UserError):
+        if pointed := read_text(home / ".lmstudio-home-pointer").strip():
+            roots.append(Path(places.from_windows(pointed)))
+    for root in dict.fromkeys(roots):
+        yield root / "models"
+        with contextlib.suppress(UserError):
+            moved = parse_json(open_file(root / "settings.json")).get("downloadsFolder", str)
+            yield Path(places.from_windows(moved))
+
+
+def _in_ollama(root: Path) -> Iterator[Found]:
+    """A manifest, at host/owner/name/tag, gives the hash that the GGUF is stored under."""
+    for manifest in places.matching(root, "manifests/*/*/*/*"):
+        with contextlib.suppress(UserError):
+            for layer in parse_json(open_file(manifest)).list_of("layers", dict):
+                digest = str(layer.get("digest")).replace(":", "-")
+                is_model = layer.get("mediaType") == "application/vnd.ollama.image.model"
+                if is_model and digest.replace("-", "").isalnum():
+                    yield root / "blobs" / digest, "Ollama", f"{manifest.parent.name}:{manifest.name}"

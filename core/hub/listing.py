@@ -1,0 +1,108 @@
+"""What can be said of a model without loading it."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from ..formats.checkpoint import Checkpoint
+from ..formats.shapes import PREFIX, SHAPES, open_shape
+from ..formats.stored import Stored
+from ..model.model import at_precision, cache_bytes, is_f32, parameter_count, weight_bytes
+from ..system.errors import UserError
+from .catalogue import Entry
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A figure that is not known is None."""
+
+    reference: str  # what `open_model` takes
+    name: str
+    origin: str
+    format: str | None = None
+    precision: str | None = None
+    parameters: int | None = None
+    size_bytes: int | None = None  # of its files
+    downloaded: bool = True
+    problem: str | None = None  # why it cannot run
+    weight_bytes: int | None = None  # as a tuned backend holds them
+    token_bytes: int | None = None  # of weights that one token reads
+    position_bytes: int | None = None  # of KV cache
+    max_context: int | None = None
+
+    def memory_bytes(self, context: int) -> int | None:
+        """The weights, and a KV cache of `context` positions or as many as the model can use."""
+        if self.weight_bytes is None or self.position_bytes is None:
+            return None
+        return self.weight_bytes + self.position_bytes * min(context, self.max_context or context)
+
+    def tok_s_limit(self, gb_s: float) -> float | None:
+        """The most tokens a second that a bandwidth of `gb_s` allows, while the cache is still short."""
+        return gb_s * 1e9 / self.token_bytes if self.token_bytes else None
+
+
+def list_shape(reference: str, precision: str = "f32") -> Listing:
+    model = open_shape(reference)
+    weights = at_precision(model.weights, precision)
+    held = weight_bytes(weights)
+    return Listing(
+        reference=model.source,
+        name=model.name,
+        origin="Shape",
+        format="random",
+        precision=precision,
+        parameters=parameter_count(weights),
+        size_bytes=held,
+        weight_bytes=held,
+        token_bytes=held - (0 if weights.tied else weights.embedding.nbytes),
+        position_bytes=cache_bytes(weights.config, 1, is_f32(weights)),
+    )
+
+
+def list_entry(entry: Entry) -> Listing:
+    """From the shape of the same sizes, so that it needs no download."""
+    return replace(
+        list_shape(PREFIX + entry.shape, entry.precision),
+        reference=entry.name,
+        name=entry.name,
+        origin="Catalogue",
+        format=entry.format,
+        size_bytes=entry.download_bytes,
+        downloaded=entry.is_downloaded(),
+        max_context=SHAPES[entry.shape][0].context,
+    )
+
+
+def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> Listing:
+    tensors, problem = checkpoint.tensors, None
+    try:
+        checkpoint.check()
+        layout = checkpoint.layout()
+        tensors = {name: layout.tensors[name] for name in layout.tensors.keys() - layout.unused()}
+    except UserError as error:
+        problem = str(error)
+    listing = Listing(
+        reference=reference,
+        name=checkpoint.name,
+        origin=origin,
+        format=checkpoint.format,
+        precision=checkpoint.precision,
+        parameters=sum(stored.count for stored in tensors.values()) or None,
+        size_bytes=sum(file.size for file in {stored.file for stored in checkpoint.tensors.values()}) or None,
+        problem=problem,
+    )
+    held = {name: stored.nbytes if problem else _held_bytes(stored) for name, stored in tensors.items()}
+    if not held or not all(held.values()):  # a type of unknown size
+        return listing
+    listing = replace(listing, weight_bytes=sum(held.values()))
+    with contextlib.suppress(UserError):
+        read = sum(size * checkpoint.share_read(name, tensors) for name, size in held.items())
+        listing = replace(listing, token_bytes=round(read))
+    with contextlib.suppress(UserError):
+        config = checkpoint.config()
+        f32 = all(stored.kind == "F32" for stored in tensors.values() if len(stored.shape) > 1)
+        listing = replace(listing, position_bytes=cache_bytes(config, 1, f32), max_context=config.context)
+    return listing
+
+
+def _held_bytes(stored: Stored) -> int:
+    return stored.tensor().nbytes if len(stored.shape) > 1 else 4 * stored.count

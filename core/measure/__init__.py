@@ -1,1 +1,0 @@
-"""Telemetry, benchmarks and checks."""

@@ -1,0 +1,95 @@
+"""The named values of a config or a header, checked as they are taken out."""
+
+import json
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from ..formats.files import File
+from ..system.errors import UserError
+
+Kind = TypeVar("Kind")
+
+_KINDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
+
+
+def brief(value: object) -> str:
+    """`value` quoted for a message, however long it is."""
+    style = reprlib.Repr()
+    style.maxstring, style.maxlevel = 80, 1
+    return style.repr(value)
+
+
+class Fields:
+    """A null counts as absent. Without a default, a value is required."""
+
+    def __init__(self, name: str, values: Mapping[str, Any]) -> None:
+        self.name, self.values = name, values
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def get(self, key: str, kind: type[Kind], default: Kind | None = None) -> Kind:
+        value = self.values.get(key)
+        if value is None:
+            if default is None:
+                raise UserError(f"{self.name} lacks {key}. Add it, or choose another file.")
+            return default
+        if kind is float and type(value) is int and abs(value) < 1e300:
+            value = float(value)
+        elif kind is int and type(value) is float and value.is_integer():
+            value = int(value)
+        elif kind is bool and type(value) is int and value in (0, 1):
+            value = bool(value)
+        if type(value) is not kind:
+            raise self.wrong(key, _KINDS[kind])
+        return value  # pyright: ignore[reportReturnType]
+
+    def count(self, key: str, default: int | None = None) -> int:
+        if not 0 < (value := self.get(key, int, default)) < 2**31:
+            raise self.wrong(key, "a whole number from 1 to 2,147,483,647")
+        return value
+
+    def positive(self, key: str, default: float | None = None) -> float:
+        if not math.isfinite(value := self.get(key, float, default)) or not 1e-30 < value < 1e30:
+            raise self.wrong(key, "a number above 0")
+        return value
+
+    def list_of(self, key: str, kind: type, default: list[Any] | None = None) -> list[Any]:
+        items = self.get(key, list, default)
+        if kind is int and float in map(type, items):
+            items = [int(item) if type(item) is float and item.is_integer() else item for item in items]
+        if not set(map(type, items)) <= {kind}:
+            raise self.wrong(key, f"a list in which each item is {_KINDS[kind]}")
+        return items
+
+    def section(self, key: str) -> "Fields":
+        return Fields(self.name, self.get(key, dict, {}))
+
+    def wrong(self, key: str, expected: str) -> UserError:
+        found = brief(self.values.get(key))
+        return UserError(
+            f"In {self.name}, {key} must be {expected}, not {found}. Correct it, or choose another file."
+        )
+
+
+def parse_json(file: File, text: str | bytes | None = None) -> Fields:
+    """The JSON object in `file`, or in `text` taken from it."""
+    try:
+        # Calling back into Python for each number lets other threads run during a large vocabulary.
+        values = json.loads(file.text() if text is None else text, parse_int=lambda digits: int(digits))
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{file.name} is not valid JSON: {error}. Correct it, or download it again."
+        ) from error
+    if not isinstance(values, dict):
+        raise UserError(f"{file.name} does not hold a JSON object. Correct it, or choose another file.")
+    return Fields(file.name, values)

@@ -1,0 +1,94 @@
+"""CPU and GPU utilisation, sampled on a thread of their own."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from ..backend.registry import Gpu
+from ..system.cores import usable_cores
+from ..system.nvml import GpuSensors
+from .cpu_load import CpuLoad, LoadMeter
+
+PERIOD_S = 0.2
+_PLOTTED = ("utilisation", "memory", "power", "power limit")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None is a gap, and `refusals` says why: by "utilisation", "memory" or "power"."""
+
+    at_s: float  # time.monotonic()
+    cpu_percent: float  # this process, of the cores that it may use; second hardware threads can pass 100
+    gpu: Gpu | None = None
+    gpu_percent: float | None = None  # from our own time stamps where NVML refuses "utilisation"
+    gpu_memory_bytes: int | None = None
+    gpu_power_w: float | None = None
+    gpu_power_limit_w: float | None = None
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    gpu_clock_share: float | None = None  # of the highest in its table, which a GeForce never reaches
+    gpu_throttling: str | None = None
+    gpm_percent: Mapping[str, float] = field(default_factory=dict)
+    gpm_refusal: str | None = None
+    load: CpuLoad = field(default_factory=CpuLoad)  # since the reading before
+
+
+class Sampler:
+    def __init__(
+        self, gpu: Gpu | None, gpu_busy_ns: Callable[[], int], sensors: GpuSensors | None = None
+    ) -> None:
+        """`gpu_busy_ns` is the running total of our own work on the GPU."""
+        self._gpu, self._gpu_busy_ns = gpu, gpu_busy_ns
+        self._sensors = sensors or (GpuSensors(gpu.pci_bus_id) if gpu else None)
+        if self._sensors:
+            self._sensors.gpm_percent()
+        self._process = psutil.Process()
+        self._process.cpu_percent()
+        self._last = time.monotonic(), gpu_busy_ns()
+
+    def read(self) -> Reading:
+        (then, busy_then), self._last = self._last, (time.monotonic(), self._gpu_busy_ns())
+        now, busy_now = self._last
+        cpu = self._process.cpu_percent() / usable_cores()
+        if (sensors := self._sensors) is None:
+            return Reading(now, cpu)
+        busy = sensors.utilisation_percent()
+        if busy is None:  # A batch is counted when it is delivered, so one period can hold a little too much.
+            busy = min(100, (busy_now - busy_then) / 1e7 / max(now - then, 1e-6))
+        figures = busy, sensors.memory_bytes(), sensors.power_w(), sensors.power_limit_w()
+        refusals = {name: why for name, why in sensors.refusals.items() if name in _PLOTTED}
+        clock_mhz, top_mhz = sensors.clock_mhz(), sensors.top_clock_mhz()
+        clock = clock_mhz / top_mhz if clock_mhz and top_mhz else None, sensors.throttling()
+        gpm = sensors.gpm_percent() or {}, sensors.refusals.get("gpm")
+        return Reading(now, cpu, self._gpu, *figures, refusals, *clock, *gpm)
+
+
+class Telemetry:
+    """Calls `emit` with a reading every `PERIOD_S`, from its own thread, until it is closed."""
+
+    def __init__(
+        self,
+        find_gpu: Callable[[], Gpu | None],
+        gpu_busy_ns: Callable[[], int],
+        emit: Callable[[Reading], None],
+    ) -> None:
+        self._closed = threading.Event()
+
+        def watch() -> None:
+            gpu, sampler, meter = None, None, LoadMeter()
+            while True:
+                in_use = find_gpu()
+                if sampler is None or in_use != gpu:
+                    gpu, sampler = in_use, Sampler(in_use, gpu_busy_ns)
+                if self._closed.wait(PERIOD_S):
+                    return
+                emit(replace(sampler.read(), load=meter.lap()))
+
+        self._thread = threading.Thread(target=watch, name="telemetry", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(0.5)

@@ -1,0 +1,84 @@
+"""The stamps of a run's tokens, within a budget: all of the latest, and a few a second of earlier ones."""
+
+import bisect
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..backend.traces import Stamps, Timeline
+
+BUDGET_BYTES = 40 << 20
+_EARLIER_SHARE = 0.2  # of the budget
+_EARLIER_EVERY_NS = 200_000_000
+
+
+class Take(NamedTuple):
+    """A batch, as far as its timelines need it."""
+
+    first: int  # the number of its first token
+    position: int
+    at_ns: int
+    texts: Sequence[str]
+    elapsed_ns: list[int]
+    stamps: Stamps
+
+    @property
+    def nbytes(self) -> int:
+        return self.stamps.nbytes + 100 * len(self.texts)
+
+    def timeline(self, index: int) -> Timeline:
+        at_ns, elapsed_ns = self.at_ns + sum(self.elapsed_ns[:index]), self.elapsed_ns[index]
+        spans = self.stamps.spans(index, elapsed_ns)
+        return Timeline(
+            self.first + index, self.position + index, self.texts[index], at_ns, elapsed_ns, spans
+        )
+
+
+class Reel:
+    def __init__(self) -> None:
+        self.budget_bytes = BUDGET_BYTES
+        self._earlier, self._latest = deque[Take](), deque[Take]()
+        self._earlier_bytes = self._latest_bytes = 0
+
+    def __copy__(self) -> "Reel":
+        twin = Reel()
+        vars(twin).update(vars(self), _earlier=self._earlier.copy(), _latest=self._latest.copy())
+        return twin
+
+    def add(self, take: Take) -> None:
+        self._latest.append(take)
+        self._latest_bytes += take.nbytes
+        self.trim()
+
+    def trim(self) -> None:
+        earlier, latest = self._earlier, self._latest
+        while self._latest_bytes > (1 - _EARLIER_SHARE) * self.budget_bytes:
+            if len(latest) == 1 and len(latest[0].texts) == 1:  # One token is kept, however large.
+                break
+            take = latest.popleft()
+            self._latest_bytes -= take.nbytes
+            if not earlier or take.at_ns - earlier[-1].at_ns >= _EARLIER_EVERY_NS:
+                earlier.append(Take(*take[:3], take.texts[:1], take.elapsed_ns[:1], take.stamps.first(1)))
+                self._earlier_bytes += earlier[-1].nbytes
+        while self._earlier_bytes > _EARLIER_SHARE * self.budget_bytes:
+            self._earlier_bytes -= earlier.popleft().nbytes
+
+    def nearest(self, token: int) -> Timeline | None:
+        """The timeline of `token` if it is still kept, and otherwise that of the nearest that is."""
+        takes = [*self._earlier, *self._latest]
+        after = bisect.bisect(takes, token, key=lambda take: take.first)
+        around = takes[max(0, after - 1) : after + 1]
+        places = [(take, min(max(token - take.first, 0), len(take.texts) - 1)) for take in around]
+        if not places:
+            return None
+        take, index = min(places, key=lambda place: abs(place[0].first + place[1] - token))
+        return take.timeline(index)
+
+    def latest(self, most_spans: int) -> Iterator[Timeline]:
+        """From the last token backwards, until they have that many spans."""
+        for take in itertools.chain(reversed(self._latest), reversed(self._earlier)):
+            for index in reversed(range(len(take.texts))):
+                yield (timeline := take.timeline(index))
+                if (most_spans := most_spans - len(timeline.spans) - 1) <= 0:
+                    return

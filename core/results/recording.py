@@ -1,0 +1,50 @@
+"""Fills in the part of a record that says what ran, and where."""
+
+import platform
+
+from ..backend.loader import Loaded, Loader
+from ..backend.registry import Ladder
+from ..model.model import parameter_count
+from ..system.environment import cpu_info, on_battery, versions
+from ..system.nvml import GpuSensors
+from .records import Record, now
+
+
+def describe(loader: Loader, loaded: Loaded) -> Record:
+    """A record with no figures yet. Call it just after the run, while the GPU's clocks are still up."""
+    model, setup, rung = loader.model, loaded.setup, loaded.rung
+    parameters = parameter_count(model.weights)
+    gpu = loader.ladder.gpu(setup.device) if rung.on_gpu else None
+    sensors = GpuSensors(gpu.pci_bus_id) if gpu else None
+    return Record(
+        model=model.name,
+        model_filename=model.source,
+        backend=setup.backend,
+        precision=loaded.precision,
+        n_threads=setup.threads,
+        limit_gb_s=loaded.limit_gb_s,
+        model_size=loaded.need.weight_bytes,
+        model_n_params=parameters,
+        random_weights=model.random,
+        n_ctx=loader.context,
+        block_threads=setup.block_threads if rung.streams else None,
+        resident=setup.resident if rung.streams else None,
+        compile_s=loaded.compile_s,
+        load_s=loaded.load_s,
+        cpu_info=cpu_info(),
+        gpu_info=gpu.name if gpu else None,
+        gpu_driver=sensors.driver() if sensors else None,
+        gpu_clock_mhz=sensors.clock_mhz() if sensors else None,
+        gpu_throttling=sensors.throttling() if sensors else None,
+        on_battery=on_battery(),
+        system=platform.platform(),
+        versions=versions(),
+        test_time=now(),
+        revision=setup.revision,
+    )
+
+
+def hardware(ladder: Ladder, device: int = 0) -> str:
+    """One line for a chart's caption."""
+    gpu = ladder.gpu(device)
+    return f"{cpu_info()}; {gpu.name}" if gpu else cpu_info()

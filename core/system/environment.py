@@ -1,0 +1,59 @@
+"""The machine and the software, as a record needs them to be repeated."""
+
+import contextlib
+import functools
+import platform
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from .cores import usable_cores
+
+CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+
+
+@functools.cache
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        if sys.platform == "darwin":
+            ask = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip()
+        if sys.platform == "win32":
+            import winreg
+
+            key = winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0")
+            return winreg.QueryValueEx(key, "ProcessorNameString")[0].strip()
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def cpu_info() -> str:
+    cores = usable_cores()
+    return f"{processor()}, {cores} {'core' if cores == 1 else 'cores'}"
+
+
+def is_wsl2() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
+def on_battery() -> bool | None:
+    """None on a machine that has no battery, or does not say."""
+    with contextlib.suppress(AttributeError, OSError):
+        if (battery := psutil.sensors_battery()) and battery.power_plugged is not None:
+            return not battery.power_plugged
+    return None
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of Python and of each installed package that affects a speed."""
+    found = {"python": platform.python_version()}
+    for package in ("llamascope", "numpy", "numba", *CUPY_PACKAGES):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found

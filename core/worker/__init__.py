@@ -1,0 +1,1 @@
+"""Jobs in a child process, on this machine or through ssh."""

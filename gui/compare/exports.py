@@ -1,0 +1,62 @@
+"""What leaves the Compare page: the chosen runs as a table, on the clipboard, or as a report folder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QApplication, QMenu, QWidget
+
+from ...core.results.exports import Result, to_text
+from ...core.results.report import require_room, write_report
+from ...core.system import paths
+from ..bridge import Bridge
+from ..charts import export
+from ..charts.gallery import every_chart
+from ..language import tr
+
+_TABLES = {"csv": "CSV", "json": "JSON", "md": "Markdown"}
+
+
+class ExportMenu(QMenu):
+    said = Signal(str)
+
+    def __init__(self, bridge: Bridge, results: Callable[[], Sequence[Result]], parent: QWidget) -> None:
+        super().__init__(parent)
+        self._bridge, self._results, self._parent = bridge, results, parent
+        self.addAction(tr("Report folder…"), self._report)
+        self.addSeparator()
+        for form, name in _TABLES.items():
+            self.addAction(f"{name}…", partial(self._save, form))
+        self.addSeparator()
+        for form, name in _TABLES.items():
+            self.addAction(tr("Copy as {format}", format=name), partial(self._copy, form))
+
+    def _copy(self, form: str) -> None:
+        QApplication.clipboard().setText(to_text(self._results(), form))
+        self.said.emit(tr("The results are on the clipboard."))
+
+    def _save(self, form: str) -> None:
+        if path := export.ask_where(self._parent, "llamascope-results", form):
+            with self._bridge.complaining():
+                paths.write_text(path, to_text(self._results(), form))
+                self.said.emit(tr("Saved {path}", path=path))
+
+    def _report(self) -> None:
+        if folder := export.ask_where(self._parent, "llamascope-report", ""):
+            self._step(self._write_report(folder, self._results()))
+
+    def _write_report(self, folder: Path, results: Sequence[Result]) -> Iterator[str]:
+        require_room(folder)
+        charts, pictures = every_chart(results), []
+        for number, chart in enumerate(charts, 1):
+            yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
+            pictures.append(export.for_print(chart, number))
+        yield tr("Saved {path}", path=write_report(folder, results, pictures))
+
+    def _step(self, steps: Iterator[str]) -> None:
+        """Charts can be drawn only on this thread, so the window gets a turn after each."""
+        with self._bridge.complaining():
+            if words := next(steps, None):
+                self.said.emit(words)
+                QTimer.singleShot(10, self, partial(self._step, steps))

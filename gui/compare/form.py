@@ -1,0 +1,272 @@
+"""The left side of the Compare page: what to sweep, where, and how long that will take."""
+
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFrame, QScrollArea
+
+from ...core.bench.estimate import estimate_s
+from ...core.bench.experiments import EXPERIMENTS, Experiment, thread_counts
+from ...core.bench.survey import Survey, survey
+from ...core.bench.sweep import BUDGET_S, Sweep
+from ...core.hub.catalogue import DEFAULT_MODEL
+from ...core.model.quant import PRECISIONS
+from ...core.results.llama_bench import LLAMA_BENCH
+from ...core.results.records import Record
+from ...core.system.errors import UserError
+from ...core.system.progress import Progress
+from ...core.system.settings import Settings
+from .. import glossary
+from ..bridge import Bridge, Job, Measuring
+from ..language import tr
+from ..widgets import files
+from ..widgets.backend_controls import LadderChanged
+from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row
+from ..widgets.hosts import HostPicker
+from ..widgets.ticks import Ticks
+from .models import ModelTicks
+
+_DEPTHS = (0, 128, 512, 2048, 4096)
+_REMEMBERED_RESULTS = 400
+
+
+def _about(seconds: float) -> str:
+    if seconds < 90:
+        return tr("about {seconds} s", seconds=max(5, 5 * round(seconds / 5)))
+    if seconds < 5400:
+        return tr("about {minutes:.0f} min", minutes=seconds / 60)
+    return tr("about {hours:.1f} h", hours=seconds / 3600)
+
+
+class SweepForm(Card):
+    asked = Signal(object, str)  # a `Sweep`, and the name of its run
+
+    def __init__(self, bridge: Bridge, settings: Settings) -> None:
+        super().__init__()
+        self._bridge, self._settings = bridge, settings
+        self.machine: Survey | None = None
+        self._surveying: Job | None = None
+        self._known: list[Record] = []
+        self._busy = False
+        self.experiments = {name: button(one.title, "tick") for name, one in EXPERIMENTS.items()}
+        self.picker, self.models = HostPicker(bridge, settings), ModelTicks(bridge, settings)
+        names = [*(rung.id for rung in bridge.ladder.rungs), LLAMA_BENCH]
+        self.backends = Ticks(2, {name: name for name in names}, names[:-1])
+        self.locate = button(
+            tr("Find llama-bench…"), "quiet", tr("Time llama.cpp beside these, on GGUF files")
+        )
+        self.precisions = Ticks(6, {name: name for name in PRECISIONS}, ["file"])
+        for name, one in self.precisions.buttons.items():
+            one.setToolTip(as_tooltip(glossary.of_precision(name)))
+        self.threads, self.depths = Ticks(6), Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0])
+        self.tests = Ticks(2, {"pp": tr("Prompt, 512"), "tg": tr("Generation, 128")}, ["pp", "tg"])
+        self.tests.setToolTip(
+            as_tooltip(
+                tr(
+                    "A prompt's tokens share one reading of the weights. A generated token reads them all "
+                    "alone."
+                )
+            )
+        )
+        self.depths.setToolTip(
+            as_tooltip(tr("Attention reads the whole KV cache, so a token deep in a story is slower."))
+        )
+        self.budget = choice(
+            {tr("Quick"): BUDGET_S, tr("Careful"): 1.0, tr("No time limit"): None},
+            tip=tr("A slow backend gets fewer tokens, to keep a repetition to 0.2 s or 1 s."),
+        )
+        self.estimate, self.run = label("", "small", wrap=True), button(tr("Run sweep"), "primary")
+        self._lay_out()
+
+        for name, one in self.experiments.items():
+            one.clicked.connect(partial(self._run_experiment, EXPERIMENTS[name]))
+        for ticks in (self.models, self.backends, self.precisions, self.threads, self.depths, self.tests):
+            ticks.changed.connect(self._update)
+        self.budget.activated.connect(self._update)
+        self.picker.changed.connect(self._survey)
+        self.locate.clicked.connect(self._locate)
+        self.run.clicked.connect(self._press)
+        bridge.listeners.append(self._hear)
+
+    def _lay_out(self) -> None:
+        parts = (
+            (label(tr("Experiments"), "title"), row(*self.experiments.values(), spacing=4)),
+            (row(label(tr("Sweep"), "title"), None, self.picker), self.models),
+            (row(label(tr("Backends"), "muted"), None, self.locate), self.backends),
+            (label(tr("Precisions"), "muted"), self.precisions),
+            (label(tr("Threads"), "muted"), self.threads),
+            (label(tr("Depths: tokens already in the cache"), "muted"), self.depths),
+            (label(tr("Tests"), "muted"), self.tests),
+        )
+        form = holding(column(*(column(*part, spacing=4) for part in parts), None, spacing=7))
+        scroller = QScrollArea(widgetResizable=True)
+        scroller.setFrameShape(QFrame.Shape.NoFrame)
+        scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        scroller.setWidget(form)
+        for widget in (form, scroller.viewport()):
+            widget.setAutoFillBackground(False)
+        start = row(self.budget, self.run)
+        start.setStretch(1, 1)
+        layout = column(scroller, self.estimate, start, spacing=6)
+        layout.setContentsMargins(12, 9, 12, 12)
+        self.setLayout(layout)
+        self.setFixedWidth(320)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self.machine is None:
+            self._survey()
+        self._update()
+
+    def _survey(self) -> None:
+        host, ladder = self.picker.host, self._bridge.ladder
+        program = None if host else self._settings.llama_bench or None
+
+        def work(progress: Progress) -> Generator[Survey, None, None]:
+            yield survey(ladder, progress, host, program)
+
+        def ended(problem: str | None) -> None:
+            if not job.cancelled:
+                self._surveying = None
+                self._bridge.complain(problem)
+                self._update()
+
+        if self._surveying:
+            self._surveying.cancel()
+        self._surveying = job = Job(self._surveyed, ended)
+        self.machine = None
+        self._bridge.begin(work, job)
+        self._update()
+
+    def _surveyed(self, machine: Survey) -> None:
+        self.machine, ticked = (
+            machine,
+            [name for name, one in self.backends.buttons.items() if one.isChecked()],
+        )
+        tips = {rung.id: glossary.of_backend(rung) for rung in self._bridge.ladder.every}
+        tips[LLAMA_BENCH] = tr("{program}, on the GGUF files", program=machine.llama_bench)
+        self.backends.offer({name: name for name in tips if name in machine.obstacles}, ticked)
+        for name, one in self.backends.buttons.items():
+            one.setEnabled(machine.obstacles[name] is None)
+            one.setToolTip(as_tooltip(machine.obstacles[name] or tips[name]))
+        self.threads.offer(
+            {count: str(count) for count in thread_counts(max(2, machine.cores))}, [machine.cores]
+        )
+        self._recall()
+
+    def _recall(self) -> None:
+        def learn(records: list[Record]) -> None:
+            self._known = records
+            self._update()
+
+        self._bridge.with_store(lambda store: store.latest(_REMEMBERED_RESULTS), learn)
+
+    def _locate(self) -> None:
+        if path := files.ask_file(self, tr("Where is llama-bench?"), files.ANY):
+            self._settings.llama_bench = path
+            self.backends.buttons[LLAMA_BENCH].setChecked(True)
+            self._survey()
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, LadderChanged) and self.machine:
+            self._survey()
+        elif isinstance(event, Measuring) and self._busy != (event.message is not None):
+            self._busy = not self._busy
+            self._update()
+            if self.machine and not self._busy:
+                self._recall()
+
+    def sweep(self) -> Sweep:
+        """What is ticked."""
+        for ticks, complaint in (
+            (self.models, tr("Tick at least one model.")),
+            (self.backends, tr("Tick at least one backend.")),
+            (self.precisions, tr("Tick at least one precision.")),
+            (self.threads, tr("Tick at least one thread count.")),
+            (self.depths, tr("Tick at least one depth.")),
+            (self.tests, tr("Tick at least one test.")),
+        ):
+            if not ticks.values():
+                raise UserError(complaint)
+        return Sweep(
+            self.models.values(),
+            self.backends.values(),
+            self.precisions.values(),
+            self.threads.values(),
+            Sweep.prompts if "pp" in self.tests.values() else (),
+            Sweep.lengths if "tg" in self.tests.values() else (),
+            self.depths.values(),
+            budget_s=self.budget.currentData(),
+            llama_bench=self.machine and self.machine.llama_bench,
+        )
+
+    def _preset(self, experiment: Experiment, machine: Survey) -> Sweep:
+        """On its own models, or else on the one that is open, unless that is a file on another machine."""
+        model, listings = self.models.open_model or DEFAULT_MODEL, self.models.listings
+        if self.picker.host and Path(model).is_absolute():
+            model = next((one for one in self.models.others.values() if one != model), DEFAULT_MODEL)
+        context = listings[model].max_context if model in listings and not experiment.models else None
+        return experiment.sweep(experiment.models or [model], machine, context)
+
+    def _cost(self, sweep: Sweep, machine: Survey) -> str:
+        ladder, known = self._bridge.ladder, [one for one in self._known if one.cpu_info == machine.cpu_info]
+        plan, sizes = (
+            sweep.plan(ladder, machine),
+            {name: one.parameters for name, one in self.models.listings.items()},
+        )
+        count = len(plan.cells())
+        time = _about(estimate_s(ladder, plan, sizes, known))
+        if count == 1:
+            return tr("1 result, {time}", time=time)
+        return tr("{count:,} results, {time}", count=count, time=time)
+
+    def _update(self) -> None:
+        if not self.isVisible():
+            return
+        self.models.look_up()
+        machine, host, ready = self.machine, self.picker.host, False
+        if machine is None and self._surveying:
+            words = (
+                tr("Asking {host} what it can run…", host=host)
+                if host
+                else tr("Asking this machine what it can run…")
+            )
+        elif machine is None:
+            words = tr("{host} did not answer.", host=host or tr("This machine"))
+        else:
+            try:
+                words, ready = (
+                    tr("{cost}. Live pauses meanwhile.", cost=self._cost(self.sweep(), machine)),
+                    True,
+                )
+            except UserError as error:
+                words = str(error)
+        self.estimate.setText(words)
+        unanswered = machine is None and self._surveying is None
+        self.run.setText(tr("Cancel") if self._busy else tr("Try again") if unanswered else tr("Run sweep"))
+        self.run.setEnabled(ready or self._busy or unanswered)
+        self.picker.setEnabled(not self._busy)
+        self.locate.setVisible(host is None)
+        for name, one in self.experiments.items():
+            one.setEnabled(machine is not None and not self._busy)
+            if machine:
+                sweep = self._preset(EXPERIMENTS[name], machine)
+                models = ", ".join(map(files.model_name, sweep.models))
+                one.setToolTip(
+                    as_tooltip(f"{EXPERIMENTS[name].question}\n{models}: {self._cost(sweep, machine)}.")
+                )
+
+    def _press(self) -> None:
+        if self._busy:
+            self._bridge.cancel()
+        elif self.machine is None:
+            self._survey()
+        else:
+            self.asked.emit(self.sweep(), "")
+
+    def _run_experiment(self, experiment: Experiment) -> None:
+        assert self.machine
+        self.asked.emit(self._preset(experiment, self.machine), experiment.title)

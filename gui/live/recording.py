@@ -1,0 +1,41 @@
+"""Puts each of the Live page's runs in the store when it ends."""
+
+from collections.abc import Sequence
+
+from ...core.bench.live_log import LiveLog
+from ...core.results.records import Record
+from ...core.results.store import Store
+from ...core.system.errors import UserError
+from ..bridge import Bridge
+from ..language import tr
+from .history import History
+
+
+class LiveKeeper:
+    def __init__(self, bridge: Bridge, history: History) -> None:
+        self._bridge, self._history, self._log = bridge, history, LiveLog()
+        self._failing = False
+        bridge.listeners.append(lambda event: self._keep(self._log.hear(event)))
+
+    def finish(self) -> None:
+        """Keep the story that is under way."""
+        self._keep(self._log.finish())
+
+    def _keep(self, records: Sequence[Record]) -> None:
+        """With them goes the profile of the setup that ran last."""
+        if not records:
+            return
+        ran = {record.identity for record in records}
+        runs = [run for run in self._history.runs() if run.record.identity in ran]
+        recorder = runs[-1].recorder.snapshot() if runs else None
+
+        def keep(store: Store) -> None:
+            failed_before, self._failing = self._failing, False
+            try:
+                store.keep("live", records, profile=recorder and recorder.profile().document())
+            except UserError as error:
+                self._failing = True
+                if not failed_before:
+                    raise UserError(tr("Live runs are not being stored. {error}", error=error)) from error
+
+        self._bridge.with_store(keep, changes=True)

@@ -1,0 +1,100 @@
+"""Speed, or one stage's time, against the size of the model: a line for each backend, on log-log axes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from PySide6.QtCore import Qt
+
+from ...core.model.stages import STAGES, stage_us
+from ...core.results.records import Record
+from ...core.system import figures
+from .. import theme
+from ..charts import scales
+from ..charts.chart import Chart, Row
+from ..charts.legend import Key
+from ..charts.marks import SYMBOLS, Curve, Figure, Point, draw_curves, size_scale
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import button, choice
+from .history import History
+
+_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+
+
+def _value(record: Record, stage: str | None) -> float:
+    """Zero if it was not measured."""
+    return (stage_us(record.kernel_us).get(stage) if stage else record.avg_ts) or 0
+
+
+def _describe(record: Record, stage: str | None) -> str:
+    value = _value(record, stage)
+    time, model = figures.duration(value), figures.model_name(record.model, record.random_weights)
+    figure = tr("{stage} takes {time}", stage=stage, time=time) if stage else f"{figures.number(value)} tok/s"
+    size = tr("{model}, {count} parameters", model=model, count=figures.count(record.model_n_params))
+    return f"{record.variant}, {record.precision}: {figure}\n{size}"
+
+
+def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
+    """Colour is the backend, shape is the precision, and random weights are hollow. Gives the legend."""
+    records = [record for record in records if record.model_n_params and _value(record, stage)]
+    if not records:
+        return []
+    colours = theme.current()
+    symbols = dict(zip(dict.fromkeys(record.precision for record in records), itertools.cycle(SYMBOLS)))
+    lines: dict[tuple[str, str, str], list[Point]] = defaultdict(list)
+    for one in records:
+        figure = Figure(_value(one, stage), _describe(one, stage), None if stage else one.stddev_ts)
+        point = Point(one.model_n_params or 0, figure, bool(one.random_weights))
+        lines[one.backend, one.variant, one.precision].append(point)
+    keys, curves = dict[str, Key](), list[Curve]()
+    for (backend, variant, precision), points in lines.items():
+        variants = list(dict.fromkeys(one.variant for one in records if one.backend == backend))
+        colour, style = colours.backend(backend), _STYLES[variants.index(variant) % len(_STYLES)]
+        keys[variant] = Key(variant, colour, "o" if style == _STYLES[0] else style)
+        curves.append(Curve(points, colour, symbols[precision], style))
+    values = [_value(record, stage) for record in records]
+    y = scales.logarithmic(min(values), max(values), scales.log_label(tr("µs a token") if stage else "tok/s"))
+    draw_curves(chart.plot, curves, size_scale([record.model_n_params or 0 for record in records]), y)
+    shapes = [Key(precision, colours.muted, symbol) for precision, symbol in symbols.items()]
+    hollow = [Key(tr("random weights"), colours.muted, hollow=True)] * any(
+        one.random_weights for one in records
+    )
+    return [*keys.values(), *shapes, *hollow]
+
+
+class SizeChart(Chart):
+    name = "sizes"
+    lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
+    period_s = 2.0
+
+    def __init__(self, history: History, backends: Sequence[str]) -> None:
+        metric = choice({"tok/s": None} | {stage: stage for stage in STAGES}, "quiet")
+        sweep = button(
+            tr("Sweep sizes"), "quiet", tr("Measure 15M, 42M and 110M random weights on every backend")
+        )
+        super().__init__(tr("Model size"), metric, sweep)
+        self.shown, self.sweep, self._history, self._backends = metric, sweep, history, list(backends)
+
+    def revision(self) -> Hashable:
+        return self._history.token_revision, self.shown.currentIndex()
+
+    def draw(self) -> None:
+        places = {backend: place for place, backend in enumerate(self._backends)}
+        records = sorted(self._history.results(), key=lambda one: places.get(one.backend, len(places)))
+        stage = self.shown.currentData()
+        keys = _draw_sizes(self, records, stage)
+        self.subject.setText(tr("time in {stage}", stage=stage) if stage else "")
+        empty = tr(
+            "Each model and backend that you run adds a point. Sweep sizes measures three sizes on them all."
+        )
+        if records and stage:
+            empty = tr("No backend that has run has a kernel of its own for {stage}.", stage=stage)
+        self.explain(keys, empty="" if keys else empty)
+
+    def rows(self) -> Iterator[Row]:
+        for record in self._history.results():
+            for metric, value in (("speed", record.avg_ts), ("speed_stddev", record.stddev_ts)):
+                if value is not None:
+                    yield Row(metric, value, "tok/s").of(record)
+            for kernel, us in record.kernel_us.items():
+                yield Row("kernel_time", us, "us/token", kernel=kernel).of(record)

@@ -1,0 +1,141 @@
+"""Tokens a second over time, with a marker at each switch and the limit as a dashed line."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QRectF, Qt, Signal
+
+from ...core.system import figures
+from .. import theme
+from ..charts import scales
+from ..charts.chart import Chart, Row
+from ..charts.legend import Key
+from ..charts.pointer import Pointer
+from ..charts.scales import Scale
+from ..language import QT_TR_NOOP, tr
+from .history import History, Point
+
+if TYPE_CHECKING:
+    from ..charts.plot import Plot
+
+_MARKED = 24  # the latest stretches; more marks would hide the lines, and slow every frame
+
+
+def stretches(history: History, x: Scale) -> list[list[Point]]:
+    """The points in view, in groups that were made without a break."""
+    in_view = [*itertools.takewhile(lambda point: point.end_s >= x.low, reversed(history.points))][::-1]
+    return [list(group) for _, group in itertools.groupby(in_view, lambda point: point.stretch)]
+
+
+def mark_switches(chart: Chart, groups: list[list[Point]], y: Scale) -> None:
+    """A band in each backend's colour, which starts with a line where the setup changed."""
+    boxes, colours, before = [], [], None
+    for group in groups[-_MARKED:]:
+        record, start = group[0].record, group[0].start_s
+        colour = theme.current().backend(record.backend)
+        boxes.append(QRectF(start, y.low, group[-1].end_s - start, y.high - y.low))
+        colours.append(theme.faded(colour, 0.1))
+        if before is not None and record is not before:
+            boxes.append(QRectF(start, y.low, chart.plot.pixel_width(), y.high - y.low))
+            colours.append(theme.faded(colour, 0.8))
+        before = record
+    chart.plot.boxes(boxes, colours)
+
+
+def _limit(point: Point) -> float | None:
+    return point.tally.limit_tok_s(point.record.limit_gb_s)
+
+
+def _describe(point: Point) -> str:
+    record = point.record
+    lines = (
+        f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s",
+        tr("Memory would allow {limit} tok/s", limit=figures.number(_limit(point))),
+        figures.model_name(record.model, record.random_weights),
+        tr("Click for the timeline of a token here."),
+    )
+    return "\n".join(lines)
+
+
+class SpeedChart(Chart):
+    token_picked = Signal(object)  # its serial
+    name = "speed"
+    lesson = QT_TR_NOOP(
+        "Tokens a second. The dashed line is the most that memory allows, since each token reads every "
+        "weight."
+    )
+
+    def __init__(self, history: History) -> None:
+        super().__init__(tr("Speed"))
+        self._history, self._pointer = history, Pointer(self)
+        self._pointer.clicked.connect(self._pick)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _pick(self, at_s: float) -> None:
+        points = self._history.points
+        if point := min(points, key=lambda one: max(one.start_s - at_s, at_s - one.end_s), default=None):
+            index = int(point.tally.tokens * (at_s - point.start_s) / max(point.end_s - point.start_s, 1e-9))
+            self.token_picked.emit(point.serial + min(max(0, index), point.tally.tokens - 1))
+
+    def revision(self) -> Hashable:
+        return self._history.token_revision, scales.timeline(self._history.now_s)
+
+    def draw(self) -> None:
+        colours, x = theme.current(), scales.timeline(self._history.now_s)
+        groups = stretches(self._history, x)
+        lines: dict[str, list[tuple[float, float | None, float | None]]] = defaultdict(list)
+        for group in groups:
+            line = lines[group[0].record.backend]
+            line.append((group[0].start_s, group[0].tally.tok_s, _limit(group[0])))
+            line += [(point.end_s, point.tally.tok_s, _limit(point)) for point in group]
+            line.append((group[-1].end_s, None, None))
+        rates = [rate for line in lines.values() for _, *both in line for rate in both if rate]
+        if not rates:
+            self.subject.setText("")
+            return self.explain(
+                [], empty=tr("Press Run to see tokens a second, and switch backend as it writes.")
+            )
+        y, marked = scales.fitting(rates, "tok/s"), groups[-_MARKED:]
+        with self.plot.drawing(x, y):
+            mark_switches(self, groups, y)
+            times, _, limits = zip(*itertools.chain(*lines.values()), strict=True)
+            self.plot.line(times, limits, colours.muted, 1, Qt.PenStyle.DashLine)
+            for backend, line in lines.items():
+                times, speeds, _ = zip(*line, strict=True)
+                self.plot.line(times, speeds, colours.backend(backend))
+                if brief := [g[-1] for g in marked if len(g) < 3 and g[0].record.backend == backend]:
+                    self.plot.dots(
+                        [p.end_s for p in brief],
+                        [p.tally.tok_s or 0 for p in brief],
+                        colours.backend(backend),
+                    )
+            self.plot.hint_with(partial(self._hints, groups, y))
+        models = (figures.model_name(g[0].record.model, g[0].record.random_weights) for g in groups)
+        self.subject.setText(" → ".join(dict.fromkeys(models)))
+        keys = [Key(backend, colours.backend(backend)) for backend in lines]
+        self.explain([*keys, Key(tr("memory limit"), colours.muted, Qt.PenStyle.DashLine)])
+
+    @staticmethod
+    def _hints(groups: list[list[Point]], y: Scale) -> Iterator[tuple[QRectF, str]]:
+        for point in itertools.chain(*groups):
+            yield QRectF(point.start_s, y.low, point.end_s - point.start_s, y.high - y.low), _describe(point)
+
+    def rows(self) -> Iterator[Row]:
+        for point in self._history.points:
+            for metric, value, unit in (
+                ("speed", point.tally.tok_s, "tok/s"),
+                ("speed_limit", _limit(point), "tok/s"),
+                ("read_rate", point.tally.gb_s, "GB/s"),
+                ("tokens", point.tally.tokens, "tokens"),
+            ):
+                if value is not None:
+                    yield (
+                        Row(metric, value, unit, round(point.end_s, 3))
+                        .of(point.record)
+                        ._replace(method="live")
+                    )

@@ -1,0 +1,89 @@
+"""The four headline figures, and the sentence that explains them."""
+
+from dataclasses import replace
+
+from ...core.backend.tally import Tally
+from ...core.profile.diagnosis import diagnose, share_of_limit
+from ...core.system import figures
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import Card, Elided, Sentence, as_tooltip, column, holding, row
+from .history import History, Run
+
+_TILES = (
+    (
+        QT_TR_NOOP("tokens a second"),
+        QT_TR_NOOP("Over the last second of generation. Loading, the prompt and pauses are left out."),
+    ),
+    (QT_TR_NOOP("to the first token"), QT_TR_NOOP("Reading the prompt, and making one token.")),
+    (
+        QT_TR_NOOP("read from memory"),
+        QT_TR_NOOP("The weights and KV cache that the tokens read, over their time."),
+    ),
+    (
+        QT_TR_NOOP("of the memory limit"),
+        QT_TR_NOOP(
+            "The limit is the rate at which this backend's threads or GPU can plainly read these weights. "
+            "Each token reads them all once, so near 100% only fewer bytes or faster memory can help."
+        ),
+    ),
+)
+
+
+def _explain(run: Run, recent: Tally) -> str:
+    """The bandwidth and the load are those of the last second, and the kernels' times the whole run's."""
+    evidence = replace(run.recorder.evidence(run.recent_load()), gb_s=recent.gb_s)
+    if (found := diagnose(evidence)) is None:
+        return tr("This backend has not timed its kernels yet.")
+    if run.recorder.load.busy(evidence.threads) and not evidence.busy:
+        as_a_whole = diagnose(replace(evidence, busy=True))
+        if as_a_whole and as_a_whole.cause == "busy":
+            return tr("Other programs slowed this run's earlier tokens. Clear the charts to measure afresh.")
+    return found.sentence
+
+
+class Tiles(Card):
+    def __init__(self, history: History) -> None:
+        super().__init__()
+        self._history = history
+        self.speed, self.first_token, self.bandwidth, self.share = values = [Elided("figure") for _ in _TILES]
+        self.captions = [Elided("small") for _ in _TILES]
+        self.sentence = Sentence()
+        tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self.captions, strict=True)]
+        for tile, (_, tip) in zip(tiles, _TILES, strict=True):
+            tile.setToolTip(as_tooltip(tr(tip)))
+        layout = column(row(*tiles), self.sentence, spacing=6)
+        layout.setContentsMargins(14, 8, 14, 9)
+        self.setLayout(layout)
+        self.refresh(reading_pace=False)
+
+    def refresh(self, reading_pace: bool) -> None:
+        history, run = self._history, self._history.run
+        recent, limit_gb_s = (run.recent(), run.record.limit_gb_s) if run else (Tally(), None)
+        first_ns, first_by = history.first_token or (None, None)
+        self.speed.setText(figures.number(recent.tok_s))
+        self.first_token.setText(figures.duration(first_ns and first_ns / 1000))
+        self.bandwidth.setText(f"{figures.number(recent.gb_s)} GB/s" if recent.gb_s else figures.DASH)
+        self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
+        captions = [tr(caption) for caption, _ in _TILES]
+        if run:
+            captions[0] = (
+                tr("tok/s, waits left out")
+                if reading_pace
+                else tr("tok/s on {backend}", backend=run.record.variant)
+            )
+        if run and first_by and first_by.backend != run.record.backend:
+            captions[1] = tr("to first token on {backend}", backend=first_by.backend)
+        if limit_gb_s:
+            captions[3] = tr("of the {limit} GB/s limit", limit=figures.number(limit_gb_s))
+        for widget, caption in zip(self.captions, captions, strict=True):
+            widget.setText(caption)
+        if history.provisional:
+            self.sentence.setText(
+                tr("The grey words were made while something was loading, and no figure counts them.")
+            )
+        elif run and recent.tokens:
+            self.sentence.setText(_explain(run, recent))
+        else:
+            self.sentence.setText(
+                tr("Each token reads every weight once, so the speed of memory sets the limit.")
+            )

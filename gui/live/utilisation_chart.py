@@ -1,0 +1,122 @@
+"""How busy the CPU and GPU are, with the GPU's memory and power, on the speed chart's time axis."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from PySide6.QtCore import QRectF, Qt
+
+from ...core.profile.telemetry import PERIOD_S, Reading
+from ...core.system import figures
+from .. import theme
+from ..charts import scales
+from ..charts.chart import Chart, Row
+from ..charts.legend import Key
+from ..language import QT_TR_NOOP, tr
+from .history import History
+from .speed_chart import mark_switches, stretches
+
+_DASHED = {"others": Qt.PenStyle.DashDotLine, "memory": Qt.PenStyle.DotLine, "power": Qt.PenStyle.DashLine}
+
+
+def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | None]:
+    memory, power, taken = reading.gpu_memory_bytes, reading.gpu_power_w, reading.load.taken_share
+    return {
+        "cpu": reading.cpu_percent,
+        "others": taken and 100 * taken,
+        "gpu": reading.gpu_percent,
+        "memory": 100 * memory / reading.gpu.memory_bytes if reading.gpu and memory is not None else None,
+        "power": 100 * power / full_power_w if full_power_w and power is not None else None,
+    }
+
+
+def _words(reading: Reading) -> dict[str, str]:
+    words = {"cpu": f"CPU {reading.cpu_percent:.0f}%"}
+    if (cores := reading.load.other_cores) is not None:
+        words["others"] = tr("other programs {cores} cores", cores=figures.number(cores))
+    if reading.gpu_percent is not None:
+        words["gpu"] = f"GPU {reading.gpu_percent:.0f}%"
+    if reading.gpu and reading.gpu_memory_bytes is not None:
+        used, whole = reading.gpu_memory_bytes / 1e9, reading.gpu.memory_bytes / 1e9
+        words["memory"] = tr("memory {used:.1f} of {whole:.0f} GB", used=used, whole=whole)
+    if (watts := reading.gpu_power_w) is not None and (limit := reading.gpu_power_limit_w):
+        words["power"] = tr("power {watts:.0f} of {limit:.0f} W", watts=watts, limit=limit)
+    elif watts is not None:
+        words["power"] = tr("power {watts:.0f} W", watts=watts)
+    return words
+
+
+def _caveats(reading: Reading | None) -> str:
+    if reading is None:
+        return ""
+    if reading.gpu is None:
+        return tr("CPU only: no NVIDIA GPU is in use. A greyed CUDA button says why.")
+    refusals, notes = reading.refusals, []
+    if "utilisation" in refusals:
+        notes.append(tr("GPU use is from our own time stamps."))
+    gaps = {"memory": tr("No GPU memory."), "power": tr("No GPU power.")}
+    notes += [words for name, words in gaps.items() if name in refusals]
+    if "power limit" in refusals and "power" not in refusals:
+        notes.append(tr("Power is drawn against its peak."))
+    return " ".join([*notes, *dict.fromkeys(f"{reason}." for reason in refusals.values())])
+
+
+class UtilisationChart(Chart):
+    name = "utilisation"
+    lesson = QT_TR_NOOP(
+        "This program's and other programs' shares of the usable cores, and how often the GPU has a kernel "
+        "to run. Busy is not the same as near the limit."
+    )
+    period_s = 0.58
+
+    def __init__(self, history: History) -> None:
+        super().__init__(tr("Utilisation"))
+        self._history = history
+
+    def revision(self) -> Hashable:
+        return self._history.reading_revision
+
+    def draw(self) -> None:
+        history, colours = self._history, theme.current()
+        x, note = scales.timeline(history.now_s), _caveats(history.latest_reading)
+        readings = [(at_s, reading) for at_s, reading in history.readings if at_s >= x.low]
+        if not readings:
+            return self.explain([], note, tr("How busy the processors are, while a story is written."))
+        full_w = max(reading.gpu_power_limit_w or reading.gpu_power_w or 0 for _, reading in readings)
+        samples = [_percentages(reading, full_w) for _, reading in readings]
+        top = 100 * max(1, round(max(reading.cpu_percent for _, reading in readings) / 100 + 0.3))
+        ticks = tuple((top * quarter / 4, f"{top * quarter // 4}%") for quarter in range(5))
+        y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, tr("of capacity")), []
+        latest = readings[-1][1]
+        if history.run:  # The legend gives the figure that the diagnosis quotes.
+            latest = replace(latest, load=history.run.recent_load())
+        with self.plot.drawing(x, y):
+            mark_switches(self, stretches(history, x), y)
+            for sensor, words in _words(latest).items():
+                style, colour = (
+                    _DASHED.get(sensor, Qt.PenStyle.SolidLine),
+                    colours.sensors.get(sensor, colours.muted),
+                )
+                self.plot.line(
+                    [at_s for at_s, _ in readings], [one[sensor] for one in samples], colour, 1.5, style
+                )
+                keys.append(Key(words, colour, style))
+            self.plot.hint_with(
+                lambda: (
+                    (QRectF(at_s - PERIOD_S, 0, PERIOD_S, top), "\n".join(_words(reading).values()))
+                    for at_s, reading in readings
+                )
+            )
+        self.explain(keys, note)
+
+    def rows(self) -> Iterator[Row]:
+        for at_s, reading in self._history.readings:
+            stamped = "utilisation" in reading.refusals
+            for metric, value, unit in (
+                ("cpu_utilisation", reading.cpu_percent, "%"),
+                ("other_load", reading.load.other_cores, "cores"),
+                ("gpu_busy_time" if stamped else "gpu_utilisation", reading.gpu_percent, "%"),
+                ("gpu_memory", reading.gpu_memory_bytes, "bytes"),
+                ("gpu_power", reading.gpu_power_w, "W"),
+            ):
+                if value is not None:
+                    yield Row(metric, value, unit, round(at_s, 3))

@@ -1,0 +1,1 @@
+"""Choosing a model: the welcome page, the library and the Quality page."""

@@ -1,0 +1,241 @@
+"""The model library: what there is to open, and what each would cost, before any is loaded."""
+
+import psutil
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
+
+from ...core.engine import events
+from ...core.hub.downloads import use_mirror
+from ...core.hub.listing import Listing
+from ...core.model.model import DEFAULT_CONTEXT
+from ...core.system import figures
+from ...core.system.errors import UserError
+from ...core.system.settings import Settings
+from .. import theme
+from ..bridge import Bridge, Job
+from ..language import tr
+from ..widgets import files
+from ..widgets.basics import as_tooltip, button, choice, column, label, row
+from ..widgets.notices import Activity
+from ..widgets.table import Table
+
+COLUMNS = ("Model", "From", "Format", "Precision", "Params", "Size", "RAM", "VRAM", "CPU limit", "GPU limit")
+_CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
+_DEVICES = ("cpu", "gpu")
+
+
+def _fits(need: int | None, total: int | None) -> bool | None:
+    return None if need is None or total is None else need <= total
+
+
+def _repeats(listing: Listing, known: Listing) -> bool:
+    """A catalogue model is also known by its path, once it has been opened."""
+    fetched = listing.origin == "Catalogue" and listing.downloaded
+    alike = (listing.name, listing.precision) == (known.name, known.precision)
+    return listing.reference == known.reference or (fetched and alike)
+
+
+class Library(QDialog):
+    picked = Signal(str, object)  # a reference, and a context or None
+
+    def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._bridge, self._settings = bridge, settings
+        self.listings: list[Listing] = []
+        self.searching: Job | None = None
+        self.table, self.details, self.limits = (
+            Table(COLUMNS, 4),
+            label(wrap=True),
+            label("", "small", wrap=True),
+        )
+        self.reference = QLineEdit(placeholderText=tr("A path, or a Hugging Face owner/name[:file]"))
+        self.look_up = button(tr("Look up"), tip=tr("Read its header, without downloading the weights"))
+        self.open_file, self.open_folder = button(tr("Open file…")), button(tr("Open folder…"))
+        self.confirm = button(tr("Open"), "primary")
+        contexts = sorted({*_CONTEXTS, settings.context or DEFAULT_CONTEXT})
+        self.context = choice(
+            {tr("up to {tokens:,}", tokens=DEFAULT_CONTEXT): None} | {f"{size:,}": size for size in contexts}
+        )
+        self.context.setToolTip(
+            as_tooltip(tr("The most tokens that a story can hold. The KV cache grows with it."))
+        )
+        self.context.setCurrentIndex(self.context.findData(settings.context) if settings.context else 0)
+        self.mirror = QLineEdit(settings.mirror, placeholderText="https://huggingface.co")
+        self.mirror.setToolTip(
+            as_tooltip(tr("Download from this address instead. It overrides HF_ENDPOINT."))
+        )
+        self.activity = Activity(bridge)
+        self._lay_out()
+
+        self.reference.returnPressed.connect(self._look_up)
+        self.look_up.clicked.connect(self._look_up)
+        self.open_file.clicked.connect(
+            lambda: self._pick(files.ask_file(self, tr("Open a model"), files.MODELS))
+        )
+        self.open_folder.clicked.connect(lambda: self._pick(files.ask_folder(self)))
+        self.confirm.clicked.connect(self._open_selected)
+        self.table.itemActivated.connect(self._open_selected)
+        self.table.currentItemChanged.connect(self._show_details)
+        self.context.activated.connect(self._change_context)
+        self.mirror.editingFinished.connect(self._change_mirror)
+        bridge.listeners.append(self._hear)
+
+    def _lay_out(self) -> None:
+        self.setWindowTitle(tr("Model library"))
+        self.setAcceptDrops(True)
+        self.resize(1080, 620)
+        target = label(tr("Drop a GGUF, a llama2.c .bin or a Hugging Face folder here"), "target")
+        target.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.details.setMinimumHeight(32)
+        self.details.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.mirror.setFixedWidth(220)
+        top = row(self.reference, self.look_up, self.open_file, self.open_folder)
+        options = label(tr("Context"), "muted"), self.context, label(tr("Mirror"), "muted"), self.mirror
+        bottom = row(*options, self.activity, self.confirm)
+        self.setLayout(column(top, target, self.table, self.limits, self.details, bottom, margin=14))
+
+    def browse(self) -> None:
+        """Show the dialog, and look again for what is on this machine."""
+        if self.searching:
+            self.searching.cancel()
+        self.listings.clear()
+        self._fill()
+        self.searching = job = Job(self._add_found, lambda problem: self._searched(job, problem))
+        self._bridge.list_models(list(self._settings.recent), True, job)
+        self.show()
+        self.raise_()
+
+    def _searched(self, job: Job, problem: str | None) -> None:
+        if job is self.searching:
+            self.searching = None
+        if problem:
+            self.details.setText(problem)
+
+    def _add_found(self, listing: Listing) -> None:
+        if not any(_repeats(listing, known) for known in self.listings):
+            self.listings.append(listing)
+            self._add_row(listing)
+
+    def _look_up(self) -> None:
+        if reference := self.reference.text().strip():
+            self.details.setText(tr("Looking up {reference}…", reference=reference))
+            job = Job(self._add_first, lambda problem: self._searched(job, problem))
+            self._bridge.list_models([reference], False, job)
+
+    def _add_first(self, listing: Listing) -> None:
+        self.listings = [listing, *(known for known in self.listings if known.reference != listing.reference)]
+        self._fill()
+        self.table.setFocus()
+
+    def _memory(self, listing: Listing) -> int | None:
+        return listing.memory_bytes(self._settings.context or DEFAULT_CONTEXT)
+
+    def _add_row(self, listing: Listing) -> None:
+        gpu, need = self._bridge.machine.gpu, self._memory(listing)
+        rates = [self._settings.best_gb_s.get(device) for device in _DEVICES]
+        limits = [gb_s and listing.tok_s_limit(gb_s) for gb_s in rates]
+        fits = {
+            "RAM": _fits(need, psutil.virtual_memory().total),
+            "VRAM": _fits(need, gpu and gpu.memory_bytes),
+        }
+        verdicts = {True: tr("fits"), False: tr("too big"), None: figures.DASH}
+        recent = listing.reference in self._settings.recent
+        origin = tr("Recent") if recent else listing.origin
+        item = self.table.add(
+            (
+                figures.model_name(listing.name, listing.format == "random"),
+                origin if listing.downloaded else tr("To download"),
+                listing.format or figures.DASH,
+                listing.precision or figures.DASH,
+                figures.count(listing.parameters),
+                figures.size(listing.size_bytes),
+                *(verdicts[one] for one in fits.values()),
+                *(f"{figures.number(limit)} tok/s" if limit else figures.DASH for limit in limits),
+            )
+        )
+        item.setToolTip(0, as_tooltip(listing.problem or listing.reference))
+        for index, name in enumerate(COLUMNS):
+            if listing.problem or fits.get(name) is False:
+                item.setForeground(index, QColor(theme.current().trouble))
+        if self.table.currentItem() is None:
+            self.table.setCurrentItem(item)
+
+    def _fill(self, selected: int = 0) -> None:
+        self.table.clear()
+        for listing in self.listings:
+            self._add_row(listing)
+        if item := self.table.topLevelItem(selected):
+            self.table.setCurrentItem(item)
+        best, parts = (
+            self._settings.best_gb_s,
+            [tr("A limit is the most that the best memory bandwidth seen here allows.")],
+        )
+        for device in _DEVICES:
+            if device in best:
+                parts.append(
+                    tr(
+                        "The {device}'s is {rate} GB/s.",
+                        device=device.upper(),
+                        rate=figures.number(best[device]),
+                    )
+                )
+            elif device == "gpu" and self._bridge.machine.gpu is None:
+                parts.append(tr("No NVIDIA GPU is in use."))
+            else:
+                parts.append(
+                    tr("The {device}'s is not measured until a model has run on it.", device=device.upper())
+                )
+        self.limits.setText(" ".join(parts))
+        self._show_details()
+
+    def _selected(self) -> Listing | None:
+        index = self.table.currentIndex().row()
+        return self.listings[index] if 0 <= index < len(self.listings) else None
+
+    def _show_details(self) -> None:
+        listing = self._selected()
+        self.confirm.setEnabled(listing is not None and not listing.problem)
+        self.confirm.setText(tr("Download and open") if listing and not listing.downloaded else tr("Open"))
+        if listing is None:
+            return self.details.setText("")
+        size = figures.size(self._memory(listing))
+        need = tr("It needs {size} of memory with its KV cache, on a tuned backend.", size=size)
+        self.details.setText(listing.problem or f"{listing.reference}\n{need}")
+
+    def _change_context(self) -> None:
+        self._settings.context = self.context.currentData()
+        self._fill(self.table.currentIndex().row())
+
+    def _change_mirror(self) -> None:
+        try:
+            use_mirror(self.mirror.text())
+            self._settings.mirror = self.mirror.text().strip()
+        except UserError as error:
+            self.details.setText(str(error))
+
+    def _open_selected(self) -> None:
+        if (listing := self._selected()) and not listing.problem:
+            self._pick(listing.reference, listing.max_context)
+
+    def _pick(self, reference: str, max_context: int | None = None) -> None:
+        context = self._settings.context
+        self.picked.emit(reference, context and min(context, max_context or context))
+
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.ModelOpened() | events.Problem(needs_tokenizer=str()):
+                self.hide()
+            case events.Problem():
+                self.details.setText(event.message)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and self.isVisible():  # rows hold the scheme's colours
+            self._fill(self.table.currentIndex().row())
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(bool(files.dropped(event.mimeData())))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self._pick(files.dropped(event.mimeData()))

@@ -1,0 +1,78 @@
+"""Choosing a model, and its tokenizer if it lacks one, and remembering both."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
+
+from ...core.engine import commands, events
+from ...core.hub.downloads import use_mirror
+from ...core.system.errors import UserError
+from ...core.system.settings import Settings
+from ..bridge import Bridge
+from ..language import tr
+from ..widgets import files
+from ..widgets.notices import Banner
+from .library import Library
+
+
+class Opener(QObject):
+    opened = Signal(object, bool)  # the `ModelOpened`, and whether a story was asked for
+
+    def __init__(self, bridge: Bridge, settings: Settings, banner: Banner, window: QWidget) -> None:
+        super().__init__(window)
+        self._bridge, self._settings, self._banner, self._window = bridge, settings, banner, window
+        self.library: Library | None = None
+        self._asked: commands.Open | None = None
+        self._run = False
+        self._needs_tokenizer = ""
+        banner.action.clicked.connect(self._ask_tokenizer)
+        bridge.listeners.append(self._hear)
+        try:
+            use_mirror(settings.mirror)
+        except UserError as error:
+            banner.say(str(error), "problem")
+
+    def open(
+        self, reference: str, context: int | None = None, *, run: bool = True, tokenizer: str | None = None
+    ) -> None:
+        if reference:
+            tokenizer = tokenizer or self._settings.tokenizers.get(reference)
+            still_there = Path(tokenizer) if tokenizer and Path(tokenizer).exists() else None
+            self._asked, self._run = commands.Open(reference, still_there, context), run
+            self._banner.hide()
+            self._bridge.send(self._asked)
+
+    def browse(self) -> None:
+        if self.library is None:
+            self.library = Library(self._bridge, self._settings, self._window)
+            self.library.picked.connect(self.open)
+        self.library.browse()
+
+    def ask_file(self) -> None:
+        self.open(files.ask_file(self._window, tr("Open a model"), files.MODELS))
+
+    def ask_folder(self) -> None:
+        self.open(files.ask_folder(self._window))
+
+    def _ask_tokenizer(self) -> None:
+        if path := files.ask_file(self._window, tr("Choose the model's tokenizer"), files.TOKENIZERS):
+            self.open(self._needs_tokenizer, self._asked and self._asked.context, tokenizer=path)
+
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.Problem():
+                self._needs_tokenizer = event.needs_tokenizer or ""
+            case events.ModelOpened():
+                run, self._run = self._run, False
+                self.opened.emit(event, run)
+                self._remember(event.model.source)
+
+    def _remember(self, source: str) -> None:
+        self._settings.remember(source)
+        if self._asked and self._asked.tokenizer:
+            self._settings.tokenizers[source] = str(self._asked.tokenizer)
+        try:
+            self._settings.save()
+        except UserError as error:
+            self._banner.say(str(error), "problem")

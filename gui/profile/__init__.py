@@ -1,0 +1,1 @@
+"""The Profile page: where one token's time goes."""

@@ -1,0 +1,105 @@
+"""The time of each token, with the percentiles. A click picks a token."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+
+from ...core.system import figures
+from .. import theme
+from ..charts import scales
+from ..charts.chart import Row
+from ..charts.legend import Key
+from ..charts.pointer import Pointer
+from ..language import QT_TR_NOOP, tr
+from .chart import InspectingChart
+from .selection import Inspected
+
+if TYPE_CHECKING:
+    from ..charts.plot import Plot
+
+_STYLES = Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine
+_REACH_PIXELS = 3
+
+
+def _short(us: float) -> str:
+    return figures.duration(us, short=True) if us else "0"
+
+
+class LatencyChart(InspectingChart):
+    name = "latency"
+    lesson = QT_TR_NOOP("Each token's time. Half of the tokens are quicker than p50, and 99 in 100 than p99.")
+
+    def __init__(self, inspected: Inspected) -> None:
+        super().__init__(inspected, tr("Token latency"))
+        self._pointer = Pointer(self)
+        self._pointer.clicked.connect(self._pick)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _latencies_us(self) -> dict[int, float]:
+        profile = self._inspected.profile
+        return dict(enumerate(profile.latencies_us, profile.first_token)) if profile else {}
+
+    def _pick(self, at: float) -> None:
+        """Of the tokens within reach, the slowest: it is the spike that was aimed at."""
+        if latencies_us := self._latencies_us():
+            nearest = min(latencies_us, key=lambda token: abs(token - at))
+            reach = _REACH_PIXELS * self.plot.pixel_width()
+            near = [token for token in latencies_us if abs(token - nearest) <= reach]
+            self._inspected.pick(max(near, key=latencies_us.__getitem__))
+
+    def draw(self) -> None:
+        profile, timeline, latencies_us = (
+            self._inspected.profile,
+            self._inspected.timeline,
+            self._latencies_us(),
+        )
+        if not (profile and latencies_us):
+            words = (
+                tr("This run kept no times of single tokens.")
+                if profile
+                else tr("Each token's time appears here.")
+            )
+            return self.explain([], empty=words)
+        colours, tokens, times = theme.current(), list(latencies_us), list(latencies_us.values())
+        marks = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
+        low, high = min(*times, profile.p50_us or times[0]), max(*times, profile.p99_us or 0)
+        y = (
+            scales.logarithmic(low, high, "log", _short)
+            if high > 8 * low > 0
+            else scales.linear(0, high, "", _short)
+        )
+        step, room = max(1, int(scales.round_step(len(tokens) / 4))), 0.5 + len(tokens) / 100
+        ticks = tuple((float(token), f"{token:,}") for token in tokens if token % step == 0)
+        x = scales.Scale(tokens[0] - room, tokens[-1] + room, ticks, tr("token"), grid=False)
+        colour, keys = colours.backend(profile.record.backend), []
+        with self.plot.drawing(x, replace(y, label=y.label and tr("time (log)"))):
+            for (name, us), style in zip(marks.items(), _STYLES, strict=True):
+                self.plot.line([x.low, x.high], [us, us], colours.muted, 1, style)
+                keys.append(Key(f"{name} {figures.duration(us)}", colours.muted, style))
+            self.plot.line(tokens, times, colour, 1.5 if len(tokens) < 200 else 1)
+            if timeline and timeline.token in latencies_us:
+                self.plot.dots([timeline.token], [latencies_us[timeline.token]], colours.text, hollow=True)
+            self.plot.hint_with(
+                lambda: (
+                    (
+                        self.plot.spot(token, us),
+                        tr(
+                            "Token {token:,}: {time}\nClick for its timeline.",
+                            token=token,
+                            time=figures.duration(us),
+                        ),
+                    )
+                    for token, us in latencies_us.items()
+                )
+            )
+        self.explain(keys)
+
+    def rows(self) -> Iterator[Row]:
+        if profile := self._inspected.profile:
+            marks = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
+            pairs = [*marks.items(), *(("token_time", us) for us in profile.latencies_us)]
+            yield from (Row(metric, us, "us").of(profile.record) for metric, us in pairs if us is not None)

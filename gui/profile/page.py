@@ -1,0 +1,244 @@
+"""The Profile page: why a run is as slow as it is, down to one token's kernels."""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from PySide6.QtWidgets import QWidget
+
+from ...core.backend.protocols import Roof, Setup
+from ...core.backend.registry import AUTO_ON_CPU, AUTO_ON_GPU
+from ...core.engine import events
+from ...core.profile import wording
+from ...core.profile.measuring import TRACED_SPANS, ProfilePlan, device_of
+from ...core.profile.perfetto import save_trace
+from ...core.profile.recorder import Recorder
+from ...core.profile.report import Profile
+from ...core.results.store import Run
+from ...core.system.environment import cpu_info
+from ...core.system.errors import UserError
+from ...core.system.progress import Progress
+from ...core.system.settings import Settings
+from ...core.worker import jobs
+from ..bridge import Bridge, Measuring, RunsChanged
+from ..charts import export
+from ..charts.chart import refresh_one
+from ..language import QT_TR_NOOP, tr
+from ..live.history import History
+from ..widgets.basics import Card, Elided, Splitter, button, choice, column, label, row
+from ..widgets.hosts import HostPicker
+from .latency_chart import LatencyChart
+from .roofline_chart import RooflineChart
+from .selection import Inspected, profile_of
+from .sources import SourcePicker
+from .tables import Sheets
+from .timeline_chart import TimelineChart
+
+_PERIOD_S = 2.0  # between two looks at a run that is going on
+_STORED_OFFERED = 100
+
+
+class ProfilePage(QWidget):
+    name, heading, manual = "profile", QT_TR_NOOP("Profile"), "profile.md"
+
+    def __init__(
+        self, bridge: Bridge, settings: Settings, history: History, setup: Callable[[], Setup]
+    ) -> None:
+        super().__init__()
+        self._bridge, self._history, self._setup = bridge, history, setup
+        self.inspected = Inspected()
+        self.shown = SourcePicker(bridge, tr("Live, the latest"), tr("The run to look at"))
+        self.beside = SourcePicker(bridge, tr("Nothing"), tr("Another run, for the kernel table"))
+        self.host = HostPicker(bridge, settings)
+        self.length = choice({tr("{count:,} tokens", count=count): count for count in (8, 32, 128, 512)})
+        self.main = self.measure = button(
+            tr("Profile"), "primary", tr("Measure the open model on the backend selected above")
+        )
+        self.again = button(tr("Profile again"), tip=tr("Measure this stored run's model and setup afresh"))
+        self.trace = button(tr("Export trace…"), tip=tr("Save the timelines for Perfetto"))
+        self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
+        self.timeline, self.latency = TimelineChart(self.inspected), LatencyChart(self.inspected)
+        self.roofline, self.sheets = RooflineChart(self.inspected), Sheets()
+        self.charts = self.timeline, self.latency, self.roofline
+        self._model: str | None = None
+        self._stored: Sequence[Run] = ()
+        self._roofs: dict[Setup, list[Roof]] = {}  # empty once they have been asked for
+        self._stored_stale = True
+        self._seen, self._due_s, self._told = -1, 0.0, -1
+        self._lay_out()
+
+        self.shown.changed.connect(self._look)
+        self.beside.changed.connect(self.inspected.refresh)
+        self.measure.clicked.connect(self._profile_selected)
+        self.again.clicked.connect(self._profile_again)
+        self.trace.clicked.connect(self._export_trace)
+        self.roofline.measure.clicked.connect(self._measure_roofs)
+        bridge.listeners.append(self._hear)
+        bridge.frame.connect(self._draw_frame)
+
+    def _lay_out(self) -> None:
+        self.length.setCurrentIndex(1)
+        controls = row(self.shown, label(tr("beside"), "muted"), self.beside, self.trace, spacing=6)
+        controls.setStretch(0, 3)
+        controls.setStretch(2, 2)
+        controls.addSpacing(18)
+        controls.addLayout(row(self.host, self.length, self.again, self.measure, spacing=6))
+        head = column(controls, column(self.sentence, self.overview, spacing=2))
+        head.setContentsMargins(12, 9, 12, 8)
+        top = Splitter("profile.timeline").hold(self.timeline, self.latency, [7000, 3000])
+        bottom = Splitter("profile.kernels").hold(self.sheets, self.roofline, [6000, 4000])
+        grid = Splitter("profile.halves", down=True).hold(top, bottom, [4200, 5800])
+        layout = column(Card(head), grid)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        self._tell()
+        for chart in self.charts:
+            chart.refresh()
+
+    def show_token(self, serial: int) -> bool:
+        """Look at one of Live's tokens. False, with a word to the user, if nothing is known of it."""
+        if (found := self._history.find(serial)) is None:
+            self._bridge.complain(
+                tr("That token has no timeline: something was loading, or the charts were cleared.")
+            )
+            return False
+        run, token = found
+        self.shown.choose(run.recorder)
+        self.inspected.look_at(run.recorder, token)
+        return True
+
+    def show_run(self, run_id: int) -> None:
+        self.shown.choose(run_id)
+
+    def _live(self) -> list[Recorder]:
+        return [run.recorder for run in reversed(self._history.runs())]
+
+    def _look(self) -> None:
+        source = self.shown.source or next(iter(self._live()), None)
+        if source is not self.inspected.source:
+            self.timeline.zoom_out()
+            self.inspected.look_at(source)
+
+    def _hear(self, event: object) -> None:
+        match event:
+            case events.ModelOpened():
+                self._model, self._told = event.model.source, -1
+            case Measuring():
+                self._told = -1
+            case RunsChanged():
+                self._stored_stale = True
+
+    def _draw_frame(self) -> None:
+        if not self.isVisible() or self.window().isMinimized():
+            return
+        if self._stored_stale:
+            self._stored_stale = False
+            self._bridge.with_store(
+                lambda store: store.runs()[:_STORED_OFFERED], partial(setattr, self, "_stored")
+            )
+        for picker in (self.shown, self.beside):
+            picker.offer(self._live(), self._stored)
+        self._follow_live()
+        self._find_roofs()
+        if self._told != self.inspected.revision:
+            self._tell()
+        elif self._bridge.can_plot:
+            refresh_one(self.charts)
+
+    def _follow_live(self) -> None:
+        self._look()
+        running, now = self._bridge.state == "running", time.monotonic()
+        growing = any(isinstance(source, Recorder) for source in (self.inspected.source, self.beside.source))
+        if growing and self._seen != self._history.token_revision and (not running or now >= self._due_s):
+            self._seen, self._due_s = self._history.token_revision, now + _PERIOD_S
+            self.inspected.refresh()
+
+    def _roofless(self) -> Setup | None:
+        """What would measure the roofs that the profile lacks, if it was made on this machine."""
+        source, profile = self.inspected.source, self.inspected.profile
+        if profile is None or profile.roofs or not any(row.flops for row in profile.kernels):
+            return None
+        record, device = profile.record, device_of(profile, self._bridge.machine.gpus)
+        gpu = next(iter(self._bridge.machine.gpus[device:]), None)
+        here = record.cpu_info == cpu_info() and record.gpu_info in (None, gpu and gpu.name)
+        backend = AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU
+        return (
+            Setup(backend, threads=record.n_threads, device=device)
+            if here or isinstance(source, Recorder)
+            else None
+        )
+
+    def _find_roofs(self) -> None:
+        """They are measured unasked once, when that would interrupt nothing."""
+        if (setup := self._roofless()) is None:
+            return
+        if roofs := self._roofs.get(setup):
+            self.inspected.add_roofs(roofs)
+        elif roofs is None and self._bridge.state != "running" and not self._bridge.measuring:
+            self._measure_roofs()
+
+    def _tell(self) -> None:
+        self._told, profile = self.inspected.revision, self.inspected.profile
+        live = isinstance(self.inspected.source, Recorder)
+        self.measure.setEnabled(self._model is not None and not self._bridge.measuring)
+        self.again.setVisible(profile is not None and not live)
+        self.again.setEnabled(not self._bridge.measuring)
+        self.trace.setEnabled(bool(profile and profile.timelines))
+        self.roofline.measure.setVisible(self._roofless() is not None and not self._bridge.measuring)
+        if profile is None:
+            self.sentence.setText(tr("Why is it this slow?"))
+            with_model = tr("Run a story on Live, choose a stored run, or press Profile.")
+            self.overview.setText(
+                with_model if self._model else tr("Choose a stored run, or a model to profile.")
+            )
+            note = tr("Each kernel's time, bytes and share of the limit appear here.")
+            return self.sheets.show_sheets([wording.Sheet("Kernels", (), (), note)])
+        unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
+        self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
+        self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
+        self.sheets.show_sheets(wording.sheets(profile, profile_of(self.beside.source)))
+
+    def _measure_roofs(self) -> None:
+        if setup := self._roofless():
+            self._roofs[setup] = found = []
+            self._bridge.measure(
+                partial(jobs.run, "roofs", asdict(setup)),
+                lambda roofs: found.extend(Roof(**one) for one in roofs),
+            )
+
+    def _profile_selected(self) -> None:
+        assert self._model
+        setup = self._setup()  # Another machine has its own cores.
+        self._profile(ProfilePlan(self._model, replace(setup, threads=0) if self.host.host else setup))
+
+    def _profile_again(self) -> None:
+        profile = self.inspected.profile
+        assert profile
+        if self.shown.run:
+            self.host.use(self.shown.run.host)
+        gpus = () if self.host.host else self._bridge.machine.gpus
+        self._profile(ProfilePlan.repeating(profile.record, device_of(profile, gpus)))
+
+    def _profile(self, plan: ProfilePlan) -> None:
+        plan, host, bridge = replace(plan, n_gen=self.length.currentData()), self.host.host, self._bridge
+
+        def work(progress: Progress) -> Generator[tuple[Run | None, Profile], None, None]:
+            (profile,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
+            try:
+                run_id = bridge.store.keep("profile", [profile.record], host=host, profile=profile.document())
+                yield bridge.store.runs([run_id])[0], profile
+            except UserError as error:
+                bridge.complain(tr("The profile was not kept. {error}", error=error))
+                yield None, profile
+
+        bridge.measure(work, lambda found: self.shown.show_profiles(found[0], (), found[1]))
+
+    def _export_trace(self) -> None:
+        source, timeline = self.inspected.source, self.inspected.timeline
+        if not (source and timeline and (path := export.ask_where(self, "llamascope-trace", "json"))):
+            return
+        profile = source.profile(most_spans=TRACED_SPANS // 4) if isinstance(source, Recorder) else source
+        timelines = {one.token: one for one in (*profile.timelines, timeline)}
+        with self._bridge.complaining():
+            save_trace(replace(profile, timelines=[timelines[token] for token in sorted(timelines)]), path)

@@ -1,0 +1,116 @@
+"""Chooses what to profile: one of Live's runs, or a stored one."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from ...core.profile import wording
+from ...core.profile.recorder import Recorder
+from ...core.profile.report import Profile
+from ...core.profile.rows import profile_of_totals
+from ...core.results.store import Run, Store
+from ...core.system.errors import UserError
+from ..bridge import Bridge
+from ..language import tr
+from ..widgets.basics import choice, row
+from .selection import Source
+
+_Key = Recorder | int | None  # a live run, a stored run's id, or the first entry
+
+
+def _load(run_id: int, store: Store) -> tuple[Run, list[Profile]]:
+    """The run's own profile, and for its other generation tests as much of one as their totals give."""
+    (run,) = store.runs([run_id])
+    own = [Profile.from_document(store.profile(run_id))] if run.has_profile else []
+    covered = [profile.record.identity for profile in own]
+    others = [
+        one for one in store.records(run_id) if one.generates and one.avg_ts and one.identity not in covered
+    ]
+    if not (own or others):
+        raise UserError(
+            tr("Run {title} has no generation test to profile. Choose another run.", title=run.title)
+        )
+    return run, [*own, *map(profile_of_totals, others)]
+
+
+def _name(run: Run) -> str:
+    models, backends = (", ".join(names.splitlines()) for names in (run.models, run.backends))
+    title = run.title if run.name else f"{run.title} {run.kind}"
+    return tr("{run}: {models} on {backends}", run=title, models=models, backends=backends)
+
+
+def _narrow(tip: str) -> QComboBox:
+    box = choice({}, tip=tip)
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(10)
+    box.view().setMinimumWidth(420)
+    return box
+
+
+class SourcePicker(QWidget):
+    changed = Signal()
+
+    def __init__(self, bridge: Bridge, first: str, tip: str) -> None:
+        """`first` names the entry for which `source` is None."""
+        super().__init__()
+        self.runs, self.results = _narrow(tip), _narrow(tr("Which of the run's results"))
+        self.source: Source | None = None
+        self.run: Run | None = None  # if it is a stored one
+        self._bridge, self._first = bridge, first
+        self._live: Sequence[Recorder] = ()
+        self._stored: Sequence[Run] = ()
+        self._keys: list[_Key] = []
+        self._profiles: Sequence[Profile] = ()
+        self._asked: _Key = None
+        self.setLayout(row(self.runs, self.results, spacing=4))
+        self.results.hide()
+        self.runs.activated.connect(lambda index: self.choose(self._keys[index]))
+        self.results.activated.connect(lambda index: self._use(self._profiles[index]))
+        self._list()
+
+    def offer(self, live: Sequence[Recorder], stored: Sequence[Run]) -> None:
+        if (live, stored) != (self._live, self._stored) and not self.runs.view().isVisible():
+            self._live, self._stored = live, stored
+            if isinstance(self.source, Recorder) and self.source not in live:
+                self.choose(None)
+            self._list()
+
+    def _list(self) -> None:
+        entries: dict[_Key, str] = {None: self._first}
+        live = [*self._live, self.source] if isinstance(self.source, Recorder) else self._live
+        entries |= {recorder: tr("Live: {title}", title=wording.title(recorder.record)) for recorder in live}
+        entries |= {run.id: _name(run) for run in (*self._stored, self.run) if run}
+        chosen = self.run.id if self.run else self.source
+        if isinstance(chosen, Profile):
+            entries[-1], chosen = tr("Not kept: {title}", title=wording.title(chosen.record)), -1
+        self._keys = list(entries)
+        self.runs.clear()
+        self.runs.addItems(list(entries.values()))
+        self.runs.setCurrentIndex(self._keys.index(chosen))
+
+    def choose(self, key: _Key) -> None:
+        self._asked = key
+        if not isinstance(key, int):
+            self.show_profiles(None, (), key)
+        elif key >= 0:
+            self._list()  # Until it has loaded, and if it cannot, what is shown stays chosen.
+            self._bridge.with_store(partial(_load, key), self._loaded)
+
+    def _loaded(self, found: tuple[Run, list[Profile]]) -> None:
+        run, profiles = found
+        if run.id == self._asked:
+            self.show_profiles(run, profiles, profiles[0])
+
+    def show_profiles(self, run: Run | None, profiles: Sequence[Profile], source: Source | None) -> None:
+        self.run, self._profiles = run, profiles
+        self.results.clear()
+        self.results.addItems([f"{wording.title(one.record)}, {one.record.test}" for one in profiles])
+        self.results.setVisible(len(profiles) > 1)
+        self._use(source)
+
+    def _use(self, source: Source | None) -> None:
+        self.source = source
+        self._list()
+        self.changed.emit()

@@ -1,0 +1,32 @@
+"""Large zeroed buffers, in huge pages where the system has them: a stream then misses the TLB far less."""
+
+import contextlib
+import mmap
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....core.system.errors import UserError
+
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """`size` bytes that start on a page. They take memory only as they are written."""
+    slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0
+    options = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
+    try:
+        pages = mmap.mmap(-1, size + 2 * slack, **options)
+    except (OSError, OverflowError) as error:
+        raise UserError(
+            f"There is not enough memory for another {size / 1e9:,.1f} GB. "
+            "Choose a smaller model, a lower precision or a shorter context."
+        ) from error
+    whole = np.frombuffer(pages, np.uint8)
+    if not slack:
+        return whole
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a kernel built without them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]

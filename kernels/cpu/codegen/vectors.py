@@ -1,0 +1,158 @@
+"""The traced kernels that work on single vectors. Their buffers are padded to a multiple of 32."""
+
+import math
+import operator
+
+from ....core.model.quant import BLOCK
+from . import strips
+from .isa import Isa
+from .records import READ_STYLES
+from .strips import LINE_BYTES
+from .vector_dsl import (
+    F32,
+    F64,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    Bytes,
+    Double,
+    Float,
+    Floats,
+    Int,
+    Ints,
+    Pointer,
+    Value,
+    Variable,
+    call,
+    constant,
+    fma,
+    fold,
+    loop,
+    maximum,
+    minimum,
+    repeat_while,
+    where,
+)
+
+_ROUNDER = 1.5 * 2**23  # adding this to an f32 rounds it to an integer, and leaves that in its low bits
+_EXP_LIMIT = 64.0  # beyond it, e ** -x counts as 0: that keeps slow subnormal numbers out of later sums
+_LARGEST_HALF = 65504.0
+
+
+def _exp(x: Value) -> Value:
+    """e ** x as 2 ** n × e ** r, where r is so small that a short Taylor series gives all of an f32."""
+    bounded = where(x > _EXP_LIMIT, _EXP_LIMIT, x)
+    rounded = fma(bounded, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    coarse = 355 / 512  # the first bits of ln 2, so few that multiplying them by n is exact
+    r = fma(n, coarse - math.log(2), fma(n, -coarse, bounded))
+    series = constant(1 / math.factorial(7), F32, x.lanes)
+    for power in reversed(range(7)):
+        series = fma(series, r, 1 / math.factorial(power))
+    return where(x < -_EXP_LIMIT, 0, series * ((rounded.view(I32) + 127) << 23).view(F32))
+
+
+def _load_before(isa: Isa, values: Pointer, first: Value, count: Value, otherwise: float) -> Value:
+    """The vector at `first`, with `otherwise` in the lanes from `count` on."""
+    inside = constant(list(range(isa.lanes)), I32) < (count - first).to(I32)
+    return where(inside, (values + first).load(isa.lanes), otherwise)
+
+
+def largest(isa: Isa, values: Floats, count: Int) -> Float:
+    best = Variable(constant(-math.inf, F32, isa.lanes))
+    for first in loop(count, isa.lanes):
+        best.value = maximum(_load_before(isa, values, first, count, -math.inf), best.value)
+    return fold(maximum, best.value)
+
+
+def exponentiate(isa: Isa, out: Floats, values: Floats, count: Int, top: Float, scale: Float) -> Double:
+    """`out` = e ** ((`values` - `top`) × `scale`): a softmax before its division. Gives their sum."""
+    total = Variable(constant(0, F64, isa.lanes))
+    for first in loop(count, isa.lanes):
+        weights = _exp((_load_before(isa, values, first, count, -math.inf) - top) * scale)
+        (out + first).store(weights)
+        total.value += weights.to(F64)
+    return fold(operator.add, total.value)
+
+
+def between(isa: Isa, out: Ints, values: Ints, count: Int, low: Int, high: Int) -> Int:
+    """Put the indices of the `values` from `low` up to, but without, `high` in `out`. Gives how many."""
+    found = Variable(constant(0, I64))
+    for first in loop(count, strips.STRIP):
+        hits = Variable(constant(0, I64))
+        for lane in range(0, strips.STRIP, isa.lanes):
+            some = (values + first + lane).load(isa.lanes)
+            hits.value |= ((some >= low.to(I32)) & (some < high.to(I32))).as_bits() << lane
+        hits.value &= (constant(1, I64) << minimum(count - first, strips.STRIP)) - 1
+        with repeat_while(lambda hits=hits: hits.value > 0):
+            lowest = call("llvm.cttz.i64", I64, hits.value, constant(1, I1))
+            (out + found.value).store((first + lowest).to(I32))
+            found.value += 1
+            hits.value &= hits.value - 1
+    return found.value
+
+
+def swiglu(isa: Isa, out: Floats, gate: Floats, up: Floats) -> None:
+    """One strip of the feed-forward activation."""
+    for first in range(0, strips.STRIP, isa.lanes):
+        x = (gate + first).load(isa.lanes)
+        (out + first).store(x / (1 + _exp(0 - x)) * (up + first).load(isa.lanes))
+
+
+def quantise(isa: Isa, row: Floats, width: Int, first_block: Int, last_block: Int) -> None:
+    """Round some blocks of an input to int8, and put them in their place after its `width` floats."""
+    for index in loop(last_block, 1, first_block):
+        x, block = (
+            (row + index * BLOCK).load(BLOCK),
+            (row + width).view(I8) + index * strips.INPUT_BLOCK_BYTES,
+        )
+        scale = fold(maximum, maximum(x, 0 - x)) / 127
+        rounded = fma(x, where(scale > 1e-30, 1 / scale, 0), _ROUNDER)
+        block.store(rounded.view(I32).to(I8))
+        levels, about = rounded - _ROUNDER, (block + BLOCK).view(F32)
+        low, high = (
+            fold(operator.add, half) * scale for half in (levels[: BLOCK // 2], levels[BLOCK // 2 :])
+        )
+        (about + strips.INPUT_SCALE).store(scale)
+        (about + strips.INPUT_SUM).store(low + high)
+        (about + strips.INPUT_HALF_SUMS).store(low)
+        (about + strips.INPUT_HALF_SUMS + 1).store(high)
+
+
+def scatter(isa: Isa, out: Bytes, item_bytes: Int, stride: Int, values: Floats, count: Int) -> None:
+    """Write `values` to every `stride`th element of `out`, as f32 or f16 according to `item_bytes`."""
+    for index in loop(count):  # stores that miss the cache wait in line, and prefetches do not
+        (out + index * stride * item_bytes).prefetch(1)
+    for index in loop(where(item_bytes > 2, count, 0)):
+        (out.view(F32) + index * stride).store((values + index).load())
+    for index in loop(where(item_bytes > 2, 0, count)):
+        bounded = minimum(maximum((values + index).load(1), -_LARGEST_HALF), _LARGEST_HALF)
+        (out.view(I16) + index * stride).store(isa.to_half(bounded))
+
+
+def plain_read(isa: Isa, data: Bytes, size: Int, style: Int) -> Int:
+    """Read `size` bytes in one of `READ_STYLES`."""
+    seen = Variable(constant(0, I32, LINE_BYTES // 4))
+    for index, (streams, ahead) in enumerate(READ_STYLES):
+        length = where((style ^ index) > 0, 0, size // streams)
+        for first in loop(length - (LINE_BYTES - 1), LINE_BYTES):
+            for line in (data + (first + stream * length) for stream in range(streams)):
+                if ahead:
+                    (line + ahead).prefetch(1)
+                seen.value ^= line.view(I32).load(LINE_BYTES // 4)
+    return fold(operator.xor, seen.value).to(I64)
+
+
+def fetch(isa: Isa, data: Bytes, size: Int) -> None:
+    """Start bringing `size` bytes into this core's second-level cache."""
+    for first in loop(size, LINE_BYTES):
+        (data + first).prefetch(level=2)
+
+
+def relax(isa: Isa) -> None:
+    isa.relax()
+
+
+KERNELS = (largest, exponentiate, between, swiglu, quantise, scatter, plain_read, fetch, relax)

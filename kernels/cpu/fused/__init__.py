@@ -1,0 +1,1 @@
+"""`cpu` and `threads`: the whole token in compiled code."""

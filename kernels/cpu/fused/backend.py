@@ -1,0 +1,129 @@
+"""The `cpu` and `threads` rungs: the whole token compiled, on one thread or several."""
+
+import time
+import weakref
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....core.backend.protocols import Backend, Batch, Cache, Detail, Inspection, Request, Setup
+from ....core.backend.traces import Stamps
+from ....core.model.model import Weights, cache_bytes, is_f32
+from ....core.model.quant import Floats
+from ....core.system.progress import Progress
+from ...loading import best_gb_s
+from ..codegen.build import tuned_library
+from ..codegen.records import BATCH, KERNELS, READ_STYLES
+from .packed import packed
+from .pool import Pool
+from .ring import Ring
+from .state import State
+
+_COLLECT_SECONDS = 0.01  # and a tenth of that for a request's first token, which someone is waiting for
+
+
+class TunedBackend:
+    prefill_chunk = BATCH
+
+    def __init__(self, state: State, threads: int) -> None:
+        weights = state.model.weights
+        self.length = 0
+        self.bytes_per_token = sum(tensor.nbytes for tensor in weights.multiplied())
+        self.bytes_per_position = cache_bytes(weights.config, 1, is_f32(weights))
+        self._state, self._pool = state, Pool(state, threads)
+        self._ring: Ring | None = None  # made when stamps are first asked for
+        # Also at exit, so that no thread is in compiled code while the interpreter frees its memory.
+        self._end_threads = weakref.finalize(self, self._pool.close)
+
+    def _feed(self, tokens: Sequence[int], classify: bool) -> None:
+        ids = np.array(tokens, np.int32)
+        self._state.check(ids, self.length + len(ids))
+        self._state.call("feed", ids.ctypes.data, len(ids), self.length, classify)
+        self.length += len(ids)
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        with self._pool.awake():
+            for first in range(0, len(tokens), BATCH):
+                self._feed(tokens[first : first + BATCH], classify=False)
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        rows = np.empty((len(tokens), len(self._state.logits)), np.float32)
+        with self._pool.awake():
+            for row, token in zip(rows, tokens, strict=True):
+                self._feed([token], classify=True)
+                row[:] = self._state.logits
+        return rows
+
+    def generate(self, request: Request) -> Generator[Batch, None, None]:
+        state, leader, ring = self._state, self._pool.leader, None
+        if request.detail > Detail.TOTALS:
+            ring = self._ring = self._ring or Ring(state, list(self._pool.thread_ids()))
+        state.run["ring"] = ring.record if ring else 0
+        last_ns = time.perf_counter_ns()
+        log = state.post(request, self.length)
+        start, delivered, ended = self.length, 0, False
+        with self._pool.awake():
+            leader.wake()
+            try:
+                while not ended:
+                    ended = leader.finished.wait(_COLLECT_SECONDS / (1 if delivered else 10))
+                    if (produced := state.produced) > delivered:
+                        entries = log[delivered:produced]
+                        stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None
+                        self.length, delivered = start + produced, produced
+                        yield _batch(entries, last_ns, stamps)
+                        last_ns = entries["end_ns"][-1]
+            finally:
+                state.run["stop"]["value"] = 1
+                leader.finished.wait()
+
+    def truncate(self, length: int) -> None:
+        self.length = min(self.length, length)
+
+    def export_cache(self) -> Cache:
+        return self._state.cache.export(self.length)
+
+    def import_cache(self, cache: Cache) -> None:
+        self._state.cache.fill(cache)
+        self.length = cache.length
+
+    def measure_read_gb_s(self, seconds: float) -> float:
+        state = self._state
+
+        def rate(style: int) -> float:
+            return best_gb_s(
+                lambda: state.call("read_weights", style),
+                state.model.streamed.size,
+                seconds / len(READ_STYLES),
+            )
+
+        with self._pool.awake():
+            return max(map(rate, range(len(READ_STYLES))))
+
+    def inspect(self) -> Inspection:
+        return Inspection(self._pool.thread_ids())
+
+    def close(self) -> None:
+        if self._end_threads.alive:
+            self._end_threads()
+            del self._state, self._pool, self._ring
+
+
+def _batch(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> Batch:
+    spent = zip(KERNELS, entries["spent_ns"].sum(axis=0).tolist(), strict=True)
+    elapsed_ns = np.diff(entries["end_ns"], prepend=last_ns)
+    return Batch(
+        entries["token"].copy(),
+        entries["probability"].copy(),
+        elapsed_ns,
+        {name: ns for name, ns in spent if ns},
+        stamps,
+    )
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+    threads = 1 if setup.backend == "cpu" else setup.threads
+    library = tuned_library(progress)
+    return TunedBackend(State(packed(weights, progress), library, context, threads), threads)

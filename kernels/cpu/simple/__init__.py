@@ -1,0 +1,1 @@
+"""`cpu-naive` and `threads-condvar`: the reference pass with a scalar matmul."""

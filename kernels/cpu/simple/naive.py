@@ -1,0 +1,36 @@
+"""The `cpu-naive` rung: the reference pass, with a compiled scalar loop for each matmul."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ....core.backend.protocols import Backend, Setup
+from ....core.model.model import Weights
+from ....core.model.quant import Floats
+from ....core.system.progress import Progress
+from ...reference.backend import TeachingBackend, expand
+from ...reference.blas import one_blas_thread
+from ...reference.forward import Matmul
+from ..codegen.build import scalar_library
+
+
+def token_by_token(multiply: Callable[[Floats, Floats, Floats], None]) -> Matmul:
+    """A matmul from `multiply(y, matrix, x)`, which sets the vector y to matrix × x."""
+    one_blas_thread()
+
+    def matmul(matrix: Floats, inputs: Floats) -> Floats:
+        outputs = np.empty((len(inputs), len(matrix)), np.float32)
+        for x, y in zip(np.ascontiguousarray(inputs, np.float32), outputs, strict=True):
+            multiply(y, matrix, x)
+        return outputs
+
+    return matmul
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+    multiply_rows = scalar_library(progress).function("multiply_rows", 6)
+
+    def multiply(y: Floats, matrix: Floats, x: Floats) -> None:
+        multiply_rows(y.ctypes.data, matrix.ctypes.data, x.ctypes.data, len(x), 0, len(y))
+
+    return TeachingBackend(expand(weights, progress), context, token_by_token(multiply))

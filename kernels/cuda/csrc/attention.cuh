@@ -1,0 +1,140 @@
+// Attention for the token being decoded, with RoPE and the write to the cache.
+//
+// While the story is short, latency is all that counts, and a block takes a head. Later the cache is split
+// among the blocks, heads that share keys share one read of them, and the last block to finish merges.
+#pragma once
+#include "sync.cuh"
+#include "online_softmax.cuh"
+
+constexpr int SHORT_STORY = 256, SHORTEST_SPLIT = 128;
+constexpr int MOST_SHARERS = GROUP % 4 == 0 ? 4 : GROUP % 3 == 0 ? 3 : GROUP % 2 == 0 ? 2 : 1;
+
+// A softmax over some of the positions. Several merge into the softmax over all of theirs.
+struct alignas(16) Partial {
+  float mix[HEAD_ROW], peak, mass;
+};
+
+template <int AT_ONCE>
+struct Merged {
+  float mix = 0, peak = -1e30f, mass = 0;
+
+  // Value `i` of `count` partials that lie `stride` apart.
+  template <class Load>
+  INLINE Merged(const Partial* parts, int count, int stride, int i, Load load) {
+    NO_UNROLL for (int first = 0; first < count; first += AT_ONCE) {
+      float2 scales[AT_ONCE];  // peak and mass
+      float mixes[AT_ONCE], top = peak;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const Partial& part = parts[min(first + p, count - 1) * stride];
+        scales[p] = load((const float2*)&part.peak), mixes[p] = load(&part.mix[i]);
+      }
+      UNROLL for (float2 scale : scales) top = fmaxf(top, scale.x);
+      const float fade = __expf(peak - top);
+      peak = top, mass *= fade, mix *= fade;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const float weight = first + p < count ? __expf(scales[p].x - peak) : 0;
+        mass += weight * scales[p].y, mix += weight * mixes[p];
+      }
+    }
+  }
+};
+
+struct AttendShared {
+  alignas(16) float queries[MOST_SHARERS][HEAD_ROW];
+  alignas(16) Cached newest[2][HEAD_ROW];  // this token's key and value
+  Partial by_warp[WARPS][MOST_SHARERS];
+  bool merges;
+};
+
+// SHARERS query heads from `head` on, over one of `splits` parts of the cache.
+template <int SHARERS>
+INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int split, int splits) {
+  constexpr int CREWS = THREADS / CREW;
+  AttendShared& shared = shared_as<AttendShared>();
+  const int warp = threadIdx.x / 32, crew = threadIdx.x / CREW, kv_head = head / GROUP;
+  const int position = pass.position;
+  const int start = split * (position + 1) / splits, end = (split + 1) * (position + 1) / splits;
+  const int cached_end = min(end, position);
+  const u64 cache = m.cache_row(layer, kv_head, 0);
+  auto fresh = [](auto* from) { return load_fresh(from); };
+
+  Tile<CREWS> tile;
+  tile.fetch(m, cache, start + crew, cached_end, fresh);
+  const u64 second_tile = cache + (u64)(start + TILE * CREWS) * HEAD_ROW;
+  const int later_bytes = min(cached_end - start - TILE * CREWS, 512) * HEAD_ROW * (int)sizeof(Cached);
+  prefetch<BULK>(m.keys + second_tile, later_bytes), prefetch<BULK>(m.values + second_tile, later_bytes);
+  const int role = warp - SHARERS;  // below 0: a query; 0: the key; 1: the value
+  const Rotation rotation(m, layer, position, role == 0);
+  await_previous();
+
+  if (role < 2) {
+    const int offset = role < 0 ? (head + warp) * HEAD : Q_DIM + role * KV_DIM + kv_head * HEAD;
+    HeadPairs x;
+    receive<HEAD>(m, pass, mailbox(m, QKV) + offset, pass.tag(m, layer), threadIdx.x % 32, 32, x);
+    if (role < 1) rotation.apply(x);
+    if (role < 0) store_pairs(shared.queries[warp], x);
+    else store_pairs(shared.newest[role], x);
+    if (role >= 0 && end > position && head % GROUP == 0)
+      store_pairs((role ? m.values : m.keys) + cache + (u64)position * HEAD_ROW, x);
+  }
+  __syncthreads();
+  if (head == 0 && split == 0) stamp(m, layer, ATTEND);
+
+  Mixer mixers[SHARERS];
+  auto ask = [&](int q) { return in_head() ? (const Query&)shared.queries[q][crew_offset()] : Query{}; };
+  NO_UNROLL for (int base = start;;) {
+    UNROLL for (int i = 0; i < TILE; i++)
+      if (base + crew + i * CREWS == position && in_head()) {
+        tile.keys[i] = (const Eight&)shared.newest[0][crew_offset()];
+        tile.values[i] = (const Eight&)shared.newest[1][crew_offset()];
+      }
+    absorb(mixers, ask, tile, base + crew, end, 0);
+    if ((base += TILE * CREWS) >= end) break;
+    tile.fetch(m, cache, base + crew, cached_end, fresh);
+  }
+  UNROLL for (int q = 0; q < SHARERS; q++) {
+    mixers[q].join_crews();
+    Partial& part = shared.by_warp[warp][q];
+    if (threadIdx.x % 32 < HEAD_ROW / 8)
+      UNROLL for (int i = 0; i < 8; i++) part.mix[crew_offset() + i] = mixers[q].mix[i];
+    if (threadIdx.x % 32 == 0) part.peak = mixers[q].peak, part.mass = mixers[q].mass;
+  }
+  __syncthreads();
+
+  float* output = mailbox(m, ATTEND) + head * HEAD;
+  Partial* by_split = (Partial*)m.partials + head * splits;  // [head][split]
+  for (int i = threadIdx.x; i < SHARERS * HEAD; i += THREADS) {
+    const Merged<WARPS> mine(&shared.by_warp[0][i / HEAD], WARPS, MOST_SHARERS, i % HEAD, [](auto* from) { return *from; });
+    if (splits == 1) {
+      publish(output + i, __fdividef(mine.mix, mine.mass), pass.tag(m, layer));
+      continue;
+    }
+    Partial& part = by_split[i / HEAD * splits + split];
+    part.mix[i % HEAD] = mine.mix;
+    if (i % HEAD == 0) part.peak = mine.peak, part.mass = mine.mass;
+  }
+  if (splits == 1) return;
+
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    u32 earlier;  // It releases this block's partials, and acquires the others'.
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(m.merges + head), "r"(splits - 1) : "memory");
+    shared.merges = earlier == splits - 1;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; shared.merges && i < SHARERS * HEAD; i += THREADS) {
+    const Merged<16> all(by_split + i / HEAD * splits, splits, 1, i % HEAD, [](auto* from) { return __ldcg(from); });
+    publish(output + i, __fdividef(all.mix, all.mass), pass.tag(m, layer));
+  }
+}
+
+INLINE void attend(const Model& m, Pass& pass, int layer) {
+  constexpr int BUNDLES = HEADS / MOST_SHARERS;
+  if (pass.position < SHORT_STORY) {
+    NO_UNROLL for (int head = blockIdx.x; head < HEADS; head += ATTEND_GRID) attend_part<1>(m, pass, layer, head, 0, 1);
+    return;
+  }
+  const int splits = min(pass.position / SHORTEST_SPLIT, most(1, ATTEND_GRID / BUNDLES));
+  NO_UNROLL for (int part = blockIdx.x; part < BUNDLES * splits; part += ATTEND_GRID)
+    attend_part<MOST_SHARERS>(m, pass, layer, part % BUNDLES * MOST_SHARERS, part / BUNDLES, splits);
+}

@@ -1,0 +1,182 @@
+// A matrix times the token's vector, fused with the RMSNorm before it and the bias, residual or activation
+// after it. Decoding is little else, and all that counts is to keep loads of weights in flight.
+//
+// A block owns consecutive rows. A team of warps shares a row, so that neighbouring lanes read neighbouring
+// addresses, and each lane keeps its own columns of the input in registers for all of its rows.
+#pragma once
+#include "argmax.cuh"
+#include "sync.cuh"
+
+struct Matrix {
+  const char* weights;  // from a stash, only this block's rows
+  const char* ahead;  // a matrix of the same size to bring into L2 meanwhile, or null
+  int layer;
+  int first_output;   // not 0 when Q, K and V differ in format, and so take a kernel each
+};
+
+template <class Format, Stage STAGE, int ROWS>
+struct Projection {
+  static constexpr bool NORMED = STAGE == QKV || STAGE == GATE_UP || STAGE == LOGITS;
+  static constexpr int COLUMNS = STAGE == DOWN ? HIDDEN : STAGE == OUT ? Q_DIM : DIM;
+  static constexpr Route ROUTE = (STAGE == LOGITS ? STASH_LOGITS : STASH) ? STASHED : EVICT ? EVICTED : CACHED;
+  using Layout = Row<Format, COLUMNS>;
+  using Chunk = typename Format::Chunk;
+  static constexpr int CHUNKS = Layout::CHUNKS, QUADS_A_THREAD = divide_up(Layout::PADDED / 4, THREADS);
+
+  static constexpr int PAIR = STAGE == GATE_UP ? 2 : 1;  // gate and up rows alternate, and stay together
+  static constexpr int MOST_ROWS = divide_up(ROWS / PAIR, GRID) * PAIR;  // in a block
+
+  // Warps in a team: enough that a lane's share of the input takes about 32 registers.
+  static constexpr int TEAM = least(WARPS, 1 << log2_up(divide_up(CHUNKS, Format::WIDTH == 32 ? 64 : 128)));
+  static constexpr int TEAMS = WARPS / TEAM, LOADS = divide_up(CHUNKS, 32 * TEAM);  // a lane, for each row
+
+  // A batch is the rows that the block holds in registers at once; a section, those summed in shared memory.
+  static constexpr int CHUNK_REGISTERS = Format::WIDTH <= 8 ? 4 : 6;
+  static constexpr int REGISTERS = STAGE == OUT ? least(OUT_REGISTERS, WEIGHT_REGISTERS) : WEIGHT_REGISTERS;
+  static constexpr int ROUNDS =
+      most(1, least(least(16, REGISTERS / (CHUNK_REGISTERS * LOADS)), divide_up(MOST_ROWS, TEAMS)));
+  static constexpr int BATCH = ROUNDS * TEAMS;
+  static constexpr int SECTION = most(1, least(THREADS, 512 / TEAM) / (2 * BATCH)) * 2 * BATCH;
+
+  struct Shared {
+    typename Format::template Staged<CHUNKS> input;
+    float sums[SECTION][TEAM];
+    float squares[WARPS];
+    Best bests[WARPS];
+  };
+
+  static INLINE int first_row(u32 block) { return (block * (ROWS / PAIR) + GRID - 1) / GRID * PAIR; }
+  static INLINE int team() { return threadIdx.x / (32 * TEAM); }
+  static INLINE int chunk(int load) { return load * 32 * TEAM + threadIdx.x % (32 * TEAM); }
+
+  static INLINE void fetch(const char* rows, int count, Chunk (&weights)[ROUNDS][LOADS]) {
+    UNROLL for (int round = 0; round < ROUNDS; round++) UNROLL for (int load = 0; load < LOADS; load++) {
+      int row = round * TEAMS + team();
+      weights[round][load] = {};
+      if (row < count && chunk(load) < CHUNKS)
+        weights[round][load] = Format::template load<CHUNKS, ROUTE>(rows + row * Layout::BYTES, chunk(load));
+    }
+  }
+
+  // What is added to a row's sum. It is asked for early, and not looked at until the sum is there.
+  struct Addend {
+    float bias = 0, residual = 0;
+
+    static INLINE const float* stream(const Model& m) { return mailbox(m, STAGE == OUT ? DOWN : OUT); }
+    INLINE void ask(const Model& m, int layer, int row) {
+      if (HAS_BIAS && STAGE == QKV) bias = load_constant(m.vectors[layer].qkv_bias + row);
+      if (HAS_BIAS && STAGE == OUT) bias = load_constant(m.vectors[layer].out_bias + row);
+      if (!NORMED) residual = load_fresh(stream(m) + row);
+    }
+    INLINE float get(const Model& m, Pass& pass, int layer, int row) const {
+      return NORMED ? bias : bias + confirm(m, pass, stream(m) + row, pass.tag(m, layer), residual);
+    }
+  };
+
+  // Puts the input, times the norm's gains, in shared memory, and gives this thread's sum of its squares.
+  // The norm's scale is left for the sums.
+  static INLINE float stage_input(const Model& m, Pass& pass, int layer, const Quad (&gains)[QUADS_A_THREAD]) {
+    Shared& shared = shared_as<Shared>();
+    const float* box = mailbox(m, STAGE == QKV ? DOWN : STAGE == LOGITS ? LOGITS : Stage(STAGE - 1));
+    Quad x[QUADS_A_THREAD];
+    receive<COLUMNS>(m, pass, box, STAGE == LOGITS ? pass.final_tag() : pass.tag(m, layer), threadIdx.x, THREADS, x);
+    float squares = 0;
+    UNROLL for (int i = 0; i < QUADS_A_THREAD; i++) {
+      UNROLL for (int j = 0; NORMED && j < 4; j++)
+        squares += x[i].at[j] * x[i].at[j], x[i].at[j] *= gains[i].at[j];
+      Format::stage(shared.input, threadIdx.x + i * THREADS, x[i]);
+    }
+    __syncthreads();
+    return squares;
+  }
+
+  static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix) { run(m, pass, matrix, [] {}); }
+
+  // A block with any rows calls `weights_taken` once all its threads have read them. The sooner the
+  // better: a refill that starts after the results are out delays the next stage's polls.
+  template <class Callback>
+  static INLINE void run(const Model& m, Pass& pass, const Matrix& matrix, Callback weights_taken) {
+    Shared& shared = shared_as<Shared>();
+    const int thread = threadIdx.x, layer = matrix.layer;
+    const int first = first_row(blockIdx.x), rows = first_row(blockIdx.x + 1) - first;
+    const int output = matrix.first_output + first + thread;  // that this thread finishes, in the first section
+
+    // A token's first kernel holds the rest back until the position has moved on, so they may read it early.
+    if (EAGER && !(STAGE == QKV && layer == 0)) let_next_kernel_start();
+    if (rows == 0) {
+      if (!PERSISTENT) await_previous();
+      return;
+    }
+
+    const char* mine = ROUTE == STASHED ? matrix.weights : matrix.weights + (u64)first * Layout::BYTES;
+    Chunk weights[ROUNDS][LOADS];
+    fetch(mine, rows, weights);
+    Quad gains[QUADS_A_THREAD] = {};
+    const Quad* norm = (const Quad*)(STAGE == GATE_UP ? m.vectors[layer].ffn_norm : m.vectors[layer].attention_norm);
+    UNROLL for (int i = 0; NORMED && i < QUADS_A_THREAD; i++)
+      if (thread + i * THREADS < Layout::PADDED / 4) gains[i] = load_constant(norm + thread + i * THREADS);
+    if (MOST_ROWS > BATCH && PREFETCH_BYTES && ROUTE != STASHED)
+      prefetch<BULK>(mine + BATCH * Layout::BYTES, min((rows - BATCH) * Layout::BYTES, PREFETCH_BYTES));
+    if (matrix.ahead) prefetch<BULK>(matrix.ahead + (u64)first * Layout::BYTES, rows * Layout::BYTES);
+    const float temperature = STAGE == LOGITS ? load_fresh(&m.control->temperature) : 0;
+
+    await_previous();
+    Addend addend;
+    if (thread < min(rows, SECTION)) addend.ask(m, layer, output);
+    float squares = stage_input(m, pass, layer, gains);
+    if (MOST_ROWS <= BATCH) weights_taken();
+    if (matrix.first_output == 0) stamp(m, layer, STAGE == LOGITS ? 0 : STAGE);
+    typename Format::Input x[LOADS] = {};
+    UNROLL for (int load = 0; load < LOADS; load++)
+      if (team() < rows && chunk(load) < CHUNKS) x[load] = Format::take(shared.input, chunk(load));
+    if (NORMED) squares = lane_sum(squares);
+    if (NORMED && thread % 32 == 0) shared.squares[thread / 32] = squares;
+
+    Best best = no_best();
+    NO_UNROLL for (int section = 0;;) {
+      const int end = min(rows, section + SECTION);
+      NO_UNROLL for (int batch = section; batch < end; batch += BATCH) {
+        float sums[ROUNDS] = {};
+        UNROLL for (int round = 0; round < ROUNDS; round++) UNROLL for (int load = 0; load < LOADS; load++)
+          sums[round] = Format::dot(weights[round][load], x[load], sums[round]);
+        if (MOST_ROWS > BATCH) fetch(mine + (u64)(batch + BATCH) * Layout::BYTES, rows - batch - BATCH, weights);
+        UNROLL for (int step = 1; step < 32; step *= 2) UNROLL for (int round = 0; round < ROUNDS; round++)
+          sums[round] += __shfl_xor_sync(ALL_LANES, sums[round], step);
+        UNROLL for (int round = 0; round < ROUNDS; round++)
+          if (thread % 32 == 0) shared.sums[batch - section + round * TEAMS + team()][thread / 32 % TEAM] = sums[round];
+        if (MOST_ROWS <= BATCH) break;
+      }
+      __syncthreads();
+
+      squares = 0;
+      UNROLL for (int warp = 0; NORMED && warp < WARPS; warp++) squares += shared.squares[warp];
+      const float scale = NORMED ? rsqrtf(squares * (1.f / DIM) + NORM_EPS) : 1;
+      auto total = [&](int row) {
+        float sum = 0;
+        UNROLL for (int warp = 0; warp < TEAM; warp++) sum += shared.sums[row][warp];
+        return sum * scale;
+      };
+      if (const int row = output + section; section + thread < end) {
+        const float y = total(thread) + addend.get(m, pass, layer, row);
+        if constexpr (STAGE == LOGITS) {
+          m.logits[row] = y;
+          best = merge(best, {y, row, 1}, coldness_of(temperature));
+        } else if constexpr (STAGE == GATE_UP) {
+          if (thread % 2 == 0) publish(mailbox(m, STAGE) + row / 2, swiglu(y, total(thread + 1)), pass.tag(m, layer));
+        } else if (STAGE == DOWN && layer + 1 == m.layers) {
+          publish(mailbox(m, LOGITS) + row, y, pass.final_tag());
+        } else {
+          publish(mailbox(m, STAGE) + row, y, pass.tag(m, layer + (STAGE == DOWN)));
+        }
+      }
+      if (MOST_ROWS <= SECTION || (section += SECTION) >= rows) break;
+      if (thread < min(rows - section, SECTION)) addend.ask(m, layer, output + section);
+      __syncthreads();
+    }
+    if (MOST_ROWS > BATCH) weights_taken();
+    if constexpr (STAGE == LOGITS) {
+      best = block_best(best, coldness_of(temperature), shared.bests);
+      if (thread == 0) m.bests[blockIdx.x] = best;
+    }
+  }
+};

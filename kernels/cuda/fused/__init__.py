@@ -1,0 +1,1 @@
+"""The host side of `cuda` and `cuda-persistent`, whose kernels are in csrc/."""

@@ -1,0 +1,209 @@
+"""The backend behind both tuned CUDA rungs, which differ only in how they queue a run of tokens."""
+
+import contextlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import cupy as cp
+import numpy as np
+
+from ....core.backend.protocols import Backend, Batch, Cache, Detail, Inspection, Request, Resources
+from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
+from ....core.model.model import Weights, cache_bytes, is_f32
+from ....core.model.quant import Floats, within_range
+from ....core.system.errors import UserError
+from ....core.system.progress import Progress
+from ..runtime.bandwidth import Reader
+from ..runtime.calls import CallLog
+from ..runtime.clock import timer_tick_ns
+from ..runtime.launch import Kernel, Program, call, pinned
+from .buffers import FAILED_OFFSET, Buffers
+from .header import decoding_source
+from .layout import Layout
+from .pipeline import WAIT_RAN_OUT, Courier
+from .prefill import PromptReader
+from .tuning import Hardware, Tuning, tuning_for
+from .upload import Uploaded, upload
+
+_FEWEST_FOR_MATMUL = 5  # A shorter prompt is quicker token by token.
+
+
+class Stages:
+    """The compiled stages of one model, and what they run on."""
+
+    def __init__(self, uploaded: Uploaded, context: int, hardware: Hardware, tuning: Tuning) -> None:
+        self.uploaded, self.tuning, self._hardware = uploaded, tuning, hardware
+        self.program = Program(*decoding_source(uploaded.layout, tuning))
+        self.stream = cp.cuda.Stream(non_blocking=True)
+        self.buffers = Buffers(uploaded, context, tuning)
+
+    def kernel(self, name: str, attribute: int | None) -> Kernel:
+        shared_bytes, most = self.program.shared_bytes(name), self._hardware.shared_bytes
+        if shared_bytes > most:
+            raise UserError(
+                f"This model's rows need {shared_bytes // 1024} KB of shared memory, and the GPU has "
+                f"{most // 1024} KB a block. Choose q8_0 or q4_0, which need half as much."
+            )
+        return self.program.kernel(name, self.stream, self.tuning.threads, shared_bytes, attribute)
+
+
+class Schedule(Protocol):
+    unit: int  # tokens that are cheapest queued together
+    gap: str  # what the time between two tokens is, as in `core.stages`
+    call: str  # what queues them, as in `core.profile.spans`
+
+    def queue(self, tokens: int, sampled: bool) -> int:
+        """Gives the number of calls that it took."""
+        ...
+
+    def resources(self) -> list[Resources]: ...
+
+
+class Decoder:
+    def __init__(self, stages: Stages, schedule: Schedule) -> None:
+        self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
+        layout = stages.uploaded.layout
+        self._head_size = layout.weights.config.head_size
+        self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
+        self._courier = Courier(self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None)
+        self._prompt = PromptReader(stages.uploaded, self._buffers, self._stream)
+        self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
+        self._tick_ns = timer_tick_ns()
+        self._draws = pinned(self._buffers.draws.shape, np.float32)
+        self.length, self.prefill_chunk = 0, self._prompt.capacity
+        self.bytes_per_token = layout.read_bytes
+        self.bytes_per_position = cache_bytes(layout.weights.config, 1, is_f32(layout.weights))
+        cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
+        self._prompt.read([0] * min(16, self._prompt.capacity), 0)  # cuBLAS loads its kernels on first use
+        self._stream.synchronize()
+
+    def _feed(self, token: int) -> None:
+        self._begin(1, self._buffers.model, int(token), self.length, 0.0, 1.0)
+        self._schedule.queue(1, False)
+        self.length += 1
+
+    def _require_no_wait_ran_out(self) -> None:
+        """Waits for the stream. A kernel whose wait ran out has gone on with whatever it found."""
+        control = np.empty(len(self._buffers.control), np.uint32)
+        self._buffers.control.get(self._stream, out=control)
+        if control[FAILED_OFFSET // control.itemsize]:
+            raise RuntimeError(WAIT_RAN_OUT)
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        for start in range(0, len(tokens), self.prefill_chunk):
+            piece = tokens[start : start + self.prefill_chunk]
+            if len(piece) >= _FEWEST_FOR_MATMUL:
+                self._prompt.read(piece, self.length)
+                self.length += len(piece)
+            else:
+                for token in piece:
+                    self._feed(token)
+        self._require_no_wait_ran_out()
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        logits = np.empty((len(tokens), len(self._buffers.logits)), np.float32)
+        for token, row in zip(tokens, logits, strict=True):
+            self._feed(token)
+            self._buffers.logits.get(self._stream, out=row)
+        self._require_no_wait_ran_out()
+        return logits
+
+    def generate(self, request: Request) -> Generator[Batch, None, None]:
+        total, sampled, stops = len(request.draws), request.temperature > 0, list(request.stop_tokens)
+        calls, schedule = CallLog(), self._schedule
+        calls.begin()
+        if sampled:
+            self._draws[:total] = request.draws
+            addresses = self._buffers.draws.data.ptr, self._draws.ctypes.data
+            call("cuMemcpyHtoDAsync_v2", *addresses, 4 * total, self._stream.ptr)
+            calls.lap(COPY_IN)
+        sampling = float(request.temperature), float(request.top_p)
+        self._begin(1, self._buffers.model, int(request.token), self.length, *sampling)
+        calls.lap(LAUNCH_KERNEL)
+
+        def queue(count: int) -> None:
+            calls.begin()
+            calls.lap(schedule.call, schedule.queue(count, sampled))
+
+        batches = self._courier.deliver(total, queue, schedule.unit, calls, request.detail > Detail.TOTALS)
+        with contextlib.closing(batches):
+            for batch in batches:
+                self.length += len(batch.tokens)
+                if stops and len(stopped := np.flatnonzero(np.isin(batch.tokens, stops))):
+                    yield _until(batch, int(stopped[0]) + 1)
+                    return
+                yield batch
+
+    def truncate(self, length: int) -> None:
+        self.length = min(self.length, length)
+
+    def export_cache(self) -> Cache:
+        return Cache(*(self._copy_out(half) for half in (self._buffers.keys, self._buffers.values)))
+
+    def _copy_rows(self, half: Any, host: np.ndarray, kind: int) -> None:
+        """Copy the first `length` positions of every head between the GPU and `host`, either way."""
+        if not host.size:
+            return
+        ends = [(half.data.ptr, half.strides[1]), (host.ctypes.data, host[0, 0].nbytes)]
+        target, source = ends if kind == cp.cuda.runtime.memcpyHostToDevice else ends[::-1]
+        heads = host.shape[0] * host.shape[1]
+        cp.cuda.runtime.memcpy2DAsync(*target, *source, host[0, 0].nbytes, heads, kind, self._stream.ptr)
+        self._stream.synchronize()
+
+    def _copy_out(self, half: Any) -> np.ndarray:
+        host = np.empty((*half.shape[:2], self.length, half.shape[3]), half.dtype)
+        self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
+        return host[..., : self._head_size]
+
+    def import_cache(self, cache: Cache) -> None:
+        self.length = cache.length
+        for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
+            host = within_range(given, half.dtype)
+            if padding := half.shape[3] - self._head_size:
+                host = np.pad(host, ((0, 0), (0, 0), (0, 0), (0, padding)))
+            host = np.ascontiguousarray(host, half.dtype)
+            self._copy_rows(half, host, cp.cuda.runtime.memcpyHostToDevice)
+
+    def measure_read_gb_s(self, seconds: float) -> float:
+        return self._reader.gb_s(seconds)
+
+    def inspect(self) -> Inspection:
+        return Inspection(resources=self._schedule.resources(), timer_tick_ns=self._tick_ns)
+
+    def close(self) -> None:
+        self._stream.synchronize()
+        self._prompt.close()
+        del self._schedule, self._buffers, self._courier, self._prompt, self._reader
+
+
+def _until(batch: Batch, count: int) -> Batch:
+    """The first `count` tokens. The kernel times were summed over more, so they are scaled to these."""
+    share = batch.elapsed_ns[:count].sum() / batch.elapsed_ns.sum()
+    kernel_ns = {name: int(ns * share) for name, ns in batch.kernel_ns.items()}
+    arrays = batch.tokens[:count], batch.probabilities[:count], batch.elapsed_ns[:count]
+    return Batch(*arrays, kernel_ns, batch.stamps and batch.stamps.first(count))
+
+
+def this_hardware() -> Hardware:
+    device = cp.cuda.Device()
+    facts = device.attributes
+    sizes = facts["MultiProcessorCount"], facts["L2CacheSize"], facts["MaxSharedMemoryPerBlockOptin"]
+    return Hardware(int(device.compute_capability), *sizes)
+
+
+def load_decoder(
+    weights: Weights,
+    context: int,
+    progress: Progress,
+    schedule: Callable[[Stages], Schedule],
+    persistent: bool,
+    hardware: Hardware | None = None,
+    **changes: Any,
+) -> Backend:
+    """`hardware` may describe a smaller GPU than this one, and `changes` override the tuning."""
+    hardware, uploaded = hardware or this_hardware(), upload(weights, progress)
+    progress("Compiling the CUDA kernels for this model", None)
+    tuning = tuning_for(hardware, Layout(weights.tuned_like or weights), persistent)
+    stages = Stages(uploaded, context, hardware, replace(tuning, **changes))
+    return Decoder(stages, schedule(stages))

@@ -1,0 +1,23 @@
+"""The models that the tuned CUDA rungs cannot run."""
+
+from ....core.model.model import Weights
+from .layout import Layout
+
+_WIDEST_HEAD, _LARGEST_VOCABULARY = 256, 1 << 20
+
+
+def graph_objection(weights: Weights) -> str | None:
+    config = weights.config
+    if config.head_size > _WIDEST_HEAD or config.vocab > _LARGEST_VOCABULARY:
+        return (
+            f"It takes heads of up to {_WIDEST_HEAD} values and up to {_LARGEST_VOCABULARY:,} tokens; "
+            f"this model has {config.head_size} and {config.vocab:,}. Choose cuda-cublas."
+        )
+    return None
+
+
+def persistent_objection(weights: Weights) -> str | None:
+    layout = Layout(weights)
+    if not layout.uniform or layout.layers[0][1].stage == "qkv":
+        return "One kernel serves all layers, and this file mixes types. Choose cuda, or one precision."
+    return graph_objection(weights)

@@ -1,0 +1,35 @@
+"""The `cuda-persistent` rung: one cooperative launch makes a few milliseconds' worth of tokens."""
+
+from typing import Any
+
+from ....core.backend.protocols import Backend, Resources, Setup
+from ....core.backend.traces import LAUNCH_KERNEL
+from ....core.model.model import Weights
+from ....core.system.progress import Progress
+from ..runtime.guard import guarded
+from ..runtime.launch import COOPERATIVE, call, words
+from .backend import Stages, load_decoder
+from .buffers import ARRIVALS_OFFSET
+
+
+class OneKernel:
+    unit, gap, call = 1, "wait", LAUNCH_KERNEL
+
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._kernel = stages, stages.kernel("decode", COOPERATIVE)
+        layout = stages.uploaded.layout
+        matrices = map(stages.uploaded.address, (*layout.layers[0], layout.classifier))
+        self._weights = words(*matrices, layout.layer_bytes)
+
+    def queue(self, tokens: int, sampled: bool) -> int:
+        stages = self._stages
+        call("cuMemsetD32Async", stages.buffers.control.data.ptr + ARRIVALS_OFFSET, 0, 1, stages.stream.ptr)
+        self._kernel(stages.tuning.grid, stages.buffers.model, self._weights, tokens)
+        return 1
+
+    def resources(self) -> list[Resources]:
+        return [self._kernel.resources(None, self._stages.tuning.grid)]
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:
+    return guarded(setup.device, lambda: load_decoder(weights, context, progress, OneKernel, True, **tuning))

@@ -1,0 +1,41 @@
+"""Joins the stamps of the tuned kernels and the host's calls into timelines, on the GPU's clock."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ....core.backend.traces import COPY, KERNEL, NO_LAYER, RawSpan, Slot, Stamps
+from ..runtime.calls import CallLog
+
+LAYER_KERNELS = ("norm+qkv", "rope+attention", "out", "norm+gate_up+swiglu", "down")
+LAST_KERNELS = ("norm+logits", "sample+embed")
+
+
+def slots_of(layers: int, gap: str) -> list[Slot]:
+    inner = [(KERNEL, name, layer) for layer in range(layers) for name in LAYER_KERNELS]
+    return [(KERNEL, gap, NO_LAYER), *inner, *((KERNEL, name, NO_LAYER) for name in LAST_KERNELS)]
+
+
+class Stamper:
+    """For one request. The last of `calls` must be the launch that stamps the request's start."""
+
+    def __init__(self, slots: list[Slot], calls: CallLog) -> None:
+        self._slots, self._calls = slots, calls
+        self._launched_ns = calls.last_ns
+        self._ahead_ns: int | None = None  # the GPU's clock, of the host's
+        self._carried: list[RawSpan] = []
+
+    def stamps(self, times_ns: np.ndarray, began_ns: int, copy_ns: int) -> Stamps:
+        """`times_ns` has each token's stamps and end. The last call must be the wait for these tokens."""
+        edges = np.empty((len(times_ns), len(self._slots) + 1), np.int64)
+        edges[:, 1:], edges[0, 0], edges[1:, 0] = times_ns, began_ns, times_ns[:-1, -1]
+        ended_ns = int(edges[-1, -1])
+        if self._ahead_ns is None:
+            self._ahead_ns = began_ns - self._launched_ns
+        # The host cannot have woken before the copy was done.
+        ahead = self._ahead_ns = max(self._ahead_ns, ended_ns + copy_ns - self._calls.last_ns)
+        calls, totals = self._calls.take()
+        own = [(lane, name, layer, start + ahead, end + ahead) for lane, name, layer, start, end in calls]
+        own.append((COPY, "copy_out", NO_LAYER, ended_ns, ended_ns + copy_ns))
+        loose = [*self._carried, *own]
+        self._carried = [span for span in loose if span[-1] > ended_ns]  # They reach into the next tokens.
+        return Stamps(edges[:, -1], loose, self._slots, sliding_window_view(edges, 2, axis=1), totals)

@@ -1,0 +1,1 @@
+"""What every CUDA backend needs: the driver, NVRTC, launches and the measured limits."""

@@ -1,0 +1,44 @@
+"""The GPU's limits: plain reads from its cache and its memory, a copy over the bus, and f32 arithmetic."""
+
+import cupy as cp
+import numpy as np
+
+from ....core.backend.protocols import Roof, Setup
+from ....core.system.progress import Progress
+from .bandwidth import Reader, best_rate, bus_gb_s
+from .launch import Program
+
+_SECONDS = 0.05
+_THREADS, _BLOCKS_A_MULTIPROCESSOR, _LAPS = 256, 8, 256
+_FLOPS_A_LAP = 2 * 8 * 32
+
+
+def _read_rates(l2_bytes: int) -> tuple[float, float]:
+    nbytes = max(8 * l2_bytes, min(1 << 30, cp.cuda.Device().mem_info[0] // 4))
+    memory = cp.zeros(nbytes, np.uint8)
+    cp.cuda.Stream.null.synchronize()
+    cached = max(Reader(memory, l2_bytes // part).gb_s(_SECONDS) for part in (2, 4))
+    return cached, Reader(memory, nbytes).gb_s(_SECONDS)
+
+
+def _f32_gflop_s(multiprocessors: int) -> float:
+    stream, sink = cp.cuda.Stream(non_blocking=True), cp.empty(1, np.float32)
+    kernel = Program("multiply_add.cu").kernel("multiply_add", stream, _THREADS)
+    blocks = multiprocessors * _BLOCKS_A_MULTIPROCESSOR
+    flops = blocks * _THREADS * _LAPS * _FLOPS_A_LAP
+    return best_rate(lambda: kernel(blocks, 0.5, _LAPS, sink), stream, flops, _SECONDS)
+
+
+def measure_roofs(setup: Setup, progress: Progress) -> list[Roof]:
+    progress("Measuring the GPU's limits", None)
+    cp.cuda.runtime.setDevice(setup.device)
+    facts = cp.cuda.Device().attributes
+    cached, plain = _read_rates(facts["L2CacheSize"])
+    roofs = [
+        Roof("L2 cache", "cache", cached),
+        Roof("GPU memory", "memory", plain),
+        Roof("PCIe", "bus", bus_gb_s(_SECONDS)),
+        Roof("f32 cores", "arithmetic", _f32_gflop_s(facts["MultiProcessorCount"])),
+    ]
+    cp.get_default_memory_pool().free_all_blocks()
+    return roofs

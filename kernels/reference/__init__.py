@@ -1,0 +1,1 @@
+"""The forward pass in plain NumPy, and the backend that the simple backends build on it."""

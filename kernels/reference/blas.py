@@ -1,0 +1,23 @@
+"""The `numpy` rung: the reference pass with BLAS on one thread."""
+
+import threadpoolctl
+
+from ...core.backend.protocols import Backend, Setup
+from ...core.model.model import Weights
+from ...core.system.progress import Progress
+from .backend import TeachingBackend, expand
+
+
+def one_blas_thread() -> None:
+    """Keep BLAS to one thread in this process: its idle workers spin, and would slow every other rung.
+
+    This does not reach Apple's Accelerate, which `main` limits before NumPy is imported.
+    """
+    threadpoolctl.threadpool_limits(1, "blas")
+
+
+def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+    one_blas_thread()
+    backend = TeachingBackend(expand(weights, progress), context, lambda matrix, x: x @ matrix.T)
+    backend.prefill_chunk = 32
+    return backend

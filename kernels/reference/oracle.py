@@ -1,0 +1,28 @@
+"""The reference pass as the right answer for validation and `quality`. It never holds a model as f32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...core.backend.protocols import Cache
+from ...core.model.model import Weights
+from ...core.model.quant import Floats
+from ...core.model.tensors import Tensor
+from .backend import untimed
+from .blas import one_blas_thread
+from .forward import Transformer
+
+
+def _matmul(tensor: Tensor, x: Floats) -> Floats:
+    y = np.empty((len(x), tensor.rows), np.float32)
+    tensor.in_chunks(lambda start, stop: np.copyto(y[:, start:stop], x @ tensor.floats(start, stop).T))
+    return y
+
+
+def reference_pass(weights: Weights, past: Cache, tokens: Sequence[int], last: int) -> tuple[Floats, Cache]:
+    """Run `tokens` after `past`. Gives the f32 logits after each of the `last` ones, and the whole cache."""
+    one_blas_thread()
+    transformer = Transformer(weights, past.length + len(tokens), _matmul)
+    transformer.keys[:, :, : past.length], transformer.values[:, :, : past.length] = past.keys, past.values
+    logits = transformer.classify(transformer.forward(tokens, past.length, untimed)[-last:], untimed)
+    return logits, Cache(transformer.keys, transformer.values)

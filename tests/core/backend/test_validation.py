@@ -1,0 +1,156 @@
+"""Validation passes every right kernel, and catches faults that are planted in the compiled ones."""
+
+import ctypes
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.validation import compare, kernel_fault, probe_for, require_correct
+from llamascope.core.formats.shapes import RandomTensor, open_shape, random_weights
+from llamascope.core.model.model import Config, at_precision
+from llamascope.core.model.quant import BLOCK_ENCODINGS, FLOAT_TYPES
+from llamascope.core.system.errors import UserError
+from llamascope.core.system.progress import quiet
+from llamascope.kernels.cpu.codegen.build import tuned_library
+from llamascope.kernels.cpu.codegen.records import RUN
+from llamascope.kernels.registry import LADDER
+from support.backends import TUNED_RUNGS
+from support.networks import NETWORKS, quantised, with_extras
+
+THREADS = Setup("threads", threads=2)
+HIDDEN = 1536
+
+
+def like_q4_k_m():
+    """`down` and `wv` have six bits in the first layers and four after them. No other matrix has four."""
+    weights = at_precision(random_weights(Config(192, HIDDEN, 8, 6, 2, 32, 500, 512)), "q8_0")
+
+    def retyped(number, layer):
+        def tensor(like, encoding):
+            return RandomTensor(like.rows, like.columns, (0, number), encoding)
+
+        wide = number < 4
+        return replace(
+            layer,
+            down=tensor(layer.down, "q6_0" if wide else "q4_1"),
+            wv=tensor(layer.wv, "q6_0" if wide else "q5_0"),
+        )
+
+    return replace(weights, layers=tuple(retyped(*each) for each in enumerate(weights.layers)))
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Has the compiled function `name` called through `fault(real, *arguments)`."""
+
+    def plant(name, arguments, fault):
+        library, kind = tuned_library(), ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)
+        address, real = library.address, kind(library.address(name))
+        faulty = kind(lambda *given: fault(real, *given))
+        monkeypatch.setattr(library, "_functions", {})
+        monkeypatch.setattr(
+            library,
+            "address",
+            lambda asked: ctypes.cast(faulty, ctypes.c_void_p).value if asked == name else address(asked),
+        )
+
+    return plant
+
+
+def task_at(run):
+    return np.frombuffer((ctypes.c_char * RUN.itemsize).from_address(run), RUN)["task"]
+
+
+def test_a_four_bit_kernel_that_only_later_layers_use_is_caught_dropping_its_last_block(plant):
+    assert kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet) is None
+    plant("multiply_q4_1", 7, lambda real, weights, columns, *rest: real(weights, columns - 32, *rest))
+    assert f"q4_1 products of {HIDDEN} columns" in kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet)
+
+
+def test_a_down_step_that_skips_a_strip_of_the_later_layers_is_caught(plant):
+    plant(
+        "down",
+        3,
+        lambda real, run, me, strip: (task_at(run)["layer"][0], strip) == (1, 5) or real(run, me, strip),
+    )
+    assert kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet)
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])
+def test_split_attention_that_loses_its_last_span_is_caught(plant, precision):
+    def merge(real, run, me, token):
+        task = task_at(run)
+        task["spans"] -= (lost := task["spans"] > 1)
+        real(run, me, token)
+        task["spans"] += lost
+
+    plant("merge", 3, merge)
+    fault = kernel_fault(LADDER, THREADS, at_precision(like_q4_k_m(), precision), quiet)
+    assert "logits at depth 400" in fault
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])
+def test_prefill_that_forgets_one_token_of_a_step_is_caught(plant, precision):
+    plant("ffn_norm", 3, lambda real, run, me, token: token == 17 or real(run, me, token))
+    assert "after prefill" in kernel_fault(LADDER, THREADS, at_precision(like_q4_k_m(), precision), quiet)
+
+
+def test_a_kernel_that_gives_nan_is_caught():
+    numpy = LADDER.rung("numpy")
+
+    def load(weights, *rest):
+        return numpy.load(replace(weights, final_norm=weights.final_norm * np.nan), *rest)
+
+    ladder = replace(LADDER, rungs=(replace(numpy, load=load),))
+    assert "off by inf" in kernel_fault(ladder, Setup("numpy"), NETWORKS["plain"], quiet)
+
+
+def sound_case(seed):
+    rng = np.random.default_rng(seed)
+    kv_heads, group, head_size = rng.integers(1, 5), rng.integers(1, 5), rng.choice([8, 10, 32, 48, 64, 128])
+    sizes = rng.integers(48, 260), rng.integers(64, 600), rng.integers(1, 7), kv_heads * group, kv_heads
+    config = Config(*map(int, (*sizes, head_size, rng.integers(100, 3000))), 512)
+    weights = with_extras(random_weights(config, rng.random() < 0.5), *(rng.random(2) < 0.3))
+    return quantised(
+        weights, *map(str, rng.choice([*FLOAT_TYPES, *BLOCK_ENCODINGS], rng.choice([1, 1, 2, 3])))
+    )
+
+
+def test_200_sound_cases_use_at_most_half_of_the_tolerance():
+    for seed in range(200):
+        for name, error, allowed in compare(LADDER, THREADS, sound_case(seed), quiet):
+            assert error <= allowed / 2, (seed, name)
+
+
+@pytest.mark.parametrize("rung", TUNED_RUNGS)
+@pytest.mark.parametrize("precision", ["f32", "bf16", "q4_0"])
+def test_every_tuned_backend_passes_with_room_to_spare(rung, precision):
+    setup, weights = (
+        LADDER.settle(Setup(rung.id, threads=2)),
+        at_precision(open_shape("15M").weights, precision),
+    )
+    assert all(error <= allowed / 2 for _, error, allowed in compare(LADDER, setup, weights, quiet))
+
+
+def test_the_probe_has_each_kind_of_stage_and_one_layer_more():
+    assert [layer.down.encoding for layer in probe_for(like_q4_k_m()).layers] == ["q6_0", "q4_1", "q6_0"]
+
+
+def test_only_a_pass_is_remembered_and_only_for_its_own_case(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
+    loads, rung = [], LADDER.rung("numpy")
+
+    def load(weights, *rest):
+        loads.append(weights)
+        return rung.load(
+            replace(weights, final_norm=weights.final_norm * (2 if len(loads) == 1 else 1)), *rest
+        )
+
+    ladder = replace(LADDER, rungs=(replace(rung, load=load),))
+    with pytest.raises(UserError, match="The fault is in the kernel"):
+        require_correct(ladder, Setup("numpy"), NETWORKS["plain"], quiet)
+    for name in ("plain", "plain", "odd-sizes"):
+        require_correct(ladder, Setup("numpy"), NETWORKS[name], quiet)
+    assert [weights.config.dim for weights in loads] == [96, 96, 90]

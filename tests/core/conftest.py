@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants
+
+from llamascope.core.hub import downloads, places
+from support.hub import Hub
+
+
+@pytest.fixture
+def make_hub():
+    hubs = []
+
+    def make():
+        hubs.append(Hub())
+        return hubs[-1]
+
+    yield make
+    for hub in hubs:
+        hub.close()
+
+
+@pytest.fixture(autouse=True)
+def hub(make_hub, tmp_path, monkeypatch):
+    """Every test has a Hub of its own, and sees none of the user's models or tokens."""
+    hub, home = make_hub(), tmp_path / "home"
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "OLLAMA_MODELS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / ".cache/huggingface/hub"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(downloads, "_mirror", None)
+    monkeypatch.setattr(places, "cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(places, "windows_drives", tuple)
+    monkeypatch.setattr(places, "_OLLAMA_SERVICE_HOME", tmp_path / "service")
+    monkeypatch.setattr(Path, "home", lambda: home)
+    return hub
