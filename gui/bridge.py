@@ -15,23 +15,24 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from ..core.backend.protocols import Setup
-from ..core.backend.registry import Gpu, Ladder
+from ..core.backend.options import Setup
+from ..core.backend.registry import Ladder
+from ..core.bench import jobs
 from ..core.bench.quality import Quality, QualityPlan
 from ..core.bench.sweep import Keeper
 from ..core.engine import commands, events
 from ..core.engine.engine import Engine
 from ..core.hub import library
+from ..core.hub.references import last_part
 from ..core.profile.telemetry import Reading, Telemetry
 from ..core.results.recording import hardware
 from ..core.results.records import Record
 from ..core.results.store import Store
 from ..core.system import log
+from ..core.system.environment import Gpu
 from ..core.system.errors import Cancelled, UserError
 from ..core.system.progress import Progress
-from ..core.worker import jobs
 from .language import tr
-from .widgets.files import last_part
 
 FRAME_MS = 33
 _JOIN_S = 1.0

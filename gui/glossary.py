@@ -1,6 +1,6 @@
 """What the window's terms mean. A table names its columns in English, and finds their words here."""
 
-from ..core.backend.protocols import Rung
+from ..core.backend.spec import Rung
 from .language import QT_TR_NOOP, tr
 
 COLUMNS = {

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..core.model.model import Weights
 from ..core.model.tensors import Tensor
+from ..core.model.weights import Weights
 from ..core.system.progress import Progress
 
 Packed = TypeVar("Packed")

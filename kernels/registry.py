@@ -4,8 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ..core.backend.protocols import Probe, Rung
 from ..core.backend.registry import Ladder
+from ..core.backend.spec import Probe, Rung
 from .cpu.codegen.build import COMPILER
 from .cuda.fused.layout import with_fusable_gate_up
 from .cuda.fused.limits import graph_objection, persistent_objection

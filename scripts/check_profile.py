@@ -30,7 +30,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llamascope.core.backend.protocols import Batch, Detail, Request, Rung, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Batch, Detail, Request
+from llamascope.core.backend.spec import Rung
 from llamascope.core.backend.traces import KERNEL
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.profile import wording

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.engine import commands, events
 from llamascope.core.engine.engine import Engine

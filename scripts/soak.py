@@ -28,13 +28,13 @@ import psutil
 from PySide6.QtCore import QEventLoop, QTimer
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.engine import commands, events
 from llamascope.core.engine.session import Session
 from llamascope.core.hub.opening import open_model
-from llamascope.core.model.model import Weights
 from llamascope.core.model.quant import PRECISIONS
+from llamascope.core.model.weights import Weights
 from llamascope.core.results.store import Store
 from llamascope.core.system.progress import quiet
 from llamascope.core.system.settings import Settings

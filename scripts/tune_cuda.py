@@ -21,11 +21,12 @@ from typing import Any
 
 import numpy as np
 
-from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws
 from llamascope.core.backend.tally import Tally
 from llamascope.core.formats.shapes import open_shape
-from llamascope.core.model.model import Weights, at_precision
+from llamascope.core.model.weights import Weights, at_precision
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cuda.fused import graph, persistent
 from llamascope.kernels.cuda.fused.backend import this_hardware

@@ -22,8 +22,8 @@ import gguf
 import numpy as np
 
 from llamascope.core.formats import shapes
-from llamascope.core.model.model import Weights
 from llamascope.core.model.tensors import Tensor
+from llamascope.core.model.weights import Weights
 from llamascope.core.system import paths
 from llamascope.core.system.cores import usable_cores
 from llamascope.core.system.errors import UserError

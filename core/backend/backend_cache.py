@@ -1,7 +1,7 @@
 """The backends that are loaded, so that switching back to one is instant."""
 
 from .loader import Loaded, Loader
-from .protocols import Setup
+from .options import Setup
 from .registry import Ladder
 
 _IDLE_SHARE = 0.25  # of a memory, that backends not in use may hold

@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..model.finite import DamagedWeights, checked_weights, require_finite_output
-from ..model.model import Model, Weights, at_precision
+from ..model.model import Model
+from ..model.weights import Weights, at_precision
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
-from .protocols import Backend, Request, Rung, Setup
+from .options import Setup
+from .protocols import Backend, Request
 from .registry import AUTO, AUTO_ON_CPU, Ladder, Need, shortage
+from .spec import Rung
 from .validation import require_correct
 
 COMPILING = "Compiling the CPU kernels for this processor, once"

@@ -7,25 +7,18 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..model.model import Weights, cache_bytes, is_f32, weight_bytes
+from ..model.config import cache_bytes
 from ..model.quant import Floats
-from ..results.llama_bench import LLAMA_BENCH
+from ..model.weights import Weights, is_f32, weight_bytes
+from ..system.environment import Gpu
 from ..system.errors import UserError
 from ..system.figures import size
 from ..system.progress import Progress
-from .protocols import Cache, Rung, Setup
+from .options import Setup
+from .spec import Rung
+from .state import Cache
 
 AUTO, AUTO_ON_GPU, AUTO_ON_CPU = "auto", "cuda", "threads"
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    pci_bus_id: str  # how NVML finds the same card, whatever order CUDA puts them in
-    compute_capability: tuple[int, int]
-    multiprocessors: int
-    memory_bytes: int
-    driver_cuda: str  # the newest CUDA that the driver runs
 
 
 @dataclass(frozen=True)
@@ -139,3 +132,6 @@ def shortage(rung: Rung, need: Need, have_bytes: int, which: str) -> str:
         f"{' as f32' if rung.expands else ''}, and there is {size(have_bytes)} {which}. "
         f"Choose {cure}, a shorter context or a smaller model."
     )
+
+
+LLAMA_BENCH = "llama-bench"  # where a backend's id would stand

@@ -16,16 +16,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.shapes import seeded_like
-from ..model.model import VECTORS, Layer, Weights, is_f32
 from ..model.quant import BLOCK, FLOAT_TYPES, Floats
 from ..model.tensors import Tensor
+from ..model.weights import VECTORS, Layer, Weights, is_f32
 from ..system import paths
 from ..system.disk_cache import DiskCache
 from ..system.environment import processor, versions
 from ..system.errors import UserError
 from ..system.progress import Progress
-from .protocols import Backend, Cache, Request, Rung, Setup
+from .options import Setup
+from .protocols import Backend, Request
 from .registry import Ladder
+from .spec import Rung
+from .state import Cache
 
 # The largest error of any value, over the root mean square of the right values, by the coarsest arithmetic.
 F32_TOLERANCE, F16_TOLERANCE, INT8_TOLERANCE = 5e-4, 0.02, 0.3

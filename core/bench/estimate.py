@@ -3,9 +3,8 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from ..backend.protocols import Setup
-from ..backend.registry import Ladder
-from ..results.llama_bench import LLAMA_BENCH
+from ..backend.options import Setup
+from ..backend.registry import LLAMA_BENCH, Ladder
 from ..results.records import Record
 from .measuring import FEWEST_TOKENS
 from .plan import Plan

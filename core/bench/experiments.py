@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..model.model import DEFAULT_CONTEXT
-from ..worker.jobs import SIZES
+from .jobs import SIZES
 from .survey import Survey
 from .sweep import BUDGET_S, Sweep
 
@@ -58,3 +58,4 @@ EXPERIMENTS = {
     "precision": Experiment("Precision", "What do fewer bytes a weight buy?", _precision),
     "depth": Experiment("Depth", "How much does a long context slow generation?", _depth),
 }
+QUESTIONS = {one.title: one.question for one in EXPERIMENTS.values()}

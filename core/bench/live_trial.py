@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine import commands, events

@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..backend.loader import Loaded, Loader
-from ..backend.protocols import Setup
-from ..backend.registry import AUTO, AUTO_ON_CPU, Ladder
+from ..backend.options import Setup
+from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, Ladder
 from ..hub.opening import open_model
-from ..model.model import Model, parameter_count
-from ..results.llama_bench import LLAMA_BENCH
+from ..model.model import Model
+from ..model.weights import parameter_count
 from ..results.records import Record, now
 from ..system.environment import cpu_info
 from ..system.errors import Cancelled, UserError, explain

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,14 @@ from typing import IO
 import numpy as np
 
 from ..backend.loader import Loader
-from ..backend.protocols import Backend, Request, Setup
+from ..backend.options import Setup
+from ..backend.protocols import Backend, Request
 from ..backend.registry import Ladder
 from ..hub.opening import open_model
 from ..model.finite import checked_weights, require_finite_output
-from ..model.model import Model, weight_bytes
+from ..model.model import Model
 from ..model.quant import Floats
+from ..model.weights import weight_bytes
 from ..system.errors import UserError
 from ..system.figures import size
 from ..system.progress import Progress

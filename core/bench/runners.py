@@ -16,8 +16,10 @@ from typing import Protocol
 import numpy as np
 
 from ..backend.loader import Loaded, Loader
-from ..backend.protocols import Cache, Request, Setup
+from ..backend.options import Setup
+from ..backend.protocols import Request
 from ..backend.sampler import Sampling
+from ..backend.state import Cache
 from ..backend.tally import Tally
 from ..engine.conversation import Story
 from ..engine.session import Session

@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..backend.registry import AUTO, Ladder
+from ..backend.registry import AUTO, LLAMA_BENCH, Ladder
 from ..results import llama_bench
-from ..results.llama_bench import LLAMA_BENCH
 from ..system.cores import usable_cores
 from ..system.environment import cpu_info
 from ..system.progress import Progress

@@ -6,10 +6,9 @@ import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..backend.protocols import Setup
-from ..backend.registry import AUTO, AUTO_ON_CPU, Ladder
-from ..model.model import require_precision
-from ..results.llama_bench import LLAMA_BENCH
+from ..backend.options import Setup
+from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, Ladder
+from ..model.weights import require_precision
 from ..results.records import Record
 from ..results.store import Run, Store, new_uid
 from ..system.errors import UserError

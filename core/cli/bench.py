@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..backend.protocols import Setup
-from ..backend.registry import Ladder
+from ..backend.options import Setup
+from ..backend.registry import LLAMA_BENCH, Ladder
 from ..bench import isolation
 from ..bench.live_trial import LivePlan, LiveTrial
 from ..bench.measuring import blank, failed
@@ -22,7 +22,6 @@ from ..engine.engine import Engine
 from ..engine.events import Event
 from ..hub.opening import open_model
 from ..results.exports import Result, to_text
-from ..results.llama_bench import LLAMA_BENCH
 from ..results.records import Record
 from ..results.store import Store
 from ..system.cores import threads_beside_window

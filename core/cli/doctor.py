@@ -7,11 +7,13 @@ from typing import Any
 import typer
 
 from ..backend.loader import warm
-from ..backend.protocols import Rung, Setup
+from ..backend.options import Setup
 from ..backend.registry import AUTO, Ladder
+from ..backend.spec import Rung
 from ..backend.validation import kernel_fault
 from ..formats.shapes import random_weights
-from ..model.model import Config, at_precision
+from ..model.config import Config
+from ..model.weights import at_precision
 from ..system import environment
 from ..system.cores import usable_cores
 from ..system.errors import explain

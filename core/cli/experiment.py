@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..bench import isolation
-from ..bench.experiments import EXPERIMENTS
+from ..bench.experiments import EXPERIMENTS, QUESTIONS
 from ..bench.survey import survey
 from ..bench.sweep import Keeper
 from ..hub.catalogue import DEFAULT_MODEL
@@ -56,7 +56,8 @@ def experiment(
             raise UserError(records[0].error)
         if report:
             results = [Result(record, keeper.run) for record in records]
-            options.warn(f"Wrote {write_report(report, results, services.gui().report_pictures(results))}")
+            pictures = services.gui().report_pictures(results)
+            options.warn(f"Wrote {write_report(report, results, pictures, QUESTIONS)}")
     finally:  # Printing comes last, because standard output may have gone.
         if records:
             print(to_text([Result(record) for record in records], "md"), end="")

@@ -8,7 +8,7 @@ import typer
 
 from ..backend.backend_cache import Shelf
 from ..backend.loader import Loaded, Loader
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Story

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from ..profile import wording
 from ..profile.measuring import ProfilePlan, measure_profile
 from ..profile.perfetto import save_trace

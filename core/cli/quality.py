@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from ..bench.quality import Quality, QualityPlan, measure_quality
-from ..model.model import require_precision
+from ..model.weights import require_precision
 from ..results.tables import to_markdown
 from ..system import figures
 from ..system.cores import usable_cores

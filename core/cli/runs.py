@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..bench.experiments import QUESTIONS
 from ..results import difference, exports
 from ..results.imports import import_file
 from ..results.report import require_room, write_report
@@ -82,7 +83,7 @@ def report(
     services: Services = context.obj
     results = _results(ids)
     require_room(folder)
-    print(printable(str(write_report(folder, results, services.gui().report_pictures(results)))))
+    print(printable(str(write_report(folder, results, services.gui().report_pictures(results), QUESTIONS))))
 
 
 @runs.command()

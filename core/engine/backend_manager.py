@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from ..backend.backend_cache import Shelf
 from ..backend.loader import COMPILING, Loaded, Loader
-from ..backend.protocols import Batch, Detail, Rung, Setup
+from ..backend.options import Setup
+from ..backend.protocols import Batch, Detail
 from ..backend.registry import AUTO_ON_CPU, Ladder
+from ..backend.spec import Rung
 from ..hub.opening import NeedsTokenizer, open_model
-from ..model.model import DEFAULT_CONTEXT, parameter_count
+from ..model.model import DEFAULT_CONTEXT
+from ..model.weights import parameter_count
 from ..profile.cost_model import subject_of
 from ..profile.threads import ThreadMeter, meter_threads
 from ..results.recording import describe

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from ..backend.sampler import Sampling
 
 

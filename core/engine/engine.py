@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..backend.loader import Loaded
-from ..backend.protocols import Batch, Setup
-from ..backend.registry import Gpu, Ladder
+from ..backend.options import Setup
+from ..backend.protocols import Batch
+from ..backend.registry import Ladder
 from ..model.stages import gpu_ns
 from ..system import heap, log
+from ..system.environment import Gpu
 from ..system.errors import UserError
 from . import commands, events
 from .backend_manager import Switchboard

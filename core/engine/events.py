@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..backend.protocols import Batch, Setup
+from ..backend.options import Setup
+from ..backend.protocols import Batch
 from ..model.model import Model
 from ..profile.cost_model import Subject
 from ..profile.threads import ThreadMeter

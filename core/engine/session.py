@@ -4,8 +4,9 @@ import contextlib
 import time
 from collections.abc import Generator, Iterator, Sequence
 
-from ..backend.protocols import Backend, Batch, Cache, Detail, Request
+from ..backend.protocols import Backend, Batch, Detail, Request
 from ..backend.sampler import Draws, Sampling
+from ..backend.state import Cache
 from ..model.finite import require_finite_output
 from ..model.model import Model
 from ..system.errors import UserError

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
 from .backend_manager import Switchboard
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..model.model import Config, Weights
+from ..model.config import Config
+from ..model.weights import Weights
 from ..text.chat import ChatTemplate
 from ..text.vocabulary import PieceTokenizer
 from .files import File

@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from ..hub.places import matching
 from ..system.errors import UserError
+from ..system.paths import matching
 from . import huggingface as hf
 from .checkpoint import Checkpoint
 from .files import Folder, LocalFolder, NotAModel
+from .gguf_names import gguf_parts, gguf_stem
 from .huggingface_text import text_files
 from .llama2c import Llama2c
 from .side_files import kind_by_name
@@ -18,18 +19,7 @@ from .tokenizer_files import is_tokenizer_name
 WHOLE_FOLDER = ""
 """In place of a file's name: the Hugging Face model that the folder is."""
 
-_PART = re.compile(r"-(\d{5})-of-(00\d{3})(?=\.gguf$)", re.IGNORECASE)
 _BESIDE_CONFIG = (".json", ".safetensors", ".jinja", ".model", ".txt", ".md")
-
-
-def gguf_parts(name: str) -> list[str]:
-    """The names of all parts of a split GGUF, given any one of them."""
-    count = int(match[2]) if (match := _PART.search(name)) else 0
-    return [_PART.sub(f"-{part + 1:05}-of-{count:05}", name) for part in range(count)] or [name]
-
-
-def gguf_stem(name: str) -> str:
-    return re.sub(r"\.gguf$", "", _PART.sub("", name), flags=re.IGNORECASE)
 
 
 def models_among(names: Collection[str]) -> list[str]:

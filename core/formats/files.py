@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..hub.places import matching
 from ..system.errors import UserError
+from ..system.paths import matching
 from ..text.files import decode
 
 Bytes = NDArray[np.uint8]

@@ -8,16 +8,17 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from ..model.config import Config, rope_frequencies
 from ..model.fields import brief
-from ..model.model import Config, Weights, rope_frequencies
 from ..model.quant import Floats
+from ..model.weights import Weights
 from ..system.errors import UserError
 from . import gguf_text
 from .checkpoint import Checkpoint, Text, labelled
-from .contents import gguf_parts, gguf_stem
 from .files import Folder
 from .gguf_blocks import converted_tensor
 from .gguf_header import read_header, refuse_side_file
+from .gguf_names import gguf_parts, gguf_stem
 from .stored import float_tensor
 from .tensor_table import ARCHITECTURES, Layout, check_ranges, foreign, main_kind
 

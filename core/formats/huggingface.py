@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..model.fields import Fields, brief, parse_json
-from ..model.model import Config, Weights, rope_frequencies
+from ..model.config import Config, rope_frequencies
+from ..model.fields import Fields, brief
 from ..model.quant import Floats
+from ..model.weights import Weights
 from ..system.errors import UserError
 from .checkpoint import Checkpoint, Text
 from .files import Folder, NotAModel
 from .huggingface_text import read_folder_text
+from .json_file import parse_json
 from .safetensors_header import read_safetensors
 from .side_files import ADAPTER, kind_by_name
 from .stored import Stored

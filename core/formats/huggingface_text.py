@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from ..model.fields import Fields, parse_json
+from ..model.fields import Fields
 from ..text.chat import ChatTemplate
 from ..text.tokenizer import NeedsTokenizer
 from .checkpoint import Text
 from .files import Folder
+from .json_file import parse_json
 from .token_settings import read_settings
 from .tokenizer_files import MERGES, VOCAB, read_tokenizer
 

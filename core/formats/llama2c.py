@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..model.model import Config, Weights, rope_frequencies
+from ..model.config import Config, rope_frequencies
 from ..model.quant import BLOCK, Codes
 from ..model.tensors import Rows, Tensor
+from ..model.weights import Weights
 from ..system.errors import UserError
 from .checkpoint import Checkpoint, Text, labelled
 from .files import File, NotAModel

@@ -5,9 +5,10 @@ The `safetensors` package maps the file, and cannot read a header over the netwo
 
 import math
 
-from ..model.fields import Fields, brief, parse_json
+from ..model.fields import Fields, brief
 from ..model.quant import FLOAT_TYPES
 from .files import MAX_TEXT_BYTES, File
+from .json_file import parse_json
 from .stored import MAX_TENSORS, Stored, float_tensor
 
 

@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.model import Config, Layer, Model, Weights, rope_frequencies
+from ..model.config import Config, rope_frequencies
+from ..model.model import Model
 from ..model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, Floats, round_up
 from ..model.tensors import Rows, Tensor
+from ..model.weights import Layer, Weights
 from ..system.errors import UserError
 
 PREFIX = "shape:"

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..model.config import Config
 from ..model.fields import brief
-from ..model.model import MATRICES, Config, Layer, Weights
 from ..model.quant import Floats
 from ..model.tensors import Tensor
+from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
 from .files import File
 from .stored import Paired, Stored, paired_order

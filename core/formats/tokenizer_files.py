@@ -4,12 +4,12 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from ..model.fields import parse_json
 from ..system.errors import UserError
 from ..text.sentence_pieces import SPACE, ModelFileTokenizer, ScoredTokenizer
 from ..text.tokenizer import NeedsTokenizer
 from ..text.vocabulary import PieceTokenizer
 from .files import MAX_VOCABULARY_BYTES, File, LocalFolder, open_file
+from .json_file import parse_json
 from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
 from .tokenizer_json import describe_byte_pairs, read_tokenizer_json
 

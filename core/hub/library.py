@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..formats.contents import WHOLE_FOLDER, choose, models_among, read_checkpoint, read_local
 from ..formats.files import LocalFolder, NotAModel, open_file
+from ..formats.json_file import parse_json
 from ..formats.shapes import PREFIX, SHAPES
-from ..model.fields import parse_json
 from ..system.errors import UserError
 from ..system.progress import quiet
 from ..text.files import read_text

@@ -9,18 +9,10 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..system.paths import cache
+from ..system.paths import cache, matching
 
 _MOUNTS = Path("/proc/mounts")
 _OLLAMA_SERVICE_HOME = Path("/usr/share/ollama")
-
-
-def matching(folder: Path, pattern: str) -> list[Path]:
-    """Nothing, where the folder is missing or may not be read."""
-    try:
-        return sorted(folder.glob(pattern))
-    except (OSError, ValueError):
-        return []
 
 
 def downloads() -> Path:

@@ -68,3 +68,8 @@ def existing_path(typed: str) -> Path | None:
             # Links are not followed: in the Hugging Face cache they lead away from a model's other files.
             return Path(os.path.abspath(path))  # noqa: PTH100
     return None
+
+
+def last_part(reference: str) -> str:
+    """Of a path on any system, or of a name."""
+    return reference.replace("\\", "/").rstrip("/").rpartition("/")[2] or reference

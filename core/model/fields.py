@@ -1,12 +1,10 @@
 """The named values of a config or a header, checked as they are taken out."""
 
-import json
 import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from ..formats.files import File
 from ..system.errors import UserError
 
 Kind = TypeVar("Kind")
@@ -79,17 +77,3 @@ class Fields:
         return UserError(
             f"In {self.name}, {key} must be {expected}, not {found}. Correct it, or choose another file."
         )
-
-
-def parse_json(file: File, text: str | bytes | None = None) -> Fields:
-    """The JSON object in `file`, or in `text` taken from it."""
-    try:
-        # Calling back into Python for each number lets other threads run during a large vocabulary.
-        values = json.loads(file.text() if text is None else text, parse_int=lambda digits: int(digits))
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{file.name} is not valid JSON: {error}. Correct it, or download it again."
-        ) from error
-    if not isinstance(values, dict):
-        raise UserError(f"{file.name} does not hold a JSON object. Correct it, or choose another file.")
-    return Fields(file.name, values)

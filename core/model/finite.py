@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..system.errors import UserError
-from .model import Model, Weights
+from .model import Model
 from .quant import Codes, Floats
 from .tensors import Rows, Tensor
+from .weights import Weights
 
 
 class DamagedWeights(UserError):

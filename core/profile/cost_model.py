@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..backend.inspection import Inspection
 from ..backend.loader import Loaded, Loader
-from ..backend.protocols import Inspection, Setup
-from ..model.model import Weights
+from ..backend.options import Setup
 from ..model.stages import MATMULS
 from ..model.tensors import Tensor
+from ..model.weights import Weights
 
 _MATRICES = {"qkv": ("wq", "wk", "wv"), "out": ("wo",), "gate_up": ("gate", "up"), "down": ("down",)}
 

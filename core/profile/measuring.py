@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from ..backend.loader import Loaded, Loader
-from ..backend.protocols import Batch, Detail, Request, Setup
-from ..backend.registry import Gpu, Ladder
+from ..backend.options import Setup
+from ..backend.protocols import Batch, Detail, Request
+from ..backend.registry import Ladder
 from ..hub.opening import open_model
-from ..model.model import Model, require_precision
+from ..model.model import Model
 from ..model.quant import PRECISIONS
+from ..model.weights import require_precision
 from ..results.recording import describe
 from ..results.records import Record
 from ..system.cores import usable_cores
+from ..system.environment import Gpu
 from ..system.errors import UserError
 from ..system.progress import Progress
 from ..text.tokenizer import TextStream

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend.protocols import Batch, Roof
+from ..backend.protocols import Batch
+from ..backend.spec import Roof
 from ..backend.tally import Tally
 from ..results.records import Record
 from ..system.cores import usable_cores

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..backend.protocols import Resources, Roof
+from ..backend.inspection import Resources
+from ..backend.spec import Roof
 from ..backend.traces import Timeline
 from ..results.records import Record
 from ..system.errors import UserError

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..backend.protocols import Roof
+from ..backend.spec import Roof
 from ..backend.traces import Timeline, lane_order, working_ns
 from ..model.stages import COPIES, MATMULS, main_stage
 from ..results.records import Record

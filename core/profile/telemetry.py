@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from ..backend.registry import Gpu
 from ..system.cores import usable_cores
+from ..system.environment import Gpu
 from ..system.nvml import GpuSensors
 from .cpu_load import CpuLoad, LoadMeter
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..backend.protocols import Roof
+from ..backend.spec import Roof
 from ..backend.traces import LAUNCH_STAGE
 from ..model.stages import STAGES, main_stage
 from ..results.records import Record

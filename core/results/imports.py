@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..backend.registry import LLAMA_BENCH
 from ..system.errors import UserError
 from ..text.files import read_text
 from . import llama_bench, sheets
-from .records import LLAMA_BENCH, Record
+from .records import Record
 from .store import Heading, Store, new_uid
 
 _LARGEST = 1e18

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backend.registry import LLAMA_BENCH
 from ..formats.checkpoint import labelled
-from ..formats.contents import gguf_stem
+from ..formats.gguf_names import gguf_stem
 from . import sheets
-from .records import LLAMA_BENCH, Record
+from .records import Record
 
 MISSING = (
     "llama-bench is not on the PATH. Put it there, or say where it is: --llama-bench, or Find llama-bench."

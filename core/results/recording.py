@@ -4,7 +4,7 @@ import platform
 
 from ..backend.loader import Loaded, Loader
 from ..backend.registry import Ladder
-from ..model.model import parameter_count
+from ..model.weights import parameter_count
 from ..system.environment import cpu_info, on_battery, versions
 from ..system.nvml import GpuSensors
 from .records import Record, now

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ..backend.protocols import Setup
+from ..backend.options import Setup
+from ..backend.registry import LLAMA_BENCH
 
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""
 
-LLAMA_BENCH = "llama-bench"  # where a backend's id would stand
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 

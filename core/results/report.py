@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bench.experiments import EXPERIMENTS
 from ..system import paths
 from ..system.errors import UserError
 from ..system.figures import printable
@@ -66,8 +65,10 @@ def _environment(records: Sequence[Record]) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def write_report(folder: Path, results: Sequence[Result], pictures: Sequence[Picture]) -> Path:
-    """Gives the page."""
+def write_report(
+    folder: Path, results: Sequence[Result], pictures: Sequence[Picture], questions: Mapping[str, str]
+) -> Path:
+    """Gives the page. `questions` has what each experiment asks, by the name of its run."""
     import jinja2
 
     earlier_charts = require_room(folder)
@@ -79,7 +80,7 @@ def write_report(folder: Path, results: Sequence[Result], pictures: Sequence[Pic
     template = (paths.PACKAGE / "resources" / "report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         title=", ".join(names) or "Results",
-        question=next((one.question for one in EXPERIMENTS.values() if [one.title] == names), ""),
+        question=questions.get(", ".join(names), ""),
         random=any(record.random_weights for record, _ in results),
         pictures=pictures,
         runs=[(run, records, _environment(records)) for run, records in runs.items()],

@@ -5,6 +5,7 @@ import functools
 import platform
 import subprocess
 import sys
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -57,3 +58,13 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    pci_bus_id: str  # how NVML finds the same card, whatever order CUDA puts them in
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    memory_bytes: int
+    driver_cuda: str  # the newest CUDA that the driver runs

@@ -54,3 +54,11 @@ def write_whole(path: Path, data: bytes) -> None:
 def write_text(path: Path, text: str) -> None:
     """As `write_whole`, in UTF-8, and with the line ends as they are."""
     write_whole(path, text.encode("utf-8", "replace"))
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Nothing, where the folder is missing or may not be read."""
+    try:
+        return sorted(folder.glob(pattern))
+    except (OSError, ValueError):
+        return []

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...core.backend.registry import LLAMA_BENCH
 from ...core.results.exports import Result
-from ...core.results.llama_bench import LLAMA_BENCH
 from ...core.results.selection import by_model, by_test, by_variant, name_each
 from ...core.system import figures
 from .. import theme

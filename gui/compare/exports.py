@@ -7,6 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
+from ...core.bench.experiments import QUESTIONS
 from ...core.results.exports import Result, to_text
 from ...core.results.report import require_room, write_report
 from ...core.system import paths
@@ -52,7 +53,7 @@ class ExportMenu(QMenu):
         for number, chart in enumerate(charts, 1):
             yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
             pictures.append(export.for_print(chart, number))
-        yield tr("Saved {path}", path=write_report(folder, results, pictures))
+        yield tr("Saved {path}", path=write_report(folder, results, pictures, QUESTIONS))
 
     def _step(self, steps: Iterator[str]) -> None:
         """Charts can be drawn only on this thread, so the window gets a turn after each."""

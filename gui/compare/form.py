@@ -8,13 +8,13 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QScrollArea
 
+from ...core.backend.registry import LLAMA_BENCH
 from ...core.bench.estimate import estimate_s
 from ...core.bench.experiments import EXPERIMENTS, Experiment, thread_counts
 from ...core.bench.survey import Survey, survey
 from ...core.bench.sweep import BUDGET_S, Sweep
 from ...core.hub.catalogue import DEFAULT_MODEL
 from ...core.model.quant import PRECISIONS
-from ...core.results.llama_bench import LLAMA_BENCH
 from ...core.results.records import Record
 from ...core.system.errors import UserError
 from ...core.system.progress import Progress

@@ -5,12 +5,12 @@ from functools import partial
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QInputDialog, QMenu, QWidget
 
+from ...core.bench.jobs import SIZES
 from ...core.engine import events
 from ...core.formats.shapes import PREFIX, SHAPES
 from ...core.hub.catalogue import CATALOGUE
 from ...core.hub.listing import Listing
 from ...core.system.settings import Settings
-from ...core.worker.jobs import SIZES
 from ..bridge import Bridge, Job
 from ..language import tr
 from ..widgets import files

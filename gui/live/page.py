@@ -6,7 +6,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QApplication
 
-from ...core.backend.protocols import Setup
+from ...core.backend.options import Setup
 from ...core.engine import events
 from ...core.results.records import Record
 from ...core.system import figures

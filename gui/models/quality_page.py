@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.backend.protocols import Setup
+from ...core.backend.options import Setup
 from ...core.bench.quality import Quality, QualityPlan
 from ...core.engine import events
 from ...core.model.model import Model

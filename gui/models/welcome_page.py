@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QPushButton, QWidget
 
+from ...core.bench.jobs import SIZES
 from ...core.hub.catalogue import CATALOGUE, DEFAULT_MODEL, Entry
 from ...core.system import figures
-from ...core.worker.jobs import SIZES
 from ..bridge import Bridge
 from ..language import tr
 from ..style import RESOURCES

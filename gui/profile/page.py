@@ -7,8 +7,9 @@ from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.backend.protocols import Roof, Setup
+from ...core.backend.options import Setup
 from ...core.backend.registry import AUTO_ON_CPU, AUTO_ON_GPU
+from ...core.backend.spec import Roof
 from ...core.engine import events
 from ...core.profile import wording
 from ...core.profile.measuring import TRACED_SPANS, ProfilePlan, device_of

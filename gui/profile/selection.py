@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core.backend.protocols import Roof
+from ...core.backend.spec import Roof
 from ...core.backend.traces import Timeline
 from ...core.profile.recorder import Recorder
 from ...core.profile.report import Profile

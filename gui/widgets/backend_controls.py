@@ -9,8 +9,9 @@ from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QPen, QShortcut
 from PySide6.QtWidgets import QAbstractButton, QGridLayout, QSizePolicy, QWidget
 
-from ...core.backend.protocols import Rung, Setup
+from ...core.backend.options import Setup
 from ...core.backend.registry import AUTO
+from ...core.backend.spec import Rung
 from ...core.engine import commands, events
 from ...core.lab import storage
 from ...core.model.quant import PRECISIONS

@@ -5,6 +5,7 @@ import re
 from PySide6.QtCore import QMimeData
 from PySide6.QtWidgets import QFileDialog, QWidget
 
+from ...core.hub.references import last_part
 from ..language import QT_TR_NOOP, tr
 
 MODELS = QT_TR_NOOP("Models (*.gguf *.GGUF *.bin *.safetensors config.json);;All files (*)")
@@ -40,11 +41,6 @@ def ask_folder(parent: QWidget) -> str:
 def dropped(data: QMimeData) -> str:
     """The first file or link that is being dragged, or empty."""
     return next((url.toLocalFile() or url.toString() for url in data.urls()), "")
-
-
-def last_part(reference: str) -> str:
-    """Of a path on any system, or of a name."""
-    return reference.replace("\\", "/").rstrip("/").rpartition("/")[2] or reference
 
 
 def model_name(reference: str) -> str:

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ...core.backend.protocols import Roof, Setup
+from ...core.backend.options import Setup
+from ...core.backend.spec import Roof
 from ...core.system.progress import Progress
 from ..loading import best_gb_s
 from .codegen import isa as paths

@@ -9,7 +9,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ...core.backend.protocols import Setup
+from ...core.backend.options import Setup
 from ...core.lab.launch_spec import Launch, Plan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend.protocols import Batch, Cache, Inspection, Request, Setup
+from ...core.backend.inspection import Inspection
+from ...core.backend.options import Setup
+from ...core.backend.protocols import Batch, Request
+from ...core.backend.state import Cache
 from ...core.lab import experiment
 from ...core.lab.sources import Source
-from ...core.model.model import Weights
 from ...core.model.quant import Floats
 from ...core.model.tensors import Tensor
+from ...core.model.weights import Weights
 from ...core.system.errors import UserError
 from ...core.system.progress import Progress, quiet
 from ...core.worker.child import Child

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...core.backend.protocols import Backend, Rung
+from ...core.backend.protocols import Backend
 from ...core.backend.registry import Ladder
+from ...core.backend.spec import Rung
 from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.system.progress import Progress

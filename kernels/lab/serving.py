@@ -15,8 +15,8 @@ from ...core.backend.protocols import Batch, Request
 from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
-from ...core.model.model import Network
 from ...core.model.quant import Floats
+from ...core.model.weights import Network
 from ...core.system.errors import UserError
 from ..reference.backend import TeachingBackend
 from . import scripts

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend.protocols import Batch, Cache, Inspection, Request
+from ...core.backend.inspection import Inspection
+from ...core.backend.protocols import Batch, Request
 from ...core.backend.sampler import sample
-from ...core.model.model import Network, Weights, cache_bytes
+from ...core.backend.state import Cache
+from ...core.model.config import cache_bytes
 from ...core.model.quant import Floats
+from ...core.model.weights import Network, Weights
 from ...core.system.progress import Progress
 from ..loading import best_gb_s, with_progress
 from .forward import Matmul, Transformer

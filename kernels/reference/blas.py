@@ -2,8 +2,9 @@
 
 import threadpoolctl
 
-from ...core.backend.protocols import Backend, Setup
-from ...core.model.model import Weights
+from ...core.backend.options import Setup
+from ...core.backend.protocols import Backend
+from ...core.model.weights import Weights
 from ...core.system.progress import Progress
 from .backend import TeachingBackend, expand
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.model.model import Layer, Network
 from ...core.model.quant import Floats
+from ...core.model.weights import Layer, Network
 
 Matmul = Callable[[Any, Floats], Floats]
 """Multiplies weights (rows, columns) by inputs (tokens, columns), giving (tokens, rows)."""

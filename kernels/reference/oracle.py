@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.backend.protocols import Cache
-from ...core.model.model import Weights
+from ...core.backend.state import Cache
 from ...core.model.quant import Floats
 from ...core.model.tensors import Tensor
+from ...core.model.weights import Weights
 from .backend import untimed
 from .blas import one_blas_thread
 from .forward import Transformer

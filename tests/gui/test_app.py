@@ -4,7 +4,7 @@ import sys
 import pytest
 from PySide6.QtGui import QImage
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.bench.live_trial import LivePlan
 from llamascope.core.results.records import Record
 from llamascope.core.system import paths

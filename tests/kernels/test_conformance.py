@@ -5,11 +5,12 @@ import threading
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Cache, Request
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
-from llamascope.core.model.model import at_precision, is_f32
+from llamascope.core.backend.state import Cache
 from llamascope.core.model.quant import BLOCK_ENCODINGS
 from llamascope.core.model.stages import STAGES
+from llamascope.core.model.weights import at_precision, is_f32
 from llamascope.kernels.registry import RUNGS
 from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, reference_logits, some_tokens
 from support.networks import CONTEXT, NETWORKS, quantised

@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Detail, Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Detail, Request
 from llamascope.core.backend.traces import KERNEL, NO_LAYER, Timeline, stage_of
 from llamascope.core.model.stages import MATMULS, main_stage
 from llamascope.core.system.progress import quiet

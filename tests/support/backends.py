@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER, RUNGS
 

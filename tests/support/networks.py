@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from llamascope.core.formats.shapes import random_weights
-from llamascope.core.model.model import Config
+from llamascope.core.model.config import Config
 from llamascope.core.model.quant import BLOCK, BLOCK_ENCODINGS, Codes, round_up
 from llamascope.core.model.tensors import Tensor
 

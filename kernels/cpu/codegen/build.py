@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ....core.backend.protocols import Compiler
+from ....core.backend.spec import Compiler
 from ....core.system import paths
 from ....core.system.disk_cache import DiskCache
 from ....core.system.progress import Progress, quiet

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ....core.model.model import MATRICES, VECTORS
+from ....core.model.weights import MATRICES, VECTORS
 
 BATCH = 64
 """The most tokens in one pass."""

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....core.backend.protocols import Backend, Batch, Cache, Detail, Inspection, Request, Setup
+from ....core.backend.inspection import Inspection
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend, Batch, Detail, Request
+from ....core.backend.state import Cache
 from ....core.backend.traces import Stamps
-from ....core.model.model import Weights, cache_bytes, is_f32
+from ....core.model.config import cache_bytes
 from ....core.model.quant import Floats
+from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
 from ...loading import best_gb_s
 from ..codegen.build import tuned_library

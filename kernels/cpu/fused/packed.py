@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ....core.model.model import Weights
 from ....core.model.tensors import Tensor
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...loading import with_progress
 from ..codegen.memory import allocate

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....core.backend.protocols import Cache, Request
-from ....core.model.model import MATRICES, VECTORS, Config, is_f32
+from ....core.backend.protocols import Request
+from ....core.backend.state import Cache
+from ....core.model.config import Config
 from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up, within_range
+from ....core.model.weights import MATRICES, VECTORS, is_f32
 from ..codegen.llvm import Library
 from ..codegen.memory import allocate
 from ..codegen.records import BATCH, BINS, ENTRY, LAYER, QUERY_TOKENS, RUN, SIGNAL, STEPS

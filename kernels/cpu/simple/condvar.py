@@ -13,10 +13,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....core.backend.protocols import Backend, Inspection, Setup
+from ....core.backend.inspection import Inspection
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend
 from ....core.backend.traces import MAIN
-from ....core.model.model import Weights
 from ....core.model.quant import Floats
+from ....core.model.weights import Weights
 from ....core.system.cores import usable_cores
 from ....core.system.progress import Progress
 from ...loading import best_gb_s

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....core.backend.protocols import Backend, Setup
-from ....core.model.model import Weights
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend
 from ....core.model.quant import Floats
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...reference.backend import TeachingBackend, expand
 from ...reference.blas import one_blas_thread

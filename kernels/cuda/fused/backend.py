@@ -8,10 +8,13 @@ from typing import Any, Protocol
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Backend, Batch, Cache, Detail, Inspection, Request, Resources
+from ....core.backend.inspection import Inspection, Resources
+from ....core.backend.protocols import Backend, Batch, Detail, Request
+from ....core.backend.state import Cache
 from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
-from ....core.model.model import Weights, cache_bytes, is_f32
+from ....core.model.config import cache_bytes
 from ....core.model.quant import Floats, within_range
+from ....core.model.weights import Weights, is_f32
 from ....core.system.errors import UserError
 from ....core.system.progress import Progress
 from ..runtime.bandwidth import Reader

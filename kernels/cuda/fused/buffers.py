@@ -3,8 +3,8 @@
 import cupy as cp
 import numpy as np
 
-from ....core.model.model import is_f32
 from ....core.model.quant import round_up
+from ....core.model.weights import is_f32
 from ..runtime.launch import words
 from .header import LOG_ROWS, mailbox_floats, shelf_tokens
 from .tuning import Tuning

@@ -3,9 +3,11 @@
 import ctypes
 from typing import Any
 
-from ....core.backend.protocols import Backend, Resources, Setup
+from ....core.backend.inspection import Resources
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend
 from ....core.backend.traces import LAUNCH_GRAPH
-from ....core.model.model import Weights
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ..runtime.guard import guarded
 from ..runtime.launch import DEPENDENT, call

@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 
-from ....core.model.model import Config, is_f32
+from ....core.model.config import Config
 from ....core.model.quant import BLOCK, round_up
+from ....core.model.weights import is_f32
 from .layout import Layout
 from .packing import format_type
 from .tuning import Tuning

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from ....core.model.model import Layer, Weights
 from ....core.model.quant import round_up
 from ....core.model.tensors import Tensor
+from ....core.model.weights import Layer, Weights
 from .packing import row_bytes
 
 

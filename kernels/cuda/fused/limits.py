@@ -1,6 +1,6 @@
 """The models that the tuned CUDA rungs cannot run."""
 
-from ....core.model.model import Weights
+from ....core.model.weights import Weights
 from .layout import Layout
 
 _WIDEST_HEAD, _LARGEST_VOCABULARY = 256, 1 << 20

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from ....core.backend.protocols import Backend, Resources, Setup
+from ....core.backend.inspection import Resources
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend
 from ....core.backend.traces import LAUNCH_KERNEL
-from ....core.model.model import Weights
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ..runtime.guard import guarded
 from ..runtime.launch import COOPERATIVE, call, words

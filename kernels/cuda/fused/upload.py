@@ -5,9 +5,9 @@ import weakref
 import cupy as cp
 import numpy as np
 
-from ....core.model.model import Weights
 from ....core.model.quant import BLOCK, Floats, round_up
 from ....core.model.tensors import Tensor
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...loading import LoadMeter
 from .layout import Layout, Part

@@ -7,9 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from ....core.backend.registry import Gpu
 from ....core.system import pip
-from ....core.system.environment import CUPY_PACKAGES, is_wsl2, versions
+from ....core.system.environment import CUPY_PACKAGES, Gpu, is_wsl2, versions
 
 LIBRARY_NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OLDEST = (7, 5)

@@ -11,7 +11,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Resources
+from ....core.backend.inspection import Resources
 from ....core.model.quant import round_up
 from .compiler import compile_cubin
 from .driver import LIBRARY_NAME

@@ -3,7 +3,8 @@
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Roof, Setup
+from ....core.backend.options import Setup
+from ....core.backend.spec import Roof
 from ....core.system.progress import Progress
 from .bandwidth import Reader, best_rate, bus_gb_s
 from .launch import Program

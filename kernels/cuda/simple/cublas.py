@@ -7,10 +7,12 @@ from collections import Counter
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Backend, Detail, Inspection, Setup
+from ....core.backend.inspection import Inspection
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend, Detail
 from ....core.backend.traces import COPY, COPY_OUT, KERNEL, LAUNCH_STAGE, SYNCHRONISE
-from ....core.model.model import Weights
 from ....core.model.quant import Floats
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...reference.backend import TeachingBackend
 from ..runtime.calls import CallLog, HostStopwatch

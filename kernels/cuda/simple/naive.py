@@ -7,10 +7,12 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Backend, Inspection, Setup
+from ....core.backend.inspection import Inspection
+from ....core.backend.options import Setup
+from ....core.backend.protocols import Backend
 from ....core.backend.traces import COPY, COPY_IN, COPY_OUT, KERNEL, LAUNCH_KERNEL, SYNCHRONISE
-from ....core.model.model import Weights
 from ....core.model.quant import Floats
+from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...reference.backend import TeachingBackend, expand
 from ...reference.blas import one_blas_thread

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.protocols import Setup
-from llamascope.core.backend.registry import Gpu, Ladder
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.registry import Ladder
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench import quality
 from llamascope.core.bench.measuring import Finished, bench
@@ -21,9 +21,10 @@ from llamascope.core.engine.conversation import Story
 from llamascope.core.engine.session import Session
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.hub.opening import open_model
-from llamascope.core.model.model import MATRICES, weight_bytes
 from llamascope.core.model.quant import FLOAT_TYPES
 from llamascope.core.model.tensors import Plain
+from llamascope.core.model.weights import MATRICES, weight_bytes
+from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import LADDER

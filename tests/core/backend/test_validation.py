@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.validation import compare, kernel_fault, probe_for, require_correct
 from llamascope.core.formats.shapes import RandomTensor, open_shape, random_weights
-from llamascope.core.model.model import Config, at_precision
+from llamascope.core.model.config import Config
 from llamascope.core.model.quant import BLOCK_ENCODINGS, FLOAT_TYPES
+from llamascope.core.model.weights import at_precision
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cpu.codegen.build import tuned_library

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.bench import isolation
 from llamascope.core.bench.estimate import estimate_s
 from llamascope.core.bench.experiments import EXPERIMENTS

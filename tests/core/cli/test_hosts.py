@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.bench import isolation
 from llamascope.core.bench.plan import Plan, Work
 from llamascope.core.bench.sweep import Keeper

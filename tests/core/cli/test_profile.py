@@ -3,7 +3,7 @@ import json
 import pytest
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.bench.plan import Work
 from llamascope.core.bench.runners import OwnBackend
 from llamascope.core.hub.opening import open_model

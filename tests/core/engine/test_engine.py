@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core.backend.protocols import Compiler, Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.registry import Ladder
 from llamascope.core.backend.sampler import Sampling
+from llamascope.core.backend.spec import Compiler
 from llamascope.core.engine import backend_manager, commands, events, overrun
 from llamascope.core.engine.conversation import Story
 from llamascope.core.engine.engine import Engine

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from llamascope.core.hub.opening import open_model
-from llamascope.core.model.model import is_f32
+from llamascope.core.model.weights import is_f32
 from support.backends import EVERY_RUNG, assert_close, loaded, reference_logits
 from support.checkpoints import (
     CONFIG,

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from llamascope.core.formats.shapes import RandomTensor, open_shape
-from llamascope.core.model.model import parameter_count
 from llamascope.core.model.quant import quantise
+from llamascope.core.model.weights import parameter_count
 
 
 @pytest.mark.parametrize("encoding", ["q8_0", "q4_0"])

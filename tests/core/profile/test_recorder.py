@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Batch, Inspection, Roof, Setup
-from llamascope.core.backend.registry import Gpu
+from llamascope.core.backend.inspection import Inspection
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Batch
+from llamascope.core.backend.spec import Roof
 from llamascope.core.backend.traces import Span, Stamps
 from llamascope.core.profile import wording
 from llamascope.core.profile.cost_model import Cost, Subject
@@ -23,6 +25,7 @@ from llamascope.core.profile.rows import thread_rows
 from llamascope.core.profile.telemetry import Reading
 from llamascope.core.profile.threads import Charge, ThreadMeter
 from llamascope.core.results.records import Record
+from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 
 RECORD = Record("<b>m", "/m", "threads", "f32", 2, limit_gb_s=10)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from llamascope.core.backend.registry import Gpu
 from llamascope.core.profile import telemetry
+from llamascope.core.system.environment import Gpu
 from llamascope.core.system.nvml import GpuSensors
 
 GPU = Gpu("RTX 4060", "0000:02:00.0", (8, 9), 24, 8 << 30, "12.9")

@@ -12,12 +12,13 @@ import tomllib
 import psutil
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.bench import jobs
 from llamascope.core.system import interrupts, paths, pip
 from llamascope.core.system.cores import cgroup_quota
 from llamascope.core.system.errors import Cancelled, UserError
 from llamascope.core.system.progress import quiet
-from llamascope.core.worker import hosts, jobs
+from llamascope.core.worker import hosts
 from llamascope.core.worker.child import Child, how_it_ended
 from support import stories
 

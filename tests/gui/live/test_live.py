@@ -4,9 +4,9 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
+from llamascope.core.bench import jobs
 from llamascope.core.engine import commands, events
 from llamascope.core.system import figures
-from llamascope.core.worker import jobs
 from llamascope.gui.bridge import Measuring
 from llamascope.kernels.registry import LADDER
 from support.checkpoints import write_folder

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Batch, Setup
-from llamascope.core.backend.registry import Gpu
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Batch
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench.live_log import LiveLog
 from llamascope.core.engine import commands, events
@@ -15,6 +15,7 @@ from llamascope.core.model.stages import STAGES
 from llamascope.core.profile.telemetry import Reading
 from llamascope.core.results.records import Record
 from llamascope.core.system import figures
+from llamascope.core.system.environment import Gpu
 from llamascope.gui import theme
 from llamascope.gui.charts import scales
 from llamascope.gui.live.history import History

@@ -5,7 +5,7 @@ import sys
 
 import cupy
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.engine import commands, events
 from llamascope.kernels.cuda.runtime.launch import Program

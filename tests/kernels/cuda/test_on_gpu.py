@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.engine import commands, events
 from llamascope.core.formats.shapes import open_shape, random_weights
-from llamascope.core.model.model import Config, at_precision
+from llamascope.core.model.config import Config
+from llamascope.core.model.weights import at_precision
 from llamascope.kernels.cuda.fused.tuning import Hardware
 from llamascope.kernels.registry import LADDER
 from support import stories

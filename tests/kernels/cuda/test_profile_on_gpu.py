@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.backend.traces import COPY, HOST, KERNEL
 from llamascope.core.profile.measuring import ProfilePlan, measure_profile
 from llamascope.core.system import paths

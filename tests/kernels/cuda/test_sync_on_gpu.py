@@ -9,7 +9,7 @@ import pytest
 
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws
-from llamascope.core.model.model import at_precision
+from llamascope.core.model.weights import at_precision
 from llamascope.kernels.registry import LADDER
 from support.backends import available, loaded
 from support.networks import CONTEXT, NETWORKS

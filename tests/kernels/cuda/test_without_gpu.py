@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core.backend.registry import Gpu
 from llamascope.core.formats.shapes import open_shape
-from llamascope.core.model.model import at_precision
 from llamascope.core.model.quant import BLOCK_ENCODINGS
+from llamascope.core.model.weights import at_precision
+from llamascope.core.system.environment import Gpu
 from llamascope.kernels.cuda.fused.header import decoding_source, shape_header
 from llamascope.kernels.cuda.fused.layout import Layout
 from llamascope.kernels.cuda.fused.limits import persistent_objection

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.lab import experiment, storage
 from llamascope.core.lab.rows import Row

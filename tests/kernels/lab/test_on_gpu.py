@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.lab import storage
 from llamascope.core.lab.experiment import Notice

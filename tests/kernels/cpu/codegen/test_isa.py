@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import Setup
 from llamascope.core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet

@@ -11,11 +11,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.protocols import Cache, Request, Setup
+from llamascope.core.backend.options import Setup
+from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, sample
+from llamascope.core.backend.state import Cache
 from llamascope.core.formats.shapes import random_weights
-from llamascope.core.model.model import Config, at_precision
+from llamascope.core.model.config import Config
 from llamascope.core.model.tensors import Plain
+from llamascope.core.model.weights import at_precision
 from llamascope.core.system.errors import Cancelled, UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cpu.codegen import build
