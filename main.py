@@ -20,14 +20,14 @@ def _run() -> None:
     from .core.cli.app import run
     from .core.cli.services import Services
     from .kernels.lab.registry import with_lab
-    from .kernels.registry import LADDER
+    from .kernels.registry import REGISTRY
 
     def gui() -> types.ModuleType:
         from .gui import app
 
         return app
 
-    run(Services(with_lab(LADDER), gui), sys.argv[1:])
+    run(Services(with_lab(REGISTRY), gui), sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtWidgets import QApplication
 
-from ..core.backend.registry import Ladder
+from ..core.backend.registry import BackendRegistry
 from ..core.bench.live_trial import LivePlan, LiveTrial
 from ..core.results.exports import Result
 from ..core.results.records import Record
@@ -107,7 +107,7 @@ def showing(window: Window) -> Iterator[None]:
             gc.enable()
 
 
-def run_window(ladder: Ladder, reference: str | None) -> int:
+def run_window(registry: BackendRegistry, reference: str | None) -> int:
     if not has_display():
         raise UserError(
             "There is no display to open the window on. Set DISPLAY, or use a command that needs none, "
@@ -115,7 +115,7 @@ def run_window(ladder: Ladder, reference: str | None) -> int:
         )
     app = application()
     language.install()
-    window = Window(ladder, Settings.load())
+    window = Window(registry, Settings.load())
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: QTimer.singleShot(0, app, lambda: app.exit(0)))
     if reference:
@@ -146,10 +146,10 @@ class FrameWatch(QObject):
         return False
 
 
-def bench_window(ladder: Ladder, plan: LivePlan) -> Record:
+def bench_window(registry: BackendRegistry, plan: LivePlan) -> Record:
     application()
     with tempfile.TemporaryDirectory() as folder:  # `bench` stores the result; the page's own copy is spare.
-        return _watch(Window(ladder, Settings(), Store(Path(folder, "runs.sqlite"))), plan)
+        return _watch(Window(registry, Settings(), Store(Path(folder, "runs.sqlite"))), plan)
 
 
 def _watch(window: Window, plan: LivePlan) -> Record:
@@ -180,7 +180,7 @@ def _save(
     if not (charts := choose(results)):
         raise UserError(f"Nothing could be measured, so there is no chart to save as {path}.")
     with export.off_screen(charts):
-        export.Sheet(charts).save(path, path.suffix.lower().removeprefix("."))
+        export.ChartImage(charts).save(path, path.suffix.lower().removeprefix("."))
 
 
 def save_chart(records: Sequence[Record], path: Path) -> None:

@@ -15,11 +15,11 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from ..core.backend.options import Setup
-from ..core.backend.registry import Ladder
+from ..core.backend.options import BackendOptions
+from ..core.backend.registry import BackendRegistry
 from ..core.bench import jobs
 from ..core.bench.quality import Quality, QualityPlan
-from ..core.bench.sweep import Keeper
+from ..core.bench.sweep import RunWriter
 from ..core.engine import commands, events
 from ..core.engine.engine import Engine
 from ..core.hub import library
@@ -90,9 +90,9 @@ class _Ended:
 class Bridge(QObject):
     frame = Signal()  # everything that was waiting has been heard
 
-    def __init__(self, ladder: Ladder, store: Store, parent: QObject) -> None:
+    def __init__(self, registry: BackendRegistry, store: Store, parent: QObject) -> None:
         super().__init__(parent)
-        self.ladder, self.store = ladder, store
+        self.registry, self.store = registry, store
         self.listeners: list[Callable[[Any], None]] = []  # each hears every event and reading
         self.state: events.State = "idle"
         self.measuring = False
@@ -107,7 +107,7 @@ class Bridge(QObject):
             time.thread_time()
         )  # its CPU time: so far, and by the last reading
         self._clerk = ThreadPoolExecutor(1, "store")
-        self._engine = Engine(ladder, self._post_event)
+        self._engine = Engine(registry, self._post_event)
         self._worker = threading.Thread(target=self._engine.run, name="engine", daemon=True)
         self._telemetry: Telemetry | None = None
         self._timer = QTimer(self, interval=FRAME_MS, timerType=Qt.TimerType.PreciseTimer)
@@ -115,8 +115,8 @@ class Bridge(QObject):
 
     def start(self) -> None:
         def find_machine(progress: Progress) -> Generator[Machine, None, None]:
-            gpus = [gpu for device in range(_MOST_GPUS) if (gpu := self.ladder.gpu(device))]
-            yield Machine(hardware(self.ladder), self.ladder.gpu(0), gpus)
+            gpus = [gpu for device in range(_MOST_GPUS) if (gpu := self.registry.gpu(device))]
+            yield Machine(hardware(self.registry), self.registry.gpu(0), gpus)
 
         self._worker.start()
         self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._post_reading)
@@ -167,10 +167,10 @@ class Bridge(QObject):
         else:
             self._engine.send(commands.CancelLoading())
 
-    def sweep_sizes(self, setups: Sequence[Setup], found: Callable[[Record], None]) -> None:
-        settled = [self.ladder.settle(setup) for setup in setups]
-        keeper = Keeper(self.store, self.complain, "Sweep sizes")
-        self.measure(lambda progress: keeper.keep(jobs.sweep_sizes(settled, progress)), found)
+    def sweep_sizes(self, setups: Sequence[BackendOptions], found: Callable[[Record], None]) -> None:
+        settled = [self.registry.settle(setup) for setup in setups]
+        writer = RunWriter(self.store, self.complain, "Sweep sizes")
+        self.measure(lambda progress: writer.keep(jobs.sweep_sizes(settled, progress)), found)
 
     def sweep_quality(self, plan: QualityPlan, found: Callable[[Quality], None]) -> None:
         self.measure(lambda progress: jobs.sweep_quality(plan, progress), found)
@@ -178,12 +178,12 @@ class Bridge(QObject):
     def list_models(self, references: Sequence[str], discover: bool, job: Job) -> None:
         """Find a `Listing` for each of `references`, and with `discover` for all else there is."""
 
-        def listings(progress: Progress) -> Generator[library.Listing, None, None]:
+        def listings(progress: Progress) -> Generator[library.ModelListing, None, None]:
             for reference in references:
                 try:
                     yield library.describe(reference)
                 except UserError as error:
-                    yield library.Listing(reference, last_part(reference), "", problem=str(error))
+                    yield library.ModelListing(reference, last_part(reference), "", problem=str(error))
             if discover:
                 yield from library.discover()
 

@@ -1,6 +1,6 @@
 """What the window's terms mean. A table names its columns in English, and finds their words here."""
 
-from ..core.backend.spec import Rung
+from ..core.backend.spec import BackendSpec
 from .language import QT_TR_NOOP, tr
 
 COLUMNS = {
@@ -171,8 +171,8 @@ def precision_name(name: str) -> str:
     return tr("as stored") if name == "file" else name
 
 
-def of_backend(rung: Rung) -> str:
-    lines = [f"{rung.summary}.", tr("Its lesson is “{lesson}”.", lesson=rung.lesson)]
-    if rung.expands:
+def of_backend(spec: BackendSpec) -> str:
+    lines = [f"{spec.summary}.", tr("Its lesson is “{lesson}”.", lesson=spec.lesson)]
+    if spec.dequantises:
         lines.append(tr("It expands the weights to f32, so a lower precision does not make it faster."))
     return "\n".join(lines)

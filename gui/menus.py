@@ -100,7 +100,7 @@ class Menus(QObject):
                 action = _add(self.backends, f"{as_caption(name)}\t{one.key}", "", one.click)
                 action.setCheckable(True)
                 action.setChecked(one.selected)
-                action.setEnabled(not one.obstacle)
+                action.setEnabled(not one.unavailable_reason)
 
     def _fill_view(self, menu: QMenu) -> None:
         window = self._window

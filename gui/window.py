@@ -7,7 +7,7 @@ from PySide6.QtCore import QLocale, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QStackedWidget, QWidget
 
-from ..core.backend.registry import Ladder
+from ..core.backend.registry import BackendRegistry
 from ..core.engine import events
 from ..core.lab.sources import KINDS
 from ..core.model.model import Model
@@ -24,14 +24,14 @@ from .compare.page import ComparePage
 from .lab.page import LabPage
 from .language import tr
 from .live.page import LivePage
-from .live.recording import LiveKeeper
+from .live.recording import LiveRunWriter
 from .menus import Menus
 from .models.opening import Opener
 from .models.quality_page import QualityPage
 from .models.welcome_page import WelcomePage
 from .profile.page import ProfilePage
 from .widgets import files
-from .widgets.backend_controls import SetupControls
+from .widgets.backend_controls import BackendControls
 from .widgets.basics import Elided, as_caption, as_tooltip, button, column, holding, row, tab_bar
 from .widgets.notices import Activity, Banner
 
@@ -42,14 +42,14 @@ Page = LivePage | ComparePage | ProfilePage | LabPage | QualityPage
 class Window(QMainWindow):
     closed = Signal()
 
-    def __init__(self, ladder: Ladder, settings: Settings, store: Store | None = None) -> None:
+    def __init__(self, registry: BackendRegistry, settings: Settings, store: Store | None = None) -> None:
         super().__init__()
-        self.settings, self.bridge = settings, Bridge(ladder, store or Store(), self)
+        self.settings, self.bridge = settings, Bridge(registry, store or Store(), self)
         self.model: Model | None = None
         style.prefer_chinese_forms(QLocale.system())
         self.use_scheme(settings.scheme)
 
-        self.controls = SetupControls(self.bridge, settings, self)
+        self.controls = BackendControls(self.bridge, settings, self)
         self.welcome = WelcomePage(self.bridge)
         self.live = LivePage(self.bridge, settings, self.controls.usable_setups)
         self.quality = QualityPage(self.bridge, lambda: self.controls.setup)
@@ -57,7 +57,7 @@ class Window(QMainWindow):
         self.profile = ProfilePage(self.bridge, settings, self.live.history, lambda: self.controls.setup)
         self.lab = LabPage(self.bridge, settings)
         self.pages: tuple[Page, ...] = self.live, self.compare, self.profile, self.lab, self.quality
-        self._log = LiveKeeper(self.bridge, self.live.history)
+        self._log = LiveRunWriter(self.bridge, self.live.history)
         self.tabs, self._stack = tab_bar(tr(page.heading) for page in self.pages), QStackedWidget()
         self.model_button = button(tr("Choose a model…"), tip=tr("Model library (Ctrl+L)"))
         self.banner, self.activity, self.hardware = Banner(), Activity(self.bridge), Elided("small")
@@ -78,7 +78,7 @@ class Window(QMainWindow):
         for page in self.pages:
             self._stack.addWidget(page)
         top = row(self.tabs, None, self.controls.options, self.model_button, spacing=14)
-        self._explorer = holding(column(top, self.controls.ladder, self._stack))
+        self._explorer = holding(column(top, self.controls.button_row, self._stack))
         layout = column(self.banner, self.welcome, self._explorer)
         layout.setContentsMargins(10, 2, 10, 0)
         layout.setStretch(1, 1)
@@ -148,7 +148,7 @@ class Window(QMainWindow):
         self.settings.page = page.name
         self._stack.setCurrentWidget(page)
         usable = self.model is not None or page not in (self.live, self.quality)
-        for controls in (self.controls.ladder, self.controls.options):  # A sweep has its own.
+        for controls in (self.controls.button_row, self.controls.options):  # A sweep has its own.
             controls.setVisible(page not in (self.compare, self.lab))
         (self.welcome if usable else self._explorer).hide()  # first, or the window grows to hold both
         (self._explorer if usable else self.welcome).show()
@@ -201,7 +201,7 @@ class Window(QMainWindow):
             self.compare.import_files([path])
         elif path.lower().rpartition(".")[2] in KINDS:
             self.turn_to(self.lab)
-            self.lab.desk.open_kernel(path)
+            self.lab.editor_pane.open_kernel(path)
         else:
             self.open_model(path)
 
@@ -211,7 +211,7 @@ class Window(QMainWindow):
         for dialog in self.findChildren(QDialog):
             dialog.hide()
         self._log.finish()
-        self.lab.desk.save()
+        self.lab.editor_pane.save()
         self.bridge.close()
         self.closed.emit()
         try:

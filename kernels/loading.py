@@ -11,7 +11,7 @@ from ..core.system.progress import Progress
 Packed = TypeVar("Packed")
 
 
-class LoadMeter:
+class LoadProgress:
     """Reports the share of a model's weights that a load has got through."""
 
     def __init__(self, weights: Weights, progress: Progress) -> None:
@@ -27,7 +27,7 @@ def with_progress(
     weights: Weights, progress: Progress, pack: Callable[[Tensor], Packed]
 ) -> Callable[[Tensor], Packed]:
     """`pack`, reporting as it is called on each matrix of `weights`."""
-    meter = LoadMeter(weights, progress)
+    meter = LoadProgress(weights, progress)
 
     def reporting(tensor: Tensor) -> Packed:
         meter.begin(tensor)

@@ -1,14 +1,14 @@
-"""The ladder: every backend, slowest idea first. Nothing heavy is imported until a rung is loaded."""
+"""The ladder: every backend, slowest idea first. Nothing heavy is imported until a backend is loaded."""
 
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ..core.backend.registry import Ladder
-from ..core.backend.spec import Probe, Rung
+from ..core.backend.registry import BackendRegistry
+from ..core.backend.spec import BackendSpec, HardwareProbe
 from .cpu.codegen.build import COMPILER
 from .cuda.fused.layout import with_fusable_gate_up
-from .cuda.fused.limits import graph_objection, persistent_objection
+from .cuda.fused.limits import graph_unsupported_reason, persistent_unsupported_reason
 from .cuda.runtime import driver
 
 
@@ -16,41 +16,41 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module(module, __package__), function)(*arguments)
 
 
-_CPU = Probe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
-_GPU = Probe(_lazy(".cuda.runtime.roofs", "measure_roofs"))
+_CPU = HardwareProbe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
+_GPU = HardwareProbe(_lazy(".cuda.runtime.roofs", "measure_roofs"))
 
-RUNGS = (
-    Rung(
+BACKENDS = (
+    BackendSpec(
         "numpy",
         "The reference pass, with BLAS on one thread",
         "The definition of correct",
         _lazy(".reference.blas"),
-        expands=True,
+        dequantises=True,
         shares="f32",
         probe=_CPU,
     ),
-    Rung(
+    BackendSpec(
         "cpu-naive",
         "The reference pass, with a compiled scalar loop for each matmul",
         "The baseline: matmul is nearly all of the time",
         _lazy(".cpu.simple.naive"),
         compiler=COMPILER,
-        expands=True,
+        dequantises=True,
         shares="f32",
         probe=_CPU,
     ),
-    Rung(
+    BackendSpec(
         "threads-condvar",
         "The same loop on a pool of threads that sleep on a condition variable",
         "What threads buy, and what waking them costs",
         _lazy(".cpu.simple.condvar"),
         compiler=COMPILER,
         threaded=True,
-        expands=True,
+        dequantises=True,
         shares="f32",
         probe=_CPU,
     ),
-    Rung(
+    BackendSpec(
         "cpu",
         "The whole token compiled, with vector instructions, on one thread",
         "SIMD and fewer bytes",
@@ -60,7 +60,7 @@ RUNGS = (
         shares="strips",
         probe=_CPU,
     ),
-    Rung(
+    BackendSpec(
         "threads",
         "The compiled token on a pool of threads that never leave compiled code",
         "The memory wall",
@@ -71,47 +71,47 @@ RUNGS = (
         shares="strips",
         probe=_CPU,
     ),
-    Rung(
+    BackendSpec(
         "cuda-naive",
         "The reference pass on the host; each matmul copies its weights to the GPU and runs a thread a row",
         "The bus is the bottleneck",
         _lazy(".cuda.simple.naive"),
-        driver.obstacle,
+        driver.unavailable_reason,
         on_gpu=True,
-        streams=True,
-        expands=True,
+        offloads_matmul=True,
+        dequantises=True,
         shares="f32",
         probe=_GPU,
     ),
-    Rung(
+    BackendSpec(
         "cuda-cublas",
         "The reference pass on the GPU, with resident weights and one library call an operation",
         "Launch cost",
         _lazy(".cuda.simple.cublas"),
-        driver.obstacle,
+        driver.unavailable_reason,
         on_gpu=True,
-        expands=True,
+        dequantises=True,
         probe=_GPU,
     ),
-    Rung(
+    BackendSpec(
         "cuda",
         "A graph of fused kernels, with position and sampling on the GPU and many tokens a host call",
         "Close to the limit",
         _lazy(".cuda.fused.graph"),
-        driver.obstacle,
-        graph_objection,
+        driver.unavailable_reason,
+        graph_unsupported_reason,
         on_gpu=True,
         repacks=with_fusable_gate_up,
         shares="rows",
         probe=_GPU,
     ),
-    Rung(
+    BackendSpec(
         "cuda-persistent",
         "One kernel for many tokens, which fetches the next weights while it waits",
         "No launches left",
         _lazy(".cuda.fused.persistent"),
-        driver.obstacle,
-        persistent_objection,
+        driver.unavailable_reason,
+        persistent_unsupported_reason,
         on_gpu=True,
         repacks=with_fusable_gate_up,
         shares="rows",
@@ -119,8 +119,8 @@ RUNGS = (
     ),
 )
 
-LADDER = Ladder(
-    RUNGS,
+REGISTRY = BackendRegistry(
+    BACKENDS,
     _lazy(".reference.oracle", "reference_pass"),
     driver.gpu,
     driver.free_bytes,

@@ -28,7 +28,7 @@ from llamascope.core.system import paths
 from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.window import Window
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 
 def bench(arguments: list[str]) -> None:
@@ -66,7 +66,7 @@ def history(count: int) -> bool:
     store.merge(
         {Heading(new_uid(), f"Copy {number}", "bench", None, ""): copies for number in range(count - 1)}
     )
-    application, window = app.application(), Window(LADDER, Settings())
+    application, window = app.application(), Window(REGISTRY, Settings())
     with app.showing(window):
         while not window.bridge.can_plot:
             application.processEvents()

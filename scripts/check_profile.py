@@ -30,9 +30,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llamascope.core.backend.options import Setup
-from llamascope.core.backend.protocols import Batch, Detail, Request
-from llamascope.core.backend.spec import Rung
+from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.protocols import Detail, Request, TokenChunk
+from llamascope.core.backend.spec import BackendSpec
 from llamascope.core.backend.traces import KERNEL
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.profile import wording
@@ -41,7 +41,7 @@ from llamascope.core.profile.report import Profile
 from llamascope.core.system import paths
 from llamascope.core.system.cores import usable_cores
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 DIAGNOSES = {"cuda-naive": "bus", "cuda-cublas": "launches", "threads": "memory", "cpu-naive": "arithmetic"}
 
@@ -64,7 +64,7 @@ class Pair(NamedTuple):
         return abs(self.ours_us - self.theirs_us) <= max(3, 0.1 * self.theirs_us)
 
 
-def under_cupti(rung: Rung, shape: str, tokens: int) -> tuple[list[Batch], list[Launch]]:
+def under_cupti(spec: BackendSpec, shape: str, tokens: int) -> tuple[list[TokenChunk], list[Launch]]:
     """Some tokens with our stamps, and all that CUPTI saw on the GPU up to the last of them."""
     import torch
 
@@ -73,48 +73,48 @@ def under_cupti(rung: Rung, shape: str, tokens: int) -> tuple[list[Batch], list[
     torch.cuda.init()
     with (
         torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler,
-        contextlib.closing(rung.load(weights, Setup(rung.id), tokens, quiet)) as backend,
+        contextlib.closing(spec.load(weights, BackendOptions(spec.id), tokens, quiet)) as backend,
     ):
         list(backend.generate(request))
         backend.truncate(0)
-        batches = list(backend.generate(request))
+        chunks = list(backend.generate(request))
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
         events = json.loads(path.read_text("utf-8"))["traceEvents"]
     on_gpu = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
     launches = [Launch(event["name"], event["ts"], event["ts"] + event["dur"]) for event in on_gpu]
-    return batches, sorted(launches, key=lambda launch: launch.end)
+    return chunks, sorted(launches, key=lambda launch: launch.end)
 
 
-def _kernels(batch: Batch) -> list[tuple[str, float]]:
-    """Of a teaching rung's token."""
-    spans = batch.stamps.loose if batch.stamps else ()
+def _kernels(chunk: TokenChunk) -> list[tuple[str, float]]:
+    """Of a simple backend's token."""
+    spans = chunk.stamps.loose if chunk.stamps else ()
     return [(name, (end - start) / 1000) for lane, name, _, start, end in spans if lane == KERNEL]
 
 
-def _pair_naive(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
-    ours = [kernel for batch in batches for kernel in _kernels(batch)]
+def _pair_naive(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> list[Pair]:
+    ours = [kernel for chunk in chunks for kernel in _kernels(chunk)]
     theirs = [launch for launch in launches if launch.name == "matvec"][-len(ours) :]
     return [Pair(*kernel, launch.end - launch.start) for kernel, launch in zip(ours, theirs, strict=True)]
 
 
-def _pair_stages(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+def _pair_stages(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> list[Pair]:
     """A stage is what lies between two gates: from its first launch's start to its last one's end."""
     gates = [index for index, launch in enumerate(launches) if launch.name == "gate"]
     pairs = []
-    for batch in reversed(batches):
-        ours = _kernels(batch)
+    for chunk in reversed(chunks):
+        ours = _kernels(chunk)
         gates, mine = gates[: -len(ours) - 1], gates[-len(ours) - 1 :]
         for kernel, (before, after) in zip(ours, itertools.pairwise(mine), strict=True):
             pairs.append(Pair(*kernel, launches[after - 1].end - launches[before + 1].start))
     return pairs
 
 
-def _pair_graph(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+def _pair_graph(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> list[Pair]:
     """A kernel starts early and waits for the one before, so its time is from that one's end to its own."""
     ours = [
         (name, (end - start) / 1000, index == 0)
-        for stamps in (batch.stamps for batch in batches)
+        for stamps in (chunk.stamps for chunk in chunks)
         if stamps and stamps.times_ns is not None
         for token in stamps.times_ns.tolist()
         for index, ((_, name, _), (start, end)) in enumerate(zip(stamps.slots[1:], token[1:], strict=True))
@@ -126,9 +126,9 @@ def _pair_graph(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pa
     ]
 
 
-def _pair_persistent(batches: Sequence[Batch], launches: Sequence[Launch]) -> list[Pair]:
+def _pair_persistent(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> list[Pair]:
     """A launch makes a whole batch."""
-    times = [batch.stamps.times_ns for batch in batches if batch.stamps]
+    times = [chunk.stamps.times_ns for chunk in chunks if chunk.stamps]
     ours = [int(each[-1, -1, 1] - each[0, 1, 0]) / 1000 for each in times if each is not None]
     theirs = [launch for launch in launches if launch.name == "decode"][-len(ours) :]
     return [Pair("decode", us, launch.end - launch.start) for us, launch in zip(ours, theirs, strict=True)]
@@ -148,12 +148,12 @@ def save(folder: Path | None, name: str, document: Any) -> None:
         (folder / f"{name}.json").write_text(json.dumps(document))
 
 
-def check_cupti(rung: Rung, folder: Path | None, shape: str = "15M") -> bool:
-    tokens, pair = PAIRINGS[rung.id]
-    batches, launches = under_cupti(rung, shape, tokens)
-    save(folder, f"cupti-launches-{rung.id}", launches[-2000:])
-    pairs = pair(batches, launches)
-    save(folder, f"cupti-pairs-{rung.id}", pairs)
+def check_cupti(spec: BackendSpec, folder: Path | None, shape: str = "15M") -> bool:
+    tokens, pair = PAIRINGS[spec.id]
+    chunks, launches = under_cupti(spec, shape, tokens)
+    save(folder, f"cupti-launches-{spec.id}", launches[-2000:])
+    pairs = pair(chunks, launches)
+    save(folder, f"cupti-pairs-{spec.id}", pairs)
     print(f"{sum(one.agrees for one in pairs):,} of {len(pairs):,} launches agree within 10% or 3 µs")
     for name in dict.fromkeys(one.name for one in pairs):
         alike = [one for one in pairs if one.name == name]
@@ -184,12 +184,12 @@ def profile_apart(plan: ProfilePlan) -> Profile:
     return Profile.from_document(json.loads(printed))
 
 
-def check_profile(rung: Rung, folder: Path | None, trained: str | None, busy: bool = False) -> bool:
-    model = trained or ("shape:110M" if rung.id == "threads" else "shape:15M")
-    setup = Setup(rung.id, "file" if trained else "f32", threads=0)
-    plan = ProfilePlan(model, setup, 8 if rung.expands else 32 if busy or trained else 256)
-    profile = profile_apart(plan) if busy else measure_profile(LADDER, plan, quiet)
-    save(folder, f"profile-{rung.id}{'-busy' * busy}", profile.document())
+def check_profile(spec: BackendSpec, folder: Path | None, trained: str | None, busy: bool = False) -> bool:
+    model = trained or ("shape:110M" if spec.id == "threads" else "shape:15M")
+    setup = BackendOptions(spec.id, "file" if trained else "f32", threads=0)
+    plan = ProfilePlan(model, setup, 8 if spec.dequantises else 32 if busy or trained else 256)
+    profile = profile_apart(plan) if busy else measure_profile(REGISTRY, plan, quiet)
+    save(folder, f"profile-{spec.id}{'-busy' * busy}", profile.document())
     assert profile.diagnosis and profile.named_share
     print(f"{wording.title(profile.record)}: {'; '.join(wording.overview(profile))}")
     print(f"{profile.diagnosis.cause}: {profile.diagnosis.sentence}")
@@ -198,13 +198,13 @@ def check_profile(rung: Rung, folder: Path | None, trained: str | None, busy: bo
     cause = profile.diagnosis.cause
     if busy:
         return cause == "busy" and profile.record.busy is True
-    expected = cause if trained else DIAGNOSES.get(rung.id, cause)
+    expected = cause if trained else DIAGNOSES.get(spec.id, cause)
     return 0.9 <= profile.named_share <= 1.05 and cause == expected and not profile.record.busy
 
 
-def compile_beside(rung: Rung) -> subprocess.Popen[bytes]:
+def compile_beside(spec: BackendSpec) -> subprocess.Popen[bytes]:
     """Fill the disk caches in another process."""
-    arguments = "generate", "shape:15M", "--backend", rung.id, "-n", "3", "--threads", "1"
+    arguments = "generate", "shape:15M", "--backend", spec.id, "-n", "3", "--threads", "1"
     return subprocess.Popen(
         [sys.executable, paths.PACKAGE / "main.py", *arguments], stdout=subprocess.DEVNULL
     )
@@ -222,35 +222,35 @@ def main() -> None:
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    def attempt(what: str, check: Callable[[Rung, Path | None], bool], rung: Rung) -> None:
-        print(f"\n== {what} of {rung.id} (at {time.monotonic() - began_s:.0f} s)", flush=True)
+    def attempt(what: str, check: Callable[[BackendSpec, Path | None], bool], spec: BackendSpec) -> None:
+        print(f"\n== {what} of {spec.id} (at {time.monotonic() - began_s:.0f} s)", flush=True)
         try:
-            passed = check(rung, folder)
+            passed = check(spec, folder)
         except Exception:
             passed = False
             traceback.print_exc(file=sys.stdout)
-        failed.extend([] if passed else [f"{what} of {rung.id}"])
+        failed.extend([] if passed else [f"{what} of {spec.id}"])
         print("ok" if passed else "FAILED", flush=True)
 
-    on_gpu = [rung for rung in LADDER.available() if rung.on_gpu and options.load != "busy"]
-    on_cpu = [] if options.gpu_only else [rung for rung in LADDER.available() if not rung.on_gpu]
-    for_cpu, for_gpu = ([compile_beside(rung) for rung in rungs] for rungs in (on_cpu[-1:], on_gpu))
+    on_gpu = [spec for spec in REGISTRY.available() if spec.on_gpu and options.load != "busy"]
+    on_cpu = [] if options.gpu_only else [spec for spec in REGISTRY.available() if not spec.on_gpu]
+    for_cpu, for_gpu = ([compile_beside(spec) for spec in specs] for specs in (on_cpu[-1:], on_gpu))
     with contextlib.suppress(ImportError):  # It is slow to import, and wants to be before CuPy.
         if on_gpu:
             import torch  # noqa: F401
     for process in for_gpu:
         process.wait()
     for what, check in (("profile", when_quiet), ("CUPTI's view", check_cupti)):
-        for rung in on_gpu:
-            attempt(what, check, rung)
+        for spec in on_gpu:
+            attempt(what, check, spec)
     for process in for_cpu:
         process.wait()
-    for rung in on_cpu if options.load != "busy" else ():
-        attempt("profile", when_quiet, rung)
+    for spec in on_cpu if options.load != "busy" else ():
+        attempt("profile", when_quiet, spec)
     if on_cpu and options.load != "quiet":
         with busy_machine():
-            for rung in on_cpu:
-                attempt("busy profile", partial(when_quiet, busy=True), rung)
+            for spec in on_cpu:
+                attempt("busy profile", partial(when_quiet, busy=True), spec)
     print(f"\n{time.monotonic() - began_s:.0f} s. Failed: {', '.join(failed) or 'nothing'}.")
     sys.exit(bool(failed))
 

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.engine import commands, events
 from llamascope.core.engine.engine import Engine
@@ -28,12 +28,12 @@ from llamascope.core.hub.opening import open_model
 from llamascope.core.system import paths
 from llamascope.core.system.cores import threads_beside_window
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 CONTEXT, REPETITIONS = 4096, 6
 
 
-def first_token_s(model: str, setup: Setup) -> float:
+def first_token_s(model: str, setup: BackendOptions) -> float:
     """From starting Python until it has printed a token."""
     words = ["generate", model, "-n", "1", "--backend", setup.backend, "--precision", setup.precision]
     command, start = [sys.executable, "-u", paths.PACKAGE / "main.py", *words], time.perf_counter()
@@ -52,27 +52,27 @@ def private_bytes() -> int:
     return memory.rss - getattr(memory, "shared", 0)
 
 
-def memory(reference: str, setup: Setup) -> str:
+def memory(reference: str, setup: BackendOptions) -> str:
     """Growth over a process that has loaded and closed a small model, and so holds the libraries."""
-    Loader(LADDER, open_shape("15M"), 8).load(setup, quiet).backend.close()
-    idle, loader = private_bytes(), Loader(LADDER, open_model(reference, None, quiet), CONTEXT)
+    Loader(REGISTRY, open_shape("15M"), 8).load(setup, quiet).backend.close()
+    idle, loader = private_bytes(), Loader(REGISTRY, open_model(reference, None, quiet), CONTEXT)
     need = loader.need(setup)
-    free = LADDER.free_bytes(need, setup.device)
+    free = REGISTRY.free_bytes(need, setup.device)
     backend = loader.load(setup, quiet).backend
     backend.prefill([1] * 512)
     weights = sum(tensor.nbytes for tensor in loader.weights(setup.precision).matrices())
     floor = weights + CONTEXT * backend.bytes_per_position
     words = f"weights and cache {floor / 1e6:,.0f} MB; private RAM {(private_bytes() - idle) / floor:.2f}×"
-    if LADDER.rung(setup.backend).on_gpu:
-        words += f"; VRAM {(free - LADDER.free_bytes(need, setup.device)) / floor:.2f}×"
+    if REGISTRY.spec(setup.backend).on_gpu:
+        words += f"; VRAM {(free - REGISTRY.free_bytes(need, setup.device)) / floor:.2f}×"
     backend.close()
     return words
 
 
-def reactions(reference: str, setups: list[Setup]) -> str:
+def reactions(reference: str, setups: list[BackendOptions]) -> str:
     """The slowest pause and switch between loaded backends: until it is made, and until its first token."""
     heard: queue.SimpleQueue[events.Event] = queue.SimpleQueue()
-    engine = Engine(LADDER, heard.put)
+    engine = Engine(REGISTRY, heard.put)
     threading.Thread(target=engine.run, daemon=True).start()
 
     def answer_ms(command: commands.Command, *kinds: type) -> list[float]:
@@ -110,7 +110,9 @@ def main() -> None:
     options = parser.parse_args()
     if len(set(options.backends)) == 1:
         parser.error("Name two different backends.")
-    setups = [Setup(backend, options.precision, threads_beside_window()) for backend in options.backends]
+    setups = [
+        BackendOptions(backend, options.precision, threads_beside_window()) for backend in options.backends
+    ]
     _, *warm_s = (first_token_s(options.model, setups[0]) for _ in range(4))
     print(f"first token {min(warm_s):.1f} to {max(warm_s):.1f} s", flush=True)
     print(memory(options.model, setups[0]), flush=True)

@@ -8,7 +8,7 @@ python scripts/lab_targets.py [STUDY...]
 import sys
 
 from llamascope.core.lab import experiment, tables
-from llamascope.core.lab.rows import Row, with_speedups
+from llamascope.core.lab.rows import LabResult, with_speedups
 from llamascope.core.lab.studies import open_study
 from llamascope.core.system.progress import quiet
 
@@ -25,10 +25,10 @@ def main(names: list[str]) -> None:
     for name in names:
         study = open_study(name)
         variants = list(map(study.variant, CONTENDERS[name].split()))
-        wanted = experiment.Experiment(study.source, variants, study.sizes(""), counters=False, tuned={})
-        rows: list[Row] = []
+        wanted = experiment.LabRun(study.source, variants, study.sizes(""), counters=False, tuned={})
+        rows: list[LabResult] = []
         try:
-            rows.extend(row for row in experiment.run(wanted, quiet) if isinstance(row, Row))
+            rows.extend(row for row in experiment.run(wanted, quiet) if isinstance(row, LabResult))
         finally:
             print(name, tables.results_text(with_speedups(rows, study.peers), False), sep="\n", flush=True)
 

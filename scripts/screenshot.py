@@ -25,7 +25,7 @@ from llamascope.gui import app
 from llamascope.gui.charts import export
 from llamascope.gui.window import Window
 from llamascope.kernels.lab.registry import with_lab
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 
 def pause(seconds: float) -> None:
@@ -78,7 +78,7 @@ def main() -> None:
     app.application()
     scratch = tempfile.TemporaryDirectory()
     window = Window(
-        with_lab(LADDER), Settings(threads=options.threads), Store(Path(scratch.name, "runs.sqlite"))
+        with_lab(REGISTRY), Settings(threads=options.threads), Store(Path(scratch.name, "runs.sqlite"))
     )
     window.bridge.listeners.append(
         lambda e: isinstance(e, events.Problem) and print(e.message, file=sys.stderr)

@@ -28,7 +28,7 @@ import psutil
 from PySide6.QtCore import QEventLoop, QTimer
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.engine import commands, events
 from llamascope.core.engine.session import Session
@@ -40,7 +40,7 @@ from llamascope.core.system.progress import quiet
 from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.window import Window
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 HANG_S = 120
 ROUNDING = 1e-5  # of the largest logit: a tenth of what the conformance suite allows
@@ -64,7 +64,7 @@ class Witness:
         self.tales: list[Tale] = []
         self.faults: list[str] = []
         self.tokens = self.tokens_at_switch = 0
-        self.setup = Setup()
+        self.setup = BackendOptions()
         self.source, self._prompt_tokens = "", 0
 
     def hear(self, event: object) -> None:
@@ -77,16 +77,16 @@ class Witness:
                 self.setup, self.tokens_at_switch = event.setup, self.tokens
                 if self.tales and self._rounds:
                     self.tales[-1].rounded = True
-            case events.StoryBegan():
+            case events.GenerationBegan():
                 self.tales.append(Tale(self.source, event.start, event.seed, rounded=self._rounds))
                 self._prompt_tokens = event.prompt_tokens
             case events.Tokens():
-                tale, count = self.tales[-1], len(event.batch.tokens)
+                tale, count = self.tales[-1], len(event.chunk.tokens)
                 due = tale.made, self._prompt_tokens - 1 + tale.made, self.tokens, count
                 if (came := (event.first, event.position, event.serial, len(event.texts))) != due:
                     self.faults.append(f"On {self.setup}, {came} came where {due} was due.")
                 if not tale.rounded:
-                    tale.exact.extend(event.batch.tokens.tolist())
+                    tale.exact.extend(event.chunk.tokens.tolist())
                 tale.made += count
                 self.tokens += count
 
@@ -103,9 +103,9 @@ class Vitals(NamedTuple):
 
 
 def vitals(watch: app.FrameWatch) -> Vitals:
-    process, gpu = psutil.Process(), LADDER.gpu(0)
+    process, gpu = psutil.Process(), REGISTRY.gpu(0)
     memory: Any = process.memory_info()
-    vram = gpu.memory_bytes - LADDER.free_gpu_bytes(0) if gpu else np.nan
+    vram = gpu.memory_bytes - REGISTRY.free_gpu_bytes(0) if gpu else np.nan
     stall_ms, watch.longest_stall_ms = watch.longest_stall_ms, 0.0
     return Vitals(
         (memory.rss - getattr(memory, "shared", 0)) / 1e6, vram / 1e6, process.num_threads(), stall_ms
@@ -134,7 +134,7 @@ def change(window: Window, witness: Witness, models: Sequence[str], dice: random
         model = dice.choice(models) if witness.source == models[0] else models[0]
         window.open_model(model, run=False)
         return model
-    if kind == "threads" and controls.rung and controls.rung.threaded:
+    if kind == "threads" and controls.spec and controls.spec.threaded:
         controls.threads.setValue(count := dice.choice([n for n in (1, 2, 3, 4) if n != now.threads]))
         return f"{count} threads"
     if kind == "precision":
@@ -142,7 +142,9 @@ def change(window: Window, witness: Witness, models: Sequence[str], dice: random
         controls.precision.setCurrentIndex(index := controls.precision.findData(name := dice.choice(others)))
         controls.precision.activated.emit(index)
         return name
-    usable = [name for name, one in controls.buttons.items() if not one.obstacle and name != now.backend]
+    usable = [
+        name for name, one in controls.buttons.items() if not one.unavailable_reason and name != now.backend
+    ]
     controls.buttons[name := dice.choice(usable)].click()
     return name
 
@@ -167,7 +169,7 @@ def soak(window: Window, options: argparse.Namespace) -> tuple[Witness, list[Vit
 
 def is_a_tie(weights: Weights, before: list[int], sampling: Sampling, draw: float, tokens: set[int]) -> bool:
     """Whether rounding in the reference's logits is enough to decide between `tokens`."""
-    logits = LADDER.reference_logits(weights, before)[-1]
+    logits = REGISTRY.reference_logits(weights, before)[-1]
     noise = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (256, len(logits)))
     nearby = logits + ROUNDING * np.abs(logits).max() * noise
     return tokens <= {sample(row, sampling.temperature, sampling.f32_top_p, draw)[0] for row in nearby}
@@ -176,11 +178,11 @@ def is_a_tie(weights: Weights, before: list[int], sampling: Sampling, draw: floa
 def replay(source: str, witness: Witness, seconds: float) -> tuple[int, int]:
     """Tell each of a model's tales again on one backend. Gives the tokens that agreed, and the ties."""
     model, agreed, ties = open_model(source, None, quiet), 0, 0
-    loader = Loader(LADDER, model, model.context_for(None, 1024))
+    loader = Loader(REGISTRY, model, model.context_for(None, 1024))
     session = Session(model, loader.context)
     tales = [tale for tale in witness.tales if tale.source == source and tale.exact]
     print(f"Replaying {sum(len(tale.exact) for tale in tales):,} tokens of {source} on cpu", flush=True)
-    with contextlib.closing(loader.load(Setup("cpu", "f32"), quiet).backend) as backend:
+    with contextlib.closing(loader.load(BackendOptions("cpu", "f32"), quiet).backend) as backend:
         session.switch(backend)
         deadline = time.monotonic() + seconds
         for tale in itertools.takewhile(lambda _: time.monotonic() < deadline, tales):
@@ -188,7 +190,7 @@ def replay(source: str, witness: Witness, seconds: float) -> tuple[int, int]:
             session.begin(prompt := model.tokenizer.encode(tale.start.prompt), sampling, len(tale.exact))
             again: list[int] = []
             while session.stop_reason is None:
-                again += batch.tokens.tolist() if (batch := session.advance()) else []
+                again += chunk.tokens.tolist() if (chunk := session.advance()) else []
             pairs = enumerate(zip(tale.exact, again, strict=False))
             if (at := next((k for k, (seen, due) in pairs if seen != due), None)) is None:
                 agreed += len(again)
@@ -225,7 +227,7 @@ def main() -> int:
 
     app.application()
     with tempfile.TemporaryDirectory() as folder:
-        window = Window(LADDER, Settings(), Store(Path(folder, "runs.sqlite")))
+        window = Window(REGISTRY, Settings(), Store(Path(folder, "runs.sqlite")))
         raised: list[str] = []
         sys.excepthook = lambda *error: (raised.append(repr(error[1])), sys.__excepthook__(*error))
         with app.showing(window):

@@ -1,4 +1,4 @@
-"""Times the tuned CUDA rungs under other launch shapes than their own.
+"""Times the tuned CUDA backends under other launch shapes than their own.
 
     python scripts/tune_cuda.py 1B:f16:cuda,grid=132/264,eager=0/1 15M:q8_0:cuda-persistent
 
@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws
 from llamascope.core.backend.tally import Tally
@@ -73,19 +73,21 @@ def precompile(trial: Trial, weights: Weights) -> None:
 def measure(trial: Trial, weights: Weights) -> str:
     depth, load = trial.settings.get("depth", 0), (graph if trial.backend == "cuda" else persistent).load
     request = Request(1, Draws(1).between(0, TOKENS), trial.settings.get("sampled", 0), 0.9)
-    backend = load(weights, Setup(), depth + TOKENS, quiet, hardware=trial.hardware(), **trial.changes())
+    backend = load(
+        weights, BackendOptions(), depth + TOKENS, quiet, hardware=trial.hardware(), **trial.changes()
+    )
     rates, stories, tally = [], set(), Tally()
     with contextlib.closing(backend):
         backend.prefill([index % 1000 for index in range(depth)])
         for _ in range(1 + REPETITIONS):
             backend.truncate(depth)
             start = time.perf_counter()
-            batches = list(backend.generate(request))
+            chunks = list(backend.generate(request))
             rates.append(TOKENS / (time.perf_counter() - start))
-            stories.add(np.concatenate([batch.probabilities for batch in batches]).tobytes())
+            stories.add(np.concatenate([chunk.probabilities for chunk in chunks]).tobytes())
             tally = Tally()
-            for batch in batches:
-                tally.add(batch, 0)
+            for chunk in chunks:
+                tally.add(chunk, 0)
     stages = " ".join(f"{us:.1f}" for us in tally.kernel_us().values())
     return f"{statistics.median(rates[1:]):.0f} tok/s; us: {stages}{'' if len(stories) == 1 else ' UNSTEADY'}"
 

@@ -61,7 +61,7 @@ def describe(writer: gguf.GGUFWriter, weights: Weights) -> None:
     config = weights.config
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.dim)
-    writer.add_feed_forward_length(config.hidden)
+    writer.add_feed_forward_length(config.ffn_dim)
     writer.add_block_count(config.layers)
     writer.add_head_count(config.heads)
     writer.add_head_count_kv(config.kv_heads)
@@ -79,7 +79,7 @@ def describe(writer: gguf.GGUFWriter, weights: Weights) -> None:
 def write_gguf(weights: Weights, kind: np.dtype[Any], path: Path) -> None:
     """Write `weights` with one matrix in memory at a time."""
     tensors = {"token_embd": weights.embedding, "output_norm": weights.final_norm}
-    tensors |= {} if weights.tied else {"output": weights.classifier}
+    tensors |= {} if weights.tied else {"output": weights.lm_head}
     for index, layer in enumerate(weights.layers):
         tensors |= {f"blk.{index}.{name}": getattr(layer, field) for name, field in LAYER_TENSORS.items()}
     writer = gguf.GGUFWriter(path, "llama")

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from llamascope.core.results.store import Store
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.checkpoints import CONFIG, write_gguf
 from support.hub import Hub
@@ -75,7 +75,7 @@ def hub(tmp_path, monkeypatch):
 @pytest.mark.parametrize("how", ["close", "ctrl-c", "ctrl-c in a command"])
 @pytest.mark.parametrize("doing", ["generation", "compile", "download", "sweep"])
 def test_it_goes_quietly_leaves_no_child_and_keeps_what_finished(doing, how, hub, tmp_path, monkeypatch):
-    LADDER.rung("cpu").compiler.warm()
+    REGISTRY.spec("cpu").compiler.warm()
     if doing in ("compile", "download"):
         monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path / "cache"))
     in_window, mark, output = "command" not in how, tmp_path / "mark", tmp_path / "output"
@@ -92,7 +92,7 @@ def test_it_goes_quietly_leaves_no_child_and_keeps_what_finished(doing, how, hub
         "download": hub.stalled.is_set,
         "sweep": lambda: stored("bench") and workers(program),
     }[doing]
-    if in_window and doing == "compile" and not LADDER.rung("cuda").obstacle():
+    if in_window and doing == "compile" and not REGISTRY.spec("cuda").unavailable_reason():
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # or `auto` needs no CPU kernels
     start = (
         ["-c", PROGRAM, doing, mark, model]

@@ -62,7 +62,9 @@ sys.addaudithook(report)
 
 def test_a_bug_in_a_command_is_one_message_and_a_log():
     done = start(
-        "tokenize", "shape:15M", before="import llamascope.core.engine.conversation as s; del s.Story._rewind"
+        "tokenize",
+        "shape:15M",
+        before="import llamascope.core.engine.conversation as s; del s.Conversation._rewind",
     )
     assert (done.returncode, "Traceback" in done.stderr, str(log.path()) in done.stderr) == (1, False, True)
     assert "Traceback" in log.path().read_text() and "_rewind" in log.path().read_text()
@@ -70,7 +72,7 @@ def test_a_bug_in_a_command_is_one_message_and_a_log():
 
 def test_a_bug_that_cannot_be_logged_is_printed(tmp_path):
     (tmp_path / "file").touch()
-    before = "import llamascope.core.engine.conversation as s; del s.Story._rewind"
+    before = "import llamascope.core.engine.conversation as s; del s.Conversation._rewind"
     done = start("tokenize", "shape:15M", before=before, LLAMASCOPE_HOME=str(tmp_path / "file"))
     assert (done.returncode, "Traceback" in done.stderr) == (1, True)
 
@@ -81,8 +83,8 @@ def test_memory_that_the_system_refuses_is_one_message(backend):
     before = """
 import psutil, resource
 from llamascope.core.backend import loader as loading
-from llamascope.kernels.registry import LADDER
-LADDER.rung("cpu").compiler.warm()
+from llamascope.kernels.registry import REGISTRY
+REGISTRY.spec("cpu").compiler.warm()
 def check(*arguments):
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8,) * 2)
 loading.require_correct = check

@@ -12,10 +12,10 @@ from ..model.model import Model
 from ..model.weights import Weights, at_precision
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
-from .options import Setup
+from .options import BackendOptions
 from .protocols import Backend, Request
-from .registry import AUTO, AUTO_ON_CPU, Ladder, Need, shortage
-from .spec import Rung
+from .registry import AUTO, AUTO_ON_CPU, BackendRegistry, MemoryNeed, shortage
+from .spec import BackendSpec
 from .validation import require_correct
 
 COMPILING = "Compiling the CPU kernels for this processor, once"
@@ -23,20 +23,20 @@ COMPILING = "Compiling the CPU kernels for this processor, once"
 _log = logging.getLogger(__name__)
 
 
-def warm(rung: Rung, progress: Progress) -> None:
-    """Compile what `rung` needs, in this process, unless the disk cache has it."""
-    if rung.compiler and not rung.compiler.is_warm():
+def warm(spec: BackendSpec, progress: Progress) -> None:
+    """Compile what `spec` needs, in this process, unless the disk cache has it."""
+    if spec.compiler and not spec.compiler.is_warm():
         progress(COMPILING, None)
-        rung.compiler.warm()
+        spec.compiler.warm()
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedBackend:
     backend: Backend
-    rung: Rung
-    setup: Setup  # settled
+    spec: BackendSpec
+    setup: BackendOptions  # settled
     precision: str  # as people know it: "file" is replaced by what the file holds
-    need: Need
+    need: MemoryNeed
     compile_s: float
     load_s: float  # validation, repacking, upload and warm-up
     limit_gb_s: float | None = None  # measured when nothing else runs
@@ -56,13 +56,13 @@ class Loaded:
 class Loader:
     """Loads backends for one model. Those at one precision get the same `Weights`, so they can share."""
 
-    ladder: Ladder
+    registry: BackendRegistry
     model: Model
     context: int
     _weights: dict[str, Weights] = field(default_factory=dict)
-    _objections: dict[tuple[Setup, int], str | None] = field(default_factory=dict)
-    _failed: set[Setup] = field(default_factory=set)
-    _loaded: weakref.WeakSet[Loaded] = field(default_factory=weakref.WeakSet)
+    _unsupported_reasons: dict[tuple[BackendOptions, int], str | None] = field(default_factory=dict)
+    _failed: set[BackendOptions] = field(default_factory=set)
+    _loaded: weakref.WeakSet[LoadedBackend] = field(default_factory=weakref.WeakSet)
 
     def at_context(self, context: int) -> "Loader":
         """A loader for another context, whose backends share weights with this one's."""
@@ -73,55 +73,57 @@ class Loader:
             self._weights[precision] = at_precision(checked_weights(self.model), precision)
         return self._weights[precision]
 
-    def held(self, loaded: Loaded) -> Weights:
+    def held(self, loaded: LoadedBackend) -> Weights:
         """The weights in the types in which `loaded` holds them."""
-        return loaded.rung.as_held(self.weights(loaded.setup.precision))
+        return loaded.spec.as_held(self.weights(loaded.setup.precision))
 
-    def obstacle(self, setup: Setup) -> str | None:
-        """Every switch asks this of every rung, and only the rung's own part of the answer can change."""
-        rung = self.ladder.rung(setup.backend)
-        if reason := rung.obstacle():
+    def unavailable_reason(self, setup: BackendOptions) -> str | None:
+        """Every switch asks this of every backend, and only the backend's own part of the answer can change."""
+        spec = self.registry.spec(setup.backend)
+        if reason := spec.unavailable_reason():
             return reason
-        setup = Setup(rung.id, setup.precision, device=setup.device, resident=setup.resident)
-        if (case := (setup, self.context)) not in self._objections:
-            self._objections[case] = self.ladder.obstacle(setup, self.weights(setup.precision), self.context)
-        return self._objections[case]
+        setup = BackendOptions(spec.id, setup.precision, device=setup.device, resident=setup.resident)
+        if (case := (setup, self.context)) not in self._unsupported_reasons:
+            self._unsupported_reasons[case] = self.registry.unavailable_reason(
+                setup, self.weights(setup.precision), self.context
+            )
+        return self._unsupported_reasons[case]
 
-    def settle(self, setup: Setup) -> Setup:
-        """As `Ladder.settle`, but `auto` also passes over a GPU that cannot run this model."""
-        settled = self.ladder.settle(setup)
-        if setup.backend == AUTO and (settled in self._failed or self.obstacle(settled)):
-            return self.ladder.settle(replace(setup, backend=AUTO_ON_CPU))
+    def settle(self, setup: BackendOptions) -> BackendOptions:
+        """As `BackendRegistry.settle`, but `auto` also passes over a GPU that cannot run this model."""
+        settled = self.registry.settle(setup)
+        if setup.backend == AUTO and (settled in self._failed or self.unavailable_reason(settled)):
+            return self.registry.settle(replace(setup, backend=AUTO_ON_CPU))
         return settled
 
-    def require_possible(self, setup: Setup) -> None:
-        if reason := self.obstacle(setup):
+    def require_possible(self, setup: BackendOptions) -> None:
+        if reason := self.unavailable_reason(setup):
             raise UserError(f"{setup.backend} cannot run. {reason}")
 
-    def need(self, setup: Setup) -> Need:
-        return self.ladder.need(setup, self.weights(setup.precision), self.context)
+    def need(self, setup: BackendOptions) -> MemoryNeed:
+        return self.registry.need(setup, self.weights(setup.precision), self.context)
 
-    def fits(self, setup: Setup) -> bool:
+    def fits(self, setup: BackendOptions) -> bool:
         """Whether `setup` fits beside what is loaded now."""
         need = self._added_need(setup)
-        return need.nbytes <= self.ladder.free_bytes(need, setup.device)
+        return need.nbytes <= self.registry.free_bytes(need, setup.device)
 
-    def require_room(self, setup: Setup) -> None:
+    def require_room(self, setup: BackendOptions) -> None:
         self.require_possible(setup)
         if not self.fits(setup):
             raise self._shortage(setup)
 
-    def _added_need(self, setup: Setup) -> Need:
+    def _added_need(self, setup: BackendOptions) -> MemoryNeed:
         return self.need(setup).beside(loaded.need for loaded in self._loaded if not loaded.closed)
 
-    def _shortage(self, setup: Setup) -> UserError:
-        rung, need = self.ladder.rung(setup.backend), self._added_need(setup)
-        return UserError(shortage(rung, need, self.ladder.free_bytes(need, setup.device), "free"))
+    def _shortage(self, setup: BackendOptions) -> UserError:
+        spec, need = self.registry.spec(setup.backend), self._added_need(setup)
+        return UserError(shortage(spec, need, self.registry.free_bytes(need, setup.device), "free"))
 
-    def precision(self, setup: Setup) -> str:
+    def precision(self, setup: BackendOptions) -> str:
         return self.model.stored_as if setup.precision == "file" else setup.precision
 
-    def load(self, setup: Setup, progress: Progress) -> Loaded:
+    def load(self, setup: BackendOptions, progress: Progress) -> LoadedBackend:
         """If `auto` meant the GPU and that fails to load, it means the CPU from then on."""
         settled = self.settle(setup)
         try:
@@ -135,26 +137,30 @@ class Loader:
             _log.warning("%s did not load, so auto is %s. %s", settled.backend, AUTO_ON_CPU, explain(error))
         return self.load(setup, progress)
 
-    def _load(self, setup: Setup, progress: Progress) -> Loaded:
+    def _load(self, setup: BackendOptions, progress: Progress) -> LoadedBackend:
         self.model.require_unchanged()
         self.require_room(setup)
-        rung, weights, need = self.ladder.rung(setup.backend), self.weights(setup.precision), self.need(setup)
+        spec, weights, need = (
+            self.registry.spec(setup.backend),
+            self.weights(setup.precision),
+            self.need(setup),
+        )
         start = time.perf_counter()
-        warm(rung, progress)
+        warm(spec, progress)
         compiled = time.perf_counter()
         try:
-            require_correct(self.ladder, setup, weights, progress)
-            backend = rung.load(weights, setup, self.context, progress)
+            require_correct(self.registry, setup, weights, progress)
+            backend = spec.load(weights, setup, self.context, progress)
         except MemoryError as error:
             raise self._shortage(setup) from error
         try:
-            for batch in backend.generate(Request(0, np.zeros(1, np.float32))):
-                require_finite_output(self.model, batch.probabilities)
+            for chunk in backend.generate(Request(0, np.zeros(1, np.float32))):
+                require_finite_output(self.model, chunk.probabilities)
             backend.truncate(0)
         except BaseException:
             backend.close()
             raise
         load_s = time.perf_counter() - compiled
-        loaded = Loaded(backend, rung, setup, self.precision(setup), need, compiled - start, load_s)
+        loaded = LoadedBackend(backend, spec, setup, self.precision(setup), need, compiled - start, load_s)
         self._loaded.add(loaded)
         return loaded

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Setup:
+class BackendOptions:
     """Which backend runs a model, and how."""
 
     backend: str = "auto"

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from ..model.quant import Floats
 from .inspection import Inspection
-from .state import Cache
+from .state import SequenceState
 from .traces import Stamps
 
 
 class Detail(IntEnum):
     """How closely a request is timed."""
 
-    TOTALS = 0  # each kernel's time, summed over a batch
+    TOTALS = 0  # each kernel's time, summed over a chunk
     TIMELINES = 1  # and for each token, the stamps that cost next to nothing
     EVERYTHING = 2  # and those that change how busy the GPU looks
 
@@ -35,13 +35,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Batch:
+class TokenChunk:
     """One or more consecutive new tokens."""
 
     tokens: NDArray[np.int32]
     probabilities: Floats  # of each token, at the request's temperature (1 when greedy), before top-p
     elapsed_ns: NDArray[np.int64]  # since the previous token ended; for the first, since the request began
-    kernel_ns: Mapping[str, int]  # summed over the batch, named as in `stages`; empty if it was not timed
+    kernel_ns: Mapping[str, int]  # summed over the chunk, named as in `stages`; empty if it was not timed
     stamps: Stamps | None = None  # if the request asked for them
 
 
@@ -65,7 +65,7 @@ class Backend(Protocol):
         """Add `tokens` to the cache by the path that `generate` takes; give (len(tokens), vocab) logits."""
         ...
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         """Yield new tokens, at least every 20 ms or every token.
 
         A backend may run ahead of its caller. Closing the generator stops it; the cache may then
@@ -77,9 +77,9 @@ class Backend(Protocol):
         """Forget every position from `length` on."""
         ...
 
-    def export_cache(self) -> Cache: ...
+    def export_cache(self) -> SequenceState: ...
 
-    def import_cache(self, cache: Cache) -> None: ...
+    def import_cache(self, cache: SequenceState) -> None: ...
 
     def measure_read_gb_s(self, seconds: float) -> float:
         """The best rate, over about `seconds`, of plainly reading these weights where this backend does."""

@@ -8,12 +8,12 @@ from ..model.quant import Floats
 from ..model.tensors import Tensor
 from ..model.weights import Weights, at_precision
 from ..system.progress import Progress
-from .options import Setup
+from .options import BackendOptions
 from .protocols import Backend
 
 
 @dataclass(frozen=True)
-class Compiler:
+class KernelCompiler:
     """A compile that holds the GIL, so the window has a child process do it and fill the disk cache."""
 
     is_warm: Callable[[], bool]  # cheap: it imports nothing heavy
@@ -30,36 +30,38 @@ class Roof:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Measures the processor or the GPU that a rung runs on."""
+class HardwareProbe:
+    """Measures the processor or the GPU that a backend runs on."""
 
-    roofs: Callable[[Setup, Progress], list[Roof]] = lambda setup, progress: []
+    roofs: Callable[[BackendOptions, Progress], list[Roof]] = lambda setup, progress: []
     chain_gflop_s: Callable[[], float | None] = lambda: None  # of one dependent scalar chain, on one core
 
 
 @dataclass(frozen=True)
-class Rung:
+class BackendSpec:
     """A backend's entry in the ladder."""
 
     id: str
     summary: str  # what it does
     lesson: str
-    load: Callable[[Weights, Setup, int, Progress], Backend]  # weights at their precision, setup, context
-    obstacle: Callable[[], str | None] = lambda: None  # why it cannot run here, and the cure
-    objection: Callable[[Weights], str | None] = lambda weights: None  # or not these weights
-    compiler: Compiler | None = None
+    load: Callable[
+        [Weights, BackendOptions, int, Progress], Backend
+    ]  # weights at their precision, setup, context
+    unavailable_reason: Callable[[], str | None] = lambda: None  # why it cannot run here, and the cure
+    unsupported_reason: Callable[[Weights], str | None] = lambda weights: None  # or not these weights
+    compiler: KernelCompiler | None = None
     on_gpu: bool = False
-    streams: bool = False  # runs on the host, and sends only its matmuls to the GPU
-    threaded: bool = False  # follows `Setup.threads`
-    expands: bool = False  # holds its weights as f32, whatever the precision
+    offloads_matmul: bool = False  # runs on the host, and sends only its matmuls to the GPU
+    threaded: bool = False  # follows `BackendOptions.threads`
+    dequantises: bool = False  # holds its weights as f32, whatever the precision
     rounds: bool = False  # holds its weights in fewer bits than it was given
     # If it rounds a quantised matrix's inputs (tokens, columns) to 8 bits: that kernel, on the first rows.
     int8_matmul: Callable[[Tensor, Floats], Floats] | None = None
     repacks: Callable[[Weights], Weights] = lambda weights: weights  # those that it holds in another type
     shares: str | None = None  # backends that name the same pool hold one copy of a model's weights
-    revision: str = ""  # as in `Setup`
-    probe: Probe = field(default_factory=Probe)
+    revision: str = ""  # as in `BackendOptions`
+    probe: HardwareProbe = field(default_factory=HardwareProbe)
 
     def as_held(self, weights: Weights) -> Weights:
         """`weights` in the types in which this backend holds and reads them."""
-        return at_precision(weights, "f32") if self.expands else self.repacks(weights)
+        return at_precision(weights, "f32") if self.dequantises else self.repacks(weights)

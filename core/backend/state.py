@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Cache:
+class SequenceState:
     """Keys (after RoPE, in adjacent pairs) and values: (layers, kv_heads, length, head_size).
 
     They are f32 or f16, as the backend kept them, so that two backends of one kind convert nothing.

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from .protocols import Batch
+from .protocols import TokenChunk
 
 
 @dataclass
@@ -15,15 +15,15 @@ class Tally:
     _timed_ns: int = 0
     _kernel_ns: Counter[str] = field(default_factory=Counter)
 
-    def add(self, batch: Batch, bytes_read: int) -> None:
-        elapsed_ns = int(batch.elapsed_ns.sum())
-        self.tokens += len(batch.tokens)
+    def add(self, chunk: TokenChunk, bytes_read: int) -> None:
+        elapsed_ns = int(chunk.elapsed_ns.sum())
+        self.tokens += len(chunk.tokens)
         self.elapsed_ns += elapsed_ns
         self.bytes_read += bytes_read
-        if batch.kernel_ns:
-            self._timed_tokens += len(batch.tokens)
+        if chunk.kernel_ns:
+            self._timed_tokens += len(chunk.tokens)
             self._timed_ns += elapsed_ns
-            self._kernel_ns.update(batch.kernel_ns)
+            self._kernel_ns.update(chunk.kernel_ns)
 
     @property
     def tok_s(self) -> float | None:

@@ -47,7 +47,7 @@ def stage_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class Stamps:
-    """What a backend noted during a batch, all on one clock.
+    """What a backend noted during a chunk, all on one clock.
 
     Tokens that take the same steps share `slots`, and each has a row of `times_ns`. A time that lies
     outside its token means that the lane had no part in that step.

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,11 +24,11 @@ from ..system.disk_cache import DiskCache
 from ..system.environment import processor, versions
 from ..system.errors import UserError
 from ..system.progress import Progress
-from .options import Setup
+from .options import BackendOptions
 from .protocols import Backend, Request
-from .registry import Ladder
-from .spec import Rung
-from .state import Cache
+from .registry import BackendRegistry
+from .spec import BackendSpec
+from .state import SequenceState
 
 # The largest error of any value, over the root mean square of the right values, by the coarsest arithmetic.
 F32_TOLERANCE, F16_TOLERANCE, INT8_TOLERANCE = 5e-4, 0.02, 0.3
@@ -47,11 +47,11 @@ class Comparison(NamedTuple):
     allowed: float
 
 
-def _kinds(layer: Layer[Tensor]) -> set[tuple[object, ...]]:
+def _kinds(layer: Layer[Tensor]) -> set[Hashable]:
     """What decides the kernels of each of the layer's stages."""
     stages = (layer.wq, layer.wk, layer.wv), (layer.wo,), (layer.gate, layer.up), (layer.down,)
     matmuls = {(number, *(tensor.encoding for tensor in stage)) for number, stage in enumerate(stages)}
-    return matmuls | {(name, getattr(layer, name) is None) for name in VECTORS}
+    return {*matmuls, *((name, getattr(layer, name) is None) for name in VECTORS)}
 
 
 def probe_for(weights: Weights) -> Weights:
@@ -69,38 +69,42 @@ def probe_for(weights: Weights) -> Weights:
     return replace(seeded_like(few), tuned_like=weights)
 
 
-def _tolerance(rung: Rung, weights: Weights) -> float:
+def _tolerance(spec: BackendSpec, weights: Weights) -> float:
     quantised = any(tensor.encoding not in FLOAT_TYPES for tensor in weights.multiplied())
-    if rung.rounds or (rung.int8_matmul and quantised):
+    if spec.rounds or (spec.int8_matmul and quantised):
         return INT8_TOLERANCE
-    return F32_TOLERANCE if rung.expands or is_f32(weights) else F16_TOLERANCE
+    return F32_TOLERANCE if spec.dequantises or is_f32(weights) else F16_TOLERANCE
 
 
-def _seeded_cache(probe: Weights, length: int) -> Cache:
+def _seeded_cache(probe: Weights, length: int) -> SequenceState:
     """Large keys make each query pick out a few positions, so that losing any span of them shows."""
     config = probe.config
     shape = 2, config.layers, config.kv_heads, length, config.head_size
-    return Cache(*(2 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.float16))
+    return SequenceState(
+        *(2 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.float16)
+    )
 
 
-def _error(expected: Floats, actual: np.ndarray[Any, Any]) -> float:
+def _error(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any]) -> float:
     largest = np.abs(actual - expected).max() / np.sqrt(np.square(expected).mean())
     return float(largest) if np.isfinite(largest) else np.inf
 
 
-def _run(ladder: Ladder, backend: Backend, probe: Weights, depth: int) -> Iterator[tuple[str, float]]:
+def _run(
+    registry: BackendRegistry, backend: Backend, probe: Weights, depth: int
+) -> Iterator[tuple[str, float]]:
     """Prefill after `depth` positions, generate, and decode those tokens again for their logits."""
     count = min(_MOST_PROMPT, backend.prefill_chunk + 2)
     *prompt, first = np.random.default_rng(depth).integers(0, probe.config.vocab, count + 1).tolist()
     past, decode_from = _seeded_cache(probe, depth), depth + count
     backend.import_cache(past)
     backend.prefill(prompt)
-    batches = backend.generate(Request(first, np.zeros(_STEPS, np.float32)))
-    made = list(itertools.chain.from_iterable(batch.tokens.tolist() for batch in batches))
+    chunks = backend.generate(Request(first, np.zeros(_STEPS, np.float32)))
+    made = list(itertools.chain.from_iterable(chunk.tokens.tolist() for chunk in chunks))
     backend.truncate(decode_from)
     logits = backend.logits([first, *made[:-1]])
     cache = backend.export_cache()
-    right_logits, right_cache = ladder.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
+    right_logits, right_cache = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
 
     where = f"at depth {depth}"
     for name, own, right in (
@@ -130,34 +134,40 @@ def _exact_products(matmul: Callable[[Tensor, Floats], Floats], probe: Weights) 
             yield Comparison(f"{encoding} products of {columns} columns", error, F32_TOLERANCE)
 
 
-def compare(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> list[Comparison]:
+def compare(
+    registry: BackendRegistry, setup: BackendOptions, weights: Weights, progress: Progress
+) -> list[Comparison]:
     """Everything that the kernels for `weights` compute on its probe, against the reference."""
-    rung, probe = ladder.rung(setup.backend), probe_for(weights)
+    spec, probe = registry.spec(setup.backend), probe_for(weights)
 
     def checking(message: str, fraction: float | None) -> None:
-        progress(f"Checking {rung.id} against the reference, once", fraction)
+        progress(f"Checking {spec.id} against the reference, once", fraction)
 
-    with contextlib.closing(rung.load(probe, setup, DEPTH + _MOST_PROMPT + _STEPS, checking)) as backend:
-        errors = [error for depth in (0, DEPTH) for error in _run(ladder, backend, probe, depth)]
-    products = _exact_products(rung.int8_matmul, probe) if rung.int8_matmul else ()
-    return [*products, *(Comparison(name, error, _tolerance(rung, probe)) for name, error in errors)]
+    with contextlib.closing(spec.load(probe, setup, DEPTH + _MOST_PROMPT + _STEPS, checking)) as backend:
+        errors = [error for depth in (0, DEPTH) for error in _run(registry, backend, probe, depth)]
+    products = _exact_products(spec.int8_matmul, probe) if spec.int8_matmul else ()
+    return [*products, *(Comparison(name, error, _tolerance(spec, probe)) for name, error in errors)]
 
 
-def kernel_fault(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> str | None:
+def kernel_fault(
+    registry: BackendRegistry, setup: BackendOptions, weights: Weights, progress: Progress
+) -> str | None:
     """The first thing that the kernels for `weights` get wrong, or None when all is within tolerance."""
-    for name, error, allowed in compare(ladder, setup, weights, progress):
+    for name, error, allowed in compare(registry, setup, weights, progress):
         if error > allowed:
             return f"{name} are off by {error:.2g} of their typical size, where {allowed:g} is allowed"
     return None
 
 
-def require_correct(ladder: Ladder, setup: Setup, weights: Weights, progress: Progress) -> None:
+def require_correct(
+    registry: BackendRegistry, setup: BackendOptions, weights: Weights, progress: Progress
+) -> None:
     """Validate the kernels that `setup` runs for `weights`, unless this build has passed that before."""
-    rung = ladder.rung(setup.backend)
+    spec = registry.spec(setup.backend)
     case = (
         _build(),
-        ladder.gpu(setup.device) if rung.on_gpu else processor(),
-        rung.compiler and ladder.cpu_features(),
+        registry.gpu(setup.device) if spec.on_gpu else processor(),
+        spec.compiler and registry.cpu_features(),
         setup,
         weights.config,
         [tensor.encoding for tensor in weights.matrices()],
@@ -165,9 +175,9 @@ def require_correct(ladder: Ladder, setup: Setup, weights: Weights, progress: Pr
     )
     if _verdicts.get(case) is not None:
         return
-    if fault := kernel_fault(ladder, setup, weights, progress):
+    if fault := kernel_fault(registry, setup, weights, progress):
         raise UserError(
-            f"{rung.id} failed its check against the reference, on test weights of this model's sizes and "
+            f"{spec.id} failed its check against the reference, on test weights of this model's sizes and "
             f"types: its {fault}. The fault is in the kernel, not in the model. Choose another backend or "
             "precision, and report this with the output of `llamascope doctor`."
         )

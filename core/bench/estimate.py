@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from ..backend.options import Setup
-from ..backend.registry import LLAMA_BENCH, Ladder
+from ..backend.options import BackendOptions
+from ..backend.registry import LLAMA_BENCH, BackendRegistry
 from ..results.records import Record
 from .measuring import FEWEST_TOKENS
 from .plan import Plan
@@ -15,29 +15,29 @@ _LOADED_A_SECOND = 1e8  # parameters
 _WARM_UP, _WITH_LIMIT = 1.3, 1.2  # in repetitions
 
 
-def _guess(ladder: Ladder, setup: Setup, prompt: bool) -> float:
+def _guess(registry: BackendRegistry, setup: BackendOptions, prompt: bool) -> float:
     """Parameters a second, on a middling machine."""
-    rung = None if setup.backend == LLAMA_BENCH else ladder.rung(setup.backend)
-    if rung and rung.expands:
-        return 2e10 if rung.on_gpu and not rung.streams else 1e9
-    return (1e11 if rung and rung.on_gpu else 3e9 * setup.threads**0.5) * (10 if prompt else 1)
+    spec = None if setup.backend == LLAMA_BENCH else registry.spec(setup.backend)
+    if spec and spec.dequantises:
+        return 2e10 if spec.on_gpu and not spec.offloads_matmul else 1e9
+    return (1e11 if spec and spec.on_gpu else 3e9 * setup.threads**0.5) * (10 if prompt else 1)
 
 
-def _rate(ladder: Ladder, setup: Setup, prompt: bool, known: Sequence[Record]) -> float:
+def _rate(registry: BackendRegistry, setup: BackendOptions, prompt: bool, known: Sequence[Record]) -> float:
     alike = [one for one in known if one.backend == setup.backend and one.generates != prompt]
     alike = [one for one in alike if one.n_threads == setup.threads] or alike
     rates = [one.avg_ts * one.model_n_params for one in alike if one.avg_ts and one.model_n_params]
-    return statistics.median(rates) if rates else _guess(ladder, setup, prompt)
+    return statistics.median(rates) if rates else _guess(registry, setup, prompt)
 
 
 def estimate_s(
-    ladder: Ladder, plan: Plan, parameters: Mapping[str, int | None], known: Sequence[Record]
+    registry: BackendRegistry, plan: Plan, parameters: Mapping[str, int | None], known: Sequence[Record]
 ) -> float:
     """`parameters` is by model, and `known` are earlier results from the same machine."""
     sizes = {model: parameters.get(model) or _UNKNOWN_PARAMETERS for model in plan.models}
     total = _START_S + len(plan.setups) * sum(sizes.values()) / _LOADED_A_SECOND
     rates = {
-        (one, prompt): _rate(ladder, one, prompt, known) for one in plan.setups for prompt in (True, False)
+        (one, prompt): _rate(registry, one, prompt, known) for one in plan.setups for prompt in (True, False)
     }
     for _, model, setup, work in plan.cells():
         token_s = sizes[model] / rates[setup, bool(work.n_prompt)]
@@ -46,7 +46,7 @@ def estimate_s(
             repetition_s = min(repetition_s, max(plan.budget_s, FEWEST_TOKENS * token_s))
         if setup.backend == LLAMA_BENCH:
             repetition_s = 2 * repetition_s + _LLAMA_BENCH_START_S
-        elif work.n_gen and ladder.rung(setup.backend).on_gpu:
+        elif work.n_gen and registry.spec(setup.backend).on_gpu:
             total += _ENERGY_S
         total += repetition_s * (_WARM_UP + plan.repetitions * (_WITH_LIMIT if work.n_gen else 1))
     return total

@@ -19,7 +19,7 @@ def thread_counts(cores: int) -> list[int]:
 
 
 def _size(base: Sweep, machine: Survey, context: int) -> Sweep:
-    usable = [backend for backend in _CLASSIC if not machine.obstacles[backend]]
+    usable = [backend for backend in _CLASSIC if not machine.unavailable_reasons[backend]]
     return replace(base, backends=usable, precisions=["f32"], repetitions=4)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from ..backend.registry import Ladder
+from ..backend.registry import BackendRegistry
 from ..results.records import Record
 from ..system.progress import Progress
 from ..worker.child import Child, ChildDied
@@ -16,9 +16,9 @@ GRACE_S = 30  # a step has hung when it takes this much longer than ten times wh
 _OPENING_S = 600
 
 
-def bench_job(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
+def bench_job(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
     """The child's side."""
-    for news in bench(ladder, Plan.of(arguments["plan"]), progress, set(arguments["done"])):
+    for news in bench(registry, Plan.of(arguments["plan"]), progress, set(arguments["done"])):
         match news:
             case Began(stakes, expected_s):
                 yield {

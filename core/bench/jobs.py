@@ -3,7 +3,7 @@
 from collections.abc import Generator, Sequence
 from dataclasses import asdict
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..results.records import Record
 from ..system.progress import Progress
 from ..worker.jobs import run
@@ -15,7 +15,7 @@ SIZES = ("shape:15M", "shape:42M", "shape:110M")
 
 
 def sweep_sizes(
-    setups: Sequence[Setup], progress: Progress, models: Sequence[str] = SIZES
+    setups: Sequence[BackendOptions], progress: Progress, models: Sequence[str] = SIZES
 ) -> Generator[Record, None, None]:
     """A short generation test of each of `models` on each of `setups`."""
     return isolation.sweep(Plan(models, setups, [Work(n_gen=128)], repetitions=3, budget_s=0.25), progress)

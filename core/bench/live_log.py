@@ -20,16 +20,16 @@ class _Share:
     whole: Tally = field(default_factory=Tally)
     parts: list[tuple[int, int]] = field(default_factory=list)  # tokens and nanoseconds, by the end of each
     load: CpuLoad = field(default_factory=CpuLoad)
-    batches: int = 0
-    batches_a_part: int = 1
+    chunks: int = 0
+    chunks_a_part: int = 1
 
     def add(self, tokens: events.Tokens) -> None:
-        self.whole.add(tokens.batch, tokens.bytes_read)
-        self.batches += 1
-        if self.batches % self.batches_a_part == 0:
+        self.whole.add(tokens.chunk, tokens.bytes_read)
+        self.chunks += 1
+        if self.chunks % self.chunks_a_part == 0:
             self.parts.append((self.whole.tokens, self.whole.elapsed_ns))
         if len(self.parts) == _MOST_SAMPLES:
-            self.parts, self.batches_a_part = self.parts[1::2], 2 * self.batches_a_part
+            self.parts, self.chunks_a_part = self.parts[1::2], 2 * self.chunks_a_part
 
     def result(self) -> Record:
         whole, spans = self.whole, itertools.pairwise([(0, 0), *self.parts])

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine import commands, events
-from ..profile.cpu_load import CpuLoad, LoadMeter
+from ..profile.cpu_load import CpuLoad, CpuLoadMeter
 from ..profile.telemetry import Reading
 from ..results.records import Record
 from ..system.errors import UserError
@@ -19,7 +19,7 @@ _REPETITION_S = 1.0
 @dataclass(frozen=True)
 class LivePlan:
     reference: str
-    setup: Setup
+    setup: BackendOptions
     n_gen: int
     repetitions: int
 
@@ -59,7 +59,7 @@ class LiveTrial:
         self._record: Record | None = None
         self._samples_ts: list[float] = []
         self._whole, self._repetition = Tally(), Tally()
-        self._meter, self._load = LoadMeter(), CpuLoad()
+        self._meter, self._load = CpuLoadMeter(), CpuLoad()
         self._stories = 0
         self._began_s = self._repetition_began_s = self._ended_s = 0.0
         self._problem: str | None = None
@@ -87,11 +87,11 @@ class LiveTrial:
                 self._record, self._stories = event.record, 0
             case events.LimitRaised() if self._record:
                 self._record = event.record
-            case events.StoryBegan() if self._record:
+            case events.GenerationBegan() if self._record:
                 self._story_began(time.monotonic())
             case events.Tokens(provisional=False) if self.measuring:
-                self._whole.add(event.batch, event.bytes_read)
-                self._repetition.add(event.batch, event.bytes_read)
+                self._whole.add(event.chunk, event.bytes_read)
+                self._repetition.add(event.chunk, event.bytes_read)
 
     def _story_began(self, now: float) -> None:
         self._stories += 1

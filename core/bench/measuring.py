@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..backend.loader import Loaded, Loader
-from ..backend.options import Setup
-from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, Ladder
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.options import BackendOptions
+from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, BackendRegistry
 from ..hub.opening import open_model
 from ..model.model import Model
 from ..model.weights import parameter_count
@@ -21,7 +21,7 @@ from ..system.environment import cpu_info
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
 from .plan import Cell, Plan, Work
-from .runners import Contestant, LlamaBench, OwnBackend
+from .runners import BackendRunner, BenchRunner, LlamaBenchRunner
 
 FEWEST_TOKENS = 2
 _COMPILE_S, _START_S, _LOAD_PARAMETERS_S = 60, 6, 2e8  # what a step of unknown length should take
@@ -39,7 +39,7 @@ class Finished(NamedTuple):
     spoiled: bool = False  # its failure has left this process unable to run the backend again
 
 
-def blank(model: Model, setup: Setup, work: Work) -> Record:
+def blank(model: Model, setup: BackendOptions, work: Work) -> Record:
     """The record of a cell, with no figures."""
     return Record(
         model.name,
@@ -61,23 +61,23 @@ def failed(record: Record, error: Exception) -> Record:
     return replace(record, error=explain(error), test_time=now())
 
 
-def _fit(contestant: Contestant, work: Work, budget_s: float) -> Work:
+def _fit(runner: BenchRunner, work: Work, budget_s: float) -> Work:
     """`work`, with as many tokens as `budget_s` allows. A short run understates the speed, so it grows."""
     tried = work.cut_to(FEWEST_TOKENS)
     while True:
-        allowed = work.cut_to(max(FEWEST_TOKENS, int(contestant.warm_up(tried) * budget_s)))
+        allowed = work.cut_to(max(FEWEST_TOKENS, int(runner.warm_up(tried) * budget_s)))
         if allowed == work or allowed.tokens < 4 * tried.tokens:
             return allowed
         tried = allowed.cut_to(8 * tried.tokens)
 
 
 class _ModelBench:
-    def __init__(self, ladder: Ladder, model: Model, plan: Plan, progress: Progress) -> None:
-        self._loader = Loader(ladder, model, _SAMPLE_POSITIONS if plan.sample_text else 2)
+    def __init__(self, registry: BackendRegistry, model: Model, plan: Plan, progress: Progress) -> None:
+        self._loader = Loader(registry, model, _SAMPLE_POSITIONS if plan.sample_text else 2)
         self._model, self._plan, self._progress = model, plan, progress
         self._unknown_s = _START_S + parameter_count(model.weights) / _LOAD_PARAMETERS_S
         self._sampled: set[str] = set()  # precisions
-        self._loaders: dict[Setup, Loader] = {}  # each with the longest context that its cells need
+        self._loaders: dict[BackendOptions, Loader] = {}  # each with the longest context that its cells need
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
         """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
@@ -89,7 +89,7 @@ class _ModelBench:
                 refused.append(self._failed(cell, error, False))
         waiting = list(self._loaders)
         while waiting:
-            group: dict[Setup, Loaded | None] = {}
+            group: dict[BackendOptions, LoadedBackend | None] = {}
             try:
                 while waiting and (not group or self._can_join(waiting[0])):
                     setup = waiting.pop(0)
@@ -111,18 +111,20 @@ class _ModelBench:
                 f"{model.config.context:,}. Lower -p, -n or -d."
             )
         loader = self._loader.at_context(context if model.random else min(context, model.config.context))
-        if setup.backend == AUTO and (loader.obstacle(setup) or not loader.fits(loader.settle(setup))):
+        if setup.backend == AUTO and (
+            loader.unavailable_reason(setup) or not loader.fits(loader.settle(setup))
+        ):
             setup = loader.settle(replace(setup, backend=AUTO_ON_CPU))
         if setup.backend != LLAMA_BENCH:
             loader.require_room(loader.settle(setup))
         self._loaders[setup] = max(loader, self._loaders.get(setup, loader), key=lambda one: one.context)
         return cell._replace(setup=setup)
 
-    def _can_join(self, setup: Setup) -> bool:
+    def _can_join(self, setup: BackendOptions) -> bool:
         loader = self._loaders[setup]
         # llama-bench needs about what our own best backend does.
-        setup = loader.settle(Setup(AUTO) if setup.backend == LLAMA_BENCH else setup)
-        return bool(loader.obstacle(setup)) or loader.fits(setup)
+        setup = loader.settle(BackendOptions(AUTO) if setup.backend == LLAMA_BENCH else setup)
+        return bool(loader.unavailable_reason(setup)) or loader.fits(setup)
 
     def _blank(self, cell: Cell) -> Record:
         setup = self._loader.settle(cell.setup) if cell.setup.backend == AUTO else cell.setup
@@ -135,13 +137,13 @@ class _ModelBench:
         return Finished(cell.number, failed(self._blank(cell), error), spoiled)
 
     def _load(
-        self, setup: Setup, cells: Sequence[Cell], group: dict[Setup, Loaded | None]
+        self, setup: BackendOptions, cells: Sequence[Cell], group: dict[BackendOptions, LoadedBackend | None]
     ) -> Iterator[Began | Finished]:
         if setup.backend == LLAMA_BENCH:
             group[setup] = None
             return
-        rung = self._loader.ladder.rung(setup.backend)
-        usable, cold = rung.obstacle() is None, rung.compiler and not rung.compiler.is_warm()
+        spec = self._loader.registry.spec(setup.backend)
+        usable, cold = spec.unavailable_reason() is None, spec.compiler and not spec.compiler.is_warm()
         yield self._began(cells, self._unknown_s + (_COMPILE_S if cold else 0))
         self._progress(f"Loading {self._model.name} on {setup.backend}", None)
         try:
@@ -149,11 +151,11 @@ class _ModelBench:
         except Cancelled:
             raise
         except Exception as error:
-            spoiled = usable and rung.obstacle() is not None
+            spoiled = usable and spec.unavailable_reason() is not None
             yield from (self._failed(cell, error, spoiled and cell is cells[-1]) for cell in cells)
 
     def _interleave(
-        self, cells: Sequence[Cell], group: Mapping[Setup, Loaded | None]
+        self, cells: Sequence[Cell], group: Mapping[BackendOptions, LoadedBackend | None]
     ) -> Iterator[Began | Finished]:
         """One test on every backend of `group`. They take turns, so that noise hits all alike."""
         turns = [(cell, self._steps(cell, group[cell.setup]), self._unknown_s) for cell in cells]
@@ -165,38 +167,38 @@ class _ModelBench:
                 outcome = next(steps)
             except Exception as error:
                 loaded = group[cell.setup]
-                yield self._failed(cell, error, bool(loaded and loaded.rung.obstacle()))
+                yield self._failed(cell, error, bool(loaded and loaded.spec.unavailable_reason()))
                 continue
             if isinstance(outcome, Record):
                 yield Finished(cell.number, outcome)
             else:
                 turns.append((cell, steps, outcome))
 
-    def _steps(self, cell: Cell, loaded: Loaded | None) -> Iterator[float | Record]:
+    def _steps(self, cell: Cell, loaded: LoadedBackend | None) -> Iterator[float | Record]:
         """After each step, the seconds that the next should take at most; after the last, the record."""
         plan, loader, work = self._plan, self._loaders[cell.setup], cell.work
-        own = loaded and OwnBackend(loader, loaded, work.positions)
-        contestant = own or LlamaBench(plan.llama_bench, self._model, cell.setup)
+        own = loaded and BackendRunner(loader, loaded, work.positions)
+        runner = own or LlamaBenchRunner(plan.llama_bench, self._model, cell.setup)
         start_s = time.perf_counter()
-        token_s = 1 / contestant.warm_up(Work(n_gen=1))
+        token_s = 1 / runner.warm_up(Work(n_gen=1))
         overhead_s = time.perf_counter() - start_s
         yield overhead_s + token_s * work.positions
 
-        contestant.deepen(work.n_depth, quickly=bool(plan.budget_s))
+        runner.deepen(work.n_depth, quickly=bool(plan.budget_s))
         if plan.budget_s:
-            work = _fit(contestant, work, plan.budget_s)
+            work = _fit(runner, work, plan.budget_s)
         if not plan.budget_s or work == cell.work:
-            contestant.warm_up(work.cut_to(FEWEST_TOKENS) if work.n_gen else work)
+            runner.warm_up(work.cut_to(FEWEST_TOKENS) if work.n_gen else work)
         samples_ts: list[float] = []
         for _ in range(plan.repetitions):
             yield overhead_s + token_s * (work.tokens if own else work.positions)
-            samples_ts.append(contestant.repeat(work))
+            samples_ts.append(runner.repeat(work))
 
-        record = contestant.record(work, samples_ts)
+        record = runner.record(work, samples_ts)
         record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
         if work != cell.work:
             record = replace(record, cut_from=cell.work.tokens)
-        tuned = loaded and not loaded.rung.expands
+        tuned = loaded and not loaded.spec.dequantises
         if plan.sample_text and own and tuned and record.precision not in self._sampled:
             self._sampled.add(record.precision)
             yield token_s * _SAMPLE_POSITIONS
@@ -205,10 +207,12 @@ class _ModelBench:
 
 
 def bench(
-    ladder: Ladder, plan: Plan, progress: Progress, done: Collection[int] = ()
+    registry: BackendRegistry, plan: Plan, progress: Progress, done: Collection[int] = ()
 ) -> Iterator[Began | Finished]:
     """The cells that are not `done`. Every model is opened first, so that a mistyped name wastes nothing."""
     cells = [cell for cell in plan.cells() if cell.number not in done]
     models = {name: open_model(name, None, progress) for name in dict.fromkeys(cell.model for cell in cells)}
     for name, model in models.items():
-        yield from _ModelBench(ladder, model, plan, progress).run([one for one in cells if one.model == name])
+        yield from _ModelBench(registry, model, plan, progress).run(
+            [one for one in cells if one.model == name]
+        )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Work:
 class Cell(NamedTuple):
     number: int  # its place in the plan
     model: str
-    setup: Setup
+    setup: BackendOptions
     work: Work
 
 
@@ -41,7 +41,9 @@ class Plan:
     """Every model, on every setup, at every test."""
 
     models: Sequence[str]
-    setups: Sequence[Setup]  # settled, but for an `auto` that means the GPU only if the model fits there
+    setups: Sequence[
+        BackendOptions
+    ]  # settled, but for an `auto` that means the GPU only if the model fits there
     works: Sequence[Work]
     repetitions: int = 5
     budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short
@@ -51,7 +53,10 @@ class Plan:
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Plan":
         """From what `asdict` gave."""
-        setups, works = [Setup(**one) for one in fields["setups"]], [Work(**one) for one in fields["works"]]
+        setups, works = (
+            [BackendOptions(**one) for one in fields["setups"]],
+            [Work(**one) for one in fields["works"]],
+        )
         return cls(**{**fields, "setups": setups, "works": works})
 
     def cells(self) -> list[Cell]:

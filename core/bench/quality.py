@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 
 from ..backend.loader import Loader
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..backend.protocols import Backend, Request
-from ..backend.registry import Ladder
+from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.finite import checked_weights, require_finite_output
 from ..model.model import Model
@@ -109,7 +109,7 @@ def _tok_s(backend: Backend, count: int) -> float:
     return count / (time.perf_counter() - start)
 
 
-def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> Iterator[Quality]:
+def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Progress) -> Iterator[Quality]:
     models = [open_model(reference, None, progress) for reference in plan.models]
     reference = open_model(plan.reference, None, progress) if plan.reference else models[0]
     text = bundled_text() if plan.text is None else plan.text
@@ -123,9 +123,9 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
                 f"{model.name} and {reference.name} split the text into different tokens, so they cannot be "
                 "compared. Choose a reference that is another file of the same model."
             )
-    setup = Setup(plan.backend, threads=plan.threads, device=plan.device)
+    setup = BackendOptions(plan.backend, threads=plan.threads, device=plan.device)
     setups = [replace(setup, precision=precision) for precision in plan.precisions]
-    loaders = [Loader(ladder, model, context) for model in models]
+    loaders = [Loader(registry, model, context) for model in models]
     for setup in setups:
         loaders[0].require_possible(loaders[0].settle(setup))
     targets = np.array([token for piece in pieces for token in piece[1:]])
@@ -134,7 +134,7 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
         reference_loss, done = 0.0, 0
         for piece in pieces:
             progress(f"Running the reference, {reference.name}", done / len(targets))
-            logits = ladder.reference_logits(checked_weights(reference), piece[:-1])
+            logits = registry.reference_logits(checked_weights(reference), piece[:-1])
             require_finite_output(reference, logits)
             file.write((expected := log_softmax(logits)).data)
             reference_loss -= expected[np.arange(len(expected)), piece[1:]].sum(dtype=np.float64) / len(
@@ -169,5 +169,5 @@ def measure_quality(ladder: Ladder, plan: QualityPlan, progress: Progress) -> It
                 top1_agreement=agreement,
                 tok_s=tok_s,
                 random_weights=loader.model.random,
-                model_size=weight_bytes(loaded.rung.repacks(loader.weights(setup.precision))),
+                model_size=weight_bytes(loaded.spec.repacks(loader.weights(setup.precision))),
             )

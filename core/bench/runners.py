@@ -15,17 +15,17 @@ from typing import Protocol
 
 import numpy as np
 
-from ..backend.loader import Loaded, Loader
-from ..backend.options import Setup
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.options import BackendOptions
 from ..backend.protocols import Request
 from ..backend.sampler import Sampling
-from ..backend.state import Cache
+from ..backend.state import SequenceState
 from ..backend.tally import Tally
-from ..engine.conversation import Story
+from ..engine.conversation import Conversation
 from ..engine.session import Session
 from ..model.model import Model
 from ..profile.cost_model import matmul_costs
-from ..profile.cpu_load import CpuLoad, LoadMeter
+from ..profile.cpu_load import CpuLoad, CpuLoadMeter
 from ..results import llama_bench
 from ..results.recording import describe
 from ..results.records import Record, deviation
@@ -44,7 +44,7 @@ _PATTERN = 2  # positions that stand for a whole cache
 _SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
 
 
-class Contestant(Protocol):
+class BenchRunner(Protocol):
     """One cell's runner. A speed is in tokens a second."""
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
@@ -65,13 +65,13 @@ def _loops_s() -> float:
     return _LOOPS / (time.perf_counter() - start)
 
 
-class OwnBackend:
-    def __init__(self, loader: Loader, loaded: Loaded, positions: int) -> None:
+class BackendRunner:
+    def __init__(self, loader: Loader, loaded: LoadedBackend, positions: int) -> None:
         self._loader, self._loaded, self._backend = loader, loaded, loaded.backend
         self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
         self._tallies: list[Tally] = []
         self._controls: dict[str, list[float]] = defaultdict(list)
-        self._meter, self._load = LoadMeter(), CpuLoad()
+        self._meter, self._load = CpuLoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
@@ -79,7 +79,7 @@ class OwnBackend:
         self._backend.prefill(self._tokens[: min(n_depth, _PATTERN) if quickly else n_depth])
         if self._backend.length < n_depth:
             few, places = self._backend.export_cache(), np.arange(n_depth) % _PATTERN
-            self._backend.import_cache(Cache(few.keys.take(places, 2), few.values.take(places, 2)))
+            self._backend.import_cache(SequenceState(few.keys.take(places, 2), few.values.take(places, 2)))
 
     def warm_up(self, work: Work) -> float:
         return self._run(work, Tally())
@@ -91,7 +91,7 @@ class OwnBackend:
         self._load += self._meter.lap()
         read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
         self._controls["read_gb_s"].append(self._backend.measure_read_gb_s(read_s))
-        if self._loaded.rung.expands or not self._loaded.rung.on_gpu:
+        if self._loaded.spec.dequantises or not self._loaded.spec.on_gpu:
             self._controls["loops_s"].append(_loops_s())
         return tok_s
 
@@ -105,10 +105,10 @@ class OwnBackend:
             backend.prefill(prompt)
             backend.logits([last])
             return work.n_prompt / (time.perf_counter() - start)
-        batches = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
+        chunks = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
         elapsed_s = time.perf_counter() - start
-        for batch in batches:
-            tally.add(batch, 0)
+        for chunk in chunks:
+            tally.add(chunk, 0)
         return work.n_gen / elapsed_s
 
     def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
@@ -131,7 +131,7 @@ class OwnBackend:
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
             stage_bytes={stage: cost.bytes for stage, cost in costs.items()},
         )
-        gpu = loader.ladder.gpu(loaded.setup.device) if loaded.rung.on_gpu else None
+        gpu = loader.registry.gpu(loaded.setup.device) if loaded.spec.on_gpu else None
         if gpu is None:
             return record
         piece = work.cut_to(max(1, round(_ENERGY_CALL_S * max(samples_ts))))
@@ -147,29 +147,29 @@ class OwnBackend:
         if isinstance(self._loader.model.tokenizer, MissingTokenizer):
             return None
         story, session = (
-            Story(self._loader.model, _SAMPLE_PROMPT),
+            Conversation(self._loader.model, _SAMPLE_PROMPT),
             Session(self._loader.model, self._loader.context),
         )
         session.switch(self._backend)
         session.begin(story.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
         text = _SAMPLE_PROMPT
         while session.stop_reason is None:
-            if batch := session.advance():
-                text += "".join(story.add(batch.tokens.tolist()))
+            if chunk := session.advance():
+                text += "".join(story.add(chunk.tokens.tolist()))
         return text
 
 
-class LlamaBench:
+class LlamaBenchRunner:
     """It is started anew for each repetition, so that it can take turns with the others."""
 
-    def __init__(self, program: str | None, model: Model, setup: Setup) -> None:
+    def __init__(self, program: str | None, model: Model, setup: BackendOptions) -> None:
         if program is None:
             raise UserError(llama_bench.MISSING)
         if not llama_bench.is_gguf(Path(model.source)):
             raise UserError(f"llama-bench reads only GGUF files, and {model.name} is not one.")
         self._program, self._model, self._setup = program, model, setup
         self._last: Record | None = None
-        self._meter, self._load = LoadMeter(), CpuLoad()
+        self._meter, self._load = CpuLoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """It fills its own cache."""

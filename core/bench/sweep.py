@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..backend.options import Setup
-from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, Ladder
+from ..backend.options import BackendOptions
+from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, BackendRegistry
 from ..model.weights import require_precision
 from ..results.records import Record
 from ..results.store import Run, Store, new_uid
@@ -22,39 +22,41 @@ BUDGET_S = 0.2  # for a repetition, in the window and in experiments
 class Sweep:
     models: Sequence[str]
     backends: Sequence[str] = (AUTO,)
-    precisions: Sequence[str] = (Setup.precision,)
+    precisions: Sequence[str] = (BackendOptions.precision,)
     threads: Sequence[int] = ()  # none is one for each usable core
     prompts: Sequence[int] = (512,)
     lengths: Sequence[int] = (128,)
     depths: Sequence[int] = (0,)
     repetitions: int = Plan.repetitions
     budget_s: float | None = None
-    device: int = Setup.device
-    block_threads: int = Setup.block_threads
-    resident: bool = Setup.resident
+    device: int = BackendOptions.device
+    block_threads: int = BackendOptions.block_threads
+    resident: bool = BackendOptions.resident
     llama_bench: str | None = None
     sample_text: bool = False
 
-    def plan(self, ladder: Ladder, machine: Survey) -> Plan:
-        setups: dict[Setup, Setup] = {}  # by what each settles to
+    def plan(self, registry: BackendRegistry, machine: Survey) -> Plan:
+        setups: dict[BackendOptions, BackendOptions] = {}  # by what each settles to
         for backend, precision, threads in itertools.product(
             self.backends, map(require_precision, self.precisions), self.threads or [machine.cores]
         ):
             named = machine.auto if backend in (AUTO, LLAMA_BENCH) else backend
-            setup = Setup(named, precision, threads, self.device, self.block_threads, self.resident)
-            settled = ladder.settle(setup)
+            setup = BackendOptions(named, precision, threads, self.device, self.block_threads, self.resident)
+            settled = registry.settle(setup)
             if backend == LLAMA_BENCH:
-                settled = Setup(LLAMA_BENCH, threads=threads)
+                settled = BackendOptions(LLAMA_BENCH, threads=threads)
             undecided = backend == AUTO and machine.auto != AUTO_ON_CPU
             setups[settled] = replace(setup, backend=AUTO) if undecided else setups.get(settled, settled)
         tests = [(count, 0) for count in self.prompts] + [(0, count) for count in self.lengths]
         works = [Work(*test, depth) for depth in self.depths for test in tests if any(test)]
         if not works:
             raise UserError("There is nothing to measure. Give -n a count above 0.")
-        if LLAMA_BENCH in self.backends and (reason := machine.obstacles[LLAMA_BENCH]):
+        if LLAMA_BENCH in self.backends and (reason := machine.unavailable_reasons[LLAMA_BENCH]):
             raise UserError(reason)
-        axes = (list(dict.fromkeys(some)) for some in (self.models, setups.values(), works))
-        return Plan(*axes, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text)
+        models, chosen, works = (list(dict.fromkeys(some)) for some in (self.models, setups.values(), works))
+        return Plan(
+            models, chosen, works, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text
+        )
 
     def command(self, host: str | None = None) -> str:
         """The `bench` command that does the same."""
@@ -68,7 +70,9 @@ class Sweep:
             "-r": [self.repetitions],
             "--budget": [self.budget_s] if self.budget_s else [],
             "--device": [self.device] if self.device else [],
-            "--block-threads": [self.block_threads] if self.block_threads != Setup.block_threads else [],
+            "--block-threads": [self.block_threads]
+            if self.block_threads != BackendOptions.block_threads
+            else [],
             "--llama-bench": [self.llama_bench] if self.llama_bench and LLAMA_BENCH in self.backends else [],
             "--host": [host] if host else [],
         }
@@ -77,7 +81,7 @@ class Sweep:
 
 
 @dataclass
-class Keeper:
+class RunWriter:
     """Puts a run's records in the store one by one, so that none that has finished can be lost."""
 
     store: Store

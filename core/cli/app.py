@@ -34,7 +34,7 @@ def window(
 ) -> None:
     """Open the window. This is what runs when no command is named."""
     services: Services = context.obj
-    raise typer.Exit(services.gui().run_window(services.ladder, model))
+    raise typer.Exit(services.gui().run_window(services.registry, model))
 
 
 _COMMANDS = (window, generate, tokenize, bench, experiment, profile, quality, lab, doctor, setup_host, worker)

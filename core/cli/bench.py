@@ -10,14 +10,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..backend.options import Setup
-from ..backend.registry import LLAMA_BENCH, Ladder
+from ..backend.options import BackendOptions
+from ..backend.registry import LLAMA_BENCH, BackendRegistry
 from ..bench import isolation
 from ..bench.live_trial import LivePlan, LiveTrial
 from ..bench.measuring import blank, failed
 from ..bench.plan import Plan
 from ..bench.survey import survey
-from ..bench.sweep import Keeper, Sweep
+from ..bench.sweep import RunWriter, Sweep
 from ..engine.engine import Engine
 from ..engine.events import Event
 from ..hub.opening import open_model
@@ -32,27 +32,30 @@ from .services import Services
 from .streams import OutputError
 
 
-def _bench_live(ladder: Ladder, plan: LivePlan) -> Record:
+def _bench_live(registry: BackendRegistry, plan: LivePlan) -> Record:
     def hear(event: Event) -> None:
         trial.hear(event)
         if trial.done:
             engine.close()
 
-    engine = Engine(ladder, hear)
+    engine = Engine(registry, hear)
     trial = LiveTrial(plan, engine.send)
     engine.run()
     return trial.record("live")
 
 
 def _each_live(
-    ladder: Ladder, plan: Plan, run: Callable[[Ladder, LivePlan], Record], progress: Progress
+    registry: BackendRegistry,
+    plan: Plan,
+    run: Callable[[BackendRegistry, LivePlan], Record],
+    progress: Progress,
 ) -> Iterator[Record]:
     models = [open_model(reference, None, progress) for reference in plan.models]
     cells = list(itertools.product(models, plan.setups, plan.works))
     for index, (model, setup, work) in enumerate(cells):
         progress(f"{model.name} on {setup.backend}", index / len(cells))
         try:
-            yield run(ladder, LivePlan(model.source, setup, work.n_gen, plan.repetitions))
+            yield run(registry, LivePlan(model.source, setup, work.n_gen, plan.repetitions))
         except UserError as error:
             yield failed(blank(model, setup, work), error)
 
@@ -62,9 +65,9 @@ def bench(
     models: Annotated[list[str], typer.Argument(help=options.MODEL_HELP)],
     backend: Annotated[
         str, typer.Option(help="Backend ids, or llama-bench, with commas between.")
-    ] = Setup.backend,
+    ] = BackendOptions.backend,
     threads: Annotated[str | None, typer.Option(help="Thread counts, with commas between.")] = None,
-    precision: options.Precisions = Setup.precision,
+    precision: options.Precisions = BackendOptions.precision,
     n_prompt: Annotated[str, typer.Option("-p", help="Tokens in the prompt test; 0 leaves it out.")] = "512",
     n_gen: Annotated[str, typer.Option("-n", help="Tokens in the generation test; 0 leaves it out.")] = "128",
     n_depth: Annotated[str, typer.Option("-d", help="Tokens already in the cache.")] = "0",
@@ -84,12 +87,12 @@ def bench(
     live: Annotated[bool, typer.Option("--live", help="Time the Live page's path, with no window.")] = False,
     window: Annotated[bool, typer.Option("--window", help="Time it with the window drawing.")] = False,
     device: options.Device = 0,
-    block_threads: options.BlockThreads = Setup.block_threads,
+    block_threads: options.BlockThreads = BackendOptions.block_threads,
     resident: options.Resident = False,
 ) -> None:
     """Measure prompt and generation speed, as llama-bench does."""
     services: Services = context.obj
-    ladder, as_page = services.ladder, live or window
+    registry, as_page = services.registry, live or window
     backends = options.words("--backend", backend + f",{LLAMA_BENCH}" * bool(llama_bench))
     prompts, lengths, depths = map(options.counts, ("-p", "-n", "-d"), (n_prompt, n_gen, n_depth))
     if as_page and (any(depths) or (live and window)):
@@ -118,16 +121,16 @@ def bench(
         llama_bench,
     )
     command = sweep.command(host) + " --live" * live + " --window" * window
-    keeper, records = Keeper(Store(), options.warn, name, host, command), []
+    writer, records = RunWriter(Store(), options.warn, name, host, command), []
     try:
         with options.terminal_progress() as progress:
-            plan = sweep.plan(ladder, survey(ladder, progress, host, llama_bench))
+            plan = sweep.plan(registry, survey(registry, progress, host, llama_bench))
             if as_page:
                 run = services.gui().bench_window if window else _bench_live
-                measured = _each_live(ladder, plan, run, progress)
+                measured = _each_live(registry, plan, run, progress)
             else:
                 measured = isolation.sweep(plan, progress, host)
-            for record in keeper.keep(measured):
+            for record in writer.keep(measured):
                 records.append(record)
                 if output == "jsonl":
                     with contextlib.suppress(OutputError):  # The sweep goes on; this is reported at the end.

@@ -7,9 +7,9 @@ from typing import Any
 import typer
 
 from ..backend.loader import warm
-from ..backend.options import Setup
-from ..backend.registry import AUTO, Ladder
-from ..backend.spec import Rung
+from ..backend.options import BackendOptions
+from ..backend.registry import AUTO, BackendRegistry
+from ..backend.spec import BackendSpec
 from ..backend.validation import kernel_fault
 from ..formats.shapes import random_weights
 from ..model.config import Config
@@ -22,27 +22,27 @@ from ..system.progress import Progress
 from . import options
 from .services import Services
 
-_SMALL = Config(dim=128, hidden=352, layers=2, heads=4, kv_heads=2, head_size=32, vocab=512, context=64)
+_SMALL = Config(dim=128, ffn_dim=352, layers=2, heads=4, kv_heads=2, head_size=32, vocab=512, context=64)
 
 
-def _examine(ladder: Ladder, rung: Rung, device: int, progress: Progress) -> dict[str, Any]:
-    setup = ladder.settle(Setup(rung.id, threads=usable_cores(), device=device))
+def _examine(registry: BackendRegistry, spec: BackendSpec, device: int, progress: Progress) -> dict[str, Any]:
+    setup = registry.settle(BackendOptions(spec.id, threads=usable_cores(), device=device))
     weights = random_weights(_SMALL)
-    reason, fault = ladder.obstacle(setup, weights, _SMALL.context), None
+    reason, fault = registry.unavailable_reason(setup, weights, _SMALL.context), None
     if reason is None:
         try:
-            warm(rung, progress)
-            for precision in ("f32",) if rung.expands else ("f32", "f16", "q4_0"):
-                fault = fault or kernel_fault(ladder, setup, at_precision(weights, precision), progress)
+            warm(spec, progress)
+            for precision in ("f32",) if spec.dequantises else ("f32", "f16", "q4_0"):
+                fault = fault or kernel_fault(registry, setup, at_precision(weights, precision), progress)
         except Exception as error:
             fault = explain(error)
     correct = None if reason else fault is None
     return {
-        "id": rung.id,
+        "id": spec.id,
         "available": not reason,
         "correct": correct,
         "reason": reason or fault,
-        "lesson": rung.lesson,
+        "lesson": spec.lesson,
     }
 
 
@@ -64,34 +64,34 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         ("auto", f"is {report['auto']}"),
         ("", ""),
     ]
-    for rung in report["backends"]:
-        verdict = {True: "ok", False: "WRONG", None: "unavailable"}[rung["correct"]]
-        lines.append((rung["id"], f"{verdict:<13}{rung['reason'] or rung['lesson']}"))
+    for spec in report["backends"]:
+        verdict = {True: "ok", False: "WRONG", None: "unavailable"}[spec["correct"]]
+        lines.append((spec["id"], f"{verdict:<13}{spec['reason'] or spec['lesson']}"))
     return lines
 
 
 def doctor(context: typer.Context, device: options.Device = 0, as_json: options.Json = False) -> None:
     """Describe this machine, and check each backend against the reference."""
     services: Services = context.obj
-    ladder = services.ladder
-    gpu = ladder.gpu(device)
+    registry = services.registry
+    gpu = registry.gpu(device)
     with options.terminal_progress() as progress:
-        backends = [_examine(ladder, rung, device, progress) for rung in ladder.rungs]
+        backends = [_examine(registry, spec, device, progress) for spec in registry.specs]
     report = {
         "system": platform.platform(),
         "wsl2": environment.is_wsl2(),
         "cpu": environment.cpu_info(),
-        "cpu_features": ladder.cpu_features(),
+        "cpu_features": registry.cpu_features(),
         "gpu": asdict(gpu) if gpu else None,
         "driver": GpuSensors(gpu.pci_bus_id).driver() if gpu else None,
         "cuda_version": gpu.driver_cuda if gpu else None,
         "versions": environment.versions(),
-        "auto": ladder.rung(AUTO).id,
+        "auto": registry.spec(AUTO).id,
         "backends": backends,
     }
     if as_json:
         options.print_json(report)
     else:
         print("\n".join(f"{label:<17}{text}".rstrip() for label, text in _lines(report)))
-    if any(rung["correct"] is False for rung in backends):
+    if any(spec["correct"] is False for spec in backends):
         raise typer.Exit(1)

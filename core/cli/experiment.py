@@ -10,7 +10,7 @@ import typer
 from ..bench import isolation
 from ..bench.experiments import EXPERIMENTS, QUESTIONS
 from ..bench.survey import survey
-from ..bench.sweep import Keeper
+from ..bench.sweep import RunWriter
 from ..hub.catalogue import DEFAULT_MODEL
 from ..hub.library import describe
 from ..results.exports import Result, to_text
@@ -40,22 +40,22 @@ def experiment(
     services: Services = context.obj
     if name not in EXPERIMENTS:
         raise UserError(f"There is no experiment '{name}'. Choose one of {', '.join(EXPERIMENTS)}.")
-    preset, ladder = EXPERIMENTS[name], services.ladder
+    preset, registry = EXPERIMENTS[name], services.registry
     chosen = models or preset.models or [DEFAULT_MODEL]
     if report:
         require_room(report)
     records = []
     try:
         with options.terminal_progress() as progress:
-            machine = survey(ladder, progress, host)
+            machine = survey(registry, progress, host)
             sweep = preset.sweep(chosen, machine, _shortest_context(chosen))
-            keeper = Keeper(Store(), options.warn, preset.title, host, sweep.command(host))
-            for record in keeper.keep(isolation.sweep(sweep.plan(ladder, machine), progress, host)):
+            writer = RunWriter(Store(), options.warn, preset.title, host, sweep.command(host))
+            for record in writer.keep(isolation.sweep(sweep.plan(registry, machine), progress, host)):
                 records.append(record)
         if all(record.error for record in records):
             raise UserError(records[0].error)
         if report:
-            results = [Result(record, keeper.run) for record in records]
+            results = [Result(record, writer.run) for record in records]
             pictures = services.gui().report_pictures(results)
             options.warn(f"Wrote {write_report(report, results, pictures, QUESTIONS)}")
     finally:  # Printing comes last, because standard output may have gone.

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from ..backend.backend_cache import Shelf
-from ..backend.loader import Loaded, Loader
-from ..backend.options import Setup
+from ..backend.backend_cache import BackendCache
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.options import BackendOptions
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
-from ..engine.conversation import Story
+from ..engine.conversation import Conversation
 from ..engine.session import Session
 from ..hub.catalogue import DEFAULT_MODEL
 from ..hub.opening import open_model
@@ -29,13 +29,15 @@ def _parse_switch(text: str) -> tuple[int, str]:
     return int(token), backend
 
 
-def _switch(session: Session, loader: Loader, shelf: Shelf, setup: Setup) -> Loaded:
+def _switch(
+    session: Session, loader: Loader, loaded_backends: BackendCache, setup: BackendOptions
+) -> LoadedBackend:
     session.park()
-    if (loaded := shelf.get(loader.settle(setup))) is None:
-        shelf.make_room(loader, loader.settle(setup), spare=None)
+    if (loaded := loaded_backends.get(loader.settle(setup))) is None:
+        loaded_backends.make_room(loader, loader.settle(setup), spare=None)
         with options.terminal_progress() as progress:
             loaded = loader.load(setup, progress)
-    shelf.use(loaded)
+    loaded_backends.use(loaded)
     session.switch(loaded.backend)
     return loaded
 
@@ -49,31 +51,33 @@ def generate(
     top_p: Annotated[float, typer.Option(help="0 and 1 turn it off.")] = Sampling.top_p,
     seed: Annotated[int, typer.Option(help="0 picks one.")] = 0,
     tokenizer: options.TokenizerFile = None,
-    backend: options.BackendId = Setup.backend,
+    backend: options.BackendId = BackendOptions.backend,
     device: options.Device = 0,
     threads: options.Threads = None,
-    precision: Annotated[str, typer.Option(help=f"One of {', '.join(PRECISIONS)}.")] = Setup.precision,
+    precision: Annotated[
+        str, typer.Option(help=f"One of {', '.join(PRECISIONS)}.")
+    ] = BackendOptions.precision,
     positions: Annotated[int | None, typer.Option("--context", help="Positions in the KV cache.")] = None,
     chat: options.Chat = False,
     switch: Annotated[
         list[str] | None, typer.Option(metavar="N:ID", help="Have ID make new token N (from 0) and the rest.")
     ] = None,
-    block_threads: options.BlockThreads = Setup.block_threads,
+    block_threads: options.BlockThreads = BackendOptions.block_threads,
     resident: options.Resident = False,
     as_json: options.Json = False,
 ) -> None:
     """Write text, and say how fast it came."""
     services: Services = context.obj
-    ladder, sampling = services.ladder, Sampling(temperature, top_p, seed)
-    base = Setup(backend, precision, threads or usable_cores(), device, block_threads, resident)
+    registry, sampling = services.registry, Sampling(temperature, top_p, seed)
+    base = BackendOptions(backend, precision, threads or usable_cores(), device, block_threads, resident)
     named = [(0, backend), *map(_parse_switch, switch or [])]
-    setups = {token: replace(base, backend=rung) for token, rung in named}
+    setups = {token: replace(base, backend=spec) for token, spec in named}
     for setup in setups.values():
-        ladder.settle(setup)  # A mistyped name is refused before any download.
+        registry.settle(setup)  # A mistyped name is refused before any download.
     with options.terminal_progress() as progress:
         opened = open_model(model, tokenizer, progress)
-    story = Story(opened, prompt, chat)
-    loader = Loader(ladder, opened, opened.context_for(positions, len(story.prompt_tokens) + length))
+    story = Conversation(opened, prompt, chat)
+    loader = Loader(registry, opened, opened.context_for(positions, len(story.prompt_tokens) + length))
     for setup in setups.values():
         loader.require_possible(loader.settle(setup))
     session = Session(opened, loader.context)
@@ -81,26 +85,26 @@ def generate(
     for note in (*opened.notes, *(["These weights are random: the text means nothing."] * opened.random)):
         print(note, file=sys.stderr)
 
-    shelf, tally, loaded, in_use = Shelf(ladder), Tally(), None, None
+    loaded_backends, tally, loaded, in_use = BackendCache(registry), Tally(), None, None
     text, shown, backends, token_us = prompt + "\n" * chat, 0, [], []
     try:
         while session.stop_reason is None:
             setup = setups[max(token for token in setups if token <= session.made)]
             if loaded is None or setup != in_use:
-                loaded, in_use = _switch(session, loader, shelf, setup), setup
-            if batch := session.advance(
+                loaded, in_use = _switch(session, loader, loaded_backends, setup), setup
+            if chunk := session.advance(
                 min((token for token in setups if token > session.made), default=None)
             ):
-                tally.add(batch, 0)
-                text += "".join(story.add(batch.tokens.tolist()))
-                backends += [loaded.rung.id] * len(batch.tokens)
-                token_us += (batch.elapsed_ns / 1000).tolist()
+                tally.add(chunk, 0)
+                text += "".join(story.add(chunk.tokens.tolist()))
+                backends += [loaded.spec.id] * len(chunk.tokens)
+                token_us += (chunk.elapsed_ns / 1000).tolist()
             if not as_json:
                 print(text[shown:], end="", flush=True)
                 shown = len(text)
     finally:
         session.interrupt()
-        shelf.clear()
+        loaded_backends.clear()
 
     if as_json:
         options.print_json(

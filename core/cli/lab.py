@@ -12,9 +12,9 @@ from typing import Annotated, Literal
 import typer
 
 from ..lab import experiment, storage, tables
-from ..lab.experiment import Experiment, Notice
-from ..lab.listing import Listing
-from ..lab.rows import Row, crossover, fastest, with_speedups
+from ..lab.experiment import LabRun, Notice
+from ..lab.listing import CodeListing
+from ..lab.rows import LabResult, crossover, fastest, with_speedups
 from ..lab.sources import Source, read_source, write_source
 from ..lab.studies import BUILT_IN, Study, open_study
 from ..system.errors import UserError
@@ -40,7 +40,7 @@ class _Command:
     taken: Sequence[str]
     host: str | None
     as_json: bool
-    settings: Callable[[Experiment], Experiment]
+    settings: Callable[[LabRun], LabRun]
 
     def read(self) -> tuple[Study, list[Source]]:
         own = [read_source(path) for path in self.kernels]
@@ -63,14 +63,12 @@ class _Command:
                 return self._measure(study, wanted, (own or named)[-1:], progress)
         self._list((own or named)[0], listings[0])
 
-    def _experiment(
-        self, study: Study, named: list[Source], only_own: bool, progress: Progress
-    ) -> Experiment:
+    def _experiment(self, study: Study, named: list[Source], only_own: bool, progress: Progress) -> LabRun:
         sizes = [study.size(text) for text in self.sizes] or (self.sweep and study.sizes(self.sweep))
         for text in self.sizes:
             if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
                 options.warn(f"--size {text} is taken as {text.replace(',', '×')}, and not as one number.")
-        wanted, no_gpu = self.settings(Experiment(study.source, named, [], self.mode)), None
+        wanted, no_gpu = self.settings(LabRun(study.source, named, [], self.mode)), None
         on_gpu = any(source.on_gpu for source in named or study.variants)
         if on_gpu and not (self.show or self.save):
             no_gpu = experiment.survey(progress, self.host, wanted.device).no_gpu
@@ -92,7 +90,7 @@ class _Command:
             options.warn(f"The GPU kernels are not run. {no_gpu}")
         return replace(wanted, sizes=sizes or study.sizes("", on_gpu))
 
-    def _compile(self, wanted: Experiment, source: Source, progress: Progress) -> Listing:
+    def _compile(self, wanted: LabRun, source: Source, progress: Progress) -> CodeListing:
         listing = experiment.inspect(
             replace(wanted, sources=[source]), self.architecture, progress, self.host
         )
@@ -104,7 +102,7 @@ class _Command:
             options.warn(tables.usage_text(listing))
         return listing
 
-    def _list(self, source: Source, listing: Listing) -> None:
+    def _list(self, source: Source, listing: CodeListing) -> None:
         for kind in filter(None, (self.show, self.save and self.save.suffix.lower()[1:])):
             if not (listing.ptx if kind == "ptx" else listing.cubin):
                 raise UserError(f"{source.filename} has no {kind.upper()}.")
@@ -115,8 +113,8 @@ class _Command:
         if self.show:
             print(tables.sass_text(listing) if self.show == "sass" else listing.ptx, end="")
 
-    def _measure(self, study: Study, wanted: Experiment, subject: list[Source], progress: Progress) -> None:
-        found: dict[Hashable, Row] = {}
+    def _measure(self, study: Study, wanted: LabRun, subject: list[Source], progress: Progress) -> None:
+        found: dict[Hashable, LabResult] = {}
         try:
             for news in experiment.run(wanted, progress, self.host):
                 if isinstance(news, Notice):
@@ -194,7 +192,7 @@ def lab(
     services: Services = context.obj
     if forget:
         return storage.forget_backend(forget)
-    number, taken = (arch or "").lower().removeprefix("sm_"), services.ladder.reserved()
+    number, taken = (arch or "").lower().removeprefix("sm_"), services.registry.reserved()
     for mistake, words in (
         (not 0 < timeout < math.inf, f"--timeout takes a number of seconds above 0, not {timeout}."),
         (

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..profile import wording
 from ..profile.measuring import ProfilePlan, measure_profile
 from ..profile.perfetto import save_trace
@@ -32,15 +32,17 @@ def _paragraphs(result: Profile) -> Iterator[str]:
 def profile(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help=options.MODEL_HELP)],
-    backend: options.BackendId = Setup.backend,
+    backend: options.BackendId = BackendOptions.backend,
     length: Annotated[
         int, typer.Option("-n", min=1, max=1 << 20, help="Tokens to make.")
     ] = ProfilePlan.n_gen,
     depth: Annotated[int, typer.Option("-d", min=0, max=1 << 20, help="Tokens already in the cache.")] = 0,
-    precision: Annotated[str, typer.Option(help="One precision; by default as stored.")] = Setup.precision,
+    precision: Annotated[
+        str, typer.Option(help="One precision; by default as stored.")
+    ] = BackendOptions.precision,
     threads: options.Threads = None,
     device: options.Device = 0,
-    block_threads: options.BlockThreads = Setup.block_threads,
+    block_threads: options.BlockThreads = BackendOptions.block_threads,
     resident: options.Resident = False,
     host: options.Host = None,
     trace: Annotated[Path | None, typer.Option(help="Also save the timelines here, for Perfetto.")] = None,
@@ -50,11 +52,11 @@ def profile(
     services: Services = context.obj
     if trace and (trace.is_dir() or not trace.parent.is_dir()):
         raise UserError(f"--trace takes a file in a folder that exists, not {trace}.")
-    setup = Setup(backend, precision, threads or 0, device, block_threads, resident)
+    setup = BackendOptions(backend, precision, threads or 0, device, block_threads, resident)
     plan = ProfilePlan(model, setup, length, depth)
     with options.terminal_progress() as progress:
         if host is None:
-            result = measure_profile(services.ladder, plan, progress)
+            result = measure_profile(services.registry, plan, progress)
         else:
             (result,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
     try:

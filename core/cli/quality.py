@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..bench.quality import Quality, QualityPlan, measure_quality
 from ..model.weights import require_precision
 from ..results.tables import to_markdown
@@ -34,8 +34,8 @@ def quality(
     reference: Annotated[
         str | None, typer.Option(help="The model to compare with; by default the first.")
     ] = None,
-    backend: options.BackendId = Setup.backend,
-    precision: options.Precisions = Setup.precision,
+    backend: options.BackendId = BackendOptions.backend,
+    precision: options.Precisions = BackendOptions.precision,
     text: Annotated[
         Path | None, typer.Option(help="A text file to score, in place of the bundled one.")
     ] = None,
@@ -54,7 +54,7 @@ def quality(
         models, precisions, reference, backend, threads or usable_cores(), device, words, length
     )
     with options.terminal_progress() as progress:
-        results = list(measure_quality(services.ladder, plan, progress))
+        results = list(measure_quality(services.registry, plan, progress))
     if as_json:
         options.print_json([asdict(result) for result in results])
         return

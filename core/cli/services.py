@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..backend.registry import Ladder
+from ..backend.registry import BackendRegistry
 from ..bench.live_trial import LivePlan
 from ..results.exports import Result
 from ..results.records import Record
@@ -15,9 +15,9 @@ from ..system.errors import UserError
 
 
 class Gui(Protocol):
-    def run_window(self, ladder: Ladder, reference: str | None) -> int: ...
+    def run_window(self, registry: BackendRegistry, reference: str | None) -> int: ...
 
-    def bench_window(self, ladder: Ladder, plan: LivePlan) -> Record: ...
+    def bench_window(self, registry: BackendRegistry, plan: LivePlan) -> Record: ...
 
     def save_chart(self, records: Sequence[Record], path: Path) -> None: ...
 
@@ -28,7 +28,7 @@ class Gui(Protocol):
 
 @dataclass(frozen=True)
 class Services:
-    ladder: Ladder
+    registry: BackendRegistry
     import_gui: Callable[[], Any]
 
     def gui(self) -> Gui:

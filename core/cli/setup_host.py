@@ -55,7 +55,7 @@ def setup_host(context: typer.Context, host: Annotated[str, typer.Argument(metav
     match subprocess.run(command, input=program, stdout=sys.__stderr__, check=False).returncode:
         case 0:
             with options.terminal_progress() as progress:
-                machine = survey(services.ladder, progress, host)
+                machine = survey(services.registry, progress, host)
             print(f"{host} is ready: {machine.cpu_info}; auto is {machine.auto}.")
         case hosts.SSH_FAILED:
             raise hosts.unreachable(host, "see above")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..engine.conversation import Story
+from ..engine.conversation import Conversation
 from ..hub.opening import open_model
 from . import options
 
@@ -19,7 +19,7 @@ def tokenize(
     """Show the tokens that `generate` would read for a prompt."""
     with options.terminal_progress() as progress:
         opened = open_model(model, tokenizer, progress)
-    tokens = Story(opened, prompt, chat).prompt_tokens
+    tokens = Conversation(opened, prompt, chat).prompt_tokens
     if as_json:
         options.print_json({"tokens": tokens})
         return

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from ..backend.loader import warm
-from ..backend.registry import Ladder
+from ..backend.registry import BackendRegistry
 from ..bench.isolation import bench_job
 from ..bench.quality import QualityPlan, measure_quality
 from ..bench.survey import survey_job
@@ -19,17 +19,17 @@ from ..worker.child import receive_job, say
 from .services import Services
 
 
-def _compile(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterable[Any]:
-    warm(ladder.rung(arguments["backend"]), progress)
+def _compile(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterable[Any]:
+    warm(registry.spec(arguments["backend"]), progress)
     return ()
 
 
-def _quality(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
-    return map(asdict, measure_quality(ladder, QualityPlan(**arguments), progress))
+def _quality(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
+    return map(asdict, measure_quality(registry, QualityPlan(**arguments), progress))
 
 
 # A job takes JSON and yields JSON.
-_JOBS: dict[str, Callable[[Ladder, dict[str, Any], Progress], Iterable[Any]]] = {
+_JOBS: dict[str, Callable[[BackendRegistry, dict[str, Any], Progress], Iterable[Any]]] = {
     "compile": _compile,
     "survey": survey_job,
     "bench": bench_job,
@@ -44,7 +44,7 @@ def worker(context: typer.Context) -> None:
     services: Services = context.obj
     job, arguments = receive_job()
     try:
-        for result in _JOBS[job](services.ladder, arguments, lambda *doing: say(progress=doing)):
+        for result in _JOBS[job](services.registry, arguments, lambda *doing: say(progress=doing)):
             say(result=result)
     except Exception as error:
         say(error=log.report(error))

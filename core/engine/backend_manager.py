@@ -6,16 +6,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..backend.backend_cache import Shelf
-from ..backend.loader import COMPILING, Loaded, Loader
-from ..backend.options import Setup
-from ..backend.protocols import Batch, Detail
-from ..backend.registry import AUTO_ON_CPU, Ladder
-from ..backend.spec import Rung
+from ..backend.backend_cache import BackendCache
+from ..backend.loader import COMPILING, LoadedBackend, Loader
+from ..backend.options import BackendOptions
+from ..backend.protocols import Detail, TokenChunk
+from ..backend.registry import AUTO_ON_CPU, BackendRegistry
+from ..backend.spec import BackendSpec
 from ..hub.opening import NeedsTokenizer, open_model
 from ..model.model import DEFAULT_CONTEXT
 from ..model.weights import parameter_count
-from ..profile.cost_model import subject_of
+from ..profile.cost_model import cost_model_of
 from ..profile.threads import ThreadMeter, meter_threads
 from ..results.recording import describe
 from ..system import heap, log
@@ -28,13 +28,13 @@ from .commands import Open
 from .overrun import Overrun
 from .session import Session
 
-_STAND_IN = Setup("numpy")
+_STAND_IN = BackendOptions("numpy")
 _STAND_IN_PARAMETERS = 200_000_000  # above this, loading it would take as long as the compile
 _READ_SECONDS = 0.03
 
 
-def compile_in_child(rung: Rung, progress: Progress) -> None:
-    list(jobs.run("compile", {"backend": rung.id}, lambda message, fraction: progress(COMPILING, None)))
+def compile_in_child(spec: BackendSpec, progress: Progress) -> None:
+    list(jobs.run("compile", {"backend": spec.id}, lambda message, fraction: progress(COMPILING, None)))
 
 
 class _Job(NamedTuple):
@@ -43,25 +43,29 @@ class _Job(NamedTuple):
     accept: Callable[[Any], None]  # takes its result, on the engine's thread
 
 
-class Switchboard:
+class BackendManager:
     """Every method runs on the engine's thread."""
 
-    def __init__(self, ladder: Ladder, background: Background, emit: Callable[[events.Event], None]) -> None:
-        self._ladder, self._background, self._emit = ladder, background, emit
-        self._shelf = Shelf(ladder)
+    def __init__(
+        self, registry: BackendRegistry, background: Background, emit: Callable[[events.Event], None]
+    ) -> None:
+        self._registry, self._background, self._emit = registry, background, emit
+        self._loaded_backends = BackendCache(registry)
         self._loader: Loader | None = None
         self._surveyed = False
         self._compiled: set[Hashable] = set()
-        self._announced: Setup | None = None
-        self._in_use = Setup()  # as it was selected, with the settings that its rung ignores
+        self._announced: BackendOptions | None = None
+        self._in_use = BackendOptions()  # as it was selected, with the settings that its backend ignores
         self._made_way = False  # it was closed to make room, and can be loaded again
         self._meter: ThreadMeter | None = None
         self._overrun = Overrun()
         self.session: Session | None = None
-        self.active: Loaded | None = None
+        self.active: LoadedBackend | None = None
         self.opening: Open | None = None
-        self.wanted: Setup | None = Setup()  # None after a load was abandoned with nothing to go back to
-        self.obstacles: dict[str, str | None] = {}
+        self.wanted: BackendOptions | None = (
+            BackendOptions()
+        )  # None after a load was abandoned with nothing to go back to
+        self.unavailable_reasons: dict[str, str | None] = {}
 
     @property
     def busy(self) -> bool:
@@ -72,12 +76,12 @@ class Switchboard:
         """Nothing is on its way: what is in use is what there will be."""
         return not self.busy and self.opening is None
 
-    def select(self, setup: Setup) -> None:
+    def select(self, setup: BackendOptions) -> None:
         self.wanted, self._announced = setup, None
 
     def try_again(self) -> None:
         """Want the last setup that was selected."""
-        self.wanted = self.wanted or self._announced or Setup()
+        self.wanted = self.wanted or self._announced or BackendOptions()
 
     def give_up(self) -> None:
         """Want what is in use, or what was until it made way."""
@@ -109,8 +113,8 @@ class Switchboard:
         if self.wanted and not self.active:
             self.reconcile()
 
-    def _settle(self, setup: Setup) -> Setup:
-        return (self._loader or self._ladder).settle(setup)
+    def _settle(self, setup: BackendOptions) -> BackendOptions:
+        return (self._loader or self._registry).settle(setup)
 
     def _announce(self) -> None:
         named = self.wanted and replace(self.wanted, backend=self._settle(self.wanted).backend)
@@ -121,7 +125,7 @@ class Switchboard:
     def _next_job(self) -> _Job | None:
         """A backend that is on the shelf needs none, and is switched to at once."""
         if not self._surveyed:  # The first look at the GPU's driver can take a second.
-            return _Job("survey", lambda progress: self._ladder.available(), lambda rungs: self._survey())
+            return _Job("survey", lambda progress: self._registry.available(), lambda specs: self._survey())
         self._announce()
         if command := self.opening:
             return _Job(
@@ -132,16 +136,16 @@ class Switchboard:
         setup = loader.settle(self.wanted)
         if self.active and self.active.setup == setup:
             return None
-        if loaded := self._shelf.get(setup):
+        if loaded := self._loaded_backends.get(setup):
             self._activate(loaded)
             return self._next_job()
         loader.require_possible(setup)
-        rung = self._ladder.rung(setup.backend)
-        if (compiler := rung.compiler) and compiler not in self._compiled and not compiler.is_warm():
+        spec = self._registry.spec(setup.backend)
+        if (compiler := spec.compiler) and compiler not in self._compiled and not compiler.is_warm():
             if self.active or parameter_count(loader.model.weights) > _STAND_IN_PARAMETERS:
                 return _Job(
                     compiler,
-                    functools.partial(compile_in_child, rung),
+                    functools.partial(compile_in_child, spec),
                     lambda _: self._compiled.add(compiler),
                 )
             setup = _STAND_IN
@@ -166,17 +170,19 @@ class Switchboard:
 
     def _survey(self) -> None:
         self._surveyed = True
-        loader, wanted = self._loader, self.wanted or Setup()
-        self.obstacles = {
-            rung.id: loader.obstacle(replace(wanted, backend=rung.id)) if loader else rung.obstacle()
-            for rung in self._ladder.every
+        loader, wanted = self._loader, self.wanted or BackendOptions()
+        self.unavailable_reasons = {
+            spec.id: loader.unavailable_reason(replace(wanted, backend=spec.id))
+            if loader
+            else spec.unavailable_reason()
+            for spec in self._registry.every
         }
-        self._emit(events.Obstacles(self.obstacles))
+        self._emit(events.Availability(self.unavailable_reasons))
 
     def _open(self, command: Open, progress: Progress) -> Loader:
         progress("Opening the model", None)
         model = open_model(command.reference, command.tokenizer, progress, reads_text=True)
-        return Loader(self._ladder, model, model.context_for(command.context, DEFAULT_CONTEXT))
+        return Loader(self._registry, model, model.context_for(command.context, DEFAULT_CONTEXT))
 
     def _adopt(self, command: Open, loader: Loader) -> None:
         if command != self.opening:
@@ -188,22 +194,22 @@ class Switchboard:
         self._emit(events.ModelOpened(loader.model, loader.context))
         self._survey()
 
-    def _make_room(self, loader: Loader, setup: Setup) -> None:
+    def _make_room(self, loader: Loader, setup: BackendOptions) -> None:
         on_gpu = loader.need(setup).on_gpu
-        self._shelf.make_room(loader, setup, self.active)
+        self._loaded_backends.make_room(loader, setup, self.active)
         if self.session and self.active and self.active.need.on_gpu == on_gpu and not loader.fits(setup):
             self.session.park()
             self._stop_meter()
-            self._shelf.close(self.active)
+            self._loaded_backends.close(self.active)
             self.active, self._made_way = None, True
 
-    def _receive(self, loaded: Loaded) -> None:
+    def _receive(self, loaded: LoadedBackend) -> None:
         if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
             self._activate(loaded)
         else:
             loaded.close()
 
-    def _activate(self, loaded: Loaded) -> None:
+    def _activate(self, loaded: LoadedBackend) -> None:
         assert self.session and self._loader and self.wanted
         try:
             self.session.park()
@@ -211,26 +217,26 @@ class Switchboard:
             self._drop_active(error)
         self._stop_meter()
         self.active, self._made_way, self._overrun = loaded, False, Overrun()
-        self._shelf.use(loaded)
+        self._loaded_backends.use(loaded)
         try:
             loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
             self.session.switch(loaded.backend)
-            subject = subject_of(self._loader, loaded)
+            cost_model = cost_model_of(self._loader, loaded)
         except Exception as error:
             self.fail(error)
             return
         standing_in = loaded.setup != self._settle(self.wanted)
-        self._in_use = replace(self.wanted, backend=loaded.rung.id, precision=loaded.setup.precision)
-        record, self._meter = describe(self._loader, loaded), meter_threads(subject.inspection.threads)
-        self._emit(events.Switched(loaded.setup, record, standing_in, subject, self._meter))
+        self._in_use = replace(self.wanted, backend=loaded.spec.id, precision=loaded.setup.precision)
+        record, self._meter = describe(self._loader, loaded), meter_threads(cost_model.inspection.threads)
+        self._emit(events.Switched(loaded.setup, record, standing_in, cost_model, self._meter))
         if not standing_in:
             self._survey()
 
-    def review_limit(self, batch: Batch, bytes_read: int) -> None:
+    def review_limit(self, chunk: TokenChunk, bytes_read: int) -> None:
         """Measure the limit again if the latest tokens, these among them, have read faster."""
         loaded = self.active
         assert self.session and self._loader and loaded
-        if loaded.limit_gb_s and self._overrun.calls_for_measuring(batch, bytes_read, loaded.limit_gb_s):
+        if loaded.limit_gb_s and self._overrun.calls_for_measuring(chunk, bytes_read, loaded.limit_gb_s):
             self.session.interrupt()
             with self.session.calling_backend():
                 gb_s = loaded.backend.measure_read_gb_s(_READ_SECONDS)
@@ -245,20 +251,20 @@ class Switchboard:
     def fail(self, error: Exception) -> None:
         """The backend in use has raised `error`: go on with a simpler one, if there is one."""
         assert self.active
-        simpler = AUTO_ON_CPU if self.active.rung.on_gpu else _STAND_IN.backend
-        last_resort = self.active.rung.id == simpler
+        simpler = AUTO_ON_CPU if self.active.spec.on_gpu else _STAND_IN.backend
+        last_resort = self.active.spec.id == simpler
         self._drop_active(error, "" if last_resort else f" The story goes on with {simpler}.")
-        self.wanted = None if last_resort else replace(self.wanted or Setup(), backend=simpler)
+        self.wanted = None if last_resort else replace(self.wanted or BackendOptions(), backend=simpler)
 
     def _drop_active(self, error: Exception, sequel: str = "") -> None:
         assert self.session and self.active
         log.write(error)
-        self._emit(events.Problem(f"{self.active.rung.id} failed: {explain(error).rstrip('.')}.{sequel}"))
+        self._emit(events.Problem(f"{self.active.spec.id} failed: {explain(error).rstrip('.')}.{sequel}"))
         self.session.abandon()
         self._stop_meter()
         with contextlib.suppress(Exception):
-            self._shelf.close(self.active)
-            self._shelf.close_unusable()
+            self._loaded_backends.close(self.active)
+            self._loaded_backends.close_unusable()
         self.active = None
         self._survey()
 
@@ -269,5 +275,5 @@ class Switchboard:
                 self.session.interrupt()
             self.session.abandon()
         self._stop_meter()
-        self._shelf.clear()
+        self._loaded_backends.clear()
         self.active, self._made_way = None, False

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..backend.sampler import Sampling
 
 
@@ -20,7 +20,7 @@ class Open:
 class Select:
     """Switch backend, precision or thread count, as soon as the new one has loaded."""
 
-    setup: Setup
+    setup: BackendOptions
 
 
 @dataclass(frozen=True)

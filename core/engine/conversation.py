@@ -8,7 +8,7 @@ from ..text.chat import Message
 from ..text.tokenizer import MissingTokenizer, NeedsTokenizer, TextStream
 
 
-class Story:
+class Conversation:
     def __init__(self, model: Model, prompt: str, chat: bool = False, before: Sequence[Message] = ()) -> None:
         """`before` is the conversation that a chat turn follows."""
         self._asked: tuple[Message, ...] = ()
@@ -32,13 +32,13 @@ class Story:
         self._stream = TextStream(self._model.tokenizer)
         self._stream.feed(self.prompt_tokens)
 
-    def again(self) -> "Story":
+    def again(self) -> "Conversation":
         """The same prompt, with nothing said yet."""
         self._rewind()
         return self
 
     def add(self, tokens: list[int]) -> list[str]:
-        """The text that each of a batch's `tokens` completes. A stop token has none."""
+        """The text that each of a chunk's `tokens` completes. A stop token has none."""
         stopped = tokens[-1] in self._model.stop_tokens
         texts = [*self._stream.feed(tokens[:-1]), ""] if stopped else self._stream.feed(tokens)
         self._said += texts

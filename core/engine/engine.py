@@ -5,20 +5,20 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..backend.loader import Loaded
-from ..backend.options import Setup
-from ..backend.protocols import Batch
-from ..backend.registry import Ladder
+from ..backend.loader import LoadedBackend
+from ..backend.options import BackendOptions
+from ..backend.protocols import TokenChunk
+from ..backend.registry import BackendRegistry
 from ..model.stages import gpu_ns
 from ..system import heap, log
 from ..system.environment import Gpu
 from ..system.errors import UserError
 from . import commands, events
-from .backend_manager import Switchboard
+from .backend_manager import BackendManager
 from .background import Background, Task, on_a_thread
-from .conversation import Story
+from .conversation import Conversation
 from .session import Session
-from .tour import Itinerary
+from .tour import TourProgress
 
 _BURST_TOKENS, _BURST_PERIOD_S = 4, 0.25  # the reading pace
 
@@ -26,28 +26,28 @@ _BURST_TOKENS, _BURST_PERIOD_S = 4, 0.25  # the reading pace
 class Engine:
     def __init__(
         self,
-        ladder: Ladder,
+        registry: BackendRegistry,
         emit: Callable[[events.Event], None],
         spawn: Callable[[Task], None] = on_a_thread,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`emit` is called from the engine's thread and, with `Working`, from the loader's."""
-        self._ladder, self._emit, self._clock = ladder, emit, clock
+        self._registry, self._emit, self._clock = registry, emit, clock
         self._inbox: queue.SimpleQueue[commands.Command | Task] = queue.SimpleQueue()
         background = Background(spawn, self._inbox.put, lambda *doing: emit(events.Working(*doing)))
-        self._board = Switchboard(ladder, background, emit)
+        self._manager = BackendManager(registry, background, emit)
         self._status = events.StateChanged("idle")
         self._pace = commands.Pace()
         self._start: commands.Start | None = None
-        self._story: Story | None = None
+        self._story: Conversation | None = None
         self._told_in: Session | None = None  # the session of `_story`
         self._story_due = False
-        self._itinerary: Itinerary | None = None
+        self._tour: TourProgress | None = None
         self._burst_end, self._next_burst_s = 0, 0.0
         self._gpu_busy_ns, self._gpu_share = 0, 0.0
         self._serial = 0
         self._closed = False
-        self._inbox.put(self._board.reconcile)
+        self._inbox.put(self._manager.reconcile)
 
     def send(self, command: commands.Command) -> None:
         self._inbox.put(command)
@@ -61,7 +61,7 @@ class Engine:
         return self._gpu_busy_ns
 
     def gpu(self) -> Gpu | None:
-        return self._ladder.gpu((self._board.wanted or Setup()).device)
+        return self._registry.gpu((self._manager.wanted or BackendOptions()).device)
 
     def run(self) -> None:
         heap.share_one_arena()
@@ -70,9 +70,9 @@ class Engine:
             while not self._closed:
                 wait_s = self.step(wait_s)
         finally:
-            self._board.close()
-            self._board.give_up()
-            while self._board.busy:  # A backend that is still loading is closed as it arrives.
+            self._manager.close()
+            self._manager.give_up()
+            while self._manager.busy:  # A backend that is still loading is closed as it arrives.
                 if callable(message := self._inbox.get()):
                     message()
 
@@ -92,12 +92,12 @@ class Engine:
                     message()
                 else:
                     self._obey(message)
-                    self._board.reconcile()
+                    self._manager.reconcile()
         except Exception as error:
-            board = self._board
-            if board.active and board.session and board.session.failure is error:
-                board.fail(error)
-                board.reconcile()
+            manager = self._manager
+            if manager.active and manager.session and manager.session.failure is error:
+                manager.fail(error)
+                manager.reconcile()
             else:
                 self._emit(events.Problem(log.report(error)))
                 self._end("error")
@@ -105,21 +105,21 @@ class Engine:
             return 0.0
 
     def _obey(self, command: commands.Command) -> None:
-        board, session, state = self._board, self._session(), self._status.state
+        manager, session, state = self._manager, self._session(), self._status.state
         match command:
             case commands.Open():
-                board.opening = command
+                manager.opening = command
             case commands.Select():
-                self._itinerary = None
+                self._tour = None
                 self._announce(state, self._status.reason)
-                board.select(command.setup)
+                manager.select(command.setup)
             case commands.CancelLoading():
-                board.give_up()
+                manager.give_up()
             case commands.Start():
-                self._itinerary = None
+                self._tour = None
                 self._begin(command)
             case commands.Tour():
-                self._itinerary = Itinerary(board, command.seconds_each, self._clock)
+                self._tour = TourProgress(manager, command.seconds_each, self._clock)
                 self._begin(command.story)
             case commands.Pause() if state == "running":
                 self._announce("paused")
@@ -142,14 +142,14 @@ class Engine:
 
     def _session(self) -> Session | None:
         """The session that holds the story, unless a new model has replaced it."""
-        return self._told_in if self._told_in is self._board.session else None
+        return self._told_in if self._told_in is self._manager.session else None
 
     def _interrupt(self) -> None:
         if session := self._session():
             session.interrupt()
 
     def _announce(self, state: events.State, reason: str | None = None) -> None:
-        if (status := events.StateChanged(state, reason, self._itinerary is not None)) != self._status:
+        if (status := events.StateChanged(state, reason, self._tour is not None)) != self._status:
             self._status = status
             self._emit(status)
 
@@ -157,57 +157,59 @@ class Engine:
         self._start, self._story_due = start, True
         self._announce("running")
         self._interrupt()
-        self._board.try_again()
+        self._manager.try_again()
 
     def _end(self, reason: str) -> None:
-        self._itinerary, self._story_due = None, False
+        self._tour, self._story_due = None, False
         self._announce("ended", reason)
 
     def _work(self) -> float | None:
-        board = self._board
+        manager = self._manager
         if self._told_in and not self._session():  # A new model starts a new story.
             self._told_in = self._story = None
             self._story_due = self._status.state == "running"
-            if self._start and board.session and not board.session.model.chat:
+            if self._start and manager.session and not manager.session.model.chat:
                 self._start = replace(self._start, chat=False)
             if not self._story_due:
                 self._announce("idle")
         if self._status.state != "running":
             return None
-        if self._itinerary and not self._itinerary.proceed():
+        if self._tour and not self._tour.proceed():
             self._end("tour")
             self._interrupt()
             return None
-        if board.session is None or board.active is None or (self._story_due and board.opening):
-            if board.settled:
+        if manager.session is None or manager.active is None or (self._story_due and manager.opening):
+            if manager.settled:
                 self._end("error")
             return None
         if self._story_due:
-            self._tell_new(board.session)
-        return self._advance(board.session, board.active)
+            self._tell_new(manager.session)
+        return self._advance(manager.session, manager.active)
 
     def _tell_new(self, session: Session) -> None:
         assert self._start
         before = self._story.conversation() if self._story and self._start.follow_up else ()
-        self._tell(session, self._start, Story(session.model, self._start.prompt, self._start.chat, before))
+        self._tell(
+            session, self._start, Conversation(session.model, self._start.prompt, self._start.chat, before)
+        )
 
-    def _tell(self, session: Session, start: commands.Start, story: Story) -> None:
+    def _tell(self, session: Session, start: commands.Start, story: Conversation) -> None:
         if start.length < 1:
             raise UserError(f"The length must be at least 1 token, not {start.length}.")
         session.begin(story.prompt_tokens, start.sampling, start.length, reuse=start.follow_up)
         self._story, self._told_in, self._story_due, self._burst_end = story, session, False, 0
-        self._emit(events.StoryBegan(start, len(story.prompt_tokens), session.sampling.seed))
+        self._emit(events.GenerationBegan(start, len(story.prompt_tokens), session.sampling.seed))
 
-    def _advance(self, session: Session, active: Loaded) -> float | None:
+    def _advance(self, session: Session, active: LoadedBackend) -> float | None:
         assert self._start and self._story
         if reason := session.stop_reason:
-            if not (self._pace.keep_going or self._itinerary):
+            if not (self._pace.keep_going or self._tour):
                 self._end(reason)
                 return None
             next_seed = replace(session.sampling, seed=session.sampling.seed % (2**64 - 1) + 1)
             self._tell(session, replace(self._start, sampling=next_seed), self._story.again())
         until = None
-        if self._pace.reading and not self._itinerary:
+        if self._pace.reading and not self._tour:
             if session.made >= self._burst_end:
                 if (rest_s := self._next_burst_s - self._clock()) > 0:
                     return rest_s
@@ -215,34 +217,34 @@ class Engine:
                 self._next_burst_s = self._clock() + _BURST_PERIOD_S
             until = self._burst_end
         first, position, epoch = session.made, len(session.tokens) - 1, session.epoch
-        if batch := session.advance(until):
-            self._count_gpu_time(active, batch)
-            bytes_read = active.bytes_read(position, len(batch.tokens))
+        if chunk := session.advance(until):
+            self._count_gpu_time(active, chunk)
+            bytes_read = active.bytes_read(position, len(chunk.tokens))
             self._emit(
                 events.Tokens(
-                    batch,
-                    self._story.add(batch.tokens.tolist()),
+                    chunk,
+                    self._story.add(chunk.tokens.tolist()),
                     first,
                     epoch,
                     self._clock(),
                     bytes_read,
-                    provisional=self._board.busy,
-                    first_token_ns=session.prompt_ns + int(batch.elapsed_ns[0]) if first == 0 else None,
+                    provisional=self._manager.busy,
+                    first_token_ns=session.prompt_ns + int(chunk.elapsed_ns[0]) if first == 0 else None,
                     position=position,
                     serial=self._serial,
                 )
             )
-            self._serial += len(batch.tokens)
-            if not self._board.busy:
-                self._board.review_limit(batch, bytes_read)
-                if self._itinerary:
-                    self._itinerary.saw_tokens()
+            self._serial += len(chunk.tokens)
+            if not self._manager.busy:
+                self._manager.review_limit(chunk, bytes_read)
+                if self._tour:
+                    self._tour.saw_tokens()
         return 0.0
 
-    def _count_gpu_time(self, active: Loaded, batch: Batch) -> None:
-        """A batch that was not timed is taken to be like the last one that was."""
-        if active.rung.on_gpu:
-            elapsed_ns = int(batch.elapsed_ns.sum())
-            if batch.kernel_ns:
-                self._gpu_share = gpu_ns(batch.kernel_ns, active.rung.streams) / elapsed_ns
+    def _count_gpu_time(self, active: LoadedBackend, chunk: TokenChunk) -> None:
+        """A chunk that was not timed is taken to be like the last one that was."""
+        if active.spec.on_gpu:
+            elapsed_ns = int(chunk.elapsed_ns.sum())
+            if chunk.kernel_ns:
+                self._gpu_share = gpu_ns(chunk.kernel_ns, active.spec.offloads_matmul) / elapsed_ns
             self._gpu_busy_ns += round(self._gpu_share * elapsed_ns)

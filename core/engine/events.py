@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..backend.options import Setup
-from ..backend.protocols import Batch
+from ..backend.options import BackendOptions
+from ..backend.protocols import TokenChunk
 from ..model.model import Model
-from ..profile.cost_model import Subject
+from ..profile.cost_model import CostModel
 from ..profile.threads import ThreadMeter
 from ..results.records import Record
 from .commands import Start
@@ -30,7 +30,7 @@ class ModelOpened:
 
 
 @dataclass(frozen=True)
-class Obstacles:
+class Availability:
     """For each backend, why it cannot run this model here, with the cure; None where it can."""
 
     reasons: Mapping[str, str | None]
@@ -40,17 +40,17 @@ class Obstacles:
 class Selected:
     """The setup that is wanted now: after a `Select`, each leg of a tour, or a failure that undid one."""
 
-    setup: Setup  # with `auto` resolved
+    setup: BackendOptions  # with `auto` resolved
 
 
 @dataclass(frozen=True)
 class Switched:
     """The backend that makes the tokens from here on."""
 
-    setup: Setup  # settled
+    setup: BackendOptions  # settled
     record: Record  # model, precision, limit, load time and machine, with no speed yet
     standing_in: bool  # only until the selected backend has compiled
-    subject: Subject = field(default_factory=Subject)
+    cost_model: CostModel = field(default_factory=CostModel)
     meter: ThreadMeter | None = None  # of its threads, until the next switch
 
 
@@ -62,7 +62,7 @@ class LimitRaised:
 
 
 @dataclass(frozen=True)
-class StoryBegan:
+class GenerationBegan:
     start: Start
     prompt_tokens: int
     seed: int
@@ -72,7 +72,7 @@ class StoryBegan:
 class Tokens:
     """New, committed tokens, made by the backend of the last `Switched`."""
 
-    batch: Batch
+    chunk: TokenChunk
     texts: Sequence[str]  # for each token; empty for a stop token or part of a character
     first: int  # the first one's number among the story's new tokens
     epoch: int
@@ -100,11 +100,11 @@ class Problem:
 Event = (
     Working
     | ModelOpened
-    | Obstacles
+    | Availability
     | Selected
     | Switched
     | LimitRaised
-    | StoryBegan
+    | GenerationBegan
     | Tokens
     | StateChanged
     | Problem

@@ -1,6 +1,6 @@
 """Notices tokens that read faster than their limit, which was then measured in a busy moment."""
 
-from ..backend.protocols import Batch
+from ..backend.protocols import TokenChunk
 from ..backend.tally import Tally
 
 PERIOD_NS = 500_000_000
@@ -11,8 +11,8 @@ class Overrun:
     def __init__(self) -> None:
         self._recent, self._tries_left = Tally(), TRIES
 
-    def calls_for_measuring(self, batch: Batch, bytes_read: int, limit_gb_s: float) -> bool:
-        self._recent.add(batch, bytes_read)
+    def calls_for_measuring(self, chunk: TokenChunk, bytes_read: int, limit_gb_s: float) -> bool:
+        self._recent.add(chunk, bytes_read)
         if self._recent.elapsed_ns < PERIOD_NS:
             return False
         gb_s, self._recent = self._recent.gb_s or 0, Tally()

@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Generator, Iterator, Sequence
 
-from ..backend.protocols import Backend, Batch, Detail, Request
+from ..backend.protocols import Backend, Detail, Request, TokenChunk
 from ..backend.sampler import Draws, Sampling
-from ..backend.state import Cache
+from ..backend.state import SequenceState
 from ..model.finite import require_finite_output
 from ..model.model import Model
 from ..system.errors import UserError
@@ -27,9 +27,9 @@ class Session:
         self.failure: Exception | None = None  # what the backend has raised
         self._draws = Draws(1)
         self._saw_stop = False
-        self._stream: Generator[Batch, None, None] | None = None
+        self._stream: Generator[TokenChunk, None, None] | None = None
         self._stream_end = 0
-        self._parked: Cache | None = None
+        self._parked: SequenceState | None = None
 
     @property
     def made(self) -> int:
@@ -115,10 +115,10 @@ class Session:
             backend.truncate(0)
         self.backend, self._parked = backend, None
 
-    def advance(self, until: int | None = None) -> Batch | None:
-        """Read a piece of the prompt, giving None, or commit the next batch of new tokens.
+    def advance(self, until: int | None = None) -> TokenChunk | None:
+        """Read a piece of the prompt, giving None, or commit the next chunk of new tokens.
 
-        The backend does not run past `until` new tokens. A stop token ends the batch that holds it,
+        The backend does not run past `until` new tokens. A stop token ends the chunk that holds it,
         but is not committed.
         """
         backend = self.backend
@@ -144,11 +144,11 @@ class Session:
                 )
             )
         with self.calling_backend():
-            batch = next(self._stream)
-        require_finite_output(self.model, batch.probabilities)
-        tokens = batch.tokens.tolist()
+            chunk = next(self._stream)
+        require_finite_output(self.model, chunk.probabilities)
+        tokens = chunk.tokens.tolist()
         self._saw_stop = tokens[-1] in self.model.stop_tokens
         self.tokens += tokens[:-1] if self._saw_stop else tokens
         if self._saw_stop or self.made == self._stream_end:
             self.interrupt()
-        return batch
+        return chunk

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..backend.options import Setup
-from .backend_manager import Switchboard
+from ..backend.options import BackendOptions
+from .backend_manager import BackendManager
 
 
-class Itinerary:
-    def __init__(self, board: Switchboard, seconds_each: float, clock: Callable[[], float]) -> None:
-        self._board, self._seconds_each, self._clock = board, seconds_each, clock
-        self._home = board.wanted or Setup()
+class TourProgress:
+    def __init__(self, manager: BackendManager, seconds_each: float, clock: Callable[[], float]) -> None:
+        self._manager, self._seconds_each, self._clock = manager, seconds_each, clock
+        self._home = manager.wanted or BackendOptions()
         self._visited: list[str] = []
         self._leave_at_s: float | None = None
 
@@ -20,19 +20,21 @@ class Itinerary:
 
     def proceed(self) -> bool:
         """Move on if it is time to. False at the end, when the user's own backend is selected again."""
-        board = self._board
-        if board.opening or not board.obstacles:
+        manager = self._manager
+        if manager.opening or not manager.unavailable_reasons:
             return True
         if self._visited:
-            arrived = board.active is not None and board.active.rung.id == self._visited[-1]
+            arrived = manager.active is not None and manager.active.spec.id == self._visited[-1]
             staying = self._leave_at_s is None or self._clock() < self._leave_at_s
-            if board.busy or (arrived and staying):
+            if manager.busy or (arrived and staying):
                 return True
         ahead = [
-            rung for rung, obstacle in board.obstacles.items() if not obstacle and rung not in self._visited
+            spec
+            for spec, unavailable_reason in manager.unavailable_reasons.items()
+            if not unavailable_reason and spec not in self._visited
         ]
         self._visited += ahead[:1]
         self._leave_at_s = None
-        board.select(replace(self._home, backend=ahead[0]) if ahead else self._home)
-        board.reconcile()
+        manager.select(replace(self._home, backend=ahead[0]) if ahead else self._home)
+        manager.reconcile()
         return bool(ahead)

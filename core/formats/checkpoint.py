@@ -10,8 +10,8 @@ from ..model.weights import Weights
 from ..text.chat import ChatTemplate
 from ..text.vocabulary import PieceTokenizer
 from .files import File
-from .stored import Stored
-from .tensor_table import Layout
+from .stored import StoredTensor
+from .tensor_table import TensorTable
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Checkpoint(ABC):
     name: str  # short, and different for each quantisation
     format: str
     precision: str | None
-    tensors: Mapping[str, Stored]
-    naming: Mapping[str, str]  # as in `Layout`
+    tensors: Mapping[str, StoredTensor]
+    naming: Mapping[str, str]  # as in `TensorTable`
 
     @abstractmethod
     def config(self) -> Config:
         """Its sizes, whatever its architecture."""
 
     @abstractmethod
-    def layout(self) -> Layout:
+    def layout(self) -> TensorTable:
         """Its tensors, checked; or a `UserError` that says why it cannot be run."""
 
     def check(self) -> None:
@@ -50,7 +50,7 @@ class Checkpoint(ABC):
 
     def share_read(self, name: str, present: Collection[str]) -> float:
         """How much of the tensor `name` one token reads: of an untied embedding, next to nothing."""
-        return float(name != self.naming["embedding"] or self.naming["classifier"] not in present)
+        return float(name != self.naming["embedding"] or self.naming["lm_head"] not in present)
 
     @abstractmethod
     def weights(self) -> tuple[Weights, list[str]]:

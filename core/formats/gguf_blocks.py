@@ -12,7 +12,7 @@ import numpy as np
 from ..model.quant import FLOAT_TYPES, Codes, Floats
 from ..model.tensors import Tensor
 from .files import Bytes
-from .stored import FileTensor, Stored, float_tensor
+from .stored import FileTensor, StoredTensor, float_tensor
 
 Unpacked = tuple[Bytes, Floats, Floats | None]
 
@@ -106,7 +106,7 @@ _EXACT: dict[str, tuple[str, Callable[[Bytes], Unpacked]]] = {
 }
 
 
-def _exact_tensor(stored: Stored) -> Tensor:
+def _exact_tensor(stored: StoredTensor) -> Tensor:
     encoding, unpack = _EXACT[stored.kind]
     _, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[stored.kind]]
 
@@ -119,14 +119,14 @@ def _exact_tensor(stored: Stored) -> Tensor:
     return FileTensor(stored, encoding, decode)
 
 
-def converted_tensor(stored: Stored) -> Tensor:
+def converted_tensor(stored: StoredTensor) -> Tensor:
     """A type with no kernel of its own: expanded by the `gguf` package, and rounded to q8_0."""
     decode = partial(gguf.dequantize, qtype=gguf.GGMLQuantizationType[stored.kind])
     return FileTensor(stored, "f32", decode).converted("q8_0")
 
 
 @cache
-def reader_of(kind: gguf.GGMLQuantizationType) -> Callable[[Stored], Tensor] | None:
+def reader_of(kind: gguf.GGMLQuantizationType) -> Callable[[StoredTensor], Tensor] | None:
     if kind.name.lower() in FLOAT_TYPES:
         return float_tensor
     if kind.name in _EXACT:

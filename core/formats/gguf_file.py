@@ -20,13 +20,13 @@ from .gguf_blocks import converted_tensor
 from .gguf_header import read_header, refuse_side_file
 from .gguf_names import gguf_parts, gguf_stem
 from .stored import float_tensor
-from .tensor_table import ARCHITECTURES, Layout, check_ranges, foreign, main_kind
+from .tensor_table import ARCHITECTURES, TensorTable, check_ranges, foreign, main_kind
 
 _ROPE_DIVISORS = "rope_freqs.weight"
 _NAMING = {
     "embedding": "token_embd.weight",
     "final_norm": "output_norm.weight",
-    "classifier": "output.weight",
+    "lm_head": "output.weight",
     "attention_norm": "blk.{}.attn_norm.weight",
     "wo": "blk.{}.attn_output.weight",
     "out_bias": "blk.{}.attn_output.bias",
@@ -80,7 +80,7 @@ class Gguf(Checkpoint):
             )
         return Config(
             dim=dim,
-            hidden=fields.count(key("feed_forward_length")),
+            ffn_dim=fields.count(key("feed_forward_length")),
             layers=fields.count(key("block_count")),
             heads=heads,
             kv_heads=fields.count(key("attention.head_count_kv"), heads),
@@ -96,7 +96,7 @@ class Gguf(Checkpoint):
         used, experts = (self._fields.count(self._key(key)) for key in ("expert_used_count", "expert_count"))
         return used / experts
 
-    def layout(self) -> Layout:
+    def layout(self) -> TensorTable:
         fields, key, architecture = self._fields, self._key, self._architecture
         if architecture not in ARCHITECTURES:
             raise foreign(fields.name, f"has the architecture {brief(architecture)}")
@@ -108,9 +108,9 @@ class Gguf(Checkpoint):
         if (scaling := fields.get(key("rope.scaling.type"), str, "linear")) not in ("none", "linear"):
             raise foreign(fields.name, f"uses the RoPE scaling {brief(scaling)}")
         tensors = {name: stored for name, stored in self.tensors.items() if name != _ROPE_DIVISORS}
-        tied = _NAMING["classifier"] not in tensors
+        tied = _NAMING["lm_head"] not in tensors
         # The converter reorders Llama's queries and keys into adjacent pairs, and leaves Qwen's alone.
-        return Layout(fields.name, config, tensors, _NAMING, tied, architecture, architecture != "llama")
+        return TensorTable(fields.name, config, tensors, _NAMING, tied, architecture, architecture != "llama")
 
     def check(self) -> None:
         super().check()

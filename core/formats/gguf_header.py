@@ -15,7 +15,7 @@ from ..system.errors import UserError
 from .files import MAX_VOCABULARY_BYTES, File, NotAModel
 from .gguf_blocks import reader_of
 from .side_files import VOCABULARY, refuse_by_header
-from .stored import MAX_TENSORS, Stored
+from .stored import MAX_TENSORS, StoredTensor
 
 MAX_KEYS = 10_000
 MAX_ITEMS = 2_000_000
@@ -106,7 +106,7 @@ def refuse_side_file(file: File) -> None:
         raise NotAModel(f"{file.name} is {kind}.")
 
 
-def read_header(file: File) -> tuple[Fields, dict[str, Stored]]:
+def read_header(file: File) -> tuple[Fields, dict[str, StoredTensor]]:
     cursor = _Cursor(file)
     tensor_count, key_count = _read_counts(file, cursor)
     fields = Fields(file.name, {cursor.strings(1)[0]: cursor.value() for _ in range(key_count)})
@@ -122,7 +122,7 @@ def read_header(file: File) -> tuple[Fields, dict[str, Stored]]:
     return fields, {name: _stored(file, start, name, entry) for name, entry in table.items()}
 
 
-def _stored(file: File, start: int, name: str, entry: tuple[int, ...]) -> Stored:
+def _stored(file: File, start: int, name: str, entry: tuple[int, ...]) -> StoredTensor:
     *innermost_first, number, offset = entry
     shape = tuple(reversed(innermost_first))
     if max(shape) >= 2**31:
@@ -131,8 +131,8 @@ def _stored(file: File, start: int, name: str, entry: tuple[int, ...]) -> Stored
         kind = gguf.GGMLQuantizationType(number)
         block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     except (ValueError, KeyError):
-        return Stored(file, start + offset, 0, shape, f"type {number}", None)
+        return StoredTensor(file, start + offset, 0, shape, f"type {number}", None)
     if shape[-1] % block:
         raise file.damaged(f"the rows of {brief(name)} are not whole {kind.name} blocks")
     nbytes = math.prod(shape) // block * block_bytes
-    return Stored(file, start + offset, nbytes, shape, kind.name, reader_of(kind))
+    return StoredTensor(file, start + offset, nbytes, shape, kind.name, reader_of(kind))

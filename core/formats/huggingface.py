@@ -18,8 +18,8 @@ from .huggingface_text import read_folder_text
 from .json_file import parse_json
 from .safetensors_header import read_safetensors
 from .side_files import ADAPTER, kind_by_name
-from .stored import Stored
-from .tensor_table import ARCHITECTURES, Layout, check_ranges, foreign, main_kind
+from .stored import StoredTensor
+from .tensor_table import ARCHITECTURES, TensorTable, check_ranges, foreign, main_kind
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 
@@ -36,7 +36,7 @@ _LAYER = "model.layers.{}."
 _NAMING = {
     "embedding": "model.embed_tokens.weight",
     "final_norm": "model.norm.weight",
-    "classifier": "lm_head.weight",
+    "lm_head": "lm_head.weight",
     "attention_norm": _LAYER + "input_layernorm.weight",
     "ffn_norm": _LAYER + "post_attention_layernorm.weight",
     "out_bias": _LAYER + "self_attn.o_proj.bias",
@@ -74,7 +74,7 @@ class HuggingFace(Checkpoint):
         self._folder, self._names, self.name = folder, folder.names(), folder.name
         values = parse_json(folder.open(CONFIG)).values
         self._config = Fields(CONFIG, _DEFAULTS.get(str(values.get("model_type")), {}) | dict(values))
-        tensors: dict[str, Stored] = {}
+        tensors: dict[str, StoredTensor] = {}
         for name in weight_files(folder, self._names):
             tensors |= read_safetensors(folder.open(name))
         check_ranges(tensors)
@@ -85,7 +85,7 @@ class HuggingFace(Checkpoint):
         dim, heads = fields.count("hidden_size"), fields.count("num_attention_heads")
         return Config(
             dim=dim,
-            hidden=fields.count("intermediate_size"),
+            ffn_dim=fields.count("intermediate_size"),
             layers=fields.count("num_hidden_layers"),
             heads=heads,
             kv_heads=fields.count("num_key_value_heads", heads),
@@ -119,7 +119,7 @@ class HuggingFace(Checkpoint):
         }
         return {role: name for role, name in _NAMING.items() if wanted.get(role, True)}
 
-    def layout(self) -> Layout:
+    def layout(self) -> TensorTable:
         architecture = self._check_architecture()
         self._require_weights()
         tensors = {  # A model that was saved without its head has no prefix.
@@ -127,14 +127,14 @@ class HuggingFace(Checkpoint):
             for name, stored in self.tensors.items()
             if not name.endswith(".inv_freq")
         }
-        embedding, classifier = _NAMING["embedding"], _NAMING["classifier"]
+        embedding, lm_head = _NAMING["embedding"], _NAMING["lm_head"]
         tied = self._config.get("tie_word_embeddings", bool, False)
-        if tied and classifier in tensors:  # saved under the other name, or twice
-            tensors.setdefault(embedding, tensors[classifier])
-            if tied := _start_alike(tensors[embedding], tensors[classifier]):
-                del tensors[classifier]
+        if tied and lm_head in tensors:  # saved under the other name, or twice
+            tensors.setdefault(embedding, tensors[lm_head])
+            if tied := _start_alike(tensors[embedding], tensors[lm_head]):
+                del tensors[lm_head]
         naming = self._naming(architecture)
-        layout = Layout(
+        layout = TensorTable(
             self.name, self.config(), tensors, naming, tied, architecture, half_split=True, allows_unused=True
         )
         self._rope_frequencies(layout.config)
@@ -202,7 +202,7 @@ class HuggingFace(Checkpoint):
         return read_folder_text(self._folder, path, self._config, self.config().vocab, tokenizer)
 
 
-def _start_alike(one: Stored, other: Stored) -> bool:
+def _start_alike(one: StoredTensor, other: StoredTensor) -> bool:
     """Whether two tensors are copies, going by their first bytes: training changes every row."""
     count = min(one.nbytes, other.nbytes, 1 << 16)
     return np.array_equal(one.file.read(one.offset, count), other.file.read(other.offset, count))

@@ -14,8 +14,8 @@ from ..model.weights import Weights
 from ..system.errors import UserError
 from .checkpoint import Checkpoint, Text, labelled
 from .files import File, NotAModel
-from .stored import Stored, float_tensor
-from .tensor_table import MAX_LAYERS, Layout, check_config, shapes_of
+from .stored import StoredTensor, float_tensor
+from .tensor_table import MAX_LAYERS, TensorTable, check_config, shapes_of
 from .tokenizer_files import find_tokenizer, read_tokenizer
 
 _MAGIC = b"24ka"
@@ -25,7 +25,7 @@ _ATTENTION, _FEED_FORWARD = ("wq", "wk", "wv", "wo"), ("gate", "down", "up")
 _V0_ORDER = ("embedding", "attention_norm", *_ATTENTION, "ffn_norm", *_FEED_FORWARD, "final_norm", "rope")
 _V1_ORDER = ("attention_norm", "ffn_norm", "final_norm", "embedding", *_ATTENTION, *_FEED_FORWARD)
 _NAMING = {role: role + ".{}" for role in _V1_ORDER} | {
-    role: role for role in ("embedding", "final_norm", "classifier", "rope")
+    role: role for role in ("embedding", "final_norm", "lm_head", "rope")
 }
 
 
@@ -35,7 +35,7 @@ class GroupedInt8(Tensor):
     That is q8_0 if no block of 32 straddles two groups. Otherwise only f32 holds the same weights.
     """
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredTensor) -> None:
         rows, columns = stored.shape
         self._stored, self._group = stored, 4 * stored.count // (stored.nbytes - stored.count)
         super().__init__(rows, columns, "f32" if columns % BLOCK or self._group % BLOCK else "q8_0")
@@ -86,10 +86,10 @@ class Llama2c(Checkpoint):
         stem = Path(file.name).stem
         self.name = labelled(stem, self.precision) if self._group else stem
 
-    def _lay_out(self, order: tuple[str, ...], offset: int) -> Iterator[tuple[str, Stored]]:
+    def _lay_out(self, order: tuple[str, ...], offset: int) -> Iterator[tuple[str, StoredTensor]]:
         config, file = self._config, self._file
         shapes = shapes_of(config) | {"rope": (config.context * config.head_size,)}
-        for role in order if self._tied else (*order, "classifier"):
+        for role in order if self._tied else (*order, "lm_head"):
             shape, count = shapes[role], math.prod(shapes[role])
             nbytes, kind, reader = 4 * count, "F32", float_tensor
             if self._group and len(shape) == 2:
@@ -98,7 +98,7 @@ class Llama2c(Checkpoint):
                 nbytes, kind, reader = count + 4 * count // self._group, "Q8", GroupedInt8
             for layer in range(config.layers if "{}" in _NAMING[role] else 1):
                 if role != "rope":  # the tables are computed afresh
-                    yield _NAMING[role].format(layer), Stored(file, offset, nbytes, shape, kind, reader)
+                    yield _NAMING[role].format(layer), StoredTensor(file, offset, nbytes, shape, kind, reader)
                 offset += nbytes
         file.require(offset)
         if offset < file.size:
@@ -107,8 +107,8 @@ class Llama2c(Checkpoint):
     def config(self) -> Config:
         return self._config
 
-    def layout(self) -> Layout:
-        return Layout(self._file.name, self._config, self.tensors, _NAMING, self._tied)
+    def layout(self) -> TensorTable:
+        return TensorTable(self._file.name, self._config, self.tensors, _NAMING, self._tied)
 
     def weights(self) -> tuple[Weights, list[str]]:
         weights = self.layout().weights(rope_frequencies(self._config.head_size, 1e4))

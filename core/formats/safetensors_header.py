@@ -9,10 +9,10 @@ from ..model.fields import Fields, brief
 from ..model.quant import FLOAT_TYPES
 from .files import MAX_TEXT_BYTES, File
 from .json_file import parse_json
-from .stored import MAX_TENSORS, Stored, float_tensor
+from .stored import MAX_TENSORS, StoredTensor, float_tensor
 
 
-def read_safetensors(file: File) -> dict[str, Stored]:
+def read_safetensors(file: File) -> dict[str, StoredTensor]:
     length = int.from_bytes(file.read(0, 8), "little")
     if length > MAX_TEXT_BYTES:
         raise file.damaged(f"its header claims {length:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
@@ -23,7 +23,7 @@ def read_safetensors(file: File) -> dict[str, Stored]:
     return {name: _stored(file, 8 + length, name, header.section(name)) for name in names}
 
 
-def _stored(file: File, start: int, name: str, entry: Fields) -> Stored:
+def _stored(file: File, start: int, name: str, entry: Fields) -> StoredTensor:
     shape, span, kind = (
         entry.list_of("shape", int),
         entry.list_of("data_offsets", int),
@@ -35,4 +35,4 @@ def _stored(file: File, start: int, name: str, entry: Fields) -> Stored:
     if dtype is not None and nbytes != math.prod(shape) * dtype.itemsize:
         raise file.damaged(f"its tensor {brief(name)} has {nbytes:,} bytes for the shape {tuple(shape)}")
     shown, reader = ascii(kind)[1:-1][:16], None if dtype is None else float_tensor
-    return Stored(file, start + span[0], nbytes, tuple(shape), shown, reader)
+    return StoredTensor(file, start + span[0], nbytes, tuple(shape), shown, reader)

@@ -14,7 +14,7 @@ from ..system.errors import UserError
 
 PREFIX = "shape:"
 
-# name: (config, whether the classifier is the embedding)
+# name: (config, whether the lm_head is the embedding)
 SHAPES = {
     "15M": (Config(288, 768, 6, 6, 6, 48, 32000, 256), True),  # stories15M
     "42M": (Config(512, 1376, 8, 8, 8, 64, 32000, 1024), True),  # stories42M
@@ -75,7 +75,7 @@ def seeded_like(weights: Weights, seed: int = 0) -> Weights:
 
 def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
     rng, numbers = np.random.default_rng(seed), itertools.count()
-    dim, hidden, q_dim, kv_dim = config.dim, config.hidden, config.q_dim, config.kv_dim
+    dim, hidden, q_dim, kv_dim = config.dim, config.ffn_dim, config.q_dim, config.kv_dim
 
     def matrix(rows: int, columns: int) -> Tensor:
         return RandomTensor(rows, columns, (seed, next(numbers)))
@@ -89,11 +89,11 @@ def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
         return Layer(gains(), *attention, gains(), *feed_forward)
 
     embedding = matrix(config.vocab, dim)
-    classifier = embedding if tied else matrix(config.vocab, dim)
+    lm_head = embedding if tied else matrix(config.vocab, dim)
     final_norm = gains()
     final_norm[::2] *= -1  # or a tied model would keep choosing the token that it has just read
     layers = tuple(layer() for _ in range(config.layers))
-    return Weights(config, embedding, layers, final_norm, classifier, rope_frequencies(config.head_size, 1e4))
+    return Weights(config, embedding, layers, final_norm, lm_head, rope_frequencies(config.head_size, 1e4))
 
 
 class ShapeTokenizer:

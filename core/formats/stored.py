@@ -14,13 +14,13 @@ MAX_TENSORS = 50_000
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     file: File
     offset: int
     nbytes: int
     shape: tuple[int, ...]  # outermost first
     kind: str  # the file's name for the type
-    reader: "Callable[[Stored], Tensor] | None"  # None for a type that cannot be run
+    reader: "Callable[[StoredTensor], Tensor] | None"  # None for a type that cannot be run
 
     @property
     def count(self) -> int:
@@ -35,7 +35,7 @@ class Stored:
 class FileTensor(Tensor):
     """Rows of equal length in a file. `decode` turns their bytes (rows, bytes a row) into `encoding`."""
 
-    def __init__(self, stored: Stored, encoding: str, decode: Callable[[Bytes], Rows]) -> None:
+    def __init__(self, stored: StoredTensor, encoding: str, decode: Callable[[Bytes], Rows]) -> None:
         super().__init__(stored.count // stored.shape[-1], stored.shape[-1], encoding)
         self._stored, self._decode = stored, decode
 
@@ -46,7 +46,7 @@ class FileTensor(Tensor):
         return self._decode(data.reshape(count, row_bytes))
 
 
-def float_tensor(stored: Stored) -> Tensor:
+def float_tensor(stored: StoredTensor) -> Tensor:
     """F32, F16 or BF16."""
     encoding = stored.kind.lower()
     return FileTensor(stored, encoding, lambda data: data.view(FLOAT_TYPES[encoding]))

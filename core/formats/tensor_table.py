@@ -13,7 +13,7 @@ from ..model.tensors import Tensor
 from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
 from .files import File
-from .stored import Paired, Stored, paired_order
+from .stored import Paired, StoredTensor, paired_order
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3")
 MAX_LAYERS = 1024
@@ -28,7 +28,7 @@ def foreign(name: str, what: str) -> UserError:
     )
 
 
-def check_ranges(tensors: Mapping[str, Stored]) -> None:
+def check_ranges(tensors: Mapping[str, StoredTensor]) -> None:
     """Every tensor lies in its file, and none overlaps another: a small file cannot pose as a huge model."""
     ends: dict[File, int] = {}
     for name, stored in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
@@ -39,7 +39,7 @@ def check_ranges(tensors: Mapping[str, Stored]) -> None:
         file.require(end)
 
 
-def main_kind(tensors: Mapping[str, Stored]) -> str | None:
+def main_kind(tensors: Mapping[str, StoredTensor]) -> str | None:
     """The type that holds the most weights."""
     counts: Counter[str] = Counter()
     for stored in tensors.values():
@@ -62,9 +62,9 @@ def check_config(name: str, config: Config) -> None:
 
 def shapes_of(config: Config) -> dict[str, tuple[int, ...]]:
     """The shape of the tensor in each role."""
-    dim, hidden, q_dim, kv_dim = config.dim, config.hidden, config.q_dim, config.kv_dim
+    dim, hidden, q_dim, kv_dim = config.dim, config.ffn_dim, config.q_dim, config.kv_dim
     return {
-        **dict.fromkeys(("embedding", "classifier"), (config.vocab, dim)),
+        **dict.fromkeys(("embedding", "lm_head"), (config.vocab, dim)),
         **dict.fromkeys(("final_norm", "attention_norm", "ffn_norm", "out_bias"), (dim,)),
         **dict.fromkeys(("wk", "wv"), (kv_dim, dim)),
         **dict.fromkeys(("gate", "up"), (hidden, dim)),
@@ -78,12 +78,12 @@ def shapes_of(config: Config) -> dict[str, tuple[int, ...]]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TensorTable:
     """The tensors of a model that can be run. Making one checks them, and reads none."""
 
     name: str
     config: Config
-    tensors: Mapping[str, Stored]
+    tensors: Mapping[str, StoredTensor]
     naming: Mapping[str, str]  # role: the tensor's name, with {} for the layer
     tied: bool
     architecture: str = "llama"
@@ -116,7 +116,7 @@ class Layout:
         return role in self.naming and self.naming[role].format(0) in self.tensors
 
     def _needed(self) -> Iterator[tuple[str, str]]:
-        for role in ("embedding", "final_norm", *(() if self.tied else ("classifier",))):
+        for role in ("embedding", "final_norm", *(() if self.tied else ("lm_head",))):
             yield role, self.naming[role]
         required = _REQUIRED.get(self.architecture)
         groups = [group for group in _OPTIONAL if required in group or self._has(group[0])]
@@ -126,11 +126,9 @@ class Layout:
 
     def weights(self, rope_frequencies: Floats) -> Weights:
         embedding = self._matrix("embedding")
-        classifier = embedding if self.tied else self._matrix("classifier")
+        lm_head = embedding if self.tied else self._matrix("lm_head")
         layers = tuple(map(self._layer, range(self.config.layers)))
-        return Weights(
-            self.config, embedding, layers, self._vector("final_norm"), classifier, rope_frequencies
-        )
+        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head, rope_frequencies)
 
     def _layer(self, index: int) -> Layer[Tensor]:
         def vectors(*roles: str) -> Floats | None:

@@ -15,17 +15,17 @@ from ..system.progress import quiet
 from ..text.files import read_text
 from . import places
 from .catalogue import CATALOGUE, Entry
-from .listing import Listing, list_checkpoint, list_entry, list_shape
+from .listing import ModelListing, list_checkpoint, list_entry, list_shape
 from .references import resolve
 from .repository import HubName, Repository
 
-__all__ = ["Listing", "describe", "discover"]
+__all__ = ["ModelListing", "describe", "discover"]
 
 Found = tuple[Path, str, str | None]
 """A model's path, its origin, and its name if the path does not give one."""
 
 
-def describe(reference: str) -> Listing:
+def describe(reference: str) -> ModelListing:
     """Slow for a repository that is not downloaded, whose headers are read over the network."""
     target = resolve(reference)
     if isinstance(target, str):
@@ -39,7 +39,7 @@ def describe(reference: str) -> Listing:
     return _list_remote(target)
 
 
-def discover() -> Iterator[Listing]:
+def discover() -> Iterator[ModelListing]:
     """The catalogue, the shapes, and the models on this machine. A bad file is listed with its problem."""
     yield from map(list_entry, CATALOGUE)
     yield from (list_shape(PREFIX + size) for size in SHAPES)
@@ -53,16 +53,16 @@ def discover() -> Iterator[Listing]:
         except NotAModel:
             continue
         except UserError as error:
-            listing = Listing(str(path), LocalFolder(path).name, origin, problem=str(error))
+            listing = ModelListing(str(path), LocalFolder(path).name, origin, problem=str(error))
         yield replace(listing, name=name or listing.name)
 
 
-def _list_path(path: Path, origin: str) -> Listing:
+def _list_path(path: Path, origin: str) -> ModelListing:
     checkpoint, path = read_local(path)
     return list_checkpoint(checkpoint, str(path), origin)
 
 
-def _list_remote(name: HubName) -> Listing:
+def _list_remote(name: HubName) -> ModelListing:
     repository = Repository(name.repository, quiet)
     model = choose(name.repository, repository.names(), name.wanted)
     reference = f"{name.repository}:{model}" if model else name.repository

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..formats.checkpoint import Checkpoint
 from ..formats.shapes import PREFIX, SHAPES, open_shape
-from ..formats.stored import Stored
+from ..formats.stored import StoredTensor
 from ..model.config import cache_bytes
 from ..model.weights import at_precision, is_f32, parameter_count, weight_bytes
 from ..system.errors import UserError
@@ -13,7 +13,7 @@ from .catalogue import Entry
 
 
 @dataclass(frozen=True)
-class Listing:
+class ModelListing:
     """A figure that is not known is None."""
 
     reference: str  # what `open_model` takes
@@ -25,7 +25,7 @@ class Listing:
     size_bytes: int | None = None  # of its files
     downloaded: bool = True
     problem: str | None = None  # why it cannot run
-    weight_bytes: int | None = None  # as a tuned backend holds them
+    weight_bytes: int | None = None  # as a fused backend holds them
     token_bytes: int | None = None  # of weights that one token reads
     position_bytes: int | None = None  # of KV cache
     max_context: int | None = None
@@ -41,11 +41,11 @@ class Listing:
         return gb_s * 1e9 / self.token_bytes if self.token_bytes else None
 
 
-def list_shape(reference: str, precision: str = "f32") -> Listing:
+def list_shape(reference: str, precision: str = "f32") -> ModelListing:
     model = open_shape(reference)
     weights = at_precision(model.weights, precision)
     held = weight_bytes(weights)
-    return Listing(
+    return ModelListing(
         reference=model.source,
         name=model.name,
         origin="Shape",
@@ -59,7 +59,7 @@ def list_shape(reference: str, precision: str = "f32") -> Listing:
     )
 
 
-def list_entry(entry: Entry) -> Listing:
+def list_entry(entry: Entry) -> ModelListing:
     """From the shape of the same sizes, so that it needs no download."""
     return replace(
         list_shape(PREFIX + entry.shape, entry.precision),
@@ -73,7 +73,7 @@ def list_entry(entry: Entry) -> Listing:
     )
 
 
-def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> Listing:
+def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> ModelListing:
     tensors, problem = checkpoint.tensors, None
     try:
         checkpoint.check()
@@ -81,7 +81,7 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> List
         tensors = {name: layout.tensors[name] for name in layout.tensors.keys() - layout.unused()}
     except UserError as error:
         problem = str(error)
-    listing = Listing(
+    listing = ModelListing(
         reference=reference,
         name=checkpoint.name,
         origin=origin,
@@ -105,5 +105,5 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> List
     return listing
 
 
-def _held_bytes(stored: Stored) -> int:
+def _held_bytes(stored: StoredTensor) -> int:
     return stored.tensor().nbytes if len(stored.shape) > 1 else 4 * stored.count

@@ -4,14 +4,14 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from ..backend.registry import Ladder
+from ..backend.registry import BackendRegistry
 from ..system.errors import UserError
 from ..system.progress import Progress
 from ..worker import jobs
 from ..worker.child import Child, ChildDied
 from . import storage
-from .listing import Listing
-from .rows import Row
+from .listing import CodeListing
+from .rows import LabResult
 from .sources import Source
 from .studies import Size, Study
 
@@ -23,7 +23,7 @@ Mode = Literal["run", "tune", "registers"]
 
 
 @dataclass(frozen=True)
-class Bench:
+class LabMachine:
     """The machine that kernels are run on."""
 
     hardware: str
@@ -32,7 +32,7 @@ class Bench:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class LabRun:
     study: Source
     sources: Sequence[Source]
     sizes: Sequence[Size]
@@ -44,7 +44,7 @@ class Experiment:
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=storage.tuned)
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Experiment":
+    def of(cls, fields: Mapping[str, Any]) -> "LabRun":
         sources = [Source(**one) for one in fields["sources"]]
         return cls(**{**fields, "study": Source(**fields["study"]), "sources": sources})
 
@@ -56,13 +56,13 @@ class Notice:
     words: str
 
 
-def lab_job(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
-    yield from ladder.lab(arguments, progress)
+def lab_job(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
+    yield from registry.lab(arguments, progress)
 
 
-def survey(progress: Progress, host: str | None = None, device: int = 0) -> Bench:
+def survey(progress: Progress, host: str | None = None, device: int = 0) -> LabMachine:
     (fields,) = jobs.run("lab", {"task": "survey", "device": device}, progress, host)
-    return Bench(**fields)
+    return LabMachine(**fields)
 
 
 def ladder_for(study: Study, has_gpu: bool) -> list[Source]:
@@ -70,30 +70,30 @@ def ladder_for(study: Study, has_gpu: bool) -> list[Source]:
 
 
 def inspect(
-    experiment: Experiment, architecture: int | None, progress: Progress, host: str | None = None
-) -> Listing:
+    experiment: LabRun, architecture: int | None, progress: Progress, host: str | None = None
+) -> CodeListing:
     """Compile the first source at the first size that suits it, for `architecture` or else the GPU."""
     arguments = {"task": "inspect", "experiment": asdict(experiment), "architecture": architecture}
     (fields,) = jobs.run("lab", arguments, progress, host)
-    return Listing.of(fields)
+    return CodeListing.of(fields)
 
 
 class _Supervisor:
-    def __init__(self, experiment: Experiment, progress: Progress, host: str | None) -> None:
+    def __init__(self, experiment: LabRun, progress: Progress, host: str | None) -> None:
         self._experiment, self._progress, self._host = experiment, progress, host
         self._done: set[int] = set()
         self._dropped: set[str] = set()  # variants that are not tried at another size
-        self.rows: dict[int, Row] = {}
+        self.rows: dict[int, LabResult] = {}
         self.finished = False
 
-    def _note(self, cell: int, row: Row, fatal: bool) -> Row:
+    def _note(self, cell: int, row: LabResult, fatal: bool) -> LabResult:
         self._done.add(cell)
         self.rows[cell] = row
         if fatal and self._experiment.mode == "run":
             self._dropped.add(row.variant)
         return row
 
-    def run_one_child(self) -> Iterator[Row | Notice]:
+    def run_one_child(self) -> Iterator[LabResult | Notice]:
         """It finishes at least one cell, or the experiment, or raises."""
         experiment, at_stake = self._experiment, None
         arguments = {"experiment": asdict(experiment), "done": [*self._done], "dropped": [*self._dropped]}
@@ -103,12 +103,15 @@ class _Supervisor:
             for news in child.results(self._progress):
                 match news:
                     case {"began": cell, "row": fields}:
-                        at_stake, child.limit_s = (cell, Row(**fields)), max(experiment.timeout_s, _LOADING_S)
+                        at_stake, child.limit_s = (
+                            (cell, LabResult(**fields)),
+                            max(experiment.timeout_s, _LOADING_S),
+                        )
                     case {"calling": _}:
                         child.limit_s = experiment.timeout_s
                     case {"ended": cell, "row": fields, "fatal": fatal, "spoiled": spoiled}:
                         at_stake, child.limit_s = None, _PREPARING_S
-                        yield self._note(cell, Row(**fields), fatal)
+                        yield self._note(cell, LabResult(**fields), fatal)
                         if spoiled:
                             return
                     case {"notice": words}:
@@ -126,8 +129,8 @@ class _Supervisor:
 
 
 def run(
-    experiment: Experiment, progress: Progress, host: str | None = None
-) -> Generator[Row | Notice, None, None]:
+    experiment: LabRun, progress: Progress, host: str | None = None
+) -> Generator[LabResult | Notice, None, None]:
     """A row comes again, under the same `key`, when more is known of it."""
     if experiment.mode != "run" and any(source.kind != "cu" for source in experiment.sources):
         raise UserError(

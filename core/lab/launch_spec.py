@@ -33,7 +33,7 @@ _ARITHMETIC = (
 )
 
 
-class RecipeError(UserError):
+class LaunchSpecError(UserError):
     def __init__(self, line: int, words: str) -> None:
         super().__init__(f"line {line}: {words}")
         self.line, self.words = line, words
@@ -64,10 +64,10 @@ class Directive:
                 raise ValueError(f"it is {result:.6g}" if len(numbers) == 1 else "a part is not whole")
             return tuple(map(int, numbers))
         except NameError as error:
-            raise RecipeError(self.line, f"{error}. The names here are {', '.join(values)}.") from None
+            raise LaunchSpecError(self.line, f"{error}. The names here are {', '.join(values)}.") from None
         except (SyntaxError, ArithmeticError, TypeError, ValueError) as error:
             why = error.msg if isinstance(error, SyntaxError) else error
-            raise RecipeError(self.line, f"'{self.text}' gives no whole number: {why}.") from None
+            raise LaunchSpecError(self.line, f"'{self.text}' gives no whole number: {why}.") from None
 
 
 @dataclass
@@ -79,8 +79,8 @@ class Launch:
 
 
 @dataclass
-class Plan:
-    """A recipe, worked out for one size."""
+class LaunchPlan:
+    """A launch spec, worked out for one size."""
 
     defines: dict[str, int] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=lambda: [Launch()])
@@ -96,11 +96,11 @@ def _directives(text: str) -> Iterator[Directive]:
         parts = _PARTS.fullmatch(found[1])
         if not parts or parts[1] not in (*_WORDS, *_FORMULAS) or bool(parts[2]) != (parts[1] in _NAMING):
             words = ", ".join(word + " NAME" * (word in _NAMING) for word in (*_FORMULAS, *_WORDS))
-            raise RecipeError(number, f"Write `lab: WORD = VALUE`, where WORD is one of {words}.")
+            raise LaunchSpecError(number, f"Write `lab: WORD = VALUE`, where WORD is one of {words}.")
         yield Directive(number, parts[1], parts[2] or "", parts[3])
 
 
-class Recipe:
+class LaunchSpec:
     def __init__(self, text: str) -> None:
         self.directives = list(_directives(text))
 
@@ -115,9 +115,9 @@ class Recipe:
         choices = self.tunables()
         return (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
 
-    def plan(self, values: Values, chosen: Mapping[str, int] | None = None) -> Plan:
+    def plan(self, values: Values, chosen: Mapping[str, int] | None = None) -> LaunchPlan:
         """A name takes its value from `chosen`, else from its `define`, else from the first of its `tune`."""
-        plan, defined = Plan(), {one.name for one in self.directives if one.word == "define"}
+        plan, defined = LaunchPlan(), {one.name for one in self.directives if one.word == "define"}
         for one in self.directives:
             if one.word == "kernel":
                 plan.launches += [Launch()] * bool(plan.launches[-1].function)
@@ -127,14 +127,18 @@ class Recipe:
         return plan
 
     @staticmethod
-    def _follow(one: Directive, numbers: tuple[int, ...], plan: Plan, chosen: Mapping[str, int]) -> None:
+    def _follow(
+        one: Directive, numbers: tuple[int, ...], plan: LaunchPlan, chosen: Mapping[str, int]
+    ) -> None:
         least = 1 if one.word in ("grid", "block") else 0
         if one.word in _OF_ONE_NUMBER and numbers[1:]:
-            raise RecipeError(
+            raise LaunchSpecError(
                 one.line, f"{one.word} takes one number, not '{one.text}'. Leave out the comma."
             )
         if one.word not in _NAMING and (numbers[3:] or min(numbers) < least):
-            raise RecipeError(one.line, f"{one.word} takes one to three numbers from {least}, not {numbers}.")
+            raise LaunchSpecError(
+                one.line, f"{one.word} takes one to three numbers from {least}, not {numbers}."
+            )
         match one.word:
             case "define" | "tune":
                 plan.defines[one.name] = chosen.get(one.name, numbers[0])
@@ -155,7 +159,7 @@ class Recipe:
             f"// lab: {f'{one.word} {one.name}'.strip()} = {one.text}\n" for one in self.directives
         )
 
-    def frozen(self, plan: Plan) -> str:
+    def frozen(self, plan: LaunchPlan) -> str:
         """The comments for PTX or a cubin that was compiled under `plan`: its names can no longer change."""
         lines, tunable = list[str](), self.tunables()
         for one in self.directives:

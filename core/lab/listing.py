@@ -94,7 +94,7 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listing:
+class CodeListing:
     architecture: int = 0
     faults: Sequence[Fault] = ()
     ptx: str = ""
@@ -106,7 +106,7 @@ class Listing:
     no_sass: str = ""  # why there are no instructions
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Listing":
+    def of(cls, fields: Mapping[str, Any]) -> "CodeListing":
         kinds = {"faults": Fault, "usage": Usage, "instructions": Instruction}
         return cls(
             **{**fields, **{name: [kind(*one) for one in fields[name]] for name, kind in kinds.items()}}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
-class Row:
+class LabResult:
     """None is what was not measured. A kernel that is not correct is not timed."""
 
     variant: str
@@ -49,20 +49,20 @@ class Row:
         return " ".join(f"{name}={value}" for name, value in self.parameters.items())
 
 
-def verdict_of(rows: Iterable[Row]) -> bool | None:
+def verdict_of(rows: Iterable[LabResult]) -> bool | None:
     """Whether all that were run passed; None if none was."""
     verdicts = {row.correct for row in rows} - {None}
     return verdicts == {True} if verdicts else None
 
 
-def with_speedups(rows: Sequence[Row], peers: Sequence[str]) -> list[Row]:
+def with_speedups(rows: Sequence[LabResult], peers: Sequence[str]) -> list[LabResult]:
     """Against the first of `peers` that was timed at each size, or else against the first variant."""
-    timed: dict[str, dict[str, Row]] = {}
+    timed: dict[str, dict[str, LabResult]] = {}
     for row in rows:
         if row.us:
             timed.setdefault(row.size, {}).setdefault(row.variant, row)
 
-    def compared(row: Row) -> Row:
+    def compared(row: LabResult) -> LabResult:
         if not row.us:
             return row
         others = timed[row.size]
@@ -72,16 +72,16 @@ def with_speedups(rows: Sequence[Row], peers: Sequence[str]) -> list[Row]:
     return list(map(compared, rows))
 
 
-def fastest(rows: Iterable[Row]) -> dict[str, Row]:
+def fastest(rows: Iterable[LabResult]) -> dict[str, LabResult]:
     """At each size."""
-    best: dict[str, Row] = {}
+    best: dict[str, LabResult] = {}
     for row in rows:
         if row.us and (row.size not in best or row.us < (best[row.size].us or 0)):
             best[row.size] = row
     return best
 
 
-def crossover(rows: Sequence[Row], prefix: str) -> tuple[str, str] | None:
+def crossover(rows: Sequence[LabResult], prefix: str) -> tuple[str, str] | None:
     """The size from which on a variant named `prefix`… beats all at the study's own precision; and which."""
     found = None
     for size, row in fastest(row for row in rows if not row.format).items():

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..system import paths
 from ..system.errors import UserError
 from ..text.files import read_text
-from .launch_spec import Recipe
+from .launch_spec import LaunchSpec
 
 KINDS = ("cu", "ptx", "cubin", "py")
 BESIDE_A_CUBIN = ".launch"  # the suffix of the file that holds its `lab:` comments
@@ -45,8 +45,8 @@ class Source:
         return base64.b64decode(self.cubin)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.text)
+    def launch_spec(self) -> LaunchSpec:
+        return LaunchSpec(self.text)
 
     @property
     def on_gpu(self) -> bool:

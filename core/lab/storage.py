@@ -14,15 +14,17 @@ from typing import Any
 
 from ..system import paths
 from ..system.errors import UserError
-from .rows import Row, fastest, verdict_of
+from .rows import LabResult, fastest, verdict_of
 from .sources import KINDS, Source
 
 _VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
 
 
-def _path(shelf: str, *key: str) -> Path:
-    return paths.home() / "lab" / shelf / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
+def _path(loaded_backends: str, *key: str) -> Path:
+    return (
+        paths.home() / "lab" / loaded_backends / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
+    )
 
 
 def _write(path: Path, **fields: Any) -> None:
@@ -31,8 +33,8 @@ def _write(path: Path, **fields: Any) -> None:
     paths.write_text(path, json.dumps({"version": _VERSION, **fields}, indent=1))
 
 
-def _read(shelf: str) -> Iterator[dict[str, Any]]:
-    for path in _path(shelf).parent.glob("*.json"):
+def _read(loaded_backends: str) -> Iterator[dict[str, Any]]:
+    for path in _path(loaded_backends).parent.glob("*.json"):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             if (fields := json.loads(path.read_bytes()))["version"] == _VERSION:
                 yield fields
@@ -80,7 +82,7 @@ def backends() -> list[Source]:
     return _sources(_read("backends"))
 
 
-def keep_backend(source: Source, name: str, rows: Iterable[Row], taken: Collection[str]) -> None:
+def keep_backend(source: Source, name: str, rows: Iterable[LabResult], taken: Collection[str]) -> None:
     """`rows` are from a run of `source` in the matvec study. What was kept under `name` is replaced."""
     if not verdict_of(row for row in rows if row.variant == source.name):
         raise UserError(f"{source.name} has not passed the check, so it cannot be used in generation.")
@@ -104,7 +106,7 @@ def tuned() -> dict[str, dict[str, int]]:
     return {str(fields.get("key")): fields["parameters"] for fields in whole}
 
 
-def remember_winners(source: Source, rows: Iterable[Row]) -> None:
+def remember_winners(source: Source, rows: Iterable[LabResult]) -> None:
     for row in fastest(rows).values():
         key = tuning_key(row.hardware, source, row.dimensions)
         _write(_path("tuned", key), key=key, parameters=row.parameters)

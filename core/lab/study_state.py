@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from . import storage
 from .experiment import Mode
-from .rows import Row, verdict_of, with_speedups
+from .rows import LabResult, verdict_of, with_speedups
 from .sources import Source
 from .studies import Study
 
 
-class Workbook:
+class StudyState:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.drafts = {source.name: source for source in storage.drafts(study.reference)}
         self.revision = 0  # changes with the results
         self._unsaved: set[str] = set()
-        self._rows: dict[Mode, dict[Hashable, Row]] = {"run": {}, "tune": {}, "registers": {}}
+        self._rows: dict[Mode, dict[Hashable, LabResult]] = {"run": {}, "tune": {}, "registers": {}}
         self._ran: dict[str, str] = {}  # the digest of each source as it was last run
 
     @property
@@ -67,15 +67,15 @@ class Workbook:
         if mode == "run":
             self._ran |= digests
 
-    def note(self, mode: Mode, row: Row) -> None:
+    def note(self, mode: Mode, row: LabResult) -> None:
         self._rows[mode][row.key] = row
         self.revision += 1
 
-    def rows(self, mode: Mode = "run") -> list[Row]:
+    def rows(self, mode: Mode = "run") -> list[LabResult]:
         rows = list(self._rows[mode].values())
         return with_speedups(rows, self.study.peers) if mode == "run" else rows
 
-    def current_rows(self, source: Source) -> list[Row]:
+    def current_rows(self, source: Source) -> list[LabResult]:
         """None, if it has been edited since it was run."""
         fresh = self._ran.get(source.name) == source.digest
         return [row for row in self._rows["run"].values() if fresh and row.variant == source.name]

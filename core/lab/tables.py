@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from ..results.tables import to_markdown
 from ..system import figures
-from .listing import CONTROL_COLUMNS, Listing, unverified
-from .rows import Row
+from .listing import CONTROL_COLUMNS, CodeListing, unverified
+from .rows import LabResult
 
 
 class Column(NamedTuple):
     name: str
-    value: Callable[[Row], float | None]
+    value: Callable[[LabResult], float | None]
     written: Callable[[float | None], str]
 
 
@@ -39,17 +39,17 @@ COLUMNS = (
 )
 
 
-def verdict(row: Row) -> str:
+def verdict(row: LabResult) -> str:
     return {True: "passed", False: "FAILED", None: "not run"}[row.correct]
 
 
-def cell(column: Column, row: Row) -> str:
+def cell(column: Column, row: LabResult) -> str:
     """An efficiency that was not measured has a star."""
     calculated = column.name in ("Loads", "Stores") and row.efficiency_from == "calculated"
     return column.written(column.value(row)) + "*" * calculated
 
 
-def footnote(rows: Sequence[Row]) -> str:
+def footnote(rows: Sequence[LabResult]) -> str:
     said = ["; ".join(dict.fromkeys(row.hardware for row in rows if row.us))]
     if peers := list(dict.fromkeys(row.peer for row in rows if row.peer)):
         said.append(f"Speed-ups are against {' or '.join(peers)}")
@@ -59,7 +59,7 @@ def footnote(rows: Sequence[Row]) -> str:
     return " ".join(f"{words}." for words in said if words)
 
 
-def results_text(rows: Sequence[Row], with_parameters: bool) -> str:
+def results_text(rows: Sequence[LabResult], with_parameters: bool) -> str:
     """Without the columns that no row has; each error is said once, below."""
     shown = [column for column in COLUMNS if any(column.value(row) is not None for row in rows)]
     names = [
@@ -85,7 +85,7 @@ def results_text(rows: Sequence[Row], with_parameters: bool) -> str:
     return "\n".join([table, *filter(None, [footnote(rows)]), *errors])
 
 
-def usage_text(listing: Listing) -> str:
+def usage_text(listing: CodeListing) -> str:
     """One sentence for each kernel, and one for the instruction mix."""
     said = [
         f"{one.function} on sm_{listing.architecture}: {one.registers} registers, "
@@ -96,7 +96,7 @@ def usage_text(listing: Listing) -> str:
     return " ".join([*said, f"{mix}." if listing.instructions else listing.no_sass]).strip()
 
 
-def sass_text(listing: Listing) -> str:
+def sass_text(listing: CodeListing) -> str:
     reason = unverified(listing.architecture)
     controls = () if reason else CONTROL_COLUMNS
     rows = (

@@ -10,7 +10,7 @@ from .quant import Floats
 @dataclass(frozen=True)
 class Config:
     dim: int
-    hidden: int  # width of the feed-forward block
+    ffn_dim: int  # width of the feed-forward block
     layers: int
     heads: int
     kv_heads: int

@@ -1,4 +1,4 @@
-"""The number formats in which the tuned backends hold weights, and conversion into them.
+"""The number formats in which the fused backends hold weights, and conversion into them.
 
 Every quantised type that a file can hold is one of a few block encodings here, so a backend needs
 seven integer kernels rather than one for each type.

@@ -50,19 +50,19 @@ class Network(Generic[Matrix]):
     embedding: Matrix  # (vocab, dim)
     layers: tuple[Layer[Matrix], ...]
     final_norm: Floats  # (dim,)
-    classifier: Matrix  # (vocab, dim); the embedding itself when they are tied
+    lm_head: Matrix  # (vocab, dim); the embedding itself when they are tied
     rope_frequencies: Floats  # (head_size / 2,) radians a position, with any scaling applied
     tuned_like: "Weights | None" = None  # a probe for validation takes the launch shapes of its model
 
     @property
     def tied(self) -> bool:
-        return self.classifier is self.embedding
+        return self.lm_head is self.embedding
 
     def multiplied(self) -> Iterator[Matrix]:
         """The matrices that one token reads whole, in the order of the forward pass."""
         for layer in self.layers:
             yield from (getattr(layer, name) for name in MATRICES)
-        yield self.classifier
+        yield self.lm_head
 
     def matrices(self) -> list[Matrix]:
         """Every matrix, once."""
@@ -84,9 +84,9 @@ class Network(Generic[Matrix]):
 
         layers = tuple(map(mapped, self.layers))
         embedding = matrix(self.embedding)
-        classifier = embedding if self.tied else matrix(self.classifier)
+        lm_head = embedding if self.tied else matrix(self.lm_head)
         final_norm = vector(self.final_norm)
-        return Network(self.config, embedding, layers, final_norm, classifier, self.rope_frequencies)
+        return Network(self.config, embedding, layers, final_norm, lm_head, self.rope_frequencies)
 
     def cut(self, layers: int) -> "Network[Matrix]":
         """The same network with only its first `layers` layers."""
@@ -116,7 +116,7 @@ def at_precision(weights: Weights, precision: str) -> Weights:
 
 
 def is_f32(weights: Weights) -> bool:
-    """Whether a tuned backend keeps an f32 KV cache for these weights, rather than f16."""
+    """Whether a fused backend keeps an f32 KV cache for these weights, rather than f16."""
     return all(tensor.encoding == "f32" for tensor in weights.matrices())
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..backend.inspection import Inspection
-from ..backend.loader import Loaded, Loader
-from ..backend.options import Setup
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.options import BackendOptions
 from ..model.stages import MATMULS
 from ..model.tensors import Tensor
 from ..model.weights import Weights
@@ -20,8 +20,8 @@ class Cost(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
-    setup: Setup = field(default_factory=Setup)
+class CostModel:
+    setup: BackendOptions = field(default_factory=BackendOptions)
     layers: int = 0
     costs: Mapping[str, Cost] = field(default_factory=dict)  # a token, by stage; attention's are a position
     on_gpu: bool = False
@@ -55,14 +55,14 @@ def matmul_costs(weights: Weights) -> dict[str, Cost]:
     return {
         stage: cost([getattr(layer, name) for layer in weights.layers for name in names])
         for stage, names in _MATRICES.items()
-    } | {"logits": cost([weights.classifier])}
+    } | {"logits": cost([weights.lm_head])}
 
 
-def subject_of(loader: Loader, loaded: Loaded) -> Subject:
-    weights, rung, inspection = loader.held(loaded), loaded.rung, loaded.backend.inspect()
+def cost_model_of(loader: Loader, loaded: LoadedBackend) -> CostModel:
+    weights, spec, inspection = loader.held(loaded), loaded.spec, loaded.backend.inspect()
     costs = matmul_costs(weights)
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     config = weights.config
     costs["attention"] = Cost(loaded.backend.bytes_per_position, 4 * config.layers * config.q_dim)
-    kind = rung.on_gpu, rung.streams, rung.expands
-    return Subject(loaded.setup, config.layers, costs, *kind, rung.probe.chain_gflop_s(), inspection)
+    kind = spec.on_gpu, spec.offloads_matmul, spec.dequantises
+    return CostModel(loaded.setup, config.layers, costs, *kind, spec.probe.chain_gflop_s(), inspection)

@@ -138,7 +138,7 @@ class _OwnProcesses:
         return used_s
 
 
-class LoadMeter:
+class CpuLoadMeter:
     def __init__(self) -> None:
         every = psutil.cpu_count() or 1
         affinity = getattr(psutil.Process(), "cpu_affinity", None)  # macOS has none

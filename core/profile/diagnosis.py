@@ -184,7 +184,7 @@ def _gain(saved_share: float) -> float | None:
 
 
 def _tuned(evidence: Evidence) -> str:
-    """The tuned backend for the same hardware."""
+    """The fused backend for the same hardware."""
     return f"the {'cuda' if evidence.on_gpu else 'threads' if evidence.threads > 1 else 'cpu'} backend"
 
 
@@ -251,7 +251,7 @@ def _memory_bound(evidence: Evidence, totals: Totals) -> Diagnosis:
 def _slow_matmuls(evidence: Evidence, totals: Totals, gain: float | None) -> Diagnosis:
     rate, chain, each_us = totals.thread_gflop_s, totals.chain_gflop_s, totals.matmul_stage_us
     tuned = f"try {_tuned(evidence)}"
-    # A tuned backend is vectorised, whatever its speed.
+    # A fused backend is vectorised, whatever its speed.
     if evidence.expanded and rate and chain and _NEAR_CHAIN[0] <= rate / chain <= _NEAR_CHAIN[1]:
         finding = (
             f"Bound by arithmetic at scalar speed: matmuls do {number(rate)} GFLOP/s a thread, "

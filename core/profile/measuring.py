@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.loader import Loaded, Loader
-from ..backend.options import Setup
-from ..backend.protocols import Batch, Detail, Request
-from ..backend.registry import Ladder
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.options import BackendOptions
+from ..backend.protocols import Detail, Request, TokenChunk
+from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.model import Model
 from ..model.quant import PRECISIONS
@@ -25,11 +25,11 @@ from ..system.environment import Gpu
 from ..system.errors import UserError
 from ..system.progress import Progress
 from ..text.tokenizer import TextStream
-from .cost_model import subject_of
-from .cpu_load import LoadMeter
+from .cost_model import cost_model_of
+from .cpu_load import CpuLoadMeter
 from .recorder import Recorder
 from .report import Profile, TimingCost
-from .telemetry import Reading, Sampler
+from .telemetry import Reading, TelemetrySampler
 from .threads import meter_threads
 
 TRACED_SPANS = 200_000
@@ -38,27 +38,27 @@ TRACED_SPANS = 200_000
 _SECONDS = 1.0  # The tokens are made again until they have taken this long. NVML averages over up to as long.
 _PAIRS = 9  # The second least and second greatest of nine hold the true median 96 times in 100.
 _FEWEST_TOK_S = 5
-_REPORT_PERIOD_S = 0.25  # On a teaching rung, a report's time falls to the next token.
+_REPORT_PERIOD_S = 0.25  # On a simple backend, a report's time falls to the next token.
 
 
 @dataclass(frozen=True)
 class ProfilePlan:
     model: str
-    setup: Setup  # with no threads, it gets one for each usable core of the machine that runs it
+    setup: BackendOptions  # with no threads, it gets one for each usable core of the machine that runs it
     n_gen: int = 32
     n_depth: int = 0
 
     @staticmethod
     def of(fields: dict[str, Any]) -> "ProfilePlan":
         """The inverse of `asdict`."""
-        return replace(ProfilePlan(**fields), setup=Setup(**fields["setup"]))
+        return replace(ProfilePlan(**fields), setup=BackendOptions(**fields["setup"]))
 
     @staticmethod
     def repeating(record: Record, device: int) -> "ProfilePlan":
         """A record names the precision that a file held, where it ran as stored."""
-        precision = record.precision if record.precision in PRECISIONS else Setup.precision
-        naive = record.block_threads or Setup.block_threads, bool(record.resident)
-        setup = Setup(record.backend, precision, record.n_threads, device, *naive)
+        precision = record.precision if record.precision in PRECISIONS else BackendOptions.precision
+        naive = record.block_threads or BackendOptions.block_threads, bool(record.resident)
+        setup = BackendOptions(record.backend, precision, record.n_threads, device, *naive)
         return ProfilePlan(record.model_filename, setup, n_depth=record.n_depth)
 
 
@@ -72,7 +72,7 @@ def device_of(profile: Profile, gpus: Sequence[Gpu]) -> int:
 class _Trial:
     """The same greedy tokens, as often as they are asked for."""
 
-    def __init__(self, model: Model, loaded: Loaded, plan: ProfilePlan, progress: Progress) -> None:
+    def __init__(self, model: Model, loaded: LoadedBackend, plan: ProfilePlan, progress: Progress) -> None:
         self._loaded, self._plan, self._progress = loaded, plan, progress
         self._texts, self._told_s = TextStream(model.tokenizer), 0.0
         backend, depth = loaded.backend, plan.n_depth
@@ -83,23 +83,23 @@ class _Trial:
         self._token = model.tokenizer.encode("")[-1]
         self._run(min(plan.n_gen, 3), Detail.EVERYTHING, "Warming up")
 
-    def _run(self, count: int, detail: Detail, doing: str, done: float = 0) -> list[Batch]:
+    def _run(self, count: int, detail: Detail, doing: str, done: float = 0) -> list[TokenChunk]:
         """`done` is the share of the time that earlier runs have filled."""
-        backend, batches, made = self._loaded.backend, [], 0
+        backend, chunks, made = self._loaded.backend, [], 0
         backend.truncate(self._plan.n_depth)
         request = Request(self._token, np.zeros(count, np.float32), detail=detail)
         with contextlib.closing(backend.generate(request)) as stream:
-            for batch in stream:
-                batches.append(batch)
-                made += len(batch.tokens)
+            for chunk in stream:
+                chunks.append(chunk)
+                made += len(chunk.tokens)
                 if time.monotonic() - self._told_s > _REPORT_PERIOD_S:
                     self._told_s = time.monotonic()
                     self._progress(doing, done or made / count)
-        return batches
+        return chunks
 
     def watch_gpu(self, gpu: Gpu | None) -> Reading:
         """NVML is read over plain tokens, since it takes a kernel that waits to stamp for work."""
-        sampler, plan, spent_s = Sampler(gpu, lambda: 0), self._plan, 0.0
+        sampler, plan, spent_s = TelemetrySampler(gpu, lambda: 0), self._plan, 0.0
         while spent_s < _SECONDS:
             done = spent_s / _SECONDS
             plain = self._run(min(plan.n_gen, 32), Detail.TOTALS, "Reading the GPU's sensors", done)
@@ -109,10 +109,10 @@ class _Trial:
     def record(self, recorder: Recorder) -> float:
         """Gives the limit: the median of readings among the passes, since a machine's bandwidth drifts."""
         tally, read_gb_s = recorder.tally, partial(self._loaded.backend.measure_read_gb_s, _SECONDS / 25)
-        limits_gb_s, load_meter = [read_gb_s()], LoadMeter()
+        limits_gb_s, load_meter = [read_gb_s()], CpuLoadMeter()
         while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
             until_ns = tally.elapsed_ns + _SECONDS / 4 * 1e9
-            recorder.meter_with(meter := meter_threads(recorder.subject.inspection.threads))
+            recorder.meter_with(meter := meter_threads(recorder.cost_model.inspection.threads))
             load_meter.lap()
             while tally.elapsed_ns <= until_ns:
                 self._record_pass(recorder)
@@ -124,9 +124,9 @@ class _Trial:
     def _record_pass(self, recorder: Recorder) -> None:
         loaded, position, spent_ns = self._loaded, self._plan.n_depth, recorder.tally.elapsed_ns
         done = spent_ns and spent_ns / 1e9 / _SECONDS
-        for batch in self._run(self._plan.n_gen, Detail.EVERYTHING, f"Profiling {loaded.rung.id}", done):
-            count, texts = len(batch.tokens), self._texts.feed(batch.tokens.tolist())
-            recorder.add(batch, position, texts, loaded.bytes_read(position, count))
+        for chunk in self._run(self._plan.n_gen, Detail.EVERYTHING, f"Profiling {loaded.spec.id}", done):
+            count, texts = len(chunk.tokens), self._texts.feed(chunk.tokens.tolist())
+            recorder.add(chunk, position, texts, loaded.bytes_read(position, count))
             position += count
 
     def timing_cost(self, tok_s: float) -> TimingCost | None:
@@ -147,31 +147,31 @@ class _Trial:
         return TimingCost(statistics.median(costs), costs[1], costs[-2])
 
 
-def _latencies_ns(batches: list[Batch]) -> list[int]:
-    return [ns for batch in batches for ns in batch.elapsed_ns.tolist()]
+def _latencies_ns(chunks: list[TokenChunk]) -> list[int]:
+    return [ns for chunk in chunks for ns in chunk.elapsed_ns.tolist()]
 
 
-def measure_profile(ladder: Ladder, plan: ProfilePlan, progress: Progress) -> Profile:
+def measure_profile(registry: BackendRegistry, plan: ProfilePlan, progress: Progress) -> Profile:
     require_precision(plan.setup.precision)
     setup = replace(plan.setup, threads=plan.setup.threads or usable_cores())
-    ladder.settle(setup)  # A mistyped backend is refused before a model is downloaded.
+    registry.settle(setup)  # A mistyped backend is refused before a model is downloaded.
     model, positions = open_model(plan.model, None, progress), plan.n_depth + plan.n_gen
     if positions > model.config.context and not model.random:
         raise UserError(
             f"This profile needs {positions:,} positions and {model.name} has {model.config.context:,}. "
             "Lower -n or -d."
         )
-    loader = Loader(ladder, model, max(2, positions))
+    loader = Loader(registry, model, max(2, positions))
     loader.require_possible(settled := loader.settle(setup))
-    roofs = ladder.rung(settled.backend).probe.roofs(settled, progress)  # while there is room
+    roofs = registry.spec(settled.backend).probe.roofs(settled, progress)  # while there is room
     loaded = loader.load(setup, progress)
     with contextlib.closing(loaded.backend):
         if loaded.setup != settled:  # `auto` has fallen back to the CPU.
-            roofs = loaded.rung.probe.roofs(loaded.setup, progress)
+            roofs = loaded.spec.probe.roofs(loaded.setup, progress)
         trial = _Trial(model, loaded, plan, progress)
-        recorder = Recorder(describe(loader, loaded), subject_of(loader, loaded))
-        if loaded.rung.on_gpu:
-            recorder.readings.append(trial.watch_gpu(ladder.gpu(setup.device)))
+        recorder = Recorder(describe(loader, loaded), cost_model_of(loader, loaded))
+        if loaded.spec.on_gpu:
+            recorder.readings.append(trial.watch_gpu(registry.gpu(setup.device)))
         loaded.limit_gb_s = trial.record(recorder)
         recorder.roofs, recorder.record = roofs, describe(loader, loaded)
         timing_cost = trial.timing_cost(recorder.tally.tok_s or 0)
@@ -181,12 +181,14 @@ def measure_profile(ladder: Ladder, plan: ProfilePlan, progress: Progress) -> Pr
     return replace(profile, record=record, timing_cost=timing_cost, first_token=0, timelines=last_run)
 
 
-def profile_job(ladder: Ladder, arguments: dict[str, Any], progress: Progress) -> Iterator[dict[str, Any]]:
-    yield measure_profile(ladder, ProfilePlan.of(arguments), progress).document(TRACED_SPANS)
+def profile_job(
+    registry: BackendRegistry, arguments: dict[str, Any], progress: Progress
+) -> Iterator[dict[str, Any]]:
+    yield measure_profile(registry, ProfilePlan.of(arguments), progress).document(TRACED_SPANS)
 
 
 def roofs_job(
-    ladder: Ladder, arguments: dict[str, Any], progress: Progress
+    registry: BackendRegistry, arguments: dict[str, Any], progress: Progress
 ) -> Iterator[list[dict[str, Any]]]:
-    setup = Setup(**arguments)
-    yield [asdict(roof) for roof in ladder.rung(setup.backend).probe.roofs(setup, progress)]
+    setup = BackendOptions(**arguments)
+    yield [asdict(roof) for roof in registry.spec(setup.backend).probe.roofs(setup, progress)]

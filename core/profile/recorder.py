@@ -11,19 +11,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend.protocols import Batch
+from ..backend.protocols import TokenChunk
 from ..backend.spec import Roof
 from ..backend.tally import Tally
 from ..results.records import Record
 from ..system.cores import usable_cores
 from . import rows
-from .cost_model import Subject
+from .cost_model import CostModel
 from .cpu_load import CpuLoad
 from .diagnosis import Evidence, diagnose, totals_of
 from .report import STORED_SPANS, CallRow, GpuState, Profile
 from .telemetry import Reading
 from .threads import Charge, PoolWork, ThreadMeter
-from .trace_buffer import Reel, Take
+from .trace_buffer import TraceBuffer, TracedChunk
 
 _MOST_LATENCIES = 200_000
 _SHOWN = 1024
@@ -32,9 +32,9 @@ _THIN_BYTES = 32 << 10
 
 
 class Recorder:
-    def __init__(self, record: Record, subject: Subject) -> None:
-        self.record, self.subject = record, subject
-        self.tally, self.reel = Tally(), Reel()
+    def __init__(self, record: Record, cost_model: CostModel) -> None:
+        self.record, self.cost_model = record, cost_model
+        self.tally, self.traces = Tally(), TraceBuffer()
         self.roofs: Sequence[Roof] = ()
         self.readings: deque[Reading] = deque(maxlen=_READINGS)
         self.load = CpuLoad()
@@ -48,23 +48,23 @@ class Recorder:
     def meter_with(self, meter: ThreadMeter) -> None:
         self._meters.append(meter)
 
-    def pass_over(self, batch: Batch) -> None:
+    def pass_over(self, chunk: TokenChunk) -> None:
         """These tokens are in no figure, but the threads have been charged for them."""
-        self._metered_tokens += len(batch.tokens)
-        self._metered_ns += int(batch.elapsed_ns.sum())
+        self._metered_tokens += len(chunk.tokens)
+        self._metered_ns += int(chunk.elapsed_ns.sum())
 
-    def add(self, batch: Batch, position: int, texts: Sequence[str], bytes_read: int) -> None:
-        """The batch's first token came of feeding the one at `position`."""
-        tally, count, elapsed_ns = self.tally, len(batch.tokens), batch.elapsed_ns.tolist()
-        if stamps := batch.stamps:
-            self.reel.add(Take(tally.tokens, position, tally.elapsed_ns, texts, elapsed_ns, stamps))
+    def add(self, chunk: TokenChunk, position: int, texts: Sequence[str], bytes_read: int) -> None:
+        """The chunk's first token came of feeding the one at `position`."""
+        tally, count, elapsed_ns = self.tally, len(chunk.tokens), chunk.elapsed_ns.tolist()
+        if stamps := chunk.stamps:
+            self.traces.add(TracedChunk(tally.tokens, position, tally.elapsed_ns, texts, elapsed_ns, stamps))
             for name, (calls, ns) in stamps.calls.items():
                 self._calls[name] += calls
                 self._call_ns[name] += ns
             if self.record.n_threads > 1 and stamps.times_ns is not None:
                 self._pool = self._pool.plus(stamps, elapsed_ns)
-        tally.add(batch, bytes_read)
-        self.pass_over(batch)
+        tally.add(chunk, bytes_read)
+        self.pass_over(chunk)
         self._positions += count * position + count * (count + 1) // 2
         self._latencies_ns.extend(elapsed_ns)
         if len(self._latencies_ns) > _MOST_LATENCIES:
@@ -73,8 +73,8 @@ class Recorder:
     def thin_out(self) -> None:
         """Keep the totals, and of single tokens only enough for one view."""
         self._latencies_ns = self._latencies_ns[-_SHOWN:]
-        self.reel.budget_bytes = _THIN_BYTES
-        self.reel.trim()
+        self.traces.budget_bytes = _THIN_BYTES
+        self.traces.trim()
 
     def snapshot(self) -> "Recorder":
         """A quick copy, of which another thread can make a profile while this one goes on."""
@@ -91,24 +91,24 @@ class Recorder:
         return replace(self.load.noted_in(self.record), n_gen=tally.tokens, **figures)
 
     def _gpu(self) -> GpuState | None:
-        return rows.gpu_state(self.readings) if self.subject.on_gpu else None
+        return rows.gpu_state(self.readings) if self.cost_model.on_gpu else None
 
     def evidence(self, load: CpuLoad | None = None) -> Evidence:
         """`load` stands in for that of the whole run."""
         load, waiting = load or self.load, self._pool.waiting_shares()
-        subject, record, gpu = self.subject, self.record, self._gpu() or GpuState()
-        resident = subject.on_gpu and not subject.ships_weights
+        cost_model, record, gpu = self.cost_model, self.record, self._gpu() or GpuState()
+        resident = cost_model.on_gpu and not cost_model.ships_weights
         return Evidence(
             self.tally.kernel_us(),
             self.tally.gb_s,
             record.limit_gb_s,
-            *subject.matmuls,
-            matmuls=4 * subject.layers + 1,
+            *cost_model.matmuls,
+            matmuls=4 * cost_model.layers + 1,
             threads=record.n_threads,
             idle_share=statistics.fmean(waiting.values()) if waiting else 0,
-            chain_gflop_s=subject.chain_gflop_s,
-            expanded=subject.expanded,
-            on_gpu=subject.on_gpu,
+            chain_gflop_s=cost_model.chain_gflop_s,
+            expanded=cost_model.expanded,
+            on_gpu=cost_model.on_gpu,
             on_battery=record.on_battery,
             throttling=gpu.throttling,
             memory_share=gpu.memory_share,
@@ -137,11 +137,11 @@ class Recorder:
         first = tokens - shown
         first = max(oldest, first if around is None else min(first, around - shown // 2))
         shown_us = latencies_us[first - oldest :][:shown]
-        timelines = [*itertools.islice(self.reel.latest(most_spans), shown)]
+        timelines = [*itertools.islice(self.traces.latest(most_spans), shown)]
         kept = {timeline.token: timeline for timeline in timelines}
-        if slowest := self.reel.nearest(first + int(shown_us.argmax())):
+        if slowest := self.traces.nearest(first + int(shown_us.argmax())):
             kept[slowest.token] = slowest
-        kernels = rows.kernel_rows(record, self.subject, self._positions / tokens, self.roofs, timelines)
+        kernels = rows.kernel_rows(record, self.cost_model, self._positions / tokens, self.roofs, timelines)
         p50_us, p95_us, p99_us = np.percentile(latencies_us, (50, 95, 99)).tolist()
         token_us = self.tally.timed_token_us or self.tally.elapsed_ns / tokens / 1000
         evidence, waiting = self.evidence(), self._pool.waiting_shares() or rows.waiting_shares(timelines)
@@ -162,12 +162,12 @@ class Recorder:
                 CallRow(name, self._calls[name] / tokens, ns / tokens / 1000)
                 for name, ns in self._call_ns.most_common()
             ],
-            resources=list(self.subject.inspection.resources),
+            resources=list(self.cost_model.inspection.resources),
             gpu=self._gpu(),
             roofs=list(self.roofs),
             totals=totals_of(evidence),
-            device=self.subject.setup.device if self.subject.on_gpu else None,
-            timer_tick_ns=self.subject.inspection.timer_tick_ns,
+            device=self.cost_model.setup.device if self.cost_model.on_gpu else None,
+            timer_tick_ns=self.cost_model.inspection.timer_tick_ns,
             first_token=first,
             latencies_us=shown_us.tolist(),
             timelines=[kept[token] for token in sorted(kept)],

@@ -9,7 +9,7 @@ from ..backend.spec import Roof
 from ..backend.traces import Timeline, lane_order, working_ns
 from ..model.stages import COPIES, MATMULS, main_stage
 from ..results.records import Record
-from .cost_model import Cost, Subject
+from .cost_model import Cost, CostModel
 from .diagnosis import share_of_limit
 from .report import GpuState, KernelRow, Profile, ThreadRow
 from .telemetry import Reading
@@ -23,13 +23,13 @@ def roof_rate(roofs: Sequence[Roof], kind: str) -> float | None:
     return next((roof.rate for roof in roofs if roof.kind == kind), None)
 
 
-def _limit_gb_s(stage: str, record: Record, subject: Subject, roofs: Sequence[Roof]) -> float | None:
+def _limit_gb_s(stage: str, record: Record, cost_model: CostModel, roofs: Sequence[Roof]) -> float | None:
     """The limit of the memory, or the bus, that a stage's bytes come through."""
     if stage in COPIES:
-        return record.limit_gb_s if subject.ships_weights else roof_rate(roofs, "bus")
-    if subject.hosted and stage not in MATMULS:
+        return record.limit_gb_s if cost_model.ships_weights else roof_rate(roofs, "bus")
+    if cost_model.hosted and stage not in MATMULS:
         return None
-    return roof_rate(roofs, "memory") if subject.ships_weights else record.limit_gb_s
+    return roof_rate(roofs, "memory") if cost_model.ships_weights else record.limit_gb_s
 
 
 def _calls(kernels: Iterable[str], timelines: Sequence[Timeline]) -> dict[str, int]:
@@ -44,15 +44,19 @@ def _calls(kernels: Iterable[str], timelines: Sequence[Timeline]) -> dict[str, i
 
 
 def kernel_rows(
-    record: Record, subject: Subject, positions: float, roofs: Sequence[Roof], timelines: Sequence[Timeline]
+    record: Record,
+    cost_model: CostModel,
+    positions: float,
+    roofs: Sequence[Roof],
+    timelines: Sequence[Timeline],
 ) -> list[KernelRow]:
     """The longest first. `positions` is how many attention covered, on average."""
     calls, total_us = _calls(record.kernel_us, timelines), sum(record.kernel_us.values())
 
     def row(name: str, us: float) -> KernelRow:
-        nbytes, flops = subject.cost(stage := main_stage(name), positions)
+        nbytes, flops = cost_model.cost(stage := main_stage(name), positions)
         gb_s, gflop_s = (amount / us / 1000 if amount else None for amount in (nbytes, flops))
-        share = share_of_limit(gb_s, _limit_gb_s(stage, record, subject, roofs))
+        share = share_of_limit(gb_s, _limit_gb_s(stage, record, cost_model, roofs))
         return KernelRow(
             name, calls.get(name) or None, us, us / total_us, nbytes, gb_s, flops, gflop_s, share
         )
@@ -71,7 +75,7 @@ def profile_of_totals(record: Record) -> Profile:
     assert record.avg_ts
     costs = {stage: Cost(nbytes) for stage, nbytes in record.stage_bytes.items()}
     shipped = replace(record, limit_gb_s=None) if "copy_in" in record.kernel_us else record
-    kernels = kernel_rows(shipped, Subject(costs=costs), 1, (), ())
+    kernels = kernel_rows(shipped, CostModel(costs=costs), 1, (), ())
     return Profile(record, record.n_gen, 1e6 / record.avg_ts, kernels)
 
 

@@ -10,7 +10,7 @@ import psutil
 from ..system.cores import usable_cores
 from ..system.environment import Gpu
 from ..system.nvml import GpuSensors
-from .cpu_load import CpuLoad, LoadMeter
+from .cpu_load import CpuLoad, CpuLoadMeter
 
 PERIOD_S = 0.2
 _PLOTTED = ("utilisation", "memory", "power", "power limit")
@@ -35,7 +35,7 @@ class Reading:
     load: CpuLoad = field(default_factory=CpuLoad)  # since the reading before
 
 
-class Sampler:
+class TelemetrySampler:
     def __init__(
         self, gpu: Gpu | None, gpu_busy_ns: Callable[[], int], sensors: GpuSensors | None = None
     ) -> None:
@@ -55,7 +55,7 @@ class Sampler:
         if (sensors := self._sensors) is None:
             return Reading(now, cpu)
         busy = sensors.utilisation_percent()
-        if busy is None:  # A batch is counted when it is delivered, so one period can hold a little too much.
+        if busy is None:  # A chunk is counted when it is delivered, so one period can hold a little too much.
             busy = min(100, (busy_now - busy_then) / 1e7 / max(now - then, 1e-6))
         figures = busy, sensors.memory_bytes(), sensors.power_w(), sensors.power_limit_w()
         refusals = {name: why for name, why in sensors.refusals.items() if name in _PLOTTED}
@@ -77,11 +77,11 @@ class Telemetry:
         self._closed = threading.Event()
 
         def watch() -> None:
-            gpu, sampler, meter = None, None, LoadMeter()
+            gpu, sampler, meter = None, None, CpuLoadMeter()
             while True:
                 in_use = find_gpu()
                 if sampler is None or in_use != gpu:
-                    gpu, sampler = in_use, Sampler(in_use, gpu_busy_ns)
+                    gpu, sampler = in_use, TelemetrySampler(in_use, gpu_busy_ns)
                 if self._closed.wait(PERIOD_S):
                     return
                 emit(replace(sampler.read(), load=meter.lap()))

@@ -13,8 +13,8 @@ _EARLIER_SHARE = 0.2  # of the budget
 _EARLIER_EVERY_NS = 200_000_000
 
 
-class Take(NamedTuple):
-    """A batch, as far as its timelines need it."""
+class TracedChunk(NamedTuple):
+    """A chunk, as far as its timelines need it."""
 
     first: int  # the number of its first token
     position: int
@@ -35,18 +35,18 @@ class Take(NamedTuple):
         )
 
 
-class Reel:
+class TraceBuffer:
     def __init__(self) -> None:
         self.budget_bytes = BUDGET_BYTES
-        self._earlier, self._latest = deque[Take](), deque[Take]()
+        self._earlier, self._latest = deque[TracedChunk](), deque[TracedChunk]()
         self._earlier_bytes = self._latest_bytes = 0
 
-    def __copy__(self) -> "Reel":
-        twin = Reel()
+    def __copy__(self) -> "TraceBuffer":
+        twin = TraceBuffer()
         vars(twin).update(vars(self), _earlier=self._earlier.copy(), _latest=self._latest.copy())
         return twin
 
-    def add(self, take: Take) -> None:
+    def add(self, take: TracedChunk) -> None:
         self._latest.append(take)
         self._latest_bytes += take.nbytes
         self.trim()
@@ -59,7 +59,9 @@ class Reel:
             take = latest.popleft()
             self._latest_bytes -= take.nbytes
             if not earlier or take.at_ns - earlier[-1].at_ns >= _EARLIER_EVERY_NS:
-                earlier.append(Take(*take[:3], take.texts[:1], take.elapsed_ns[:1], take.stamps.first(1)))
+                earlier.append(
+                    TracedChunk(*take[:3], take.texts[:1], take.elapsed_ns[:1], take.stamps.first(1))
+                )
                 self._earlier_bytes += earlier[-1].nbytes
         while self._earlier_bytes > _EARLIER_SHARE * self.budget_bytes:
             self._earlier_bytes -= earlier.popleft().nbytes

@@ -25,17 +25,17 @@ _GPM = {
 }
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     bar: float | None = None  # from 0 to 1
 
 
-class Sheet(NamedTuple):
+class ProfileTable(NamedTuple):
     """A table. Its note explains it, or says why it is empty."""
 
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     note: str
 
     def markdown(self) -> str:
@@ -43,16 +43,16 @@ class Sheet(NamedTuple):
         return to_markdown(self.columns, texts, right=self.columns[1:])
 
 
-def _share(value: float | None) -> Cell:
-    return Cell(percent(value), value)
+def _share(value: float | None) -> TableCell:
+    return TableCell(percent(value), value)
 
 
-def _size(nbytes: int | None) -> Cell:
-    return Cell(figures.size(nbytes))
+def _size(nbytes: int | None) -> TableCell:
+    return TableCell(figures.size(nbytes))
 
 
-def _count(value: int | None) -> Cell:
-    return Cell(DASH if value is None else f"{value:,}")
+def _count(value: int | None) -> TableCell:
+    return TableCell(DASH if value is None else f"{value:,}")
 
 
 def title(record: Record) -> str:
@@ -103,13 +103,13 @@ def overview(profile: Profile) -> list[str]:
     return parts
 
 
-def _kernel(row: KernelRow) -> list[Cell]:
-    times = _count(row.calls), Cell(duration(row.us)), _share(row.share)
-    rates = _size(row.bytes or None), Cell(number(row.gb_s)), Cell(number(row.gflop_s))
-    return [Cell(row.name), *times, *rates, _share(row.limit_share)]
+def _kernel(row: KernelRow) -> list[TableCell]:
+    times = _count(row.calls), TableCell(duration(row.us)), _share(row.share)
+    rates = _size(row.bytes or None), TableCell(number(row.gb_s)), TableCell(number(row.gflop_s))
+    return [TableCell(row.name), *times, *rates, _share(row.limit_share)]
 
 
-def kernels(profile: Profile) -> Sheet:
+def kernels(profile: Profile) -> ProfileTable:
     columns = "Kernel", "Calls", "Time", "Share", "Bytes", "GB/s", "GFLOP/s", "Of the limit"
     note = "A mean token. Bytes are weights, KV cache or copies."
     if any((row.limit_share or 0) > 1 for row in profile.kernels):
@@ -119,52 +119,56 @@ def kernels(profile: Profile) -> Sheet:
     if warning := coarse_clock(profile):
         note += f" {warning}"
     rows = [_kernel(row) for row in profile.kernels]
-    return Sheet("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
+    return ProfileTable("Kernels", columns, rows, note if rows else "No token's kernels were timed.")
 
 
-def side_by_side(first: Profile, second: Profile) -> Sheet:
+def side_by_side(first: Profile, second: Profile) -> ProfileTable:
     """Backends fuse differently, so their kernels are matched by their main stage."""
     both = [{main_stage(row.name): row for row in profile.kernels} for profile in (first, second)]
     stages = dict.fromkeys(stage for side in both for stage in side)
     longest_us = max((row.us for side in both for row in side.values()), default=1)
 
-    def ratio(a_us: float, b_us: float) -> Cell:
-        return Cell(f"{number(a_us / b_us)}× faster" if b_us <= a_us else f"{number(b_us / a_us)}× slower")
+    def ratio(a_us: float, b_us: float) -> TableCell:
+        return TableCell(
+            f"{number(a_us / b_us)}× faster" if b_us <= a_us else f"{number(b_us / a_us)}× slower"
+        )
 
-    def line(stage: str) -> list[Cell]:
+    def line(stage: str) -> list[TableCell]:
         a, b = pair = [side.get(stage) for side in both]
         times = [
-            Cell(duration(row.us) + " +" * ("+" in row.name), row.us / longest_us) if row else Cell(DASH)
+            TableCell(duration(row.us) + " +" * ("+" in row.name), row.us / longest_us)
+            if row
+            else TableCell(DASH)
             for row in pair
         ]
-        rates = [Cell(number(row and row.gb_s)) for row in pair]
+        rates = [TableCell(number(row and row.gb_s)) for row in pair]
         limits = [_share(row and row.limit_share) for row in pair]
-        return [Cell(stage), *times, ratio(a.us, b.us) if a and b else Cell(DASH), *rates, *limits]
+        return [TableCell(stage), *times, ratio(a.us, b.us) if a and b else TableCell(DASH), *rates, *limits]
 
     records = first.record, second.record
     whole = [
-        Cell("whole token"),
-        *(Cell(duration(profile.token_us)) for profile in (first, second)),
+        TableCell("whole token"),
+        *(TableCell(duration(profile.token_us)) for profile in (first, second)),
         ratio(first.token_us, second.token_us),
-        *(Cell(number(record.gb_s)) for record in records),
+        *(TableCell(number(record.gb_s)) for record in records),
         *(_share(record.share_of_limit) for record in records),
     ]
     columns = "Stage", "Time, A", "Time, B", "B is", "GB/s, A", "GB/s, B", "Of limit, A", "Of limit, B"
     note = f"A is {title(records[0])}. B is {title(records[1])}. Fused kernels have a +."
-    return Sheet("Kernels", columns, [whole, *map(line, stages)], note)
+    return ProfileTable("Kernels", columns, [whole, *map(line, stages)], note)
 
 
-def threads(profile: Profile) -> Sheet:
-    def time(us: float | None) -> Cell:
-        return Cell(duration(us), us and us / profile.token_us)
+def threads(profile: Profile) -> ProfileTable:
+    def time(us: float | None) -> TableCell:
+        return TableCell(duration(us), us and us / profile.token_us)
 
     rows = [
         [
-            Cell(row.name),
+            TableCell(row.name),
             *map(time, (row.user_us, row.system_us)),
-            Cell(duration(row.waiting_us)),
+            TableCell(duration(row.waiting_us)),
             _share(row.waiting_us and row.waiting_us / profile.token_us),
-            *(Cell(number(count)) for count in (row.voluntary_switches, row.involuntary_switches)),
+            *(TableCell(number(count)) for count in (row.voluntary_switches, row.involuntary_switches)),
         ]
         for row in profile.threads
     ]
@@ -172,13 +176,15 @@ def threads(profile: Profile) -> Sheet:
     if any(cell.text == DASH for row in rows for cell in row):
         note += " A dash is what this system does not count for a thread."
     columns = "Thread", "User", "System", "Waiting", "Of a token", "Slept", "Preempted"
-    return Sheet("Threads", columns, rows, note if rows else "This run kept no figures of its threads.")
+    return ProfileTable(
+        "Threads", columns, rows, note if rows else "This run kept no figures of its threads."
+    )
 
 
-def resources(profile: Profile) -> Sheet:
+def resources(profile: Profile) -> ProfileTable:
     rows = [
         [
-            Cell(one.function),
+            TableCell(one.function),
             *map(_count, (one.blocks, one.block_threads, one.registers)),
             *map(_size, (one.shared_bytes, one.spilled_bytes)),
             _share(one.occupancy),
@@ -188,15 +194,15 @@ def resources(profile: Profile) -> Sheet:
     note = "Registers and spills are a thread's. Occupancy is the most that a multiprocessor could reach."
     columns = "CUDA kernel", "Blocks", "Threads", "Registers", "Shared", "Spills", "Occupancy"
     unknown = "CuPy and cuBLAS pick this backend's kernels, and do not say which."
-    return Sheet("CUDA kernels", columns, rows, note if rows else unknown)
+    return ProfileTable("CUDA kernels", columns, rows, note if rows else unknown)
 
 
-def calls(profile: Profile) -> Sheet:
+def calls(profile: Profile) -> ProfileTable:
     rows = [
         [
-            Cell(row.name),
-            Cell(number(row.calls)),
-            *(Cell(duration(us)) for us in (row.us / row.calls, row.us)),
+            TableCell(row.name),
+            TableCell(number(row.calls)),
+            *(TableCell(duration(us)) for us in (row.us / row.calls, row.us)),
             _share(row.us / profile.token_us),
         ]
         for row in profile.calls
@@ -205,10 +211,10 @@ def calls(profile: Profile) -> Sheet:
     note = "The host's time in calls to CUDA, in a mean token. The GPU may be working meanwhile."
     if any(row.name == LAUNCH_STAGE for row in profile.calls):
         note += " A stage is one or more launches by CuPy or cuBLAS."
-    return Sheet("CUDA calls", ("Call", "Calls", "Each", "Time", "Of a token"), rows, note)
+    return ProfileTable("CUDA calls", ("Call", "Calls", "Each", "Time", "Of a token"), rows, note)
 
 
-def utilisation(profile: Profile) -> Sheet:
+def utilisation(profile: Profile) -> ProfileTable:
     gpu, record = profile.gpu, profile.record
     assert gpu
     busy = gpu.utilisation_percent
@@ -223,11 +229,11 @@ def utilisation(profile: Profile) -> Sheet:
     names = {"utilisation": "No utilisation.", "gpm": "No GPM figures, which need Hopper or newer."}
     gaps = [f"{names.get(name, name)} {reason}." for name, reason in gpu.refusals.items()]
     note = " ".join(["One busy multiprocessor is enough for 100% utilisation.", *gaps])
-    rows = [[Cell(name), _share(value)] for name, value in shares.items()]
-    return Sheet("Utilisation", ("GPU", "Share"), rows, note)
+    rows = [[TableCell(name), _share(value)] for name, value in shares.items()]
+    return ProfileTable("Utilisation", ("GPU", "Share"), rows, note)
 
 
-def totals(profile: Profile) -> Sheet:
+def totals(profile: Profile) -> ProfileTable:
     """Every figure that the diagnosis can quote."""
     sums, gain = profile.totals, profile.diagnosis and profile.diagnosis.gain
     assert sums
@@ -238,7 +244,7 @@ def totals(profile: Profile) -> Sheet:
         if (share := sums.overhead_shares.get(cause))
     }
     cells = {
-        "Cores that other programs used": Cell(number(sums.other_cores)),
+        "Cores that other programs used": TableCell(number(sums.other_cores)),
         "Share of a core that each of our threads got": _share(sums.core_share),
         "GB/s of the whole token, of the limit": _share(sums.limit_share),
         "GB/s of the matmuls, of that limit": _share(sums.matmul_limit_share),
@@ -246,21 +252,21 @@ def totals(profile: Profile) -> Sheet:
         "Share of a token: matmuls": _share(sums.matmul_share),
         **overheads,
         "Share of a token that the mean worker waits": _share(sums.idle_share),
-        "Time of a mean matmul stage": Cell(duration(sums.matmul_stage_us)),
-        "GFLOP/s a thread, in the matmuls": Cell(number(sums.thread_gflop_s)),
-        "GFLOP/s of one scalar chain": Cell(number(sums.chain_gflop_s)),
-        "The most to gain from the next step alone": Cell(gain or DASH),
+        "Time of a mean matmul stage": TableCell(duration(sums.matmul_stage_us)),
+        "GFLOP/s a thread, in the matmuls": TableCell(number(sums.thread_gflop_s)),
+        "GFLOP/s of one scalar chain": TableCell(number(sums.chain_gflop_s)),
+        "The most to gain from the next step alone": TableCell(gain or DASH),
     }
     note = "The figures behind the diagnosis."
     if sums.other_cores is None:
         note += (
             " Other programs were not measured: the run was too short, or this system does not count them."
         )
-    rows = [[Cell(name), cell] for name, cell in cells.items() if cell.text != DASH]
-    return Sheet("Totals", ("Figure", "Value"), rows, note)
+    rows = [[TableCell(name), cell] for name, cell in cells.items() if cell.text != DASH]
+    return ProfileTable("Totals", ("Figure", "Value"), rows, note)
 
 
-def sheets(profile: Profile, beside: Profile | None = None) -> list[Sheet]:
+def sheets(profile: Profile, beside: Profile | None = None) -> list[ProfileTable]:
     first = side_by_side(profile, beside) if beside else kernels(profile)
     on_gpu = [sheet(profile) for sheet in (resources, calls, utilisation)] if profile.gpu else []
     return [first, threads(profile), *on_gpu, *([totals(profile)] if profile.totals else [])]

@@ -2,19 +2,19 @@
 
 import platform
 
-from ..backend.loader import Loaded, Loader
-from ..backend.registry import Ladder
+from ..backend.loader import LoadedBackend, Loader
+from ..backend.registry import BackendRegistry
 from ..model.weights import parameter_count
 from ..system.environment import cpu_info, on_battery, versions
 from ..system.nvml import GpuSensors
 from .records import Record, now
 
 
-def describe(loader: Loader, loaded: Loaded) -> Record:
+def describe(loader: Loader, loaded: LoadedBackend) -> Record:
     """A record with no figures yet. Call it just after the run, while the GPU's clocks are still up."""
-    model, setup, rung = loader.model, loaded.setup, loaded.rung
+    model, setup, spec = loader.model, loaded.setup, loaded.spec
     parameters = parameter_count(model.weights)
-    gpu = loader.ladder.gpu(setup.device) if rung.on_gpu else None
+    gpu = loader.registry.gpu(setup.device) if spec.on_gpu else None
     sensors = GpuSensors(gpu.pci_bus_id) if gpu else None
     return Record(
         model=model.name,
@@ -27,8 +27,8 @@ def describe(loader: Loader, loaded: Loaded) -> Record:
         model_n_params=parameters,
         random_weights=model.random,
         n_ctx=loader.context,
-        block_threads=setup.block_threads if rung.streams else None,
-        resident=setup.resident if rung.streams else None,
+        block_threads=setup.block_threads if spec.offloads_matmul else None,
+        resident=setup.resident if spec.offloads_matmul else None,
         compile_s=loaded.compile_s,
         load_s=loaded.load_s,
         cpu_info=cpu_info(),
@@ -44,7 +44,7 @@ def describe(loader: Loader, loaded: Loaded) -> Record:
     )
 
 
-def hardware(ladder: Ladder, device: int = 0) -> str:
+def hardware(registry: BackendRegistry, device: int = 0) -> str:
     """One line for a chart's caption."""
-    gpu = ladder.gpu(device)
+    gpu = registry.gpu(device)
     return f"{cpu_info()}; {gpu.name}" if gpu else cpu_info()

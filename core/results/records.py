@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ..backend.options import Setup
+from ..backend.options import BackendOptions
 from ..backend.registry import LLAMA_BENCH
 
 NOISY_ABOVE = 0.1
@@ -118,7 +118,7 @@ class Record:
         parts = [self.backend]
         if self.n_threads > 1:
             parts.append(f"×{self.n_threads}")
-        if self.block_threads not in (None, Setup.block_threads):
+        if self.block_threads not in (None, BackendOptions.block_threads):
             parts.append(f"block {self.block_threads}")
         if self.resident:
             parts.append("resident")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 EXPORTS = {"png": "PNG…", "svg": "SVG…", "csv": "CSV…", "copy": QT_TR_NOOP("Copy the picture")}
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     """One measured value."""
 
     metric: str
@@ -40,7 +40,7 @@ class Row(NamedTuple):
     method: str | None = None
     reference: str | None = None
 
-    def of(self, record: object) -> "Row":
+    def of(self, record: object) -> "CsvRow":
         """The same, with the columns that say what ran filled from a `Record` or a `Quality`."""
         return self._replace(
             **{name: getattr(record, name) for name in self._fields if hasattr(record, name)}
@@ -105,7 +105,7 @@ class Chart(Card):
     def draw(self) -> None:
         raise NotImplementedError
 
-    def rows(self) -> Iterable[Row]:
+    def rows(self) -> Iterable[CsvRow]:
         return ()
 
     def results(self) -> Sequence[Result]:

@@ -17,7 +17,7 @@ from ...core.system.figures import printable
 from .. import style, theme
 from ..language import tr
 from ..style import font
-from .chart import Chart, Row
+from .chart import Chart, CsvRow
 
 CSV_VERSION = 1
 _MARGIN = 10
@@ -36,7 +36,7 @@ def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
     return chosen
 
 
-class Sheet:
+class ChartImage:
     """`charts` in a grid, above a line that says what they were measured on."""
 
     def __init__(self, charts: Sequence[Chart], this_machine: str = "") -> None:
@@ -104,7 +104,7 @@ class Sheet:
             for chart in self._charts
             for row in chart.rows()
         ]
-        return to_csv(("chart", *Row._fields, "hardware", "version"), rows)
+        return to_csv(("chart", *CsvRow._fields, "hardware", "version"), rows)
 
     def save(self, path: Path, form: str) -> None:
         if form == "csv":
@@ -157,6 +157,6 @@ def off_screen(charts: Sequence[Chart]) -> Iterator[None]:
 def for_print(chart: Chart, number: int) -> Picture:
     """`chart`, which belongs to no window, on white paper."""
     with off_screen([chart]):
-        sheet, paper = Sheet([chart]), theme.LIGHT.card
+        sheet, paper = ChartImage([chart]), theme.LIGHT.card
         svg, image = sheet.svg(paper), png(sheet.image(paper))
         return Picture(f"{number:02}-{chart.name}", f"{sheet.title}: {chart.subject.text()}", svg, image)

@@ -26,10 +26,10 @@ class Exporter(QObject):
             return self._banner.say(tr("There is nothing to export yet. Run something first."))
         try:
             if form == "copy":
-                export.Sheet(charts, self._bridge.machine.caption).copy()
+                export.ChartImage(charts, self._bridge.machine.caption).copy()
                 self.said.emit(tr("The picture is on the clipboard."))
             elif path := export.ask_where(self._window, f"llamascope-{name}", form):
-                export.Sheet(charts, self._bridge.machine.caption).save(path, form)
+                export.ChartImage(charts, self._bridge.machine.caption).save(path, form)
                 self.said.emit(tr("Saved {path}", path=path))
         except UserError as error:
             self._banner.say(str(error), "problem")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _ZOOM_A_NOTCH = 1.4
 
 
-class Pointer(QObject):
+class PlotMouse(QObject):
     clicked = Signal(float)
     double_clicked = Signal()
     dragged = Signal(float)  # by this much

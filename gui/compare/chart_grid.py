@@ -15,7 +15,7 @@ from ..widgets.basics import button, choice, column, holding, row
 _SMALLEST = 440, 300  # of a chart that shares the room
 
 
-class ChartWall(QWidget):
+class ChartGrid(QWidget):
     def __init__(self, selection: Selection) -> None:
         super().__init__()
         self._selection = selection

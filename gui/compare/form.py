@@ -23,7 +23,7 @@ from .. import glossary
 from ..bridge import Bridge, Job, Measuring
 from ..language import tr
 from ..widgets import files
-from ..widgets.backend_controls import LadderChanged
+from ..widgets.backend_controls import BackendsChanged
 from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row
 from ..widgets.hosts import HostPicker
 from ..widgets.ticks import Ticks
@@ -53,7 +53,7 @@ class SweepForm(Card):
         self._busy = False
         self.experiments = {name: button(one.title, "tick") for name, one in EXPERIMENTS.items()}
         self.picker, self.models = HostPicker(bridge, settings), ModelTicks(bridge, settings)
-        names = [*(rung.id for rung in bridge.ladder.rungs), LLAMA_BENCH]
+        names = [*(spec.id for spec in bridge.registry.specs), LLAMA_BENCH]
         self.backends = Ticks(2, {name: name for name in names}, names[:-1])
         self.locate = button(
             tr("Find llama-bench…"), "quiet", tr("Time llama.cpp beside these, on GGUF files")
@@ -122,11 +122,11 @@ class SweepForm(Card):
         self._update()
 
     def _survey(self) -> None:
-        host, ladder = self.picker.host, self._bridge.ladder
+        host, registry = self.picker.host, self._bridge.registry
         program = None if host else self._settings.llama_bench or None
 
         def work(progress: Progress) -> Generator[Survey, None, None]:
-            yield survey(ladder, progress, host, program)
+            yield survey(registry, progress, host, program)
 
         def ended(problem: str | None) -> None:
             if not job.cancelled:
@@ -146,12 +146,12 @@ class SweepForm(Card):
             machine,
             [name for name, one in self.backends.buttons.items() if one.isChecked()],
         )
-        tips = {rung.id: glossary.of_backend(rung) for rung in self._bridge.ladder.every}
+        tips = {spec.id: glossary.of_backend(spec) for spec in self._bridge.registry.every}
         tips[LLAMA_BENCH] = tr("{program}, on the GGUF files", program=machine.llama_bench)
-        self.backends.offer({name: name for name in tips if name in machine.obstacles}, ticked)
+        self.backends.offer({name: name for name in tips if name in machine.unavailable_reasons}, ticked)
         for name, one in self.backends.buttons.items():
-            one.setEnabled(machine.obstacles[name] is None)
-            one.setToolTip(as_tooltip(machine.obstacles[name] or tips[name]))
+            one.setEnabled(machine.unavailable_reasons[name] is None)
+            one.setToolTip(as_tooltip(machine.unavailable_reasons[name] or tips[name]))
         self.threads.offer(
             {count: str(count) for count in thread_counts(max(2, machine.cores))}, [machine.cores]
         )
@@ -171,7 +171,7 @@ class SweepForm(Card):
             self._survey()
 
     def _hear(self, event: object) -> None:
-        if isinstance(event, LadderChanged) and self.machine:
+        if isinstance(event, BackendsChanged) and self.machine:
             self._survey()
         elif isinstance(event, Measuring) and self._busy != (event.message is not None):
             self._busy = not self._busy
@@ -212,13 +212,16 @@ class SweepForm(Card):
         return experiment.sweep(experiment.models or [model], machine, context)
 
     def _cost(self, sweep: Sweep, machine: Survey) -> str:
-        ladder, known = self._bridge.ladder, [one for one in self._known if one.cpu_info == machine.cpu_info]
+        registry, known = (
+            self._bridge.registry,
+            [one for one in self._known if one.cpu_info == machine.cpu_info],
+        )
         plan, sizes = (
-            sweep.plan(ladder, machine),
+            sweep.plan(registry, machine),
             {name: one.parameters for name, one in self.models.listings.items()},
         )
         count = len(plan.cells())
-        time = _about(estimate_s(ladder, plan, sizes, known))
+        time = _about(estimate_s(registry, plan, sizes, known))
         if count == 1:
             return tr("1 result, {time}", time=time)
         return tr("{count:,} results, {time}", count=count, time=time)

@@ -9,7 +9,7 @@ from ...core.bench.jobs import SIZES
 from ...core.engine import events
 from ...core.formats.shapes import PREFIX, SHAPES
 from ...core.hub.catalogue import CATALOGUE
-from ...core.hub.listing import Listing
+from ...core.hub.listing import ModelListing
 from ...core.system.settings import Settings
 from ..bridge import Bridge, Job
 from ..language import tr
@@ -26,7 +26,7 @@ class ModelTicks(QWidget):
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
         self._bridge, self._settings = bridge, settings
-        self.listings: dict[str, Listing] = {}  # by reference, as far as this machine knows them
+        self.listings: dict[str, ModelListing] = {}  # by reference, as far as this machine knows them
         self.open_model: str | None = None
         self._names: dict[str, str] = {}
         self._asked: set[str] = set()
@@ -56,7 +56,7 @@ class ModelTicks(QWidget):
                     [reference], False, Job(partial(self._listed, reference), self._bridge.complain)
                 )
 
-    def _listed(self, reference: str, listing: Listing) -> None:
+    def _listed(self, reference: str, listing: ModelListing) -> None:
         self.listings[reference] = listing
         self.changed.emit()
 

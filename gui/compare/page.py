@@ -9,7 +9,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...core.bench import isolation
-from ...core.bench.sweep import Keeper, Sweep
+from ...core.bench.sweep import RunWriter, Sweep
 from ...core.results import difference
 from ...core.results.exports import Result
 from ...core.results.imports import Imported, import_file
@@ -23,8 +23,8 @@ from ..charts.results import ResultChart
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, Splitter, button, column, row, tab_bar
-from ..widgets.sorted_table import Listing
-from .chart_grid import ChartWall
+from ..widgets.sorted_table import SortedTable
+from .chart_grid import ChartGrid
 from .exports import ExportMenu
 from .form import SweepForm
 from .runs import RunList
@@ -47,10 +47,13 @@ class ComparePage(QWidget):
         self._swept_id: int | None = None
         self.form, self.wall, self.history = (
             SweepForm(bridge, settings),
-            ChartWall(self.selection),
+            ChartGrid(self.selection),
             RunList(bridge),
         )
-        self.table, self.differences = Listing(RESULTS, lambda one: id(one.record)), Listing(DIFFERENCES)
+        self.table, self.differences = (
+            SortedTable(RESULTS, lambda one: id(one.record)),
+            SortedTable(DIFFERENCES),
+        )
         self.table.empty = tr("Results appear here as they are measured.")
         self.main, self.summary = self.form.run, Elided("small")
         self.tabs = tab_bar((tr("Results"), tr("Runs"), tr("Differences")), "small")
@@ -100,15 +103,15 @@ class ComparePage(QWidget):
     def _sweep(self, sweep: Sweep, name: str) -> None:
         assert self.form.machine
         bridge, host = self._bridge, self.form.picker.host
-        plan = sweep.plan(bridge.ladder, self.form.machine)
-        keeper, records = (
-            Keeper(bridge.store, bridge.complain, name, host, sweep.command(host)),
+        plan = sweep.plan(bridge.registry, self.form.machine)
+        writer, records = (
+            RunWriter(bridge.store, bridge.complain, name, host, sweep.command(host)),
             list[Record](),
         )
 
         def work(progress: Progress) -> Generator[Result, None, None]:
-            with contextlib.closing(keeper.keep(isolation.sweep(plan, progress, host))) as kept:
-                yield from (Result(record, keeper.run) for record in kept)
+            with contextlib.closing(writer.keep(isolation.sweep(plan, progress, host))) as kept:
+                yield from (Result(record, writer.run) for record in kept)
 
         def found(result: Result) -> None:
             records.append(result.record)

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.lab import tables
 from ...core.lab.experiment import Mode
-from ...core.lab.rows import Row, crossover
-from ...core.lab.study_state import Workbook
+from ...core.lab.rows import LabResult, crossover
+from ...core.lab.study_state import StudyState
 from ...core.system import figures
 from .. import glossary, theme
 from ..charts import chart, scales
@@ -19,7 +19,7 @@ from ..charts.scales import Scale
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import as_tooltip, choice
 
-Book = Callable[[], Workbook | None]
+Book = Callable[[], StudyState | None]
 
 _LIKE = (
     "cpu-naive",
@@ -32,7 +32,7 @@ _LIKE = (
     "cuda-cublas",
 )
 _COLUMNS = {column.name: column for column in tables.COLUMNS}
-_LIMITS: dict[str, Callable[[Row], float | None]] = {
+_LIMITS: dict[str, Callable[[LabResult], float | None]] = {
     "GB/s": lambda row: row.limit_gb_s,
     "TFLOPS": lambda row: row.limit_tflops,
 }
@@ -46,24 +46,27 @@ CAP_METRICS = {  # a metric in the CSV: its column, title and unit
 }
 
 
-def look(book: Workbook, name: str) -> tuple[str, str]:
+def look(study_state: StudyState, name: str) -> tuple[str, str]:
     """A variant's colour and symbol. Peers are grey, and the user's own are stars."""
-    colours, peers = theme.current(), list(book.study.peers)
-    if name in book.drafts:
+    colours, peers = theme.current(), list(study_state.study.peers)
+    if name in study_state.drafts:
         return colours.backend(name), "star"
     if name in peers:
         return (colours.text, colours.faint)[peers.index(name) % 2], "s"
-    ladders = ([one.name for one in ladder] for ladder in (book.study.variants, book.study.cpu_variants))
+    ladders = (
+        [one.name for one in ladder]
+        for ladder in (study_state.study.variants, study_state.study.cpu_variants)
+    )
     own = [one for one in next((names for names in ladders if name in names), ()) if one not in peers]
     lap, place = divmod(own.index(name) if name in own else 0, len(_LIKE))
     return colours.backend(_LIKE[place]), SYMBOLS[2 * lap % 6]
 
 
-def _where(row: Row) -> str:
+def _where(row: LabResult) -> str:
     return tr("{what} at {size}", what=row.variant, size=row.size)
 
 
-def _hint(row: Row) -> str:
+def _hint(row: LabResult) -> str:
     known = (one for one in tables.COLUMNS if one.value(row) is not None)
     facts = ", ".join(f"{tr(one.name)} {tables.cell(one, row)}" for one in known)
     return f"{_where(row)} {row.setting}\n{facts}"
@@ -79,24 +82,24 @@ def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
 class _LabChart(chart.Chart):
     mode: Mode = "run"
 
-    def __init__(self, title: str, book: Book, *controls: QWidget) -> None:
+    def __init__(self, title: str, study_state: Book, *controls: QWidget) -> None:
         super().__init__(title, *controls)
-        self._book = book
+        self._study_state = study_state
 
-    def measured(self) -> list[Row]:
-        return book.rows(self.mode) if (book := self._book()) else []
+    def measured(self) -> list[LabResult]:
+        return study_state.rows(self.mode) if (study_state := self._study_state()) else []
 
     def revision(self) -> Hashable:
-        return id(book := self._book()), book and book.revision
+        return id(study_state := self._study_state()), study_state and study_state.revision
 
     def hardware(self) -> str:
         return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))
 
-    def rows(self) -> Iterator[chart.Row]:
+    def rows(self) -> Iterator[chart.CsvRow]:
         for row, (name, unit) in itertools.product(self.measured(), _EXPORTED.items()):
             if (value := getattr(row, name)) is not None:
                 how = f"maxrregcount={row.max_registers}" if row.max_registers else row.setting
-                yield chart.Row(
+                yield chart.CsvRow(
                     name, value, unit, kernel=row.variant, model=row.size, method=how, reference=row.peer
                 )
 
@@ -107,9 +110,9 @@ class LadderChart(_LabChart):
         "Each variant adds one idea to the one before. The dashed line is this machine's measured limit."
     )
 
-    def __init__(self, book: Book) -> None:
+    def __init__(self, study_state: Book) -> None:
         metric = choice({tr(name): name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
-        super().__init__(tr("The ladder"), book, metric)
+        super().__init__(tr("The ladder"), study_state, metric)
         self.shown = metric
 
     def show_metric(self, name: str) -> None:
@@ -119,17 +122,17 @@ class LadderChart(_LabChart):
         return super().revision(), self.shown.currentIndex()
 
     def draw(self) -> None:
-        book, metric = self._book(), str(self.shown.currentData())
+        study_state, metric = self._study_state(), str(self.shown.currentData())
         rows = [row for row in self.measured() if row.us and _COLUMNS[metric].value(row)]
         self.subject.setText(self.hardware())
-        if not (book and rows):
+        if not (study_state and rows):
             return self.explain(
                 [], empty=tr("Run all checks and times each variant, beside the library and the limit.")
             )
         sizes = list(dict.fromkeys(row.size for row in self.measured()))
         label = {"Time": "µs", "Speed-up": tr("times {baseline}", baseline=rows[-1].peer)}.get(metric, metric)
 
-        def figure(row: Row) -> Figure:
+        def figure(row: LabResult) -> Figure:
             value = _COLUMNS[metric].value(row) or 0
             return Figure(value, _hint(row), value * (row.spread_us or 0) / (row.us or 1))
 
@@ -137,7 +140,7 @@ class LadderChart(_LabChart):
         if len(sizes) == 1:
             shown = [figure(row)._replace(limit=limit(row)) for row in rows]
             bars = [
-                Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(book, row.variant)[0])
+                Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(study_state, row.variant)[0])
                 for row, one in zip(rows, shown, strict=True)
             ]
             draw_bars(self.plot, bars, tr("{what} at {size}", what=label, size=sizes[0]), 6)
@@ -145,20 +148,20 @@ class LadderChart(_LabChart):
         curves, keys = list[Curve](), list[Key]()
         for name in dict.fromkeys(row.variant for row in rows):
             points = [Point(sizes.index(row.size), figure(row)) for row in rows if row.variant == name]
-            curves.append(Curve(points, *look(book, name)))
-            keys.append(Key(name, *look(book, name)))
+            curves.append(Curve(points, *look(study_state, name)))
+            keys.append(Key(name, *look(study_state, name)))
         limits = [
             max((limit(row) or 0 for row in rows if row.size == size), default=0) or None for size in sizes
         ]
         values = [point.figure.value for curve in curves for point in curve.points]
         y = scales.fitting([*values, *filter(None, limits)], label)
-        marked = crossover(rows, book.study.crossover)
+        marked = crossover(rows, study_state.study.crossover)
 
         def beneath() -> None:
             self.plot.line(range(len(sizes)), limits, theme.current().muted, 1.2, Qt.PenStyle.DashLine)
             if marked:
                 at, ends = sizes.index(marked[0]), [10**end if y.log else end for end in (y.low, y.high)]
-                self.plot.line([at, at], ends, look(book, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
+                self.plot.line([at, at], ends, look(study_state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
 
         widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
         draw_curves(
@@ -169,7 +172,7 @@ class LadderChart(_LabChart):
             keys.append(
                 Key(
                     tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0]),
-                    look(book, marked[1])[0],
+                    look(study_state, marked[1])[0],
                     Qt.PenStyle.DotLine,
                 )
             )
@@ -180,8 +183,8 @@ class SearchChart(_LabChart):
     name, mode = "lab-tuning", "tune"
     lesson = QT_TR_NOOP("Each dot is one choice of the kernel's parameters that passed the check.")
 
-    def __init__(self, book: Book) -> None:
-        super().__init__(tr("The search"), book)
+    def __init__(self, study_state: Book) -> None:
+        super().__init__(tr("The search"), study_state)
 
     def draw(self) -> None:
         tried, colours = self.measured(), theme.current()
@@ -211,9 +214,9 @@ class SearchChart(_LabChart):
 class CapChart(_LabChart):
     mode = "registers"
 
-    def __init__(self, book: Book, metric: str) -> None:
+    def __init__(self, study_state: Book, metric: str) -> None:
         column, title, self._unit = CAP_METRICS[metric]
-        super().__init__(tr(title), book)
+        super().__init__(tr(title), study_state)
         self.name, self._metric, self._column = f"lab-{metric}", metric, _COLUMNS[column]
         self.title.setToolTip(as_tooltip(glossary.of_column(column)))
         self.setMinimumSize(200, 140)
@@ -231,10 +234,10 @@ class CapChart(_LabChart):
         draw_curves(self.plot, [Curve(points, theme.current().accent)], x, y)
         self.explain([])
 
-    def rows(self) -> Iterator[chart.Row]:
+    def rows(self) -> Iterator[chart.CsvRow]:
         for row in self.measured():
             if (value := self._column.value(row)) is not None:
                 value, how = value * (100 if self._unit == "%" else 1), f"maxrregcount={row.max_registers}"
-                yield chart.Row(
+                yield chart.CsvRow(
                     self._metric, value, self._unit, kernel=row.variant, model=row.size, method=how
                 )

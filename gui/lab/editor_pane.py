@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu, QMessageBox
 
 from ...core.lab.listing import Fault
 from ...core.lab.sources import Source, read_source, write_source
-from ...core.lab.study_state import Workbook
+from ...core.lab.study_state import StudyState
 from ...core.system.errors import UserError
 from .. import theme
 from ..bridge import Bridge
@@ -44,13 +44,13 @@ def _written(fault: Fault) -> str:
     return tr("Line {line}: {words}", line=fault.line, words=words) if fault.line else words
 
 
-class Desk(Splitter):
+class EditorPane(Splitter):
     changed = Signal()  # another source is chosen, or this one has been edited
 
     def __init__(self, bridge: Bridge) -> None:
         super().__init__("lab.kernels")
         self._bridge = bridge
-        self.book: Workbook | None = None
+        self.study_state: StudyState | None = None
         self.source: Source | None = None
         self.has_gpu: bool | None = None
         self.list, self.editor = QListWidget(), Editor()
@@ -88,17 +88,17 @@ class Desk(Splitter):
         self.setStretchFactor(1, 1)
         self.faults.hide()
 
-    def take_up(self, book: Workbook) -> None:
+    def take_up(self, study_state: StudyState) -> None:
         self.save()
-        self.book, self.source = book, None
-        self.choose(next((source for source in book.sources.values() if self._can_run(source)), None))
+        self.study_state, self.source = study_state, None
+        self.choose(next((source for source in study_state.sources.values() if self._can_run(source)), None))
 
     def _can_run(self, source: Source) -> bool:
         return self.has_gpu is not False or not source.on_gpu
 
     def choose(self, source: Source | None) -> None:
-        assert self.book
-        self.source = source = source or next(iter(self.book.sources.values()), None)
+        assert self.study_state
+        self.source = source = source or next(iter(self.study_state.sources.values()), None)
         self.editor.show_code(source.text if source else "", source.kind if source else "cu")
         self.editor.setReadOnly(source is None)
         if source:
@@ -109,19 +109,19 @@ class Desk(Splitter):
 
     def adopt(self, source: Source) -> None:
         """Choose `source`, as a new draft."""
-        assert self.book
-        self.choose(self.book.add(source))
+        assert self.study_state
+        self.choose(self.study_state.add(source))
         self.save()
 
     def relist(self) -> None:
-        assert self.book
+        assert self.study_state
         colours, scrolled = theme.current(), self.list.verticalScrollBar().value()
         self.list.blockSignals(True)
         self.list.clear()
-        for name, source in self.book.sources.items():
-            verdict = self.book.verdict(source)
+        for name, source in self.study_state.sources.items():
+            verdict = self.study_state.verdict(source)
             item = QListWidgetItem(
-                _dot(look(self.book, name)[0]), name + {True: "  ✓", False: "  ✗", None: ""}[verdict]
+                _dot(look(self.study_state, name)[0]), name + {True: "  ✓", False: "  ✗", None: ""}[verdict]
             )
             item.setData(Qt.ItemDataRole.UserRole, name)
             item.setToolTip(as_tooltip(f"{source.filename}\n{source.summary}"))
@@ -135,19 +135,23 @@ class Desk(Splitter):
         self.list.scrollTo(self.list.currentIndex())
         self.title.setText(self.source.filename if self.source else "")
         self.more.setEnabled(self.source is not None)
-        self._delete.setEnabled(self.source is not None and self.source.name in self.book.drafts)
+        self._delete.setEnabled(self.source is not None and self.source.name in self.study_state.drafts)
 
     def _picked(self, item: QListWidgetItem | None) -> None:
-        if item and self.book:
-            book, name = (
-                self.book,
+        if item and self.study_state:
+            study_state, name = (
+                self.study_state,
                 item.data(Qt.ItemDataRole.UserRole),
             )  # Choosing makes the list anew, so not now.
-            QTimer.singleShot(0, self, lambda: self.book is book and self.choose(book.sources.get(name)))
+            QTimer.singleShot(
+                0,
+                self,
+                lambda: self.study_state is study_state and self.choose(study_state.sources.get(name)),
+            )
 
     def _edited(self) -> None:
-        if self.book and self.source:
-            self.source = self.book.edit(self.source, self.editor.text())
+        if self.study_state and self.source:
+            self.source = self.study_state.edit(self.source, self.editor.text())
             self._saving.start()
             self.relist()
             self.changed.emit()
@@ -155,16 +159,18 @@ class Desk(Splitter):
     def save(self) -> None:
         self._saving.stop()
         try:
-            if self.book:
-                self.book.save()
+            if self.study_state:
+                self.study_state.save()
         except UserError as error:
             self._bridge.complain(tr("Your draft is not saved. {error}", error=error))
 
     def show_faults(self, compiled: tuple[Fault, ...]) -> None:
         """The compiler's; or if it has none, what went wrong when this source was run."""
         faults = list(compiled)
-        if self.book and self.source and not any(fault.fatal for fault in faults):
-            for one in [ran for ran in self.book.current_rows(self.source) if ran.correct is False][:1]:
+        if self.study_state and self.source and not any(fault.fatal for fault in faults):
+            for one in [ran for ran in self.study_state.current_rows(self.source) if ran.correct is False][
+                :1
+            ]:
                 found = re.match(rf"{re.escape(self.source.filename)}:(\d+): (.*)", one.error or "", re.S)
                 faults.append(
                     Fault(int(found[1]), found[2])
@@ -187,11 +193,11 @@ class Desk(Splitter):
                 write_source(path, replace(source, name=path.stem))
 
     def _ask_delete(self) -> None:
-        assert self.book and self.source
+        assert self.study_state and self.source
         answer = QMessageBox.question(
             self, tr("Delete this draft"), tr("Delete this draft? That cannot be undone.")
         )
         with self._bridge.complaining():
             if answer == QMessageBox.StandardButton.Yes:
-                self.book.delete(self.source.name)
+                self.study_state.delete(self.source.name)
                 self.choose(None)

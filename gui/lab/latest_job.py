@@ -7,7 +7,7 @@ from ...core.system.progress import Progress
 from ..bridge import Bridge, Job
 
 
-class Errand:
+class LatestJob:
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
         self._job: Job | None = None

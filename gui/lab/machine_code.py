@@ -4,7 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QWidget
 
-from ...core.lab.listing import CONTROL_COLUMNS, Control, Instruction, Listing, unverified
+from ...core.lab.listing import CONTROL_COLUMNS, CodeListing, Control, Instruction, unverified
 from ..language import tr
 from ..widgets import sorted_table as tables
 from ..widgets.basics import button, column, holding, label, row, whole_number
@@ -15,7 +15,7 @@ _COLUMNS = ("Addr", "Line", *_CONTROLS, "Instruction")
 _DIGITS = {"Addr": 4, "Line": 3, "Wait": 3, "Reuse": 3}
 
 
-class _Table(tables.Listing):
+class _Table(tables.SortedTable):
     def _fit_columns(self) -> None:
         """Tighter than for figures, and with all of the longest instruction."""
         digit = QFontMetrics(code_font()).horizontalAdvance("0")
@@ -32,7 +32,7 @@ class SassView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._listing = Listing()
+        self._listing = CodeListing()
         self.table = _Table(tables.Columns(_COLUMNS, self._cells, {}), lambda one: one.offset)
         self.table.setProperty("role", "code")
         self.table.setFont(code_font())
@@ -59,7 +59,7 @@ class SassView(QWidget):
     def _cells(self, one: Instruction) -> tuple[str, ...]:
         return f"{one.address:04x}", str(one.line or ""), *one.control.columns(), one.text
 
-    def show_listing(self, listing: Listing, empty: str) -> None:
+    def show_listing(self, listing: CodeListing, empty: str) -> None:
         self._listing, reason = listing, unverified(listing.architecture) if listing.instructions else None
         self.table.empty = listing.no_sass or empty
         self.table.fill(listing.instructions)

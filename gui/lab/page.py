@@ -12,12 +12,12 @@ from .. import theme
 from ..bridge import Bridge
 from ..charts.chart import Chart, refresh_one
 from ..language import QT_TR_NOOP, tr
-from ..widgets.backend_controls import LadderChanged
+from ..widgets.backend_controls import BackendsChanged
 from ..widgets.basics import Splitter, as_tooltip, column
-from .compiling import Compiler
-from .editor_pane import Desk
+from .compiling import ListingUpdater
+from .editor_pane import EditorPane
 from .results import Results
-from .running import Runner
+from .running import RunControls
 from .study_bar import StudyBar
 from .views import Views
 
@@ -31,12 +31,16 @@ class LabPage(QWidget):
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
         self._bridge, self.bar = bridge, StudyBar(bridge, settings)
-        self.desk, self.views, self.results = Desk(bridge), Views(lambda: self.desk.book), Results()
+        self.editor_pane, self.views, self.results = (
+            EditorPane(bridge),
+            Views(lambda: self.editor_pane.study_state),
+            Results(),
+        )
         self.main = self.bar.run_all
-        self._compiler = Compiler(bridge, self.bar, self.desk, self.views)
-        self._runner = Runner(bridge, self.bar, self.desk, self.views)
+        self._compiler = ListingUpdater(bridge, self.bar, self.editor_pane, self.views)
+        self._runner = RunControls(bridge, self.bar, self.editor_pane, self.views)
         self._told: Hashable = None
-        across = Splitter("lab.editor").hold(self.desk, self.views, [5500, 4500])
+        across = Splitter("lab.editor").hold(self.editor_pane, self.views, [5500, 4500])
         down = Splitter("lab.results", down=True).hold(across, self.results, [7200, 2800])
         self.setLayout(layout := column(self.bar, down))
         layout.setStretch(1, 1)
@@ -44,7 +48,7 @@ class LabPage(QWidget):
         self.bar.opened.connect(self._take_up)
         self.bar.surveyed.connect(self._surveyed)
         self.bar.resized.connect(lambda: self.views.offer_sizes(self.bar.sizes()))
-        self.desk.use.clicked.connect(self._use)
+        self.editor_pane.use.clicked.connect(self._use)
         self._compiler.listed.connect(lambda: setattr(self, "_told", None))
         bridge.frame.connect(self._draw_frame)
 
@@ -55,54 +59,60 @@ class LabPage(QWidget):
     def showEvent(self, event: QShowEvent) -> None:
         """Nothing is read or started before the page is first looked at."""
         if self.window().isVisible() and not self.bar.bench:
-            if self.desk.book is None:
+            if self.editor_pane.study_state is None:
                 self.bar.open_last()
             self.bar.survey()
 
     def _take_up(self) -> None:
-        self.views.ladder.show_metric(_FIRST_SHOWN.get(self.bar.book.study.name, "GB/s"))
-        self.desk.take_up(self.bar.book)
+        self.views.ladder.show_metric(_FIRST_SHOWN.get(self.bar.study_state.study.name, "GB/s"))
+        self.editor_pane.take_up(self.bar.study_state)
 
     def _surveyed(self) -> None:
         """A draft stays chosen; any other kernel gives way to the first that can run there."""
         assert self.bar.bench
-        self.desk.has_gpu, chosen = not self.bar.bench.no_gpu, self.desk.source
+        self.editor_pane.has_gpu, chosen = not self.bar.bench.no_gpu, self.editor_pane.source
         self.views.aim_at(self.bar.bench.architecture)
-        if chosen and chosen.name in self.bar.book.drafts:
-            self.desk.choose(chosen)
+        if chosen and chosen.name in self.bar.study_state.drafts:
+            self.editor_pane.choose(chosen)
         else:
             self._take_up()
 
     def _use(self) -> None:
-        source, book = self.desk.source, self.bar.book
+        source, study_state = self.editor_pane.source, self.bar.study_state
         assert source
         asked = tr("Its name in the backend switcher. A kernel kept under this name before is replaced.")
-        suggested = source.name if source.name in book.drafts else f"my-{source.name}"
+        suggested = source.name if source.name in study_state.drafts else f"my-{source.name}"
         name, given = QInputDialog.getText(self, tr("Use in generation"), asked, text=suggested)
         with self._bridge.complaining():
             if given:
-                rows = book.current_rows(source)
-                storage.keep_backend(source, name.strip(), rows, self._bridge.ladder.reserved())
-                self._bridge.announce(LadderChanged())
+                rows = study_state.current_rows(source)
+                storage.keep_backend(source, name.strip(), rows, self._bridge.registry.reserved())
+                self._bridge.announce(BackendsChanged())
                 self.said.emit(tr("{name} is now a backend, in Live and in Compare.", name=name.strip()))
 
     def _tell(self) -> None:
-        book, desk, notice = self.bar.book, self.desk, self._runner.notice
-        for widget, obstacle in self._runner.obstacles().items():
+        study_state, editor_pane, notice = self.bar.study_state, self.editor_pane, self._runner.notice
+        for widget, unavailable_reason in self._runner.unavailable_reasons().items():
             widget.setProperty("tip", tip := widget.property("tip") or widget.toolTip() or " ")
-            widget.setToolTip(as_tooltip(obstacle) if obstacle else tip.strip())
-            widget.setEnabled(not obstacle)
-        desk.use.setVisible(book.study.reference == "matvec")
-        desk.show_faults(self._compiler.faults())
-        desk.relist()
+            widget.setToolTip(as_tooltip(unavailable_reason) if unavailable_reason else tip.strip())
+            widget.setEnabled(not unavailable_reason)
+        editor_pane.use.setVisible(study_state.study.reference == "matvec")
+        editor_pane.show_faults(self._compiler.faults())
+        editor_pane.relist()
         if not notice and self.bar.bench and (reason := self.bar.bench.no_gpu):
             notice = tr("The greyed kernels compile here, but cannot run. {reason}", reason=reason)
-        self.results.show_rows(book.rows(self.views.mode), notice)
+        self.results.show_rows(study_state.rows(self.views.mode), notice)
 
     def _draw_frame(self) -> None:
-        if not self.isVisible() or (book := self.desk.book) is None:
+        if not self.isVisible() or (study_state := self.editor_pane.study_state) is None:
             return
-        state = id(book), book.revision, self.desk.source, self.bar.bench, self.views.mode
+        state = (
+            id(study_state),
+            study_state.revision,
+            self.editor_pane.source,
+            self.bar.bench,
+            self.views.mode,
+        )
         state += self._bridge.measuring, self._runner.notice, theme.current().dark
         if state != self._told:
             self._told = state

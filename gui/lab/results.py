@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from ...core.lab import tables
-from ...core.lab.rows import Row
+from ...core.lab.rows import LabResult
 from ..language import tr
 from ..widgets.basics import Card, Elided, column
-from ..widgets.sorted_table import Columns, Listing
+from ..widgets.sorted_table import Columns, SortedTable
 
 _NAMES = ("Variant", "Size", "Check", *(one.name for one in tables.COLUMNS), "Note")
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: LabResult) -> list[str]:
     figures = (tables.cell(one, row) for one in tables.COLUMNS)
     return [row.variant, row.size, tables.verdict(row), *figures, row.error or row.setting]
 
@@ -21,12 +21,12 @@ class Results(Card):
         super().__init__()
         figures = {one.name: one.value for one in tables.COLUMNS}
         columns = Columns(_NAMES, _cells, figures, lambda row: row.correct is False)
-        self.table, self.footnote = Listing(columns, lambda row: row.key), Elided("small")
+        self.table, self.footnote = SortedTable(columns, lambda row: row.key), Elided("small")
         self.table.empty = tr("Each kernel is checked against a float64 reference before it is timed.")
         self.setLayout(column(self.table, self.footnote, spacing=2, margin=6))
         self.setMinimumHeight(110)
 
-    def show_rows(self, rows: Sequence[Row], notice: str) -> None:
+    def show_rows(self, rows: Sequence[LabResult], notice: str) -> None:
         self.table.fill(rows)
         for one in tables.COLUMNS:
             known = any(one.value(row) is not None for row in rows) if rows else one.name != "Cap"

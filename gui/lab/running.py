@@ -7,90 +7,103 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.lab import experiment
 from ...core.lab.experiment import Mode, Notice
-from ...core.lab.rows import Row
+from ...core.lab.rows import LabResult
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
 from ..bridge import Bridge
 from ..language import tr
-from .editor_pane import Desk
+from .editor_pane import EditorPane
 from .study_bar import StudyBar
 from .views import Views
 
 
-class Runner:
-    def __init__(self, bridge: Bridge, bar: StudyBar, desk: Desk, views: Views) -> None:
-        self._bridge, self._bar, self._desk, self._views = bridge, bar, desk, views
+class RunControls:
+    def __init__(self, bridge: Bridge, bar: StudyBar, editor_pane: EditorPane, views: Views) -> None:
+        self._bridge, self._bar, self._editor_pane, self._views = bridge, bar, editor_pane, views
         self.notice = ""
         self._conditions: dict[str, Hashable] = {}  # under which each study's results were measured
         bar.run_all.clicked.connect(lambda: self._press(self._run_all))
-        desk.run.clicked.connect(lambda: self._press(self._run_one))
+        editor_pane.run.clicked.connect(lambda: self._press(self._run_one))
         views.tune.clicked.connect(partial(self._search, "tune"))
         views.sweep.clicked.connect(partial(self._search, "registers"))
 
-    def obstacles(self) -> dict[QWidget, str | None]:
+    def unavailable_reasons(self) -> dict[QWidget, str | None]:
         """Why each button cannot be pressed now."""
-        source, book, bench = self._desk.source, self._bar.book, self._bar.bench
+        source, study_state, bench = self._editor_pane.source, self._bar.study_state, self._bar.bench
         busy = None if bench else tr("The machine has not answered yet.")
         busy = tr("A measurement is running.") if self._bridge.measuring else busy
         no_gpu, no_kernel = bench and bench.no_gpu, tr("There is no kernel.")
-        runnable = book.study.cpu_variants or any(
-            not no_gpu or not one.on_gpu for one in book.sources.values()
+        runnable = study_state.study.cpu_variants or any(
+            not no_gpu or not one.on_gpu for one in study_state.sources.values()
         )
         one = busy or (no_kernel if source is None else no_gpu if source.on_gpu else None)
         again = one or (None if source and source.kind == "cu" else tr("It needs a kernel's CUDA source."))
-        passed = source and book.verdict(source)
+        passed = source and study_state.verdict(source)
         return {
             self._bar.run_all: busy or (None if runnable else no_gpu or no_kernel),
-            self._desk.run: one,
+            self._editor_pane.run: one,
             self._views.tune: again,
             self._views.sweep: again,
-            self._desk.use: busy or (None if passed else tr("Run the kernel first: it has to pass.")),
+            self._editor_pane.use: busy or (None if passed else tr("Run the kernel first: it has to pass.")),
         }
 
     def _ladder(self, on_gpu: bool) -> list[Source]:
-        book = self._bar.book
-        return [one for one in experiment.ladder_for(book.study, on_gpu) if one.name not in book.drafts]
+        study_state = self._bar.study_state
+        return [
+            one
+            for one in experiment.ladder_for(study_state.study, on_gpu)
+            if one.name not in study_state.drafts
+        ]
 
     def _press(self, act: Callable[[], None]) -> None:
         """The user's own study is edited elsewhere, so it is read again first."""
         with self._bridge.complaining():
-            self._bar.book.study = open_study(self._bar.book.study.reference)
+            self._bar.study_state.study = open_study(self._bar.study_state.study.reference)
             act()
 
     def _run_all(self) -> None:
-        on_gpu = bool(self._desk.has_gpu and self._bar.book.study.variants)
-        drafts = [one for one in self._bar.book.drafts.values() if one.on_gpu == on_gpu]
+        on_gpu = bool(self._editor_pane.has_gpu and self._bar.study_state.study.variants)
+        drafts = [one for one in self._bar.study_state.drafts.values() if one.on_gpu == on_gpu]
         self._measure([*self._ladder(on_gpu), *drafts], "run", True)
 
     def _run_one(self) -> None:
         """With the peers, unless they have been timed under these conditions."""
-        source, book = self._desk.source, self._bar.book
+        source, study_state = self._editor_pane.source, self._bar.study_state
         assert source
-        afresh = self._conditions.get(book.study.reference) != self._bar.conditions()
-        peers = [one for one in self._ladder(source.on_gpu) if one.name in book.study.peers and one != source]
+        afresh = self._conditions.get(study_state.study.reference) != self._bar.conditions()
+        peers = [
+            one
+            for one in self._ladder(source.on_gpu)
+            if one.name in study_state.study.peers and one != source
+        ]
         self._measure(
-            [*(one for one in peers if afresh or not book.current_rows(one)), source], "run", afresh
+            [*(one for one in peers if afresh or not study_state.current_rows(one)), source], "run", afresh
         )
 
     def _search(self, mode: Mode) -> None:
-        assert self._desk.source
-        self._measure([self._desk.source], mode, True)
+        assert self._editor_pane.source
+        self._measure([self._editor_pane.source], mode, True)
 
     def _measure(self, sources: list[Source], mode: Mode, afresh: bool) -> None:
-        self._desk.save()
-        book, conditions, host, begun = self._bar.book, self._bar.conditions(), self._bar.host.host, False
+        self._editor_pane.save()
+        study_state, conditions, host, begun = (
+            self._bar.study_state,
+            self._bar.conditions(),
+            self._bar.host.host,
+            False,
+        )
         only = None if mode == "run" else self._views.size_box.currentIndex()
         wanted = self._bar.experiment(sources, mode, only)
 
-        def found(news: Row | Notice) -> None:
+        def found(news: LabResult | Notice) -> None:
             nonlocal begun
             if not begun:  # only now, so that a run that cannot start loses nothing
-                book.begin(mode, sources, afresh)
-                self._conditions |= {book.study.reference: conditions} if mode == "run" else {}
+                study_state.begin(mode, sources, afresh)
+                self._conditions |= {study_state.study.reference: conditions} if mode == "run" else {}
                 begun, self.notice = True, ""
             if isinstance(news, Notice):
                 self.notice = news.words
             else:
-                book.note(mode, news)
+                study_state.note(mode, news)
 
         self._bridge.measure(lambda progress: experiment.run(wanted, progress, host), found)

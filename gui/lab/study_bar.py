@@ -6,10 +6,10 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 
 from ...core.lab import experiment
-from ...core.lab.experiment import Bench, Experiment, Mode
+from ...core.lab.experiment import LabMachine, LabRun, Mode
 from ...core.lab.sources import Source
 from ...core.lab.studies import BUILT_IN, Size, open_study
-from ...core.lab.study_state import Workbook
+from ...core.lab.study_state import StudyState
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
 from ..bridge import Bridge
@@ -17,21 +17,21 @@ from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, as_caption, button, choice, label, row
 from ..widgets.hosts import HostPicker
-from .latest_job import Errand
+from .latest_job import LatestJob
 
 _STUDIES = QT_TR_NOOP("Studies (*.py)")
 _MATRICES = QT_TR_NOOP("Sparse matrices (*.npz *.mtx *.mtx.gz);;All files (*)")
 
 
 class StudyBar(Card):
-    opened = Signal()  # `book` is another
+    opened = Signal()  # `study_state` is another
     surveyed = Signal()  # `bench` is known
     resized = Signal()  # `sizes` are others
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
-        self._bridge, self._settings, self._surveying = bridge, settings, Errand(bridge)
-        self.bench: Bench | None = None
+        self._bridge, self._settings, self._surveying = bridge, settings, LatestJob(bridge)
+        self.bench: LabMachine | None = None
         self.study = choice({name: name for name in BUILT_IN} | {tr("Your own…"): None})
         self.sweep = choice({}, tip=tr("The sizes to run"))
         self.data = button("", tip=tr("A .npz or .mtx file, in place of a random matrix"), checkable=True)
@@ -39,7 +39,7 @@ class StudyBar(Card):
         self.run_all = button(
             tr("Run all"), "primary", tr("Check and time every variant. Live pauses meanwhile.")
         )
-        self._books: dict[str, Workbook] = {}
+        self._books: dict[str, StudyState] = {}
         self._reference = self._path = ""
         for box in (self.study, self.data):
             box.setMaximumWidth(180)
@@ -53,12 +53,12 @@ class StudyBar(Card):
         self.host.changed.connect(self.survey)
 
     @property
-    def book(self) -> Workbook:
+    def study_state(self) -> StudyState:
         """Once a study has been opened."""
         return self._books[self._reference]
 
     def survey(self) -> None:
-        def found(bench: Bench) -> None:
+        def found(bench: LabMachine) -> None:
             self.bench = bench
             self._describe()
             self.surveyed.emit()
@@ -82,7 +82,7 @@ class StudyBar(Card):
     def open_study(self, reference: str) -> None:
         with self._bridge.complaining():
             study = open_study(reference)
-            self._books.setdefault(study.reference, Workbook(study)).study = study
+            self._books.setdefault(study.reference, StudyState(study)).study = study
             self._reference = self._settings.study = study.reference
             if self.study.findData(study.reference) < 0:
                 self.study.insertItem(self.study.count() - 1, study.name, study.reference)
@@ -93,7 +93,7 @@ class StudyBar(Card):
         self.study.setCurrentIndex(self.study.findData(self._reference))
 
     def _describe(self) -> None:
-        study = self.book.study
+        study = self.study_state.study
         self.summary.setText(study.summary)
         self.data.setVisible("def dimensions(" in study.source.text)
         self.sweep.clear()
@@ -111,15 +111,15 @@ class StudyBar(Card):
         self.data.setText(as_caption(Path(path).name or tr("Your matrix…")))
 
     def sizes(self) -> list[Size]:
-        study, sweep = self.book.study, self.sweep.currentData()
+        study, sweep = self.study_state.study, self.sweep.currentData()
         return study.sizes(sweep if sweep in study.sweeps else "")
 
-    def experiment(self, sources: Sequence[Source], mode: Mode, only: int | None = None) -> Experiment:
+    def experiment(self, sources: Sequence[Source], mode: Mode, only: int | None = None) -> LabRun:
         """At all of `sizes`, or at the one with the index `only`."""
         sizes = self.sizes()
         chosen = sizes if only is None else [sizes[min(only, len(sizes) - 1)]]
-        return Experiment(self.book.study.source, sources, chosen, mode, self._path)
+        return LabRun(self.study_state.study.source, sources, chosen, mode, self._path)
 
     def conditions(self) -> Hashable:
         """Results can stand side by side while this stays the same."""
-        return self.sweep.currentData(), self._path, self.host.host, self.book.study.source.digest
+        return self.sweep.currentData(), self._path, self.host.host, self.study_state.study.source.digest

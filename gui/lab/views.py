@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...core.lab import tables
 from ...core.lab.experiment import Mode
-from ...core.lab.listing import ARCHITECTURES, Listing
+from ...core.lab.listing import ARCHITECTURES, CodeListing
 from ...core.lab.studies import Size
 from ..charts.chart import Chart
 from ..language import QT_TR_NOOP, tr
@@ -28,11 +28,11 @@ _TABS = {
 class Views(QWidget):
     line_picked = Signal(int)  # of the source
 
-    def __init__(self, book: Book) -> None:
+    def __init__(self, study_state: Book) -> None:
         super().__init__()
-        self.listing = Listing()
-        self.ladder, self.search = LadderChart(book), SearchChart(book)
-        self.caps = [CapChart(book, metric) for metric in CAP_METRICS]
+        self.listing = CodeListing()
+        self.ladder, self.search = LadderChart(study_state), SearchChart(study_state)
+        self.caps = [CapChart(study_state, metric) for metric in CAP_METRICS]
         self.ptx, self.sass = Editor(read_only=True), SassView()
         self.size_box = choice({}, "quiet", tr("The size that the kernel is compiled, tuned or swept for"))
         named = {f"sm_{number}": number for number in ARCHITECTURES}
@@ -109,7 +109,7 @@ class Views(QWidget):
         for widget, names in self._shown_with.items():
             widget.setVisible(self.showing in names)
 
-    def show_listing(self, listing: Listing, empty: str) -> None:
+    def show_listing(self, listing: CodeListing, empty: str) -> None:
         """`empty` says why, if it holds no code."""
         self.listing = listing
         scrolled = self.ptx.verticalScrollBar().value()

@@ -156,7 +156,7 @@ class Composer(QWidget):
             case events.StateChanged():
                 self._state = event
                 self._show_state()
-            case events.StoryBegan() if event.start.chat and self.chatting:
+            case events.GenerationBegan() if event.start.chat and self.chatting:
                 if self.prompt.toPlainText() == event.start.prompt:  # only now, so a refused turn is not lost
                     self.prompt.clear()
                 self._in_conversation = True

@@ -21,7 +21,7 @@ _LINGER_S = 0.6  # the clock runs on after a story, so that even the shortest ha
 
 
 @dataclass(eq=False)
-class Point:
+class SpeedSample:
     """A fifth of a second of tokens."""
 
     start_s: float
@@ -32,13 +32,13 @@ class Point:
     tally: Tally = field(default_factory=Tally)
 
 
-class Run:
+class LiveRun:
     """Everything that one model has generated with one setup."""
 
     def __init__(self, switched: events.Switched) -> None:
-        self.recorder = Recorder(switched.record, switched.subject)
+        self.recorder = Recorder(switched.record, switched.cost_model)
         self.tally = self.recorder.tally
-        self.last_points: deque[Point] = deque(maxlen=round(1 / PERIOD_S))
+        self.last_points: deque[SpeedSample] = deque(maxlen=round(1 / PERIOD_S))
         self._last_loads: deque[CpuLoad] = deque(maxlen=round(1 / PERIOD_S))
         self._offsets: list[tuple[int, int]] = []  # from this serial on, a token's number is less by this
 
@@ -55,7 +55,7 @@ class Run:
         offset = tokens.serial - self.tally.tokens
         if not self._offsets or self._offsets[-1][1] != offset:
             self._offsets.append((tokens.serial, offset))
-        self.recorder.add(tokens.batch, tokens.position, tokens.texts, tokens.bytes_read)
+        self.recorder.add(tokens.chunk, tokens.position, tokens.texts, tokens.bytes_read)
 
     def add_load(self, load: CpuLoad) -> None:
         self.recorder.load += load
@@ -87,15 +87,15 @@ class History:
     """Its clock stands still while no tokens count, so what was drawn stays in view."""
 
     def __init__(self) -> None:
-        self.points: deque[Point] = deque(maxlen=_KEPT)
+        self.points: deque[SpeedSample] = deque(maxlen=_KEPT)
         self.readings: deque[tuple[float, Reading]] = deque(maxlen=_KEPT)
         self.latest_reading: Reading | None = None
-        self.run: Run | None = None  # the one that is being added to
+        self.run: LiveRun | None = None  # the one that is being added to
         self.first_token: tuple[int, Record] | None = None  # its nanoseconds, and what made it
         self.provisional = False
         self.now_s = 0.0
         self.token_revision = self.reading_revision = 0  # these rise with each change
-        self._runs: dict[tuple[str, str, str, str], Run] = {}
+        self._runs: dict[tuple[str, str, str, str], LiveRun] = {}
         self._swept: dict[tuple[str, str, str, str], Record] = {}
         self._switched: events.Switched | None = None
         self._revisions: dict[str, str] = {}  # by backend, the latest that has run
@@ -129,13 +129,13 @@ class History:
 
     def _switch(self, switched: events.Switched) -> None:
         identity, self._switched = switched.record.identity, switched
-        self.run = self._runs[identity] = self._runs.pop(identity, None) or Run(switched)
+        self.run = self._runs[identity] = self._runs.pop(identity, None) or LiveRun(switched)
         self.run.resume(switched)
         self._revisions[switched.record.backend] = switched.record.revision
         for age, run in enumerate(reversed(self._runs.values())):
             if age < _DETAILED_RUNS:  # Each keeps half the timelines of the next, down to enough for a tour.
-                run.recorder.reel.budget_bytes = BUDGET_BYTES >> min(age, 5)
-                run.recorder.reel.trim()
+                run.recorder.traces.budget_bytes = BUDGET_BYTES >> min(age, 5)
+                run.recorder.traces.trim()
             elif age == _DETAILED_RUNS:
                 run.recorder.thin_out()
 
@@ -172,10 +172,10 @@ class History:
         self.token_revision += 1
         self.provisional = tokens.provisional
         if tokens.provisional and self.run:
-            self.run.recorder.pass_over(tokens.batch)
+            self.run.recorder.pass_over(tokens.chunk)
         if tokens.provisional or self.run is None:
             return self._stop_clock(self.now_s + self._skipped_s)
-        began_at_s = tokens.at_s - int(tokens.batch.elapsed_ns.sum()) / 1e9
+        began_at_s = tokens.at_s - int(tokens.chunk.elapsed_ns.sum()) / 1e9
         if began_at_s > self._stops_at_s:
             self._skipped_s += began_at_s - self._stops_at_s
             self._stretch += 1
@@ -185,19 +185,21 @@ class History:
         last = self.points[-1] if self.points else None
         if last is None or last.stretch != self._stretch or last.end_s - last.start_s >= PERIOD_S:
             start_s = max(began_at_s - self._skipped_s, last.end_s if last else 0.0)
-            self.points.append(last := Point(start_s, start_s, self.run.record, self._stretch, tokens.serial))
+            self.points.append(
+                last := SpeedSample(start_s, start_s, self.run.record, self._stretch, tokens.serial)
+            )
             self.run.last_points.append(last)
         last.end_s = max(end_s, last.end_s)
-        last.tally.add(tokens.batch, tokens.bytes_read)
+        last.tally.add(tokens.chunk, tokens.bytes_read)
         self.run.add(tokens)
         if tokens.first_token_ns:
             self.first_token = tokens.first_token_ns, self.run.record
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[LiveRun]:
         """One for each model and setup that has run, the latest last."""
         return [run for run in self._runs.values() if run.tally.elapsed_ns]
 
-    def find(self, serial: int) -> tuple[Run, int] | None:
+    def find(self, serial: int) -> tuple[LiveRun, int] | None:
         """The run that counted one of the engine's tokens, and the token's number in it."""
         numbers = ((run, run.number_of(serial)) for run in self.runs())
         return next(((run, number) for run, number in numbers if number is not None), None)

@@ -16,7 +16,7 @@ from ...core.system import figures
 from .. import theme
 from ..charts import scales
 from ..charts.captions import Caption
-from ..charts.chart import Chart, Row
+from ..charts.chart import Chart, CsvRow
 from ..charts.legend import stage_key
 from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
@@ -128,7 +128,7 @@ class KernelChart(Chart):
                 lambda: ((self.plot.spot(one[3], one[0]), _describe(*one[1:])) for one in kernels)
             )
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         for record in self._history.live_results():
             for name, us, _ in _kernels(record):
-                yield Row("kernel_time", us, "us/token", kernel=name).of(record)
+                yield CsvRow("kernel_time", us, "us/token", kernel=name).of(record)

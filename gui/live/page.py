@@ -6,7 +6,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QApplication
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.engine import events
 from ...core.results.records import Record
 from ...core.system import figures
@@ -19,7 +19,7 @@ from .history import History
 from .kernel_chart import KernelChart
 from .size_chart import SizeChart
 from .speed_chart import SpeedChart
-from .text_view import StoryView
+from .text_view import TextView
 from .tiles import Tiles
 from .transcript import Transcript
 from .utilisation_chart import UtilisationChart
@@ -41,16 +41,18 @@ class LivePage(Splitter):
     token_picked = Signal(object)  # its serial
     name, heading, manual = "live", QT_TR_NOOP("Live"), "window.md"
 
-    def __init__(self, bridge: Bridge, settings: Settings, setups: Callable[[], list[Setup]]) -> None:
+    def __init__(
+        self, bridge: Bridge, settings: Settings, setups: Callable[[], list[BackendOptions]]
+    ) -> None:
         super().__init__("live.story")
         self._bridge = bridge
         self.history, self.transcript = History(), Transcript()
-        self.story, self.tiles = StoryView(self.transcript), Tiles(self.history)
+        self.story, self.tiles = TextView(self.transcript), Tiles(self.history)
         self.composer = Composer(bridge, settings)
         self.main = self.composer.run
         self.progress, self.hint = Elided("small"), label("", "small", wrap=True)
         self.copy = button(tr("Copy"), "quiet", tr("Copy the whole story, however long"))
-        backends = [rung.id for rung in bridge.ladder.rungs]
+        backends = [spec.id for spec in bridge.registry.specs]
         self.size_chart = SizeChart(self.history, backends)
         self.speed_chart = SpeedChart(self.history)
         self.charts = (
@@ -113,8 +115,8 @@ class LivePage(Splitter):
         match event:
             case events.Tokens():
                 self._made = event.first + len(event.texts)
-                self._story_ns += int(event.batch.elapsed_ns.sum())
-            case events.StoryBegan():
+                self._story_ns += int(event.chunk.elapsed_ns.sum())
+            case events.GenerationBegan():
                 self._made = self._story_ns = 0
             case events.StateChanged():
                 self._state = event

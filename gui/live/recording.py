@@ -11,7 +11,7 @@ from ..language import tr
 from .history import History
 
 
-class LiveKeeper:
+class LiveRunWriter:
     def __init__(self, bridge: Bridge, history: History) -> None:
         self._bridge, self._history, self._log = bridge, history, LiveLog()
         self._failing = False

@@ -11,7 +11,7 @@ from ...core.results.records import Record
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
-from ..charts.chart import Chart, Row
+from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
 from ..charts.marks import SYMBOLS, Curve, Figure, Point, draw_curves, size_scale
 from ..language import QT_TR_NOOP, tr
@@ -91,10 +91,10 @@ class SizeChart(Chart):
             empty = tr("No backend that has run has a kernel of its own for {stage}.", stage=stage)
         self.explain(keys, empty="" if keys else empty)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         for record in self._history.results():
             for metric, value in (("speed", record.avg_ts), ("speed_stddev", record.stddev_ts)):
                 if value is not None:
-                    yield Row(metric, value, "tok/s").of(record)
+                    yield CsvRow(metric, value, "tok/s").of(record)
             for kernel, us in record.kernel_us.items():
-                yield Row("kernel_time", us, "us/token", kernel=kernel).of(record)
+                yield CsvRow("kernel_time", us, "us/token", kernel=kernel).of(record)

@@ -11,12 +11,12 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
-from ..charts.chart import Chart, Row
+from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
-from ..charts.pointer import Pointer
+from ..charts.pointer import PlotMouse
 from ..charts.scales import Scale
 from ..language import QT_TR_NOOP, tr
-from .history import History, Point
+from .history import History, SpeedSample
 
 if TYPE_CHECKING:
     from ..charts.plot import Plot
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 _MARKED = 24  # the latest stretches; more marks would hide the lines, and slow every frame
 
 
-def stretches(history: History, x: Scale) -> list[list[Point]]:
+def stretches(history: History, x: Scale) -> list[list[SpeedSample]]:
     """The points in view, in groups that were made without a break."""
     in_view = [*itertools.takewhile(lambda point: point.end_s >= x.low, reversed(history.points))][::-1]
     return [list(group) for _, group in itertools.groupby(in_view, lambda point: point.stretch)]
 
 
-def mark_switches(chart: Chart, groups: list[list[Point]], y: Scale) -> None:
+def mark_switches(chart: Chart, groups: list[list[SpeedSample]], y: Scale) -> None:
     """A band in each backend's colour, which starts with a line where the setup changed."""
     boxes, colours, before = [], [], None
     for group in groups[-_MARKED:]:
@@ -45,11 +45,11 @@ def mark_switches(chart: Chart, groups: list[list[Point]], y: Scale) -> None:
     chart.plot.boxes(boxes, colours)
 
 
-def _limit(point: Point) -> float | None:
+def _limit(point: SpeedSample) -> float | None:
     return point.tally.limit_tok_s(point.record.limit_gb_s)
 
 
-def _describe(point: Point) -> str:
+def _describe(point: SpeedSample) -> str:
     record = point.record
     lines = (
         f"{record.variant}, {record.precision}: {figures.number(point.tally.tok_s)} tok/s",
@@ -70,7 +70,7 @@ class SpeedChart(Chart):
 
     def __init__(self, history: History) -> None:
         super().__init__(tr("Speed"))
-        self._history, self._pointer = history, Pointer(self)
+        self._history, self._pointer = history, PlotMouse(self)
         self._pointer.clicked.connect(self._pick)
 
     def prepare(self) -> "Plot":
@@ -121,11 +121,11 @@ class SpeedChart(Chart):
         self.explain([*keys, Key(tr("memory limit"), colours.muted, Qt.PenStyle.DashLine)])
 
     @staticmethod
-    def _hints(groups: list[list[Point]], y: Scale) -> Iterator[tuple[QRectF, str]]:
+    def _hints(groups: list[list[SpeedSample]], y: Scale) -> Iterator[tuple[QRectF, str]]:
         for point in itertools.chain(*groups):
             yield QRectF(point.start_s, y.low, point.end_s - point.start_s, y.high - y.low), _describe(point)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         for point in self._history.points:
             for metric, value, unit in (
                 ("speed", point.tally.tok_s, "tok/s"),
@@ -135,7 +135,7 @@ class SpeedChart(Chart):
             ):
                 if value is not None:
                     yield (
-                        Row(metric, value, unit, round(point.end_s, 3))
+                        CsvRow(metric, value, unit, round(point.end_s, 3))
                         .of(point.record)
                         ._replace(method="live")
                     )

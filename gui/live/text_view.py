@@ -33,14 +33,14 @@ def describe(transcript: Transcript, position: int) -> str:
     if (found := transcript.token_at(position)) is None:
         return ""
     tokens, index, record = found
-    batch = tokens.batch
-    took, chance = figures.duration(batch.elapsed_ns[index] / 1000), float(batch.probabilities[index])
+    chunk = tokens.chunk
+    took, chance = figures.duration(chunk.elapsed_ns[index] / 1000), float(chunk.probabilities[index])
     lines = (
         tr(
             "{text!r}: new token {number}, id {id}",
             text=tokens.texts[index],
             number=tokens.first + index,
-            id=batch.tokens[index],
+            id=chunk.tokens[index],
         ),
         f"{record.variant}, {record.precision}",
         tr("{time}, probability {chance}", time=took, chance=figures.percent(chance)),
@@ -51,7 +51,7 @@ def describe(transcript: Transcript, position: int) -> str:
     return "\n".join(lines)
 
 
-class StoryView(QPlainTextEdit):
+class TextView(QPlainTextEdit):
     token_picked = Signal(object)  # its serial
 
     def __init__(self, transcript: Transcript) -> None:

@@ -7,7 +7,7 @@ from ...core.profile.diagnosis import diagnose, share_of_limit
 from ...core.system import figures
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, Elided, Sentence, as_tooltip, column, holding, row
-from .history import History, Run
+from .history import History, LiveRun
 
 _TILES = (
     (
@@ -29,7 +29,7 @@ _TILES = (
 )
 
 
-def _explain(run: Run, recent: Tally) -> str:
+def _explain(run: LiveRun, recent: Tally) -> str:
     """The bandwidth and the load are those of the last second, and the kernels' times the whole run's."""
     evidence = replace(run.recorder.evidence(run.recent_load()), gb_s=recent.gb_s)
     if (found := diagnose(evidence)) is None:

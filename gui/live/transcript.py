@@ -19,7 +19,7 @@ def qt_length(text: str) -> int:
 
 @dataclass(frozen=True)
 class Passage:
-    """A prompt, a gap, or a batch of tokens."""
+    """A prompt, a gap, or a chunk of tokens."""
 
     start: int  # as Qt counts, from the first passage there ever was
     text: str
@@ -48,9 +48,9 @@ class Transcript:
     def hear(self, event: object) -> None:
         match event:
             case events.Tokens():
-                unstamped = replace(event.batch, stamps=None)  # The history keeps those, within its budget.
-                self._add("".join(event.texts), replace(event, batch=unstamped))
-            case events.StoryBegan():
+                unstamped = replace(event.chunk, stamps=None)  # The history keeps those, within its budget.
+                self._add("".join(event.texts), replace(event, chunk=unstamped))
+            case events.GenerationBegan():
                 self._begin(event)
             case events.Switched():
                 self._record = event.record
@@ -65,7 +65,7 @@ class Transcript:
         """The next story is one that the user asked for, not a repeat."""
         self._asked = True
 
-    def _begin(self, began: events.StoryBegan) -> None:
+    def _begin(self, began: events.GenerationBegan) -> None:
         asked, self._asked = self._asked, False
         if asked and not began.start.follow_up:
             self.clear()

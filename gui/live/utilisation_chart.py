@@ -9,7 +9,7 @@ from ...core.profile.telemetry import PERIOD_S, Reading
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
-from ..charts.chart import Chart, Row
+from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
 from ..language import QT_TR_NOOP, tr
 from .history import History
@@ -108,7 +108,7 @@ class UtilisationChart(Chart):
             )
         self.explain(keys, note)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         for at_s, reading in self._history.readings:
             stamped = "utilisation" in reading.refusals
             for metric, value, unit in (
@@ -119,4 +119,4 @@ class UtilisationChart(Chart):
                 ("gpu_power", reading.gpu_power_w, "W"),
             ):
                 if value is not None:
-                    yield Row(metric, value, unit, round(at_s, 3))
+                    yield CsvRow(metric, value, unit, round(at_s, 3))

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from ...core.engine import events
 from ...core.hub.downloads import use_mirror
-from ...core.hub.listing import Listing
+from ...core.hub.listing import ModelListing
 from ...core.model.model import DEFAULT_CONTEXT
 from ...core.system import figures
 from ...core.system.errors import UserError
@@ -29,20 +29,20 @@ def _fits(need: int | None, total: int | None) -> bool | None:
     return None if need is None or total is None else need <= total
 
 
-def _repeats(listing: Listing, known: Listing) -> bool:
+def _repeats(listing: ModelListing, known: ModelListing) -> bool:
     """A catalogue model is also known by its path, once it has been opened."""
     fetched = listing.origin == "Catalogue" and listing.downloaded
     alike = (listing.name, listing.precision) == (known.name, known.precision)
     return listing.reference == known.reference or (fetched and alike)
 
 
-class Library(QDialog):
+class LibraryDialog(QDialog):
     picked = Signal(str, object)  # a reference, and a context or None
 
     def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
         super().__init__(parent)
         self._bridge, self._settings = bridge, settings
-        self.listings: list[Listing] = []
+        self.listings: list[ModelListing] = []
         self.searching: Job | None = None
         self.table, self.details, self.limits = (
             Table(COLUMNS, 4),
@@ -112,7 +112,7 @@ class Library(QDialog):
         if problem:
             self.details.setText(problem)
 
-    def _add_found(self, listing: Listing) -> None:
+    def _add_found(self, listing: ModelListing) -> None:
         if not any(_repeats(listing, known) for known in self.listings):
             self.listings.append(listing)
             self._add_row(listing)
@@ -123,15 +123,15 @@ class Library(QDialog):
             job = Job(self._add_first, lambda problem: self._searched(job, problem))
             self._bridge.list_models([reference], False, job)
 
-    def _add_first(self, listing: Listing) -> None:
+    def _add_first(self, listing: ModelListing) -> None:
         self.listings = [listing, *(known for known in self.listings if known.reference != listing.reference)]
         self._fill()
         self.table.setFocus()
 
-    def _memory(self, listing: Listing) -> int | None:
+    def _memory(self, listing: ModelListing) -> int | None:
         return listing.memory_bytes(self._settings.context or DEFAULT_CONTEXT)
 
-    def _add_row(self, listing: Listing) -> None:
+    def _add_row(self, listing: ModelListing) -> None:
         gpu, need = self._bridge.machine.gpu, self._memory(listing)
         rates = [self._settings.best_gb_s.get(device) for device in _DEVICES]
         limits = [gb_s and listing.tok_s_limit(gb_s) for gb_s in rates]
@@ -189,7 +189,7 @@ class Library(QDialog):
         self.limits.setText(" ".join(parts))
         self._show_details()
 
-    def _selected(self) -> Listing | None:
+    def _selected(self) -> ModelListing | None:
         index = self.table.currentIndex().row()
         return self.listings[index] if 0 <= index < len(self.listings) else None
 

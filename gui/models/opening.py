@@ -13,7 +13,7 @@ from ..bridge import Bridge
 from ..language import tr
 from ..widgets import files
 from ..widgets.notices import Banner
-from .library import Library
+from .library import LibraryDialog
 
 
 class Opener(QObject):
@@ -22,7 +22,7 @@ class Opener(QObject):
     def __init__(self, bridge: Bridge, settings: Settings, banner: Banner, window: QWidget) -> None:
         super().__init__(window)
         self._bridge, self._settings, self._banner, self._window = bridge, settings, banner, window
-        self.library: Library | None = None
+        self.library: LibraryDialog | None = None
         self._asked: commands.Open | None = None
         self._run = False
         self._needs_tokenizer = ""
@@ -45,7 +45,7 @@ class Opener(QObject):
 
     def browse(self) -> None:
         if self.library is None:
-            self.library = Library(self._bridge, self._settings, self._window)
+            self.library = LibraryDialog(self._bridge, self._settings, self._window)
             self.library.picked.connect(self.open)
         self.library.browse()
 

@@ -10,7 +10,7 @@ from ...core.system import figures
 from .. import glossary, theme
 from ..charts import scales
 from ..charts.captions import Caption
-from ..charts.chart import Chart, Row
+from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
 from ..charts.marks import SYMBOLS
 from ..language import QT_TR_NOOP, tr
@@ -106,7 +106,7 @@ class QualityChart(Chart):
             )
         self.explain(list(keys.values()))
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         for result in self._results:
             measured = [
                 (self.name, getattr(result, self.name), METRICS[self.name].unit),
@@ -116,4 +116,4 @@ class QualityChart(Chart):
                 measured.append(("reference_perplexity", result.reference_perplexity, "perplexity"))
                 measured.append(("tokens", result.n_tokens, "tokens"))
                 measured.append(("model_size", result.model_size, "bytes"))
-            yield from (Row(*one).of(result) for one in measured)
+            yield from (CsvRow(*one).of(result) for one in measured)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.bench.quality import Quality, QualityPlan
 from ...core.engine import events
 from ...core.model.model import Model
@@ -39,7 +39,7 @@ _COLUMNS = (
 class QualityPage(QWidget):
     name, heading, manual = "quality", QT_TR_NOOP("Quality"), "window.md"
 
-    def __init__(self, bridge: Bridge, setup: Callable[[], Setup]) -> None:
+    def __init__(self, bridge: Bridge, setup: Callable[[], BackendOptions]) -> None:
         super().__init__()
         self._bridge, self._setup = bridge, setup
         self._model: Model | None = None

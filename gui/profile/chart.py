@@ -5,16 +5,16 @@ from collections.abc import Hashable
 from PySide6.QtWidgets import QWidget
 
 from ..charts.chart import Chart
-from .selection import Inspected
+from .selection import ProfileSelection
 
 
-class InspectingChart(Chart):
-    def __init__(self, inspected: Inspected, title: str, *controls: QWidget) -> None:
+class ProfileChart(Chart):
+    def __init__(self, selection: ProfileSelection, title: str, *controls: QWidget) -> None:
         super().__init__(title, *controls)
-        self._inspected = inspected
+        self._selection = selection
 
     def revision(self) -> Hashable:
-        return self._inspected.revision
+        return self._selection.revision
 
     def hardware(self) -> str:
-        return self._inspected.profile.record.machine if self._inspected.profile else ""
+        return self._selection.profile.record.machine if self._selection.profile else ""

@@ -9,12 +9,12 @@ from PySide6.QtCore import Qt
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
-from ..charts.chart import Row
+from ..charts.chart import CsvRow
 from ..charts.legend import Key
-from ..charts.pointer import Pointer
+from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
-from .chart import InspectingChart
-from .selection import Inspected
+from .chart import ProfileChart
+from .selection import ProfileSelection
 
 if TYPE_CHECKING:
     from ..charts.plot import Plot
@@ -27,20 +27,20 @@ def _short(us: float) -> str:
     return figures.duration(us, short=True) if us else "0"
 
 
-class LatencyChart(InspectingChart):
+class LatencyChart(ProfileChart):
     name = "latency"
     lesson = QT_TR_NOOP("Each token's time. Half of the tokens are quicker than p50, and 99 in 100 than p99.")
 
-    def __init__(self, inspected: Inspected) -> None:
-        super().__init__(inspected, tr("Token latency"))
-        self._pointer = Pointer(self)
+    def __init__(self, selection: ProfileSelection) -> None:
+        super().__init__(selection, tr("Token latency"))
+        self._pointer = PlotMouse(self)
         self._pointer.clicked.connect(self._pick)
 
     def prepare(self) -> "Plot":
         return self._pointer.follow(super().prepare())
 
     def _latencies_us(self) -> dict[int, float]:
-        profile = self._inspected.profile
+        profile = self._selection.profile
         return dict(enumerate(profile.latencies_us, profile.first_token)) if profile else {}
 
     def _pick(self, at: float) -> None:
@@ -49,12 +49,12 @@ class LatencyChart(InspectingChart):
             nearest = min(latencies_us, key=lambda token: abs(token - at))
             reach = _REACH_PIXELS * self.plot.pixel_width()
             near = [token for token in latencies_us if abs(token - nearest) <= reach]
-            self._inspected.pick(max(near, key=latencies_us.__getitem__))
+            self._selection.pick(max(near, key=latencies_us.__getitem__))
 
     def draw(self) -> None:
         profile, timeline, latencies_us = (
-            self._inspected.profile,
-            self._inspected.timeline,
+            self._selection.profile,
+            self._selection.timeline,
             self._latencies_us(),
         )
         if not (profile and latencies_us):
@@ -98,8 +98,8 @@ class LatencyChart(InspectingChart):
             )
         self.explain(keys)
 
-    def rows(self) -> Iterator[Row]:
-        if profile := self._inspected.profile:
+    def rows(self) -> Iterator[CsvRow]:
+        if profile := self._selection.profile:
             marks = {"p50": profile.p50_us, "p95": profile.p95_us, "p99": profile.p99_us}
             pairs = [*marks.items(), *(("token_time", us) for us in profile.latencies_us)]
-            yield from (Row(metric, us, "us").of(profile.record) for metric, us in pairs if us is not None)
+            yield from (CsvRow(metric, us, "us").of(profile.record) for metric, us in pairs if us is not None)

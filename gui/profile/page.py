@@ -7,7 +7,7 @@ from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.backend.registry import AUTO_ON_CPU, AUTO_ON_GPU
 from ...core.backend.spec import Roof
 from ...core.engine import events
@@ -31,9 +31,9 @@ from ..widgets.basics import Card, Elided, Splitter, button, choice, column, lab
 from ..widgets.hosts import HostPicker
 from .latency_chart import LatencyChart
 from .roofline_chart import RooflineChart
-from .selection import Inspected, profile_of
+from .selection import ProfileSelection, profile_of
 from .sources import SourcePicker
-from .tables import Sheets
+from .tables import ProfileTables
 from .timeline_chart import TimelineChart
 
 _PERIOD_S = 2.0  # between two looks at a run that is going on
@@ -44,11 +44,11 @@ class ProfilePage(QWidget):
     name, heading, manual = "profile", QT_TR_NOOP("Profile"), "profile.md"
 
     def __init__(
-        self, bridge: Bridge, settings: Settings, history: History, setup: Callable[[], Setup]
+        self, bridge: Bridge, settings: Settings, history: History, setup: Callable[[], BackendOptions]
     ) -> None:
         super().__init__()
         self._bridge, self._history, self._setup = bridge, history, setup
-        self.inspected = Inspected()
+        self.selection = ProfileSelection()
         self.shown = SourcePicker(bridge, tr("Live, the latest"), tr("The run to look at"))
         self.beside = SourcePicker(bridge, tr("Nothing"), tr("Another run, for the kernel table"))
         self.host = HostPicker(bridge, settings)
@@ -59,18 +59,18 @@ class ProfilePage(QWidget):
         self.again = button(tr("Profile again"), tip=tr("Measure this stored run's model and setup afresh"))
         self.trace = button(tr("Export trace…"), tip=tr("Save the timelines for Perfetto"))
         self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
-        self.timeline, self.latency = TimelineChart(self.inspected), LatencyChart(self.inspected)
-        self.roofline, self.sheets = RooflineChart(self.inspected), Sheets()
+        self.timeline, self.latency = TimelineChart(self.selection), LatencyChart(self.selection)
+        self.roofline, self.sheets = RooflineChart(self.selection), ProfileTables()
         self.charts = self.timeline, self.latency, self.roofline
         self._model: str | None = None
         self._stored: Sequence[Run] = ()
-        self._roofs: dict[Setup, list[Roof]] = {}  # empty once they have been asked for
+        self._roofs: dict[BackendOptions, list[Roof]] = {}  # empty once they have been asked for
         self._stored_stale = True
         self._seen, self._due_s, self._told = -1, 0.0, -1
         self._lay_out()
 
         self.shown.changed.connect(self._look)
-        self.beside.changed.connect(self.inspected.refresh)
+        self.beside.changed.connect(self.selection.refresh)
         self.measure.clicked.connect(self._profile_selected)
         self.again.clicked.connect(self._profile_again)
         self.trace.clicked.connect(self._export_trace)
@@ -106,7 +106,7 @@ class ProfilePage(QWidget):
             return False
         run, token = found
         self.shown.choose(run.recorder)
-        self.inspected.look_at(run.recorder, token)
+        self.selection.look_at(run.recorder, token)
         return True
 
     def show_run(self, run_id: int) -> None:
@@ -117,9 +117,9 @@ class ProfilePage(QWidget):
 
     def _look(self) -> None:
         source = self.shown.source or next(iter(self._live()), None)
-        if source is not self.inspected.source:
+        if source is not self.selection.source:
             self.timeline.zoom_out()
-            self.inspected.look_at(source)
+            self.selection.look_at(source)
 
     def _hear(self, event: object) -> None:
         match event:
@@ -142,7 +142,7 @@ class ProfilePage(QWidget):
             picker.offer(self._live(), self._stored)
         self._follow_live()
         self._find_roofs()
-        if self._told != self.inspected.revision:
+        if self._told != self.selection.revision:
             self._tell()
         elif self._bridge.can_plot:
             refresh_one(self.charts)
@@ -150,14 +150,14 @@ class ProfilePage(QWidget):
     def _follow_live(self) -> None:
         self._look()
         running, now = self._bridge.state == "running", time.monotonic()
-        growing = any(isinstance(source, Recorder) for source in (self.inspected.source, self.beside.source))
+        growing = any(isinstance(source, Recorder) for source in (self.selection.source, self.beside.source))
         if growing and self._seen != self._history.token_revision and (not running or now >= self._due_s):
             self._seen, self._due_s = self._history.token_revision, now + _PERIOD_S
-            self.inspected.refresh()
+            self.selection.refresh()
 
-    def _roofless(self) -> Setup | None:
+    def _roofless(self) -> BackendOptions | None:
         """What would measure the roofs that the profile lacks, if it was made on this machine."""
-        source, profile = self.inspected.source, self.inspected.profile
+        source, profile = self.selection.source, self.selection.profile
         if profile is None or profile.roofs or not any(row.flops for row in profile.kernels):
             return None
         record, device = profile.record, device_of(profile, self._bridge.machine.gpus)
@@ -165,7 +165,7 @@ class ProfilePage(QWidget):
         here = record.cpu_info == cpu_info() and record.gpu_info in (None, gpu and gpu.name)
         backend = AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU
         return (
-            Setup(backend, threads=record.n_threads, device=device)
+            BackendOptions(backend, threads=record.n_threads, device=device)
             if here or isinstance(source, Recorder)
             else None
         )
@@ -175,13 +175,13 @@ class ProfilePage(QWidget):
         if (setup := self._roofless()) is None:
             return
         if roofs := self._roofs.get(setup):
-            self.inspected.add_roofs(roofs)
+            self.selection.add_roofs(roofs)
         elif roofs is None and self._bridge.state != "running" and not self._bridge.measuring:
             self._measure_roofs()
 
     def _tell(self) -> None:
-        self._told, profile = self.inspected.revision, self.inspected.profile
-        live = isinstance(self.inspected.source, Recorder)
+        self._told, profile = self.selection.revision, self.selection.profile
+        live = isinstance(self.selection.source, Recorder)
         self.measure.setEnabled(self._model is not None and not self._bridge.measuring)
         self.again.setVisible(profile is not None and not live)
         self.again.setEnabled(not self._bridge.measuring)
@@ -194,7 +194,7 @@ class ProfilePage(QWidget):
                 with_model if self._model else tr("Choose a stored run, or a model to profile.")
             )
             note = tr("Each kernel's time, bytes and share of the limit appear here.")
-            return self.sheets.show_sheets([wording.Sheet("Kernels", (), (), note)])
+            return self.sheets.show_sheets([wording.ProfileTable("Kernels", (), (), note)])
         unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
         self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
         self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
@@ -214,7 +214,7 @@ class ProfilePage(QWidget):
         self._profile(ProfilePlan(self._model, replace(setup, threads=0) if self.host.host else setup))
 
     def _profile_again(self) -> None:
-        profile = self.inspected.profile
+        profile = self.selection.profile
         assert profile
         if self.shown.run:
             self.host.use(self.shown.run.host)
@@ -236,7 +236,7 @@ class ProfilePage(QWidget):
         bridge.measure(work, lambda found: self.shown.show_profiles(found[0], (), found[1]))
 
     def _export_trace(self) -> None:
-        source, timeline = self.inspected.source, self.inspected.timeline
+        source, timeline = self.selection.source, self.selection.timeline
         if not (source and timeline and (path := export.ask_where(self, "llamascope-trace", "json"))):
             return
         profile = source.profile(most_spans=TRACED_SPANS // 4) if isinstance(source, Recorder) else source

@@ -15,12 +15,12 @@ from ...core.system import figures
 from .. import theme
 from ..charts import scales
 from ..charts.captions import Caption
-from ..charts.chart import Row
+from ..charts.chart import CsvRow
 from ..charts.legend import Key, stage_key
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button
-from .chart import InspectingChart
-from .selection import Inspected
+from .chart import ProfileChart
+from .selection import ProfileSelection
 
 _WHOLE = QT_TR_NOOP("whole token")
 
@@ -49,23 +49,23 @@ def _points(profile: Profile) -> list[_Point]:
     return [*points, _Point(_WHOLE, flops / nbytes, flops / profile.token_us / 1000)] if rows else []
 
 
-class RooflineChart(InspectingChart):
+class RooflineChart(ProfileChart):
     name = "roofline"
     lesson = QT_TR_NOOP(
         "No kernel can rise above the roofs. One that touches a slope is bound by that memory, and one that "
         "touches a flat line by arithmetic."
     )
 
-    def __init__(self, inspected: Inspected) -> None:
+    def __init__(self, selection: ProfileSelection) -> None:
         measure = button(
             tr("Measure limits"), "quiet", tr("It takes a few seconds, and Live pauses meanwhile")
         )
-        super().__init__(inspected, tr("Roofline"), measure)
+        super().__init__(selection, tr("Roofline"), measure)
         self.measure = measure
         measure.hide()
 
     def draw(self) -> None:
-        profile = self._inspected.profile
+        profile = self._selection.profile
         slopes = [roof for roof in profile.roofs if roof.kind != "arithmetic"] if profile else []
         flats = [roof for roof in profile.roofs if roof.kind == "arithmetic"] if profile else []
         if not (profile and slopes and flats and (points := _points(profile))):
@@ -112,8 +112,8 @@ class RooflineChart(InspectingChart):
             self.plot.hint_with(lambda: ((self.plot.spot(*point[1:]), point.describe()) for point in points))
         self.explain(keys)
 
-    def rows(self) -> Iterator[Row]:
-        if not (profile := self._inspected.profile):
+    def rows(self) -> Iterator[CsvRow]:
+        if not (profile := self._selection.profile):
             return
         for row in profile.kernels:
             for metric, value, unit in (
@@ -122,7 +122,7 @@ class RooflineChart(InspectingChart):
                 ("arithmetic_rate", row.gflop_s, "GFLOP/s"),
             ):
                 if value is not None:
-                    yield Row(metric, value, unit, kernel=row.name).of(profile.record)
+                    yield CsvRow(metric, value, unit, kernel=row.name).of(profile.record)
         for roof in profile.roofs:
             unit = "GFLOP/s" if roof.kind == "arithmetic" else "GB/s"
-            yield Row(f"limit:{roof.name}", roof.rate, unit).of(profile.record)
+            yield CsvRow(f"limit:{roof.name}", roof.rate, unit).of(profile.record)

@@ -20,7 +20,7 @@ def profile_of(source: Source | None, around: int | None = None) -> Profile | No
     return source
 
 
-class Inspected:
+class ProfileSelection:
     def __init__(self) -> None:
         self.source: Source | None = None
         self.profile: Profile | None = None
@@ -63,7 +63,7 @@ class Inspected:
 
     def _nearest(self, token: int) -> Timeline | None:
         if isinstance(self.source, Recorder):
-            return self.source.reel.nearest(token)
+            return self.source.traces.nearest(token)
         return min(self._timelines(), key=lambda timeline: abs(timeline.token - token), default=None)
 
     def _timelines(self) -> list[Timeline]:

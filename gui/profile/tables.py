@@ -13,7 +13,7 @@ from PySide6.QtWidgets import (
 )
 
 from ...core.backend.traces import stage_of
-from ...core.profile.wording import Sheet, describe_kernel
+from ...core.profile.wording import ProfileTable, describe_kernel
 from .. import theme
 from ..language import tr
 from ..theme import STAGE_COLOURS
@@ -46,14 +46,14 @@ def _swatch(colour: str) -> QIcon:
     return QIcon(square)
 
 
-class Sheets(Card):
+class ProfileTables(Card):
     def __init__(self) -> None:
         super().__init__()
         self.tabs = tab_bar()
         self.table = QTreeWidget()
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.copy = button(tr("Copy"), "quiet", tr("Copy this table as Markdown"))
-        self._sheets: Sequence[Sheet] = ()
+        self._sheets: Sequence[ProfileTable] = ()
         self.setStyleSheet(_STYLE)
         self.table.setProperty("role", "listing")
         self.table.setRootIsDecorated(False)
@@ -75,7 +75,7 @@ class Sheets(Card):
             lambda: QApplication.clipboard().setText(self._sheets[self.tabs.currentIndex()].markdown())
         )
 
-    def show_sheets(self, sheets: Sequence[Sheet]) -> None:
+    def show_sheets(self, sheets: Sequence[ProfileTable]) -> None:
         """The open tab stays open, if there still is one of its name."""
         titles, before = [sheet.title for sheet in sheets], [sheet.title for sheet in self._sheets]
         self._sheets = sheets

@@ -12,14 +12,14 @@ from ...core.system import figures
 from .. import theme
 from ..charts import scales
 from ..charts.captions import Caption
-from ..charts.chart import Row
+from ..charts.chart import CsvRow
 from ..charts.legend import stage_key
-from ..charts.pointer import Pointer
+from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
-from .chart import InspectingChart
-from .selection import Inspected
+from .chart import ProfileChart
+from .selection import ProfileSelection
 
 if TYPE_CHECKING:
     from ..charts.plot import Plot
@@ -58,31 +58,31 @@ def _describe(span: Span) -> str:
     return when + "\n" + (tr("Click to zoom in.") if span.lane == _LAYER else describe_kernel(span.name))
 
 
-class TimelineChart(InspectingChart):
+class TimelineChart(ProfileChart):
     name = "timeline"
     lesson = QT_TR_NOOP(
         "One token from its start to its end: the layers, and under them what each thread or the GPU was "
         "doing."
     )
 
-    def __init__(self, inspected: Inspected) -> None:
+    def __init__(self, selection: ProfileSelection) -> None:
         earlier, later = (
             button("‹", "quiet", tr("The token before (Alt+Left)")),
             button("›", "quiet", tr("The token after (Alt+Right)")),
         )
         whole = button(tr("Whole token"), "quiet", tr("Click a layer or scroll to zoom in, and drag to move"))
-        super().__init__(inspected, tr("Timeline"), whole, earlier, later)
+        super().__init__(selection, tr("Timeline"), whole, earlier, later)
         self.earlier, self.later, self.whole = earlier, later, whole
         self.view = 0.0, 1.0  # the part of the token in sight
-        self._pointer = Pointer(self)
+        self._pointer = PlotMouse(self)
         self._pointer.clicked.connect(self._open_layer)
         self._pointer.zoomed.connect(self._zoom)
         self._pointer.dragged.connect(self._drag)
         earlier.setShortcut("Alt+Left")
         later.setShortcut("Alt+Right")
         whole.clicked.connect(self.zoom_out)
-        earlier.clicked.connect(lambda: inspected.step(-1))
-        later.clicked.connect(lambda: inspected.step(1))
+        earlier.clicked.connect(lambda: selection.step(-1))
+        later.clicked.connect(lambda: selection.step(1))
 
     def prepare(self) -> "Plot":
         return self._pointer.follow(super().prepare())
@@ -91,7 +91,7 @@ class TimelineChart(InspectingChart):
         self.view = 0.0, 1.0
 
     def _whole_ns(self) -> int:
-        return self._inspected.timeline.elapsed_ns if self._inspected.timeline else 1
+        return self._selection.timeline.elapsed_ns if self._selection.timeline else 1
 
     def _look(self, low: float, width: float) -> None:
         low = max(0.0, min(low, 1 - width))
@@ -107,16 +107,16 @@ class TimelineChart(InspectingChart):
         self._look(low - by_ns / self._whole_ns(), high - low)
 
     def _open_layer(self, at_ns: float) -> None:
-        for span in _layers(self._inspected.timeline) if self._inspected.timeline else ():
+        for span in _layers(self._selection.timeline) if self._selection.timeline else ():
             if span.start_ns <= at_ns < span.end_ns:
                 self.view = span.start_ns / self._whole_ns(), span.end_ns / self._whole_ns()
 
     def revision(self) -> Hashable:
-        timeline = self._inspected.timeline
-        return id(self._inspected.source), timeline and timeline.token, self._inspected.wanted, self.view
+        timeline = self._selection.timeline
+        return id(self._selection.source), timeline and timeline.token, self._selection.wanted, self.view
 
     def draw(self) -> None:
-        timeline, profile = self._inspected.timeline, self._inspected.profile
+        timeline, profile = self._selection.timeline, self._selection.profile
         self.whole.setVisible(self.view != (0, 1))
         for control in (self.earlier, self.later):
             control.setEnabled(timeline is not None)
@@ -149,7 +149,7 @@ class TimelineChart(InspectingChart):
         self.explain([stage_key(stage) for stage in shown], self._note(timeline, lanes))
 
     def _note(self, timeline: Timeline, lanes: dict[str, list[Span]]) -> str:
-        wanted, profile = self._inspected.wanted, self._inspected.profile
+        wanted, profile = self._selection.wanted, self._selection.profile
         if wanted not in (None, timeline.token):
             return tr(
                 "The timeline of token {token:,} was not kept. This is the nearest that was.", token=wanted
@@ -191,11 +191,11 @@ class TimelineChart(InspectingChart):
             self.plot.hint_with(lambda: zip(reversed(boxes), map(_describe, reversed(spans)), strict=True))
         return spans
 
-    def rows(self) -> Iterator[Row]:
-        timeline, profile = self._inspected.timeline, self._inspected.profile
+    def rows(self) -> Iterator[CsvRow]:
+        timeline, profile = self._selection.timeline, self._selection.profile
         for span in timeline.spans if timeline and profile else ():
             us = (span.end_ns - span.start_ns) / 1000
-            yield Row(f"span_time:{span.lane}", us, "us", span.end_ns / 1e9, span.name).of(
+            yield CsvRow(f"span_time:{span.lane}", us, "us", span.end_ns / 1e9, span.name).of(
                 profile and profile.record
             )
 

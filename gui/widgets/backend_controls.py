@@ -1,4 +1,4 @@
-"""The controls that choose a `Setup`: a button for each backend, the precision, and its settings."""
+"""The controls that choose a `BackendOptions`: a button for each backend, the precision, and its settings."""
 
 import os
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QPen, QShortcut
 from PySide6.QtWidgets import QAbstractButton, QGridLayout, QSizePolicy, QWidget
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.backend.registry import AUTO
-from ...core.backend.spec import Rung
+from ...core.backend.spec import BackendSpec
 from ...core.engine import commands, events
 from ...core.lab import storage
 from ...core.model.quant import PRECISIONS
@@ -28,36 +28,36 @@ _KEPT_A_ROW = 5
 
 
 @dataclass(frozen=True)
-class LadderChanged:
+class BackendsChanged:
     """An event: a kernel from the lab has become a backend, or has ceased to be one."""
 
 
 class BackendButton(QAbstractButton):
     """One that cannot run is greyed, but can still be pressed, to learn why."""
 
-    def __init__(self, rung: Rung, key: str) -> None:
+    def __init__(self, spec: BackendSpec, key: str) -> None:
         super().__init__()
-        self.rung, self.key = rung, key
+        self.spec, self.key = spec, key
         self.selected = False
-        self.obstacle: str | None = None
-        self.setText(rung.id)
+        self.unavailable_reason: str | None = None
+        self.setText(spec.id)
         self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
-        self.set_obstacle(None)
+        self.set_unavailable_reason(None)
 
-    def set_obstacle(self, obstacle: str | None) -> None:
-        self.obstacle = obstacle
+    def set_unavailable_reason(self, unavailable_reason: str | None) -> None:
+        self.unavailable_reason = unavailable_reason
         how = tr("Press {key} to switch to it, even in mid-sentence.", key=self.key) if self.key else ""
-        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.rung)}\n{obstacle or how}"))
+        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.spec)}\n{unavailable_reason or how}"))
         self.update()
 
     def sizeHint(self) -> QSize:
         return QSize(QFontMetrics(font(12, bold=True)).horizontalAdvance(self.text()) + 40, 32)
 
     def paintEvent(self, e: QPaintEvent) -> None:
-        colours, usable = theme.current(), self.isEnabled() and not self.obstacle
-        colour = colours.backend(self.rung.id)
+        colours, usable = theme.current(), self.isEnabled() and not self.unavailable_reason
+        colour = colours.backend(self.spec.id)
         outline = QRectF(self.rect()).adjusted(1, 1, -1, -1)
         text_font = font(12, bold=self.selected)
         left = (self.width() - QFontMetrics(text_font).horizontalAdvance(self.text()) - 22) / 2
@@ -82,8 +82,8 @@ class BackendButton(QAbstractButton):
             painter.drawText(QPointF(left + 22, outline.center().y() + 4), self.text())
 
 
-class SetupControls(QObject):
-    """`ladder` and `options` are its two widgets, which the window places."""
+class BackendControls(QObject):
+    """`button_row` and `options` are its two widgets, which the window places."""
 
     refused = Signal(str)
     changed = Signal()
@@ -91,21 +91,21 @@ class SetupControls(QObject):
     def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
         super().__init__(parent)
         self._bridge, self._settings, most_threads = bridge, settings, max(8, 2 * (os.cpu_count() or 1))
-        self.setup = Setup(
-            precision=settings.precision if settings.precision in PRECISIONS else Setup.precision,
+        self.setup = BackendOptions(
+            precision=settings.precision if settings.precision in PRECISIONS else BackendOptions.precision,
             threads=min(settings.threads or threads_beside_window(), most_threads),
         )
         self._remembered: str | None = settings.backend  # until it is known whether that can run here
         self._stored_as = ""  # of the open model
-        self.rung: Rung | None = None
+        self.spec: BackendSpec | None = None
         self.buttons = {
-            rung.id: BackendButton(rung, str(number) if number < 10 else "")
-            for number, rung in enumerate(bridge.ladder.rungs, 1)
+            spec.id: BackendButton(spec, str(number) if number < 10 else "")
+            for number, spec in enumerate(bridge.registry.specs, 1)
         }
         self._kept = QGridLayout()
         self._kept.setSpacing(4)
         self._kept.setColumnStretch(_KEPT_A_ROW, 1)
-        self.ladder = holding(column(row(*self.buttons.values(), spacing=4), self._kept, spacing=4))
+        self.button_row = holding(column(row(*self.buttons.values(), spacing=4), self._kept, spacing=4))
         for one in self.buttons.values():
             one.clicked.connect(partial(self._pick, one))
             if one.key:  # The second works while typing, too.
@@ -155,18 +155,18 @@ class SetupControls(QObject):
         while item := self._kept.takeAt(0):
             if widget := item.widget():
                 widget.hide()
-        for place, rung in enumerate(self._bridge.ladder.kept()):
-            if rung.id not in self.buttons:
-                self.buttons[rung.id] = one = BackendButton(rung, "")
+        for place, spec in enumerate(self._bridge.registry.kept()):
+            if spec.id not in self.buttons:
+                self.buttons[spec.id] = one = BackendButton(spec, "")
                 one.clicked.connect(partial(self._pick, one))
                 one.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-                one.addAction(tr("Remove this backend")).triggered.connect(partial(self._forget, rung.id))
-            one = self.buttons[rung.id]
-            one.rung = rung
-            one.set_obstacle(None)
+                one.addAction(tr("Remove this backend")).triggered.connect(partial(self._forget, spec.id))
+            one = self.buttons[spec.id]
+            one.spec = spec
+            one.set_unavailable_reason(None)
             self._kept.addWidget(one, *divmod(place, _KEPT_A_ROW))
             one.show()
-        tab_through(self.ladder, self.buttons.values())
+        tab_through(self.button_row, self.buttons.values())
 
     def _forget(self, name: str) -> None:
         if self.setup.backend == name:
@@ -176,20 +176,20 @@ class SetupControls(QObject):
             storage.forget_backend(name)
         except UserError as error:
             self.refused.emit(str(error))
-        self._bridge.announce(LadderChanged())
+        self._bridge.announce(BackendsChanged())
 
-    def usable_setups(self) -> list[Setup]:
+    def usable_setups(self) -> list[BackendOptions]:
         """The setup in use, on each backend that this machine can run, whatever the model."""
-        return [replace(self.setup, backend=rung.id) for rung in self._bridge.ladder.available()]
+        return [replace(self.setup, backend=spec.id) for spec in self._bridge.registry.available()]
 
     def _pick(self, picked: BackendButton) -> None:
-        if picked.obstacle:
+        if picked.unavailable_reason:
             self.refused.emit(
-                tr("{backend} cannot run. {reason}", backend=picked.rung.id, reason=picked.obstacle)
+                tr("{backend} cannot run. {reason}", backend=picked.spec.id, reason=picked.unavailable_reason)
             )
         else:
-            self._settings.backend, self._remembered = picked.rung.id, None
-            self._select(backend=picked.rung.id)
+            self._settings.backend, self._remembered = picked.spec.id, None
+            self._select(backend=picked.spec.id)
 
     def _pick_precision(self) -> None:
         self._settings.precision = self.precision.currentData()
@@ -199,22 +199,22 @@ class SetupControls(QObject):
         self._settings.threads = None if count == threads_beside_window() else count
         self._select(threads=count)
 
-    def _recall(self, obstacles: Mapping[str, str | None]) -> None:
+    def _recall(self, unavailable_reasons: Mapping[str, str | None]) -> None:
         """Go back to the last launch's backend if it can run the first model here; or else stay."""
         if self._remembered and self._stored_as:
             name, self._remembered = self._remembered, None
-            if name in obstacles and not obstacles[name]:
+            if name in unavailable_reasons and not unavailable_reasons[name]:
                 self._select(backend=name)
 
     def lesson(self) -> str:
         """What the selected backend is."""
-        if (rung := self.rung) is None:
+        if (spec := self.spec) is None:
             return ""
         precision = self._stored_as if self.setup.precision == "file" else self.setup.precision
-        words = [f"{rung.summary}."]
-        if rung.expands and precision.lower() != "f32":
+        words = [f"{spec.summary}."]
+        if spec.dequantises and precision.lower() != "f32":
             words.insert(0, tr("Expands {precision} to f32.", precision=precision))
-        if rung.threaded and self.setup.threads == threads_beside_window() < usable_cores():
+        if spec.threaded and self.setup.threads == threads_beside_window() < usable_cores():
             words.append(tr("One core is left for the window."))
         return " ".join(words)
 
@@ -224,9 +224,9 @@ class SetupControls(QObject):
 
     def _hear(self, event: object) -> None:
         match event:
-            case events.Obstacles():
+            case events.Availability():
                 for name, one in self.buttons.items():
-                    one.set_obstacle(event.reasons.get(name))
+                    one.set_unavailable_reason(event.reasons.get(name))
                 self._recall(event.reasons)
             case events.Selected():
                 self._show(event.setup)
@@ -235,21 +235,21 @@ class SetupControls(QObject):
                 self.precision.setItemText(0, tr("as stored ({precision})", precision=self._stored_as))
                 self.changed.emit()
             case events.Switched() | events.LimitRaised() if event.record.limit_gb_s:
-                rung = self.buttons[event.record.backend].rung
-                self._settings.note_limit(rung.on_gpu and not rung.streams, event.record.limit_gb_s)
-            case LadderChanged():
+                spec = self.buttons[event.record.backend].spec
+                self._settings.note_limit(spec.on_gpu and not spec.offloads_matmul, event.record.limit_gb_s)
+            case BackendsChanged():
                 self._list_kept()
                 self._select()  # which loads a kernel afresh, if it is in use and has changed
             case Measuring():
-                self.ladder.setEnabled(event.message is None)
+                self.button_row.setEnabled(event.message is None)
                 self.options.setEnabled(event.message is None)
 
-    def _show(self, setup: Setup) -> None:
+    def _show(self, setup: BackendOptions) -> None:
         if setup.backend not in self.buttons:  # It was kept from a terminal, since the window opened.
             self._list_kept()
-        self.setup, self.rung = setup, self.buttons[setup.backend].rung
+        self.setup, self.spec = setup, self.buttons[setup.backend].spec
         for one in self.buttons.values():
-            one.selected = one.rung is self.rung
+            one.selected = one.spec is self.spec
             one.update()
         self.precision.setCurrentIndex(self.precision.findData(setup.precision))
         self.resident.setChecked(setup.resident)
@@ -257,7 +257,7 @@ class SetupControls(QObject):
             box.blockSignals(True)
             box.setValue(value)
             box.blockSignals(False)
-        self._threaded.setEnabled(self.rung.threaded)
-        self._threaded.setVisible(not self.rung.streams)
-        self._streaming.setVisible(self.rung.streams)
+        self._threaded.setEnabled(self.spec.threaded)
+        self._threaded.setVisible(not self.spec.offloads_matmul)
+        self._streaming.setVisible(self.spec.offloads_matmul)
         self.changed.emit()

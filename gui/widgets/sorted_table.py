@@ -86,7 +86,7 @@ class _Model(QAbstractTableModel):
         return None
 
 
-class Listing(QTreeView):
+class SortedTable(QTreeView):
     picked = Signal()  # the user has changed the selection
 
     def __init__(self, columns: Columns[Any], identity: Callable[[Any], Hashable] = id) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.backend.spec import Roof
 from ...core.system.progress import Progress
 from ..loading import best_gb_s
@@ -150,7 +150,7 @@ def f32_gflop_s(threads: int) -> float:
     return _arithmetic_rate(_multiply_add, 2, threads)
 
 
-def measure_roofs(setup: Setup, progress: Progress) -> list[Roof]:
+def measure_roofs(setup: BackendOptions, progress: Progress) -> list[Roof]:
     threads, sizes, roofs = setup.threads, _working_sets(setup.threads), []
     for name, size in sizes.items():
         progress("Measuring the processor's limits", len(roofs) / len(sizes))

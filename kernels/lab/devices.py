@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import threadpoolctl
 
-from ...core.lab.launch_spec import Plan
+from ...core.lab.launch_spec import LaunchPlan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
 from ...core.system.environment import cpu_info
@@ -44,9 +44,9 @@ class Device(Protocol):
 
     def put(self, target: Any, array: np.ndarray) -> None: ...
 
-    def runner(self, source: Source, plan: Plan, size: Size, cap: int | None = None) -> Runner: ...
+    def runner(self, source: Source, plan: LaunchPlan, size: Size, cap: int | None = None) -> Runner: ...
 
-    def compile(self, source: Source, plan: Plan, cap: int | None) -> None:
+    def compile(self, source: Source, plan: LaunchPlan, cap: int | None) -> None:
         """Get ahead with `runner`'s work, on any thread."""
         ...
 
@@ -88,7 +88,7 @@ class PythonRunner:
         return {}
 
 
-class Processor:
+class CpuDevice:
     """Its caches are not flushed, so its limit is that of a plain read of as many bytes."""
 
     most_repetitions = 200
@@ -109,10 +109,10 @@ class Processor:
     def put(self, target: np.ndarray, array: np.ndarray) -> None:
         target[...] = array
 
-    def runner(self, source: Source, plan: Plan, size: Size, cap: int | None = None) -> Runner:
+    def runner(self, source: Source, plan: LaunchPlan, size: Size, cap: int | None = None) -> Runner:
         return PythonRunner(source, size)
 
-    def compile(self, source: Source, plan: Plan, cap: int | None) -> None:
+    def compile(self, source: Source, plan: LaunchPlan, cap: int | None) -> None:
         """Python is compiled as it is run."""
 
     def time_us(self, call: Call) -> float:

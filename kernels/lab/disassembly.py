@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.lab.launch_spec import DoesNotApply, Plan, RecipeError, Values
-from ...core.lab.listing import Fault, Instruction, Listing
+from ...core.lab.launch_spec import DoesNotApply, LaunchPlan, LaunchSpecError, Values
+from ...core.lab.listing import CodeListing, Fault, Instruction
 from ...core.lab.sources import Source, encoded
 from ...core.system.errors import UserError
 from .build import MAIN, NO_TOOLS, DidNotCompile, build
@@ -70,27 +70,27 @@ def _ptx_lines(ptx: str) -> Iterator[int | None]:
         yield line
 
 
-def _listing(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> Listing:
-    recipe = source.recipe
+def _listing(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> CodeListing:
+    launch_spec = source.launch_spec
     if source.kind == "py":
         ast.parse(source.text)
-        return Listing()
+        return CodeListing()
     try:
-        plan = recipe.plan(values, chosen)
+        plan = launch_spec.plan(values, chosen)
     except DoesNotApply:
         if source.kind == "cu":
             raise
-        plan = Plan(launches=[])  # Code that is already compiled can be listed whatever the size.
+        plan = LaunchPlan(launches=[])  # Code that is already compiled can be listed whatever the size.
     built = build(source, architecture, plan.defines)
     for launch in plan.launches:
         built.cubin.function(launch.function)
-    listing = Listing(
+    listing = CodeListing(
         built.cubin.architecture,
         built.warnings,
         built.ptx,
         list(_ptx_lines(built.ptx)) if source.kind == "cu" else [],
         encoded(built.cubin.data),
-        recipe.frozen(plan) if source.kind == "cu" else recipe.comments(),
+        launch_spec.frozen(plan) if source.kind == "cu" else launch_spec.comments(),
         built.cubin.usage,
     )
     try:
@@ -101,15 +101,15 @@ def _listing(source: Source, architecture: int, values: Values, chosen: dict[str
     return replace(listing, instructions=instructions)
 
 
-def listing_of(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> Listing:
+def listing_of(source: Source, architecture: int, values: Values, chosen: dict[str, int]) -> CodeListing:
     """What is wrong with `source` is in the listing's faults."""
     try:
         return _listing(source, architecture, values, chosen)
     except DidNotCompile as error:
-        return Listing(architecture, error.faults)
-    except RecipeError as error:
-        return Listing(architecture, [Fault(error.line, error.words)])
+        return CodeListing(architecture, error.faults)
+    except LaunchSpecError as error:
+        return CodeListing(architecture, [Fault(error.line, error.words)])
     except SyntaxError as error:
-        return Listing(architecture, [Fault(error.lineno, error.msg)])
+        return CodeListing(architecture, [Fault(error.lineno, error.msg)])
     except (UserError, ValueError) as error:
-        return Listing(architecture, [Fault(None, str(error))])
+        return CodeListing(architecture, [Fault(None, str(error))])

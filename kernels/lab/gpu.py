@@ -1,4 +1,4 @@
-"""The GPU as a place to run kernels: launches from a recipe, and times by its own clock on a cold L2."""
+"""The GPU as a place to run kernels: launches from a launch spec, and times by its own clock on a cold L2."""
 
 import ctypes
 import functools
@@ -9,8 +9,8 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ...core.backend.options import Setup
-from ...core.lab.launch_spec import Launch, Plan
+from ...core.backend.options import BackendOptions
+from ...core.lab.launch_spec import Launch, LaunchPlan
 from ...core.lab.sources import Source
 from ...core.lab.studies import Size
 from ...core.system.errors import UserError
@@ -55,7 +55,7 @@ class _Shaped(Kernel):
 
 
 class CudaRunner:
-    def __init__(self, cubin: Cubin, plan: Plan, size: Size) -> None:
+    def __init__(self, cubin: Cubin, plan: LaunchPlan, size: Size) -> None:
         self._module, self._size = cp.cuda.Module(), size
         self._module.load(cubin.data)
         self._kernels = [_Shaped(self._module, cubin, launch) for launch in plan.launches]
@@ -104,7 +104,7 @@ class _Clock:
         return 1e3 * cp.cuda.get_elapsed_time(self._start, self._end)
 
 
-class Gpu:
+class GpuDevice:
     most_repetitions = 25
 
     def __init__(self, device: int) -> None:
@@ -130,10 +130,10 @@ class Gpu:
         if array.size:
             target.set(array)
 
-    def compile(self, source: Source, plan: Plan, cap: int | None) -> None:
+    def compile(self, source: Source, plan: LaunchPlan, cap: int | None) -> None:
         build(source, self._architecture, plan.defines, cap)
 
-    def runner(self, source: Source, plan: Plan, size: Size, cap: int | None = None) -> Runner:
+    def runner(self, source: Source, plan: LaunchPlan, size: Size, cap: int | None = None) -> Runner:
         if source.kind == "py":
             return PythonRunner(source, size)
         cubin = build(source, self._architecture, plan.defines, cap).cubin
@@ -146,7 +146,7 @@ class Gpu:
 
     @functools.cached_property
     def _limits(self) -> tuple[float, float]:
-        rates = {roof.kind: roof.rate for roof in measure_roofs(Setup(device=self._device), quiet)}
+        rates = {roof.kind: roof.rate for roof in measure_roofs(BackendOptions(device=self._device), quiet)}
         return rates["memory"], rates["arithmetic"] / 1e3
 
     def limits(self, nbytes: int) -> tuple[float, float]:

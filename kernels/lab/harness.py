@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from .devices import Call, Device, Runner, to_host
-from .problems import GUARD_WORDS, POISON, Problem, Wrong
+from .problems import GUARD_WORDS, POISON, StudyCase, Wrong
 
 _WARM_UP_S, _BUDGET_S, _SLOW_S = 0.02, 0.1, 1.0
 _FEWEST = 3  # repetitions, unless a call is slow
 
 
-class _Guarded:
+class _GuardedOutput:
     """An array between two stretches of poison. Reading them gives NaN, and writing them shows."""
 
     def __init__(self, device: Device, like: np.ndarray) -> None:
@@ -36,10 +36,10 @@ class _Guarded:
 class Trial:
     """One kernel on its own copy of a problem."""
 
-    def __init__(self, device: Device, runner: Runner, problem: Problem) -> None:
+    def __init__(self, device: Device, runner: Runner, problem: StudyCase) -> None:
         self._device, self._problem = device, problem
-        self._out = _Guarded(device, problem.expected)
-        self._inputs = [_Guarded(device, array) for array in problem.inputs]
+        self._out = _GuardedOutput(device, problem.expected)
+        self._inputs = [_GuardedOutput(device, array) for array in problem.inputs]
         for guarded, array in zip(self._inputs, problem.inputs, strict=True):
             device.put(guarded.array, array)
         self.call: Call = runner.bind(self._out.array, [one.array for one in self._inputs])

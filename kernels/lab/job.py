@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...core.lab.experiment import Bench, Experiment
-from ...core.lab.launch_spec import DoesNotApply, Plan, RecipeError, efficiency
-from ...core.lab.rows import Row
+from ...core.lab.experiment import LabMachine, LabRun
+from ...core.lab.launch_spec import DoesNotApply, LaunchPlan, LaunchSpecError, efficiency
+from ...core.lab.rows import LabResult
 from ...core.lab.sources import Source
 from ...core.lab.storage import tuning_key
 from ...core.lab.studies import Size
@@ -24,10 +24,10 @@ from ...core.system.progress import Progress
 from ..cuda.runtime import driver
 from . import counters, scripts
 from .build import DidNotCompile
-from .devices import Device, Processor, Runner
+from .devices import CpuDevice, Device, Runner
 from .disassembly import listing_of
 from .harness import Trial
-from .problems import Problem, Problems, Wrong
+from .problems import StudyCase, StudyCases, Wrong
 
 _REGISTER_CAPS = (24, 32, 40, 48, 64, 80, 96, 128, 168, 255)
 _MOST_CANDIDATES, _MOST_CONSIDERED = 64, 100_000
@@ -44,23 +44,25 @@ _TYPICAL = {  # multiprocessors, and kB of shared memory a block, for compiling 
 }
 
 
-def survey(device: int) -> Bench:
+def survey(device: int) -> LabMachine:
     found = driver.gpu(device)
-    if obstacle := driver.obstacle() or (None if found else f"There is no CUDA device {device}."):
-        return Bench(cpu_info(), None, obstacle)
+    if unavailable_reason := driver.unavailable_reason() or (
+        None if found else f"There is no CUDA device {device}."
+    ):
+        return LabMachine(cpu_info(), None, unavailable_reason)
     assert found
-    return Bench(found.name, 10 * found.compute_capability[0] + found.compute_capability[1], None)
+    return LabMachine(found.name, 10 * found.compute_capability[0] + found.compute_capability[1], None)
 
 
 @functools.cache
 def open_device(on_gpu: bool, number: int, threads: int = 0) -> Device:
     if not on_gpu:
-        return Processor(threads or usable_cores())
-    if obstacle := survey(number).no_gpu:
-        raise DoesNotApply(obstacle)
-    from .gpu import Gpu
+        return CpuDevice(threads or usable_cores())
+    if unavailable_reason := survey(number).no_gpu:
+        raise DoesNotApply(unavailable_reason)
+    from .gpu import GpuDevice
 
-    return Gpu(number)
+    return GpuDevice(number)
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class _Cell:
 
 
 class _Run:
-    def __init__(self, experiment: Experiment, progress: Progress) -> None:
+    def __init__(self, experiment: LabRun, progress: Progress) -> None:
         self._experiment, self._progress = experiment, progress
-        self._problems = Problems(experiment.study, experiment.data)
+        self._problems = StudyCases(experiment.study, experiment.data)
         self._said_at = 0.0
         sizes = self._problems.sizes(experiment.sizes)
         self.cells = [cell for size in sizes for one in experiment.sources for cell in self._cells(one, size)]
@@ -82,8 +84,8 @@ class _Run:
     def _device(self, source: Source) -> Device:
         return open_device(source.on_gpu, self._experiment.device)
 
-    def _plan(self, cell: _Cell) -> Plan:
-        return cell.source.recipe.plan({**cell.size, **self._device(cell.source).values}, cell.chosen)
+    def _plan(self, cell: _Cell) -> LaunchPlan:
+        return cell.source.launch_spec.plan({**cell.size, **self._device(cell.source).values}, cell.chosen)
 
     def _cells(self, source: Source, size: Size) -> list[_Cell]:
         cell = _Cell(source, size)
@@ -98,15 +100,15 @@ class _Run:
 
     def _candidates(self, untuned: _Cell) -> list[_Cell]:
         """The defaults; then, if there are too many, those that differ least, and a sample of the rest."""
-        recipe, defaults = untuned.source.recipe, self._plan(untuned).defines
-        if not recipe.tunables():
+        launch_spec, defaults = untuned.source.launch_spec, self._plan(untuned).defines
+        if not launch_spec.tunables():
             raise UserError(f"{untuned.source.name} has nothing to tune. Add `// lab: tune NAME = 1, 2, 4`.")
-        candidates = list(itertools.islice(recipe.candidates(), _MOST_CONSIDERED))
+        candidates = list(itertools.islice(launch_spec.candidates(), _MOST_CONSIDERED))
         random.Random(0).shuffle(candidates)
         candidates.sort(key=lambda one: min(2, sum(value != defaults[name] for name, value in one.items())))
-        first, cells = {name: defaults[name] for name in recipe.tunables()}, list[_Cell]()
+        first, cells = {name: defaults[name] for name in launch_spec.tunables()}, list[_Cell]()
         for chosen in (first, *(one for one in candidates if one != first)):
-            with contextlib.suppress(DoesNotApply, RecipeError):
+            with contextlib.suppress(DoesNotApply, LaunchSpecError):
                 self._plan(cell := replace(untuned, chosen=chosen))
                 cells.append(cell)
             if len(cells) == _MOST_CANDIDATES:
@@ -126,24 +128,24 @@ class _Run:
             for number, _ in enumerate(pool.map(compile_one, compiled)):
                 self._progress(f"Compiling for {self._problems.label(cells[0].size)}", number / len(compiled))
 
-    def _trial(self, cell: _Cell, plan: Plan) -> tuple[Trial, Runner]:
+    def _trial(self, cell: _Cell, plan: LaunchPlan) -> tuple[Trial, Runner]:
         device, problem = self._device(cell.source), self._problem(cell, plan)
         runner = device.runner(cell.source, plan, cell.size, cell.cap)
         return Trial(device, runner, problem), runner
 
-    def _problem(self, cell: _Cell, plan: Plan) -> Problem:
-        problem = self._problems.problem(cell.size, cell.source.recipe.word("format"))
+    def _problem(self, cell: _Cell, plan: LaunchPlan) -> StudyCase:
+        problem = self._problems.problem(cell.size, cell.source.launch_spec.word("format"))
         return replace(problem, nbytes=plan.nbytes) if plan.nbytes else problem
 
-    def _planned(self, cell: _Cell, row: Row) -> tuple[Plan, Row]:
+    def _planned(self, cell: _Cell, row: LabResult) -> tuple[LaunchPlan, LabResult]:
         """All that comes before any of the kernel's own code is run."""
-        recipe, device = cell.source.recipe, self._device(cell.source)
-        if (package := recipe.word("needs")) and not importlib.util.find_spec(package):
+        launch_spec, device = cell.source.launch_spec, self._device(cell.source)
+        if (package := launch_spec.word("needs")) and not importlib.util.find_spec(package):
             raise DoesNotApply(f"It needs {package}, which is not installed.")
         plan = self._plan(cell)
-        parameters = {name: plan.defines[name] for name in recipe.tunables()}
+        parameters = {name: plan.defines[name] for name in launch_spec.tunables()}
         row = replace(
-            row, parameters=parameters, format=recipe.word("format") or None, hardware=device.hardware
+            row, parameters=parameters, format=launch_spec.word("format") or None, hardware=device.hardware
         )
         if cell.source.built_in and plan.patterns:
             shares = {f"{way}_efficiency": efficiency(*pattern) for way, pattern in plan.patterns.items()}
@@ -152,7 +154,7 @@ class _Run:
 
     def _measure(self, number: int) -> Iterator[dict[str, Any]]:
         cell, began, fatal = self.cells[number], False, False
-        row = Row(
+        row = LabResult(
             cell.source.name, self._problems.label(cell.size), max_registers=cell.cap, dimensions=cell.size
         )
         doing = f"{row.variant} at {row.size}", number / len(self.cells)
@@ -176,14 +178,16 @@ class _Run:
         except (DoesNotApply, MemoryError) as error:
             row = replace(row, error=str(error) or "There is not enough memory.")
         except (Exception, SystemExit) as error:
-            fatal = isinstance(error, DidNotCompile | RecipeError)
+            fatal = isinstance(error, DidNotCompile | LaunchSpecError)
             words = str(error) if isinstance(error, Wrong) else scripts.blame(cell.source, error)
             row = replace(row, correct=False, error=words)
         scripts.record_compiled()
         spoiled = began and row.error is not None and self._device(cell.source).spoiled()
         yield {"ended": number, "row": asdict(row), "fatal": fatal or spoiled, "spoiled": spoiled}
 
-    def measure(self, done: set[int], dropped: set[str], passed: dict[int, Row]) -> Iterator[dict[str, Any]]:
+    def measure(
+        self, done: set[int], dropped: set[str], passed: dict[int, LabResult]
+    ) -> Iterator[dict[str, Any]]:
         for _, group in itertools.groupby(range(len(self.cells)), lambda number: self.cells[number].size):
             waiting = [n for n in group if n not in done and self.cells[n].source.name not in dropped]
             self._compile_ahead([self.cells[number] for number in waiting])
@@ -195,10 +199,10 @@ class _Run:
                     if news.get("fatal") and self._experiment.mode == "run":
                         dropped.add(self.cells[number].source.name)
                     if "ended" in news and news["row"]["us"]:
-                        passed[number] = Row(**news["row"])
+                        passed[number] = LabResult(**news["row"])
         yield from self._count(passed)
 
-    def _count(self, passed: Mapping[int, Row]) -> Iterator[dict[str, Any]]:
+    def _count(self, passed: Mapping[int, LabResult]) -> Iterator[dict[str, Any]]:
         experiment, ncu = self._experiment, counters.program()
         cells = [n for n, row in passed.items() if row.registers and (row.us or 0) < _COUNTED_UP_TO_US]
         if not (ncu and cells and experiment.counters and experiment.mode == "run"):
@@ -227,9 +231,9 @@ class _Run:
             yield from [number] * len(plan.launches)
 
 
-def _inspect(experiment: Experiment, architecture: int | None) -> dict[str, Any]:
+def _inspect(experiment: LabRun, architecture: int | None) -> dict[str, Any]:
     source, bench = experiment.sources[0], survey(experiment.device)
-    sizes = Problems(experiment.study, experiment.data).sizes(experiment.sizes)
+    sizes = StudyCases(experiment.study, experiment.data).sizes(experiment.sizes)
     architecture = architecture or bench.architecture or _USUAL_ARCHITECTURE
     multiprocessors, shared_kb = _TYPICAL.get(architecture, _TYPICAL[_USUAL_ARCHITECTURE])
     values = {"multiprocessors": multiprocessors, "shared_limit": shared_kb << 10}
@@ -238,7 +242,7 @@ def _inspect(experiment: Experiment, architecture: int | None) -> dict[str, Any]
 
     def applies(size: Size) -> bool:
         try:
-            source.recipe.plan({**size, **values})
+            source.launch_spec.plan({**size, **values})
         except UserError:
             return False
         return True
@@ -254,12 +258,12 @@ def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
             yield asdict(survey(device))
         case {"task": "inspect", "experiment": fields, "architecture": architecture}:
             progress("Compiling", None)
-            yield _inspect(Experiment.of(fields), architecture)
+            yield _inspect(LabRun.of(fields), architecture)
         case {"task": "run", "experiment": fields, "done": done, "dropped": dropped, "passed": passed}:
-            rows = {number: Row(**row) for number, row in passed}
-            yield from _Run(Experiment.of(fields), progress).measure(set(done), set(dropped), rows)
+            rows = {number: LabResult(**row) for number, row in passed}
+            yield from _Run(LabRun.of(fields), progress).measure(set(done), set(dropped), rows)
         case {"task": "launch", "experiment": fields, "cells": cells}:
-            yield from _Run(Experiment.of(fields), progress).launch(cells)
+            yield from _Run(LabRun.of(fields), progress).launch(cells)
         case {"task": "serve", "source": fields, "device": device, "threads": threads, "key": key}:
             from .serving import serve
 

@@ -25,7 +25,7 @@ class Wrong(UserError):
 
 
 @dataclass(frozen=True)
-class Problem:
+class StudyCase:
     inputs: Sequence[np.ndarray]
     expected: np.ndarray  # worked out in float64, and then rounded
     nbytes: int
@@ -64,14 +64,14 @@ class Problem:
         raise UserError("The study's reference gives NaN.")
 
 
-class Problems:
+class StudyCases:
     """Runs a study's file. Whatever goes wrong in it is a `UserError` that names the line."""
 
     def __init__(self, study: Source, data: str = "") -> None:
         self._study, self._data = study, str(Path(data).expanduser()) if data else None
         self._size: Size | None = None
         self._inputs: list[np.ndarray] = []
-        self._made: dict[str, Problem] = {}
+        self._made: dict[str, StudyCase] = {}
         with self._blaming():
             self._module = scripts.load(study)
 
@@ -119,7 +119,7 @@ class Problems:
             )
         return self._call(f"as_{form}", inputs, {})
 
-    def problem(self, size: Size, form: str = "") -> Problem:
+    def problem(self, size: Size, form: str = "") -> StudyCase:
         """Only one size is held at a time."""
         if size != self._size:
             self._size, self._inputs, self._made = None, [], {}
@@ -137,5 +137,5 @@ class Problems:
                 self._call("flops", meant, size),
                 getattr(self._module, "TOLERANCE", _TOLERANCE),
             )
-            self._made[form] = Problem(given, expected, nbytes, int(flops), tolerance)
+            self._made[form] = StudyCase(given, expected, nbytes, int(flops), tolerance)
         return self._made[form]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...core.backend.inspection import Inspection
-from ...core.backend.options import Setup
-from ...core.backend.protocols import Batch, Request
-from ...core.backend.state import Cache
+from ...core.backend.options import BackendOptions
+from ...core.backend.protocols import Request, TokenChunk
+from ...core.backend.state import SequenceState
 from ...core.lab import experiment
 from ...core.lab.sources import Source
 from ...core.model.quant import Floats
@@ -35,7 +35,7 @@ class Proxy:
     prefill_chunk = 1
 
     def __init__(
-        self, source: Source, weights: Weights, setup: Setup, context: int, progress: Progress
+        self, source: Source, weights: Weights, setup: BackendOptions, context: int, progress: Progress
     ) -> None:
         key, self.length, self._patience_s = secrets.token_bytes(32), 0, _STARTING_S
         arguments = {"task": "serve", "source": asdict(source), "device": setup.device, "key": key.hex()}
@@ -95,12 +95,14 @@ class Proxy:
     def logits(self, tokens: Sequence[int]) -> Floats:
         return np.concatenate([self._ask("logits", [token]) for token in tokens])
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         token, last_ns = request.token, time.perf_counter_ns()
         for index in range(len(request.draws)):
-            batch: Batch = self._ask("token", replace(request, token=token, draws=request.draws[index:][:1]))
-            token, now = int(batch.tokens[0]), time.perf_counter_ns()
-            yield replace(batch, elapsed_ns=np.array([now - last_ns], np.int64))
+            chunk: TokenChunk = self._ask(
+                "token", replace(request, token=token, draws=request.draws[index:][:1])
+            )
+            token, now = int(chunk.tokens[0]), time.perf_counter_ns()
+            yield replace(chunk, elapsed_ns=np.array([now - last_ns], np.int64))
             if token in request.stop_tokens:
                 return
             last_ns = now
@@ -108,10 +110,10 @@ class Proxy:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> Cache:
+    def export_cache(self) -> SequenceState:
         return self._ask("export_cache")
 
-    def import_cache(self, cache: Cache) -> None:
+    def import_cache(self, cache: SequenceState) -> None:
         self._ask("import_cache", cache)
 
     def measure_read_gb_s(self, seconds: float) -> float:

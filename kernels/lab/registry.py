@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ...core.backend.protocols import Backend
-from ...core.backend.registry import Ladder
-from ...core.backend.spec import Rung
+from ...core.backend.registry import BackendRegistry
+from ...core.backend.spec import BackendSpec
 from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.system.progress import Progress
@@ -26,21 +26,21 @@ def _load(source: Source, *arguments: Any) -> Backend:
     return Proxy(source, *arguments)
 
 
-def with_lab(ladder: Ladder) -> Ladder:
-    def rung(source: Source) -> Rung:
-        like = ladder.rung("cuda-cublas" if source.on_gpu else "numpy")
-        return Rung(
+def with_lab(registry: BackendRegistry) -> BackendRegistry:
+    def spec(source: Source) -> BackendSpec:
+        like = registry.spec("cuda-cublas" if source.on_gpu else "numpy")
+        return BackendSpec(
             source.name,
             f"The reference pass of {like.id} in a child process, with your kernel for each matmul",
             "What your kernel does for a whole token",
             partial(_load, source),
-            driver.obstacle if source.on_gpu else like.obstacle,
+            driver.unavailable_reason if source.on_gpu else like.unavailable_reason,
             on_gpu=source.on_gpu,
             threaded=not source.on_gpu,
-            expands=True,
+            dequantises=True,
             probe=like.probe,
-            rounds=bool(source.recipe.word("format")),
+            rounds=bool(source.launch_spec.word("format")),
             revision=source.digest,
         )
 
-    return replace(ladder, kept=lambda: list(map(rung, storage.backends())), lab=_job)
+    return replace(registry, kept=lambda: list(map(spec, storage.backends())), lab=_job)

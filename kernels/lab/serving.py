@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend.protocols import Batch, Request
+from ...core.backend.protocols import Request, TokenChunk
 from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
 from ...core.model.quant import Floats
 from ...core.model.weights import Network
 from ...core.system.errors import UserError
-from ..reference.backend import TeachingBackend
+from ..reference.backend import ReferenceBackend
 from . import scripts
 from .devices import Device, Runner, to_host
-from .problems import Problems
+from .problems import StudyCases
 
 
 @dataclass(frozen=True, eq=False)
-class _Matrix:
+class _KernelMatrix:
     """In the kernel's format, where the kernel runs."""
 
     arrays: Sequence[Any]
@@ -44,29 +44,31 @@ class _Server:
             import cupy
 
             self._xp: Any = cupy
-        self._problems, self._tuned = Problems(open_study("matvec").source), storage.tuned()
+        self._problems, self._tuned = StudyCases(open_study("matvec").source), storage.tuned()
         self._runner = functools.cache(self._make_runner)
         self._matrices: list[Any] = []
-        self.backend: TeachingBackend | None = None
+        self.backend: ReferenceBackend | None = None
 
     def _make_runner(self, rows: int, columns: int) -> Runner:
         size: dict[str, float] = {"rows": rows, "columns": columns}
         chosen = self._tuned.get(storage.tuning_key(self._device.hardware, self._source, size))
-        plan = self._source.recipe.plan({**size, **self._device.values}, chosen)
+        plan = self._source.launch_spec.plan({**size, **self._device.values}, chosen)
         return self._device.runner(self._source, plan, size)
 
     def add(self, floats: Floats, multiplied: bool, looked_up: bool) -> int:
         matrix, plain = None, None
         if multiplied:
-            (*arrays, _), _ = self._problems.encode(self._source.recipe.word("format"), (floats, None))
-            matrix = _Matrix(list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape))
+            (*arrays, _), _ = self._problems.encode(self._source.launch_spec.word("format"), (floats, None))
+            matrix = _KernelMatrix(
+                list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape)
+            )
             plain = matrix.arrays[0] if arrays[0] is floats else None
         if looked_up:
             self._embedding = self._xp.asarray(floats) if plain is None else plain
         self._matrices.append(matrix)
         return len(self._matrices) - 1
 
-    def _matmul(self, matrix: _Matrix, inputs: Any) -> Any:
+    def _matmul(self, matrix: _KernelMatrix, inputs: Any) -> Any:
         """`Proxy` feeds one token at a time."""
         out = self._xp.empty(matrix.rows, np.float32)
         own = matrix.runner.bind(out, (*matrix.arrays, self._xp.ascontiguousarray(inputs[0], np.float32)))()
@@ -81,25 +83,25 @@ class _Server:
             from ..cuda.simple.cublas import GatedStopwatch
 
             watch = GatedStopwatch(network.config.layers)
-            backend = TeachingBackend(
+            backend = ReferenceBackend(
                 network, context, self._matmul, watch, read_gb_s=_reader(nbytes), xp=self._xp
             )
             backend.to_host = watch.return_to_host
         else:
             limit = functools.partial(self._device.limits, nbytes)
-            backend = TeachingBackend(network, context, self._matmul, read_gb_s=lambda seconds: limit()[0])
+            backend = ReferenceBackend(network, context, self._matmul, read_gb_s=lambda seconds: limit()[0])
         backend.logits([0])  # whatever compiles on first use
         scripts.record_compiled()
         backend.truncate(0)
         self.backend = backend
         return backend.bytes_per_token, backend.bytes_per_position
 
-    def token(self, request: Request) -> Batch:
+    def token(self, request: Request) -> TokenChunk:
         assert self.backend
-        (batch,) = self.backend.generate(request)
-        if not np.isfinite(batch.probabilities).all():
+        (chunk,) = self.backend.generate(request)
+        if not np.isfinite(chunk.probabilities).all():
             raise UserError("Its logits are NaN.")
-        return batch
+        return chunk
 
 
 def _reader(nbytes: int) -> Any:

@@ -1,4 +1,4 @@
-"""The backend that the teaching rungs share: the reference pass, a stopwatch and the host's sampler."""
+"""The backend that the simple backends share: the reference pass, a stopwatch and the host's sampler."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...core.backend.inspection import Inspection
-from ...core.backend.protocols import Batch, Request
+from ...core.backend.protocols import Request, TokenChunk
 from ...core.backend.sampler import sample
-from ...core.backend.state import Cache
+from ...core.backend.state import SequenceState
 from ...core.model.config import cache_bytes
 from ...core.model.quant import Floats
 from ...core.model.weights import Network, Weights
@@ -30,8 +30,8 @@ def expand(weights: Weights, progress: Progress) -> Network[Floats]:
     return weights.map(with_progress(weights, progress, lambda tensor: tensor.expanded()))
 
 
-class TeachingBackend:
-    """Runs the reference pass on f32 weights with a given matmul, one token a batch."""
+class ReferenceBackend:
+    """Runs the reference pass on f32 weights with a given matmul, one token a chunk."""
 
     prefill_chunk = 1
 
@@ -73,7 +73,7 @@ class TeachingBackend:
         self.length += 1
         return self.to_host(self.transformer.classify(x, lap)[0])
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         token, last_ns = request.token, time.perf_counter_ns()
         for draw in request.draws:
             self.watch.start(self.transformer.network.config.layers, request.detail)
@@ -81,7 +81,7 @@ class TeachingBackend:
             token, probability = sample(logits, request.temperature, request.top_p, draw)
             self.watch.lap("sample")
             kernel_ns, now = self.watch.stop(), time.perf_counter_ns()
-            yield Batch(
+            yield TokenChunk(
                 np.array([token], np.int32),
                 np.array([probability], np.float32),
                 np.array([now - last_ns], np.int64),
@@ -95,11 +95,11 @@ class TeachingBackend:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> Cache:
+    def export_cache(self) -> SequenceState:
         halves = self.transformer.keys, self.transformer.values
-        return Cache(*(self.to_host(half[:, :, : self.length].copy()) for half in halves))
+        return SequenceState(*(self.to_host(half[:, :, : self.length].copy()) for half in halves))
 
-    def import_cache(self, cache: Cache) -> None:
+    def import_cache(self, cache: SequenceState) -> None:
         self.length = cache.length
         for half, given in (self.transformer.keys, cache.keys), (self.transformer.values, cache.values):
             half[:, :, : self.length] = self._xp.asarray(np.ascontiguousarray(given, np.float32))

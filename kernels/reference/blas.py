@@ -1,24 +1,24 @@
-"""The `numpy` rung: the reference pass with BLAS on one thread."""
+"""The `numpy` backend: the reference pass with BLAS on one thread."""
 
 import threadpoolctl
 
-from ...core.backend.options import Setup
+from ...core.backend.options import BackendOptions
 from ...core.backend.protocols import Backend
 from ...core.model.weights import Weights
 from ...core.system.progress import Progress
-from .backend import TeachingBackend, expand
+from .backend import ReferenceBackend, expand
 
 
 def one_blas_thread() -> None:
-    """Keep BLAS to one thread in this process: its idle workers spin, and would slow every other rung.
+    """Keep BLAS to one thread in this process: its idle workers spin, and would slow every other backend.
 
     This does not reach Apple's Accelerate, which `main` limits before NumPy is imported.
     """
     threadpoolctl.threadpool_limits(1, "blas")
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     one_blas_thread()
-    backend = TeachingBackend(expand(weights, progress), context, lambda matrix, x: x @ matrix.T)
+    backend = ReferenceBackend(expand(weights, progress), context, lambda matrix, x: x @ matrix.T)
     backend.prefill_chunk = 32
     return backend

@@ -108,6 +108,6 @@ class Transformer:
         """The logits (token, vocab) of what `forward` gave."""
         normed = rms_norm(x, self.network.final_norm, self.network.config.norm_eps)
         lap("norm")
-        logits = self.matmul(self.network.classifier, normed)
+        logits = self.matmul(self.network.lm_head, normed)
         lap("logits")
         return logits

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.backend.state import Cache
+from ...core.backend.state import SequenceState
 from ...core.model.quant import Floats
 from ...core.model.tensors import Tensor
 from ...core.model.weights import Weights
@@ -19,10 +19,12 @@ def _matmul(tensor: Tensor, x: Floats) -> Floats:
     return y
 
 
-def reference_pass(weights: Weights, past: Cache, tokens: Sequence[int], last: int) -> tuple[Floats, Cache]:
+def reference_pass(
+    weights: Weights, past: SequenceState, tokens: Sequence[int], last: int
+) -> tuple[Floats, SequenceState]:
     """Run `tokens` after `past`. Gives the f32 logits after each of the `last` ones, and the whole cache."""
     one_blas_thread()
     transformer = Transformer(weights, past.length + len(tokens), _matmul)
     transformer.keys[:, :, : past.length], transformer.values[:, :, : past.length] = past.keys, past.values
     logits = transformer.classify(transformer.forward(tokens, past.length, untimed)[-last:], untimed)
-    return logits, Cache(transformer.keys, transformer.values)
+    return logits, SequenceState(transformer.keys, transformer.values)

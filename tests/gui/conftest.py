@@ -16,7 +16,7 @@ from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.charts import export
 from llamascope.gui.window import Window
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
 
 PATIENCE_MS = 120_000  # a tour may have to compile the CUDA kernels
@@ -75,7 +75,7 @@ class User:
         """Turns to each page, and to each tab on it, once it has what it was waiting for."""
         window, lab = self.window, self.window.lab
         ready = {window.compare: lambda: window.compare.table.items and window.compare.form.run.isEnabled()}
-        ready |= {lab: lambda: lab.bar.bench, window.profile: lambda: window.profile.inspected.timeline}
+        ready |= {lab: lambda: lab.bar.bench, window.profile: lambda: window.profile.selection.timeline}
         for page in window.pages:
             window.turn_to(page)
             self.wait(ready.get(page, page.isVisible))
@@ -103,7 +103,7 @@ class User:
 
 @pytest.fixture(scope="session")
 def qapp():
-    if not (compiler := LADDER.rung("cpu").compiler).is_warm():
+    if not (compiler := REGISTRY.spec("cpu").compiler).is_warm():
         compiler.warm()
     return app.application()
 
@@ -122,8 +122,8 @@ def launch(qtbot, monkeypatch, tmp_path):
     monkeypatch.setattr(places, "ollama_folders", list[Path])
     threads, windows = set(threading.enumerate()), []
 
-    def launch(ladder=LADDER, backend="numpy"):
-        windows.append(window := Window(ladder, Settings.load()))
+    def launch(registry=REGISTRY, backend="numpy"):
+        windows.append(window := Window(registry, Settings.load()))
         user = User(qtbot, monkeypatch, window)
         if backend:
             window.controls.buttons[backend].click()
@@ -131,7 +131,7 @@ def launch(qtbot, monkeypatch, tmp_path):
         user.composer.length.setValue(24)
         stack.enter_context(app.showing(window))
         user.wait(
-            lambda: user.all(events.Obstacles) and window.bridge.machine.caption and window.bridge.can_plot
+            lambda: user.all(events.Availability) and window.bridge.machine.caption and window.bridge.can_plot
         )
         return user
 

@@ -4,13 +4,13 @@ import sys
 import pytest
 from PySide6.QtGui import QImage
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench.live_trial import LivePlan
 from llamascope.core.results.records import Record
 from llamascope.core.system import paths
 from llamascope.core.system.errors import UserError
 from llamascope.gui import app, theme
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 
 def result(model, backend, tok_s, **test):
@@ -28,7 +28,7 @@ def pixels_of(image, colour):
 
 
 def test_the_window_is_measured_while_it_draws_and_settings_are_left_alone(qapp, stories):
-    record = app.bench_window(LADDER, LivePlan(str(stories), Setup("numpy"), 8, 1))
+    record = app.bench_window(REGISTRY, LivePlan(str(stories), BackendOptions("numpy"), 8, 1))
     assert (record.method, record.backend) == ("window", "numpy")
     assert record.avg_ts > 0 and record.frames_drawn > 0 and record.longest_stall_ms > 0
     assert not list(paths.home().iterdir())
@@ -36,7 +36,7 @@ def test_the_window_is_measured_while_it_draws_and_settings_are_left_alone(qapp,
 
 def test_a_model_that_will_not_open_ends_the_measurement(qapp):
     with pytest.raises(UserError, match="There is no shape"):
-        app.bench_window(LADDER, LivePlan("shape:3", Setup("numpy"), 8, 1))
+        app.bench_window(REGISTRY, LivePlan("shape:3", BackendOptions("numpy"), 8, 1))
 
 
 def test_one_model_gives_bars_as_long_as_the_speeds(qapp, tmp_path):
@@ -76,8 +76,8 @@ def test_the_window_is_built_without_anything_heavy():
         "scipy",
     }
     script = (
-        "import sys; from llamascope.gui import app; from llamascope.kernels.registry import LADDER;"
-        "app.application(); app.Window(LADDER, app.Settings()).grab(); print(*sys.modules)"
+        "import sys; from llamascope.gui import app; from llamascope.kernels.registry import REGISTRY;"
+        "app.application(); app.Window(REGISTRY, app.Settings()).grab(); print(*sys.modules)"
     )
     done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
     assert "PySide6.QtWidgets" in done.stdout.split()
@@ -89,14 +89,14 @@ def test_nothing_of_qts_is_imported_on_another_thread(stories):
     script = """
 import sys, threading
 from llamascope.gui import app
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 def hear(event, about):
     if event == "import" and about[0].startswith(("pyqtgraph", "PySide6")):
         threads.add(threading.current_thread().name)
 threads = set()
 sys.addaudithook(hear)
 application = app.application()
-window = app.Window(LADDER, app.Settings(backend="numpy"))
+window = app.Window(REGISTRY, app.Settings(backend="numpy"))
 window.bridge.frame.connect(lambda: window.bridge.can_plot and application.exit())
 with app.showing(window):
     window.open_model(sys.argv[1])

@@ -16,9 +16,9 @@ from support.hub import Hub
 
 
 def ids(user):
-    began = max(index for index, event in enumerate(user.heard) if isinstance(event, events.StoryBegan))
-    batches = (event.batch for event in user.heard[began:] if isinstance(event, events.Tokens))
-    return [token for batch in batches for token in batch.tokens.tolist()]
+    began = max(index for index, event in enumerate(user.heard) if isinstance(event, events.GenerationBegan))
+    chunks = (event.chunk for event in user.heard[began:] if isinstance(event, events.Tokens))
+    return [token for chunk in chunks for token in chunk.tokens.tolist()]
 
 
 def still_tells_the_story(user):

@@ -19,7 +19,7 @@ from llamascope.core.system import paths
 from llamascope.gui import language
 from llamascope.gui.charts.legend import Legend
 from llamascope.gui.widgets.basics import Elided
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 GUI = paths.PACKAGE / "gui"
 SPOILT = "Saved {path}"
@@ -95,10 +95,12 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
 
     # What is left is names, or is worded in core/.
     profile, form, bar = window.profile, window.compare.form, window.lab.bar
-    allowed = {*STAGES, *PRECISIONS, *(rung.id for rung in LADDER.rungs), "llama-bench", "stories260K"}
+    allowed = {*STAGES, *PRECISIONS, *(spec.id for spec in REGISTRY.specs), "llama-bench", "stories260K"}
     allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
     allowed |= {profile.sentence.text(), profile.sheets.note.text(), *bar.book.study.sweeps}
-    allowed |= {one.text() for one in form.experiments.values()} | set(form.machine.obstacles.values())
+    allowed |= {one.text() for one in form.experiments.values()} | set(
+        form.machine.unavailable_reasons.values()
+    )
     allowed |= {bar.study.itemData(index) for index in range(bar.study.count())} | {bar.bench.no_gpu}
     allowed |= {str(stories), "Markdown…", "Export..."}  # The last is in a menu of pyqtgraph's, never shown.
     allowed = {" ".join(words.split()) for words in allowed if words}

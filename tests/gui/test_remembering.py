@@ -6,7 +6,7 @@ from PySide6.QtCore import QPoint, Qt
 
 from llamascope.core.engine import events
 from llamascope.core.system import paths
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 
 def store(**settings):
@@ -59,17 +59,23 @@ def test_a_maximised_window_comes_back_so_and_keeps_its_other_size(launch):
 @pytest.mark.parametrize("backend", ["cpu", "a-deleted-kernel"])
 def test_what_cannot_be_used_here_gives_way_quietly(launch, stories, backend):
     store(backend=backend, precision="q1", page="attic", splitters={"live.story": [5], "live.charts": [0, 0]})
-    rungs = [replace(rung, obstacle=lambda: "No.") if rung.id == "cpu" else rung for rung in LADDER.rungs]
-    user = launch(replace(LADDER, rungs=tuple(rungs)), backend=None)
+    specs = [
+        replace(spec, unavailable_reason=lambda: "No.") if spec.id == "cpu" else spec
+        for spec in REGISTRY.specs
+    ]
+    user = launch(replace(REGISTRY, specs=tuple(specs)), backend=None)
     user.open(stories)
-    assert user.all(events.Switched)[-1].setup.backend == LADDER.rung("auto").id
+    assert user.all(events.Switched)[-1].setup.backend == REGISTRY.spec("auto").id
     assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()
     assert user.window.settings.backend == backend  # for when it can run again
 
 
 def test_a_backend_that_cannot_run_the_first_model_gives_way(launch, stories):
     store(backend="cpu")
-    rungs = [replace(rung, objection=lambda _: "No.") if rung.id == "cpu" else rung for rung in LADDER.rungs]
-    user = launch(replace(LADDER, rungs=tuple(rungs)), backend=None)
+    specs = [
+        replace(spec, unsupported_reason=lambda _: "No.") if spec.id == "cpu" else spec
+        for spec in REGISTRY.specs
+    ]
+    user = launch(replace(REGISTRY, specs=tuple(specs)), backend=None)
     user.open(stories)
     assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()

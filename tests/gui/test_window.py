@@ -12,7 +12,7 @@ from llamascope.core.engine import events
 from llamascope.core.hub.catalogue import DEFAULT_MODEL
 from llamascope.core.system import paths
 from llamascope.gui import theme
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
 
 MARKUP = "<b>bold<i> &amp; co"
@@ -38,8 +38,8 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
     assert {row["chart"] for row in rows} == {"speed", "utilisation", "kernels", "sizes"}
     assert all(row["unit"] and row["hardware"] and row["version"] == "1" for row in rows)
     first, second = (tokens := user.all(events.Tokens))[:24], tokens[24:]
-    for backend, batches in (("numpy", first), ("cpu", second)):
-        seconds = sum(int(one.batch.elapsed_ns.sum()) for one in batches) / 1e9
+    for backend, chunks in (("numpy", first), ("cpu", second)):
+        seconds = sum(int(one.chunk.elapsed_ns.sum()) for one in chunks) / 1e9
         mine = [row for row in rows if row["backend"] == backend]
         [speed] = [float(row["value"]) for row in mine if (row["chart"], row["metric"]) == ("sizes", "speed")]
         assert speed == pytest.approx(24 / seconds)
@@ -128,8 +128,11 @@ def test_a_dropped_file_opens(user, stories):
 
 def test_a_greyed_backend_gives_its_reason_and_is_not_selected(launch, stories):
     reason = "It needs a part that is missing. Fit the part."
-    rungs = [replace(rung, obstacle=lambda: reason) if rung.id == "cpu" else rung for rung in LADDER.rungs]
-    user = launch(replace(LADDER, rungs=tuple(rungs)))
+    specs = [
+        replace(spec, unavailable_reason=lambda: reason) if spec.id == "cpu" else spec
+        for spec in REGISTRY.specs
+    ]
+    user = launch(replace(REGISTRY, specs=tuple(specs)))
     user.open(stories)
     user.click(user.window.controls.buttons["cpu"])
     assert user.problem() == f"cpu cannot run. {reason}"

@@ -7,24 +7,31 @@ import pytest
 
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
-from llamascope.core.backend.state import Cache
+from llamascope.core.backend.state import SequenceState
 from llamascope.core.model.quant import BLOCK_ENCODINGS
 from llamascope.core.model.stages import STAGES
 from llamascope.core.model.weights import at_precision, is_f32
-from llamascope.kernels.registry import RUNGS
-from support.backends import EVERY_RUNG, TUNED_RUNGS, assert_close, loaded, reference_logits, some_tokens
+from llamascope.kernels.registry import BACKENDS
+from support.backends import (
+    EVERY_BACKEND,
+    FUSED_BACKENDS,
+    assert_close,
+    loaded,
+    reference_logits,
+    some_tokens,
+)
 from support.networks import CONTEXT, NETWORKS, quantised
 
-every_rung = pytest.mark.parametrize("rung", EVERY_RUNG)
-tuned_rungs = pytest.mark.parametrize("rung", TUNED_RUNGS)
+every_backend = pytest.mark.parametrize("spec", EVERY_BACKEND)
+fused_backends = pytest.mark.parametrize("spec", FUSED_BACKENDS)
 WEIGHTS = NETWORKS["grouped-untied"]
 
 
-def check_logits(rung, weights, prompt=21, steps=12):
+def check_logits(spec, weights, prompt=21, steps=12):
     """Decode from nothing, then again after a prompt."""
     tokens = some_tokens(weights, prompt + steps)
-    expected, exact = reference_logits(weights, tokens), rung.expands or is_f32(weights)
-    with loaded(rung, weights, CONTEXT) as backend:
+    expected, exact = reference_logits(weights, tokens), spec.dequantises or is_f32(weights)
+    with loaded(spec, weights, CONTEXT) as backend:
         assert_close(expected[:steps], backend.logits(tokens[:steps]), exact)
         backend.truncate(2)
         backend.prefill(tokens[2:prompt])
@@ -33,56 +40,56 @@ def check_logits(rung, weights, prompt=21, steps=12):
 
 
 def generated(backend, request):
-    return np.concatenate([batch.tokens for batch in backend.generate(request)]).tolist()
+    return np.concatenate([chunk.tokens for chunk in backend.generate(request)]).tolist()
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize("network", NETWORKS)
-def test_logits_match_the_reference(rung, network):
-    check_logits(rung, NETWORKS[network])
+def test_logits_match_the_reference(spec, network):
+    check_logits(spec, NETWORKS[network])
 
 
-@tuned_rungs
+@fused_backends
 @pytest.mark.parametrize("network", ["odd-sizes", "wide-heads-bias", "qk-norm"])
 @pytest.mark.parametrize("precision", ["f16", "bf16", "q8_0", "q4_0"])
-def test_logits_match_at_lower_precision(rung, network, precision):
-    check_logits(rung, at_precision(NETWORKS[network], precision))
+def test_logits_match_at_lower_precision(spec, network, precision):
+    check_logits(spec, at_precision(NETWORKS[network], precision))
 
 
-@tuned_rungs
+@fused_backends
 @pytest.mark.parametrize("encoding", BLOCK_ENCODINGS)
-def test_logits_match_in_every_block_encoding(rung, encoding):
-    check_logits(rung, quantised(WEIGHTS, encoding))
+def test_logits_match_in_every_block_encoding(spec, encoding):
+    check_logits(spec, quantised(WEIGHTS, encoding))
 
 
-@every_rung
-def test_logits_match_when_neighbouring_matrices_differ_in_encoding(rung):
-    check_logits(rung, quantised(WEIGHTS, *BLOCK_ENCODINGS, "f16", "f32", "bf16"))
+@every_backend
+def test_logits_match_when_neighbouring_matrices_differ_in_encoding(spec):
+    check_logits(spec, quantised(WEIGHTS, *BLOCK_ENCODINGS, "f16", "f32", "bf16"))
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize("precision", ["f32", "f16"])
-def test_the_last_position_of_the_context_is_usable(rung, precision):
-    check_logits(rung, at_precision(WEIGHTS, precision), prompt=CONTEXT - 3, steps=3)
+def test_the_last_position_of_the_context_is_usable(spec, precision):
+    check_logits(spec, at_precision(WEIGHTS, precision), prompt=CONTEXT - 3, steps=3)
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize("precision", ["f32", "q8_0"])
-def test_a_second_run_repeats_the_first_bit_for_bit(rung, precision):
+def test_a_second_run_repeats_the_first_bit_for_bit(spec, precision):
     tokens = some_tokens(WEIGHTS, 40)
-    with loaded(rung, at_precision(WEIGHTS, precision), CONTEXT) as backend:
+    with loaded(spec, at_precision(WEIGHTS, precision), CONTEXT) as backend:
         first = backend.logits(tokens)
         backend.truncate(0)
         assert np.array_equal(first, backend.logits(tokens))
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize("precision", ["f32", "f16"])
-def test_the_cache_can_change_hands_at_every_position(rung, precision):
+def test_the_cache_can_change_hands_at_every_position(spec, precision):
     weights = at_precision(NETWORKS["odd-sizes"], precision)
     tokens = some_tokens(weights, 20)
     expected = reference_logits(weights, tokens)
-    with loaded(RUNGS[0], weights, CONTEXT) as other, loaded(rung, weights, CONTEXT) as backend:
+    with loaded(BACKENDS[0], weights, CONTEXT) as other, loaded(spec, weights, CONTEXT) as backend:
         for first in (other, backend):
             holder, actual = first, []
             holder.truncate(0)
@@ -94,53 +101,53 @@ def test_the_cache_can_change_hands_at_every_position(rung, precision):
             assert_close(expected, np.stack(actual), precision == "f32")
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.mark.parametrize("kind", [np.float32, np.float16])
-def test_a_cache_of_either_type_comes_back_as_it_went_in(rung, precision, kind):
+def test_a_cache_of_either_type_comes_back_as_it_went_in(spec, precision, kind):
     weights = at_precision(NETWORKS["odd-sizes"], precision)
     shape = 2, weights.config.layers, weights.config.kv_heads, 35, weights.config.head_size
     keys, values = np.random.default_rng(0).normal(size=shape).astype(np.float16).astype(kind)
-    with loaded(rung, weights, CONTEXT) as backend:
-        backend.import_cache(Cache(keys, values))
+    with loaded(spec, weights, CONTEXT) as backend:
+        backend.import_cache(SequenceState(keys, values))
         back = backend.export_cache()
-        backend.import_cache(Cache(values, keys))  # which must not reach what was exported
+        backend.import_cache(SequenceState(values, keys))  # which must not reach what was exported
     assert np.array_equal(back.keys, keys) and np.array_equal(back.values, values)
 
 
-@tuned_rungs
-def test_a_cache_beyond_the_range_of_f16_stays_finite(rung):
+@fused_backends
+def test_a_cache_beyond_the_range_of_f16_stays_finite(spec):
     weights = at_precision(WEIGHTS, "f16")
     keys = np.full((weights.config.layers, weights.config.kv_heads, 3, weights.config.head_size), 1e6, "f")
-    with loaded(rung, weights, CONTEXT) as backend:
-        backend.import_cache(Cache(keys, -keys))
+    with loaded(spec, weights, CONTEXT) as backend:
+        backend.import_cache(SequenceState(keys, -keys))
         back = backend.export_cache()
     assert (back.keys == 65504).all() and (back.values == -65504).all()
 
 
-@every_rung
+@every_backend
 @pytest.mark.parametrize(
     ("temperature", "top_p"),
     [(0, 0.9), (1, 0.9), (0.3, 0.5), (0.8, 1), (1, 0), (1, 1e-9), (1e-9, 0.9), (1e-30, 1), (1e30, 0.9)],
 )
-def test_sampling_picks_what_the_plain_sampler_picks(rung, temperature, top_p):
+def test_sampling_picks_what_the_plain_sampler_picks(spec, temperature, top_p):
     draws, top_p = Draws(7).between(0, 40), Sampling(top_p=top_p).f32_top_p
     draws[3], draws[4] = 0, 1 - 2**-24
-    with loaded(rung, WEIGHTS, CONTEXT) as backend:
-        batches = list(backend.generate(Request(5, draws, temperature, top_p)))
-        tokens = np.concatenate([batch.tokens for batch in batches]).tolist()
+    with loaded(spec, WEIGHTS, CONTEXT) as backend:
+        chunks = list(backend.generate(Request(5, draws, temperature, top_p)))
+        tokens = np.concatenate([chunk.tokens for chunk in chunks]).tolist()
         backend.truncate(0)
         logits = backend.logits([5, *tokens[:-1]])
     expected = [sample(row, temperature, top_p, draw) for row, draw in zip(logits, draws, strict=True)]
     assert tokens == [token for token, _ in expected]
-    probabilities = np.concatenate([batch.probabilities for batch in batches])
+    probabilities = np.concatenate([chunk.probabilities for chunk in chunks])
     np.testing.assert_allclose(probabilities, [probability for _, probability in expected], rtol=1e-3)
 
 
-@every_rung
-def test_a_stop_token_is_the_last_one_delivered(rung):
+@every_backend
+def test_a_stop_token_is_the_last_one_delivered(spec):
     draws = Draws(3).between(0, 60)
-    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+    with loaded(spec, WEIGHTS, CONTEXT) as backend:
         free = generated(backend, Request(5, draws, 1, 0.9))
         backend.truncate(0)
         stopped = generated(backend, Request(5, draws, 1, 0.9, frozenset({free[17], free[30]})))
@@ -148,10 +155,10 @@ def test_a_stop_token_is_the_last_one_delivered(rung):
     assert stopped == free[: min(free.index(free[17]), free.index(free[30])) + 1]
 
 
-@every_rung
-def test_an_interrupted_request_resumes_as_if_it_had_not_been(rung):
+@every_backend
+def test_an_interrupted_request_resumes_as_if_it_had_not_been(spec):
     draws = Draws(3).between(0, CONTEXT)
-    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+    with loaded(spec, WEIGHTS, CONTEXT) as backend:
         whole = generated(backend, Request(5, draws, 1, 0.9))
         backend.truncate(0)
         stream = backend.generate(Request(5, draws, 1, 0.9))
@@ -162,33 +169,33 @@ def test_an_interrupted_request_resumes_as_if_it_had_not_been(rung):
         assert head + generated(backend, Request(head[-1], draws[len(head) :], 1, 0.9)) == whole
 
 
-@every_rung
-def test_weights_that_hold_nan_still_give_tokens_in_the_vocabulary(rung):
+@every_backend
+def test_weights_that_hold_nan_still_give_tokens_in_the_vocabulary(spec):
     weights = WEIGHTS.map(lambda same: same, lambda vector: vector * np.nan)
-    with loaded(rung, weights, CONTEXT) as backend:
+    with loaded(spec, weights, CONTEXT) as backend:
         for temperature, top_p in [(0, 1), (1, 1), (1, 0.9)]:
             tokens = generated(backend, Request(5, Draws(3).between(0, 5), temperature, top_p))
             assert len(tokens) == 5
             assert all(0 <= token < weights.config.vocab for token in tokens)
 
 
-@every_rung
-def test_kernel_times_are_named_and_fit_in_the_tokens(rung):
-    with loaded(rung, WEIGHTS, CONTEXT) as backend:
-        batches = list(backend.generate(Request(5, np.zeros(50, np.float32))))
+@every_backend
+def test_kernel_times_are_named_and_fit_in_the_tokens(spec):
+    with loaded(spec, WEIGHTS, CONTEXT) as backend:
+        chunks = list(backend.generate(Request(5, np.zeros(50, np.float32))))
         assert backend.measure_read_gb_s(0.01) > 0
-    timed = [batch for batch in batches if batch.kernel_ns]
-    parts = {part for batch in timed for name in batch.kernel_ns for part in name.split("+")}
+    timed = [chunk for chunk in chunks if chunk.kernel_ns]
+    parts = {part for chunk in timed for name in chunk.kernel_ns for part in name.split("+")}
     assert {"qkv", "attention", "out", "gate_up", "down", "logits", "sample"} <= parts <= set(STAGES)
-    assert all((batch.elapsed_ns > 0).all() for batch in batches)
-    assert all(ns >= 0 for batch in timed for ns in batch.kernel_ns.values())
-    named = sum(sum(batch.kernel_ns.values()) for batch in timed)
-    assert 0 < named <= 1.05 * sum(batch.elapsed_ns.sum() for batch in timed)
+    assert all((chunk.elapsed_ns > 0).all() for chunk in chunks)
+    assert all(ns >= 0 for chunk in timed for ns in chunk.kernel_ns.values())
+    named = sum(sum(chunk.kernel_ns.values()) for chunk in timed)
+    assert 0 < named <= 1.05 * sum(chunk.elapsed_ns.sum() for chunk in timed)
 
 
-@every_rung
-def test_a_closed_backend_leaves_no_thread(rung):
+@every_backend
+def test_a_closed_backend_leaves_no_thread(spec):
     before = set(threading.enumerate())
-    with loaded(rung, WEIGHTS, CONTEXT) as backend:
+    with loaded(spec, WEIGHTS, CONTEXT) as backend:
         generated(backend, Request(5, np.zeros(3, np.float32)))
     assert set(threading.enumerate()) <= before

@@ -5,28 +5,30 @@ import contextlib
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.registry import LADDER, RUNGS
+from llamascope.kernels.registry import BACKENDS, REGISTRY
 
 
-def available(rung):
-    """`rung` as a test parameter, skipped with the reason where it cannot run."""
-    obstacle = rung.obstacle()
-    return pytest.param(rung, id=rung.id, marks=pytest.mark.skipif(bool(obstacle), reason=obstacle or ""))
+def available(spec):
+    """`spec` as a test parameter, skipped with the reason where it cannot run."""
+    unavailable_reason = spec.unavailable_reason()
+    return pytest.param(
+        spec, id=spec.id, marks=pytest.mark.skipif(bool(unavailable_reason), reason=unavailable_reason or "")
+    )
 
 
-reference_logits = LADDER.reference_logits
-EVERY_RUNG = [available(rung) for rung in RUNGS]
-TUNED_RUNGS = [available(rung) for rung in RUNGS if not rung.expands]
+reference_logits = REGISTRY.reference_logits
+EVERY_BACKEND = [available(spec) for spec in BACKENDS]
+FUSED_BACKENDS = [available(spec) for spec in BACKENDS if not spec.dequantises]
 
 
-def loaded(rung, weights, context, **setup):
-    """A context manager for `rung` on `weights`, with three threads where it takes a count."""
-    if objection := rung.objection(weights):
-        pytest.skip(f"{rung.id}: {objection}")
-    setup = Setup(rung.id, **{"threads": 3 if rung.threaded else 1} | setup)
-    return contextlib.closing(rung.load(weights, setup, context, quiet))
+def loaded(spec, weights, context, **setup):
+    """A context manager for `spec` on `weights`, with three threads where it takes a count."""
+    if unsupported_reason := spec.unsupported_reason(weights):
+        pytest.skip(f"{spec.id}: {unsupported_reason}")
+    setup = BackendOptions(spec.id, **{"threads": 3 if spec.threaded else 1} | setup)
+    return contextlib.closing(spec.load(weights, setup, context, quiet))
 
 
 def some_tokens(weights, count, seed=0):

@@ -5,9 +5,9 @@ from llamascope.core.engine.engine import Engine
 
 
 class Stepped:
-    def __init__(self, ladder, **options):
+    def __init__(self, registry, **options):
         self.events = []
-        self.engine = Engine(ladder, self.events.append, self.spawn, **options)
+        self.engine = Engine(registry, self.events.append, self.spawn, **options)
 
     def spawn(self, task):
         task()
@@ -23,4 +23,4 @@ class Stepped:
         return [event for event in self.events if isinstance(event, kind)]
 
     def tokens(self):
-        return [token for event in self.of(events.Tokens) for token in event.batch.tokens.tolist()]
+        return [token for event in self.of(events.Tokens) for token in event.chunk.tokens.tolist()]

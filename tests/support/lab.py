@@ -4,9 +4,9 @@ import textwrap
 from dataclasses import asdict, replace
 
 from llamascope.core.lab import experiment
-from llamascope.core.lab.experiment import Experiment
-from llamascope.core.lab.listing import Listing
-from llamascope.core.lab.rows import Row
+from llamascope.core.lab.experiment import LabRun
+from llamascope.core.lab.listing import CodeListing
+from llamascope.core.lab.rows import LabResult
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
 from llamascope.core.system.progress import quiet
@@ -26,14 +26,14 @@ def wanted(study, sources, sizes, **more):
     study = open_study(str(study))
     sources = [study.variant(one) if isinstance(one, str) else one for one in sources]
     sizes = study.sizes(sizes) if isinstance(sizes, str) else list(map(study.size, sizes))
-    return replace(Experiment(study.source, sources, sizes, counters=False), **more)
+    return replace(LabRun(study.source, sources, sizes, counters=False), **more)
 
 
 def here(*arguments, **more):
     """The rows, from this process: quicker, for kernels that do no harm."""
     task = {"task": "run", "done": [], "dropped": [], "passed": []}
     news = lab_job(task | {"experiment": asdict(wanted(*arguments, **more))}, quiet)
-    return [Row(**one["row"]) for one in news if "ended" in one]
+    return [LabResult(**one["row"]) for one in news if "ended" in one]
 
 
 def in_child(*arguments, **more):
@@ -43,4 +43,4 @@ def in_child(*arguments, **more):
 def listing(study, source, size, architecture=None):
     fields = asdict(wanted(study, [source], [size]))
     (found,) = lab_job({"task": "inspect", "experiment": fields, "architecture": architecture}, quiet)
-    return Listing.of(found)
+    return CodeListing.of(found)

@@ -1,6 +1,6 @@
 """A machine whose load is what a test says, whatever else is running."""
 
-from llamascope.core.profile.cpu_load import CpuLoad, LoadMeter
+from llamascope.core.profile.cpu_load import CpuLoad, CpuLoadMeter
 
 
 def two_cores(others, seconds=0.2):
@@ -11,4 +11,4 @@ def two_cores(others, seconds=0.2):
 
 def others_use(monkeypatch, cores):
     """Every reading in this process is then such an interval."""
-    monkeypatch.setattr(LoadMeter, "lap", lambda meter: two_cores(cores))
+    monkeypatch.setattr(CpuLoadMeter, "lap", lambda meter: two_cores(cores))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ....core.backend.spec import Compiler
+from ....core.backend.spec import KernelCompiler
 from ....core.system import paths
 from ....core.system.disk_cache import DiskCache
 from ....core.system.progress import Progress, quiet
@@ -87,7 +87,7 @@ def _traced_code(isa: "Isa") -> bytes:
 
 
 def scalar_library(progress: Progress = quiet) -> "Library":
-    """The teaching rungs' matmul."""
+    """The simple backends' matmul."""
     with _lock:
         return _library("scalar", lambda: _numba_code("..simple.scalar"), progress)
 
@@ -105,7 +105,7 @@ def _on_traced_kernels(module: str, progress: Progress) -> "Library":
         return _library(module, lambda: _numba_code(f"..{module}"), progress, kernels, chosen.name)
 
 
-def tuned_library(progress: Progress = quiet) -> "Library":
+def fused_library(progress: Progress = quiet) -> "Library":
     """The token loop."""
     return _on_traced_kernels("fused.forward", progress)
 
@@ -124,8 +124,8 @@ def _is_warm() -> bool:
 
 def _warm() -> None:
     scalar_library()
-    tuned_library()
+    fused_library()
     sleeping_library()
 
 
-COMPILER = Compiler(_is_warm, _warm)
+COMPILER = KernelCompiler(_is_warm, _warm)

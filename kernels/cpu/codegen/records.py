@@ -103,7 +103,7 @@ RUN = np.dtype(
         *((name, ROWS) for name in ("hidden", "scratch", "turns", "logits")),
         *((name, np.int64) for name in ("candidates", "bins")),
         ("embedding", MATRIX),
-        ("classifier", MATRIX),
+        ("lm_head", MATRIX),
         ("cache", KV_CACHE),
         ("steps", _record(" ".join(STEPS))),
         ("request", REQUEST),

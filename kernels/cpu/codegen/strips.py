@@ -1,4 +1,4 @@
-"""How the tuned rungs lay out matrices and their inputs.
+"""How the fused backends lay out matrices and their inputs.
 
 A matrix is cut into strips of 32 rows, each read as one stream from its first column to its last. The
 rows of a strip lie side by side, so that each vector lane works on its own row and nothing is ever summed

@@ -1,4 +1,4 @@
-"""The `cpu` and `threads` rungs: the whole token compiled, on one thread or several."""
+"""The `cpu` and `threads` backends: the whole token compiled, on one thread or several."""
 
 import time
 import weakref
@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.backend.inspection import Inspection
-from ....core.backend.options import Setup
-from ....core.backend.protocols import Backend, Batch, Detail, Request
-from ....core.backend.state import Cache
+from ....core.backend.options import BackendOptions
+from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
+from ....core.backend.state import SequenceState
 from ....core.backend.traces import Stamps
 from ....core.model.config import cache_bytes
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
 from ...loading import best_gb_s
-from ..codegen.build import tuned_library
+from ..codegen.build import fused_library
 from ..codegen.records import BATCH, KERNELS, READ_STYLES
 from .packed import packed
 from .pool import Pool
@@ -28,7 +28,7 @@ from .state import State
 _COLLECT_SECONDS = 0.01  # and a tenth of that for a request's first token, which someone is waiting for
 
 
-class TunedBackend:
+class FusedCpuBackend:
     prefill_chunk = BATCH
 
     def __init__(self, state: State, threads: int) -> None:
@@ -60,7 +60,7 @@ class TunedBackend:
                 row[:] = self._state.logits
         return rows
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         state, leader, ring = self._state, self._pool.leader, None
         if request.detail > Detail.TOTALS:
             ring = self._ring = self._ring or Ring(state, list(self._pool.thread_ids()))
@@ -77,7 +77,7 @@ class TunedBackend:
                         entries = log[delivered:produced]
                         stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None
                         self.length, delivered = start + produced, produced
-                        yield _batch(entries, last_ns, stamps)
+                        yield _chunk(entries, last_ns, stamps)
                         last_ns = entries["end_ns"][-1]
             finally:
                 state.run["stop"]["value"] = 1
@@ -86,10 +86,10 @@ class TunedBackend:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> Cache:
+    def export_cache(self) -> SequenceState:
         return self._state.cache.export(self.length)
 
-    def import_cache(self, cache: Cache) -> None:
+    def import_cache(self, cache: SequenceState) -> None:
         self._state.cache.fill(cache)
         self.length = cache.length
 
@@ -115,10 +115,10 @@ class TunedBackend:
             del self._state, self._pool, self._ring
 
 
-def _batch(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> Batch:
+def _chunk(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> TokenChunk:
     spent = zip(KERNELS, entries["spent_ns"].sum(axis=0).tolist(), strict=True)
     elapsed_ns = np.diff(entries["end_ns"], prepend=last_ns)
-    return Batch(
+    return TokenChunk(
         entries["token"].copy(),
         entries["probability"].copy(),
         elapsed_ns,
@@ -127,7 +127,7 @@ def _batch(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> Batch:
     )
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     threads = 1 if setup.backend == "cpu" else setup.threads
-    library = tuned_library(progress)
-    return TunedBackend(State(packed(weights, progress), library, context, threads), threads)
+    library = fused_library(progress)
+    return FusedCpuBackend(State(packed(weights, progress), library, context, threads), threads)

@@ -44,7 +44,7 @@ def _forward(run: Run, position: int, tokens: int, classify: bool) -> None:
         expect(run, layer_at(run.layer_table, (index + 1) % run.layers).wq, qkv_strips)
         share(run, step.down, layer.down.strips, DOWN)
     share(run, step.final_norm, tokens, LOGITS)
-    share(run, step.classify, run.classifier.strips, LOGITS)
+    share(run, step.classify, run.lm_head.strips, LOGITS)
 
 
 def feed(run: Run, tokens: int, count: int, position: int, classify: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.backend.protocols import Request
-from ....core.backend.state import Cache
+from ....core.backend.state import SequenceState
 from ....core.model.config import Config
 from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up, within_range
 from ....core.model.weights import MATRICES, VECTORS, is_f32
@@ -35,7 +35,7 @@ class KvCache:
             0  # or the first token would pay for fetching the pages
         )
 
-    def _twins(self, cache: Cache) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def _twins(self, cache: SequenceState) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """Each strip, and the same numbers in `cache`, as views of one shape."""
         for strip in range(strip_count(cache.length)):
             keys = cache.keys[:, :, strip * STRIP :][:, :, :STRIP]
@@ -44,13 +44,13 @@ class KvCache:
             values = cache.values[..., strip * STRIP :][..., :STRIP]
             yield self.values[:, :, strip, : cache.length, : values.shape[3]], values
 
-    def export(self, length: int) -> Cache:
-        cache = Cache(*np.empty((2, *self.keys.shape[:2], length, self._size), self.keys.dtype))
+    def export(self, length: int) -> SequenceState:
+        cache = SequenceState(*np.empty((2, *self.keys.shape[:2], length, self._size), self.keys.dtype))
         for own, given in self._twins(cache):
             given[...] = own
         return cache
 
-    def fill(self, cache: Cache) -> None:
+    def fill(self, cache: SequenceState) -> None:
         for own, given in self._twins(cache):
             own[...] = within_range(given, own.dtype)
 
@@ -116,9 +116,9 @@ class State:
             vectors = [getattr(layer, name) for layer in network.layers]
             table[name] = [0 if vector is None else vector.ctypes.data for vector in vectors]
         run["layer_table"], run["final_norm"] = self._hold(table), network.final_norm.ctypes.data
-        run["embedding"], run["classifier"] = (
+        run["embedding"], run["lm_head"] = (
             self._matrix(network.embedding),
-            self._matrix(network.classifier),
+            self._matrix(network.lm_head),
         )
         run["weights"], run["weight_bytes"] = self.model.streamed.ctypes.data, self.model.streamed.size
 
@@ -146,7 +146,7 @@ class State:
 
     def _add_buffers(self, context: int, threads: int) -> Floats:
         config = self.model.network.config
-        for name, width in (("normed", config.dim), ("mixed", config.q_dim), ("hidden", config.hidden)):
+        for name, width in (("normed", config.dim), ("mixed", config.q_dim), ("hidden", config.ffn_dim)):
             self._add_rows(name, BATCH, width, strip_count(width) * INPUT_BLOCK_BYTES // 4)
         self._add_rows("x", BATCH, config.dim)
         self._add_rows("update", BATCH, config.dim)

@@ -115,7 +115,7 @@ def final_norm(run: Run, me: int, token: int) -> None:
 
 
 def classify(run: Run, me: int, strip: int) -> None:
-    _multiply(run, run.classifier, strip, run.normed, floats(run.logits.address, strip * STRIP), 0)
+    _multiply(run, run.lm_head, strip, run.normed, floats(run.logits.address, strip * STRIP), 0)
 
 
 def read(run: Run, me: int, item: int) -> None:

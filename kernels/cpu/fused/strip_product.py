@@ -4,14 +4,14 @@ import numpy as np
 
 from ....core.model.quant import BLOCK, Floats, round_up
 from ....core.model.tensors import Tensor
-from ..codegen.build import tuned_library
+from ..codegen.build import fused_library
 from ..codegen.strips import INPUT_BLOCK_BYTES, STRIP, strip_bytes, write_strips
 from .state import zeros
 
 
 def multiply(tensor: Tensor, x: Floats) -> Floats:
     """`x` (tokens, columns), rounded to int8, times the first strip of a quantised `tensor`."""
-    library, rows, width = tuned_library(), min(STRIP, tensor.rows), round_up(tensor.columns, BLOCK)
+    library, rows, width = fused_library(), min(STRIP, tensor.rows), round_up(tensor.columns, BLOCK)
     strip = zeros((1, strip_bytes(tensor.encoding, tensor.columns)), np.uint8)
     write_strips(tensor.read(0, rows), strip)
     inputs = zeros((len(x), width + width // BLOCK * INPUT_BLOCK_BYTES // 4), np.float32)

@@ -1,4 +1,4 @@
-"""The `threads-condvar` rung: the scalar loop on threads that sleep between one matmul and the next.
+"""The `threads-condvar` backend: the scalar loop on threads that sleep between one matmul and the next.
 
 Every matmul wakes each thread through the operating system, and the last to finish wakes the caller.
 That costs tens of microseconds, which is more than a small matrix takes. The threads are in sleeping.py.
@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....core.backend.inspection import Inspection
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import MAIN
 from ....core.model.quant import Floats
@@ -22,7 +22,7 @@ from ....core.model.weights import Weights
 from ....core.system.cores import usable_cores
 from ....core.system.progress import Progress
 from ...loading import best_gb_s
-from ...reference.backend import TeachingBackend, expand
+from ...reference.backend import ReferenceBackend, expand
 from ...reference.stopwatch import Stopwatch
 from ..codegen import system
 from ..codegen.build import scalar_library, sleeping_library
@@ -98,9 +98,9 @@ class SleepingPool:
             thread.join()
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     watch, network = Stopwatch(), expand(weights, progress)
-    backend = TeachingBackend(
+    backend = ReferenceBackend(
         network,
         context,
         token_by_token(lambda y, matrix, x: pool.multiply(y, matrix, x)),

@@ -1,15 +1,15 @@
-"""The `cpu-naive` rung: the reference pass, with a compiled scalar loop for each matmul."""
+"""The `cpu-naive` backend: the reference pass, with a compiled scalar loop for each matmul."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
-from ...reference.backend import TeachingBackend, expand
+from ...reference.backend import ReferenceBackend, expand
 from ...reference.blas import one_blas_thread
 from ...reference.forward import Matmul
 from ..codegen.build import scalar_library
@@ -28,10 +28,10 @@ def token_by_token(multiply: Callable[[Floats, Floats, Floats], None]) -> Matmul
     return matmul
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     multiply_rows = scalar_library(progress).function("multiply_rows", 6)
 
     def multiply(y: Floats, matrix: Floats, x: Floats) -> None:
         multiply_rows(y.ctypes.data, matrix.ctypes.data, x.ctypes.data, len(x), 0, len(y))
 
-    return TeachingBackend(expand(weights, progress), context, token_by_token(multiply))
+    return ReferenceBackend(expand(weights, progress), context, token_by_token(multiply))

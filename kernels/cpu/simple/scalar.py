@@ -1,4 +1,4 @@
-"""The matmul of the two teaching rungs."""
+"""The matmul of the two simple backends."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The backend behind both tuned CUDA rungs, which differ only in how they queue a run of tokens."""
+"""The backend behind both tuned CUDA backends, which differ only in how they queue a run of tokens."""
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
@@ -9,8 +9,8 @@ import cupy as cp
 import numpy as np
 
 from ....core.backend.inspection import Inspection, Resources
-from ....core.backend.protocols import Backend, Batch, Detail, Request
-from ....core.backend.state import Cache
+from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
+from ....core.backend.state import SequenceState
 from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
 from ....core.model.config import cache_bytes
 from ....core.model.quant import Floats, within_range
@@ -24,8 +24,8 @@ from ..runtime.launch import Kernel, Program, call, pinned
 from .buffers import FAILED_OFFSET, Buffers
 from .header import decoding_source
 from .layout import Layout
-from .pipeline import WAIT_RAN_OUT, Courier
-from .prefill import PromptReader
+from .pipeline import WAIT_RAN_OUT, DecodePipeline
+from .prefill import Prefill
 from .tuning import Hardware, Tuning, tuning_for
 from .upload import Uploaded, upload
 
@@ -63,14 +63,16 @@ class Schedule(Protocol):
     def resources(self) -> list[Resources]: ...
 
 
-class Decoder:
+class FusedCudaBackend:
     def __init__(self, stages: Stages, schedule: Schedule) -> None:
         self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
         layout = stages.uploaded.layout
         self._head_size = layout.weights.config.head_size
         self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
-        self._courier = Courier(self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None)
-        self._prompt = PromptReader(stages.uploaded, self._buffers, self._stream)
+        self._pipeline = DecodePipeline(
+            self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None
+        )
+        self._prompt = Prefill(stages.uploaded, self._buffers, self._stream)
         self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
         self._tick_ns = timer_tick_ns()
         self._draws = pinned(self._buffers.draws.shape, np.float32)
@@ -112,7 +114,7 @@ class Decoder:
         self._require_no_wait_ran_out()
         return logits
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         total, sampled, stops = len(request.draws), request.temperature > 0, list(request.stop_tokens)
         calls, schedule = CallLog(), self._schedule
         calls.begin()
@@ -129,20 +131,20 @@ class Decoder:
             calls.begin()
             calls.lap(schedule.call, schedule.queue(count, sampled))
 
-        batches = self._courier.deliver(total, queue, schedule.unit, calls, request.detail > Detail.TOTALS)
-        with contextlib.closing(batches):
-            for batch in batches:
-                self.length += len(batch.tokens)
-                if stops and len(stopped := np.flatnonzero(np.isin(batch.tokens, stops))):
-                    yield _until(batch, int(stopped[0]) + 1)
+        chunks = self._pipeline.deliver(total, queue, schedule.unit, calls, request.detail > Detail.TOTALS)
+        with contextlib.closing(chunks):
+            for chunk in chunks:
+                self.length += len(chunk.tokens)
+                if stops and len(stopped := np.flatnonzero(np.isin(chunk.tokens, stops))):
+                    yield _until(chunk, int(stopped[0]) + 1)
                     return
-                yield batch
+                yield chunk
 
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> Cache:
-        return Cache(*(self._copy_out(half) for half in (self._buffers.keys, self._buffers.values)))
+    def export_cache(self) -> SequenceState:
+        return SequenceState(*(self._copy_out(half) for half in (self._buffers.keys, self._buffers.values)))
 
     def _copy_rows(self, half: Any, host: np.ndarray, kind: int) -> None:
         """Copy the first `length` positions of every head between the GPU and `host`, either way."""
@@ -159,7 +161,7 @@ class Decoder:
         self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
         return host[..., : self._head_size]
 
-    def import_cache(self, cache: Cache) -> None:
+    def import_cache(self, cache: SequenceState) -> None:
         self.length = cache.length
         for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
             host = within_range(given, half.dtype)
@@ -177,15 +179,15 @@ class Decoder:
     def close(self) -> None:
         self._stream.synchronize()
         self._prompt.close()
-        del self._schedule, self._buffers, self._courier, self._prompt, self._reader
+        del self._schedule, self._buffers, self._pipeline, self._prompt, self._reader
 
 
-def _until(batch: Batch, count: int) -> Batch:
+def _until(chunk: TokenChunk, count: int) -> TokenChunk:
     """The first `count` tokens. The kernel times were summed over more, so they are scaled to these."""
-    share = batch.elapsed_ns[:count].sum() / batch.elapsed_ns.sum()
-    kernel_ns = {name: int(ns * share) for name, ns in batch.kernel_ns.items()}
-    arrays = batch.tokens[:count], batch.probabilities[:count], batch.elapsed_ns[:count]
-    return Batch(*arrays, kernel_ns, batch.stamps and batch.stamps.first(count))
+    share = chunk.elapsed_ns[:count].sum() / chunk.elapsed_ns.sum()
+    kernel_ns = {name: int(ns * share) for name, ns in chunk.kernel_ns.items()}
+    arrays = chunk.tokens[:count], chunk.probabilities[:count], chunk.elapsed_ns[:count]
+    return TokenChunk(*arrays, kernel_ns, chunk.stamps and chunk.stamps.first(count))
 
 
 def this_hardware() -> Hardware:
@@ -209,4 +211,4 @@ def load_decoder(
     progress("Compiling the CUDA kernels for this model", None)
     tuning = tuning_for(hardware, Layout(weights.tuned_like or weights), persistent)
     stages = Stages(uploaded, context, hardware, replace(tuning, **changes))
-    return Decoder(stages, schedule(stages))
+    return FusedCudaBackend(stages, schedule(stages))

@@ -1,10 +1,10 @@
-"""The `cuda` rung: the kernels of several tokens, recorded once as a graph and replayed with one call."""
+"""The `cuda` backend: the kernels of several tokens, recorded once as a graph and replayed with one call."""
 
 import ctypes
 from typing import Any
 
 from ....core.backend.inspection import Resources
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import LAUNCH_GRAPH
 from ....core.model.weights import Weights
@@ -67,7 +67,7 @@ class Graphs:
                 if part.stage == "out":
                     kernels["attention"](tuning.attend_grid, model, layer)
                 self._project(part, layer, layers[(layer + 1) % len(layers)][index] if prefetch else None)
-        self._project(self._layout.classifier, len(layers), None)
+        self._project(self._layout.lm_head, len(layers), None)
         if sampled:
             kernels["weigh_tokens"](tuning.grid, model)
         kernels["next_token"](1, model)
@@ -91,5 +91,5 @@ class Graphs:
         return [self._kernels[name].resources(*use) for name, use in uses.items()]
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress, **tuning: Any) -> Backend:
     return guarded(setup.device, lambda: load_decoder(weights, context, progress, Graphs, False, **tuning))

@@ -14,7 +14,7 @@ LOG_ROWS = 1024
 
 
 def mailbox_floats(config: Config) -> int:
-    return round_up(max(config.dim, config.hidden, config.q_dim + 2 * config.kv_dim), BLOCK)
+    return round_up(max(config.dim, config.ffn_dim, config.q_dim + 2 * config.kv_dim), BLOCK)
 
 
 def shelf_tokens(config: Config) -> int:
@@ -27,7 +27,7 @@ def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
     weights, config = layout.weights, layout.weights.config
     constants = {
         "dim": config.dim,
-        "hidden": config.hidden,
+        "hidden": config.ffn_dim,
         "heads": config.heads,
         "kv_heads": config.kv_heads,
         "head": config.head_size,
@@ -41,7 +41,7 @@ def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
     parts = layout.multiplied()
     projections = {f"PROJECTION({p.kernel}, Format_{p.encoding}, {p.stage.upper()}, {p.rows})" for p in parts}
     expansions = {f"EXPANSION({p.expansion_kernel}, Format_{p.encoding}, {p.columns})" for p in parts[:-1]}
-    roles = {part.stage.title().replace("_", ""): part for part in (*layout.layers[0], layout.classifier)}
+    roles = {part.stage.title().replace("_", ""): part for part in (*layout.layers[0], layout.lm_head)}
     roles["Embedding"] = layout.embedding
     encodings = sorted({part.encoding for part in (*parts, layout.embedding)})
     lines = [
@@ -57,5 +57,5 @@ def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
 
 
 def decoding_source(layout: Layout, tuning: Tuning) -> tuple[str, str]:
-    """The `.cu` file of a tuned rung, and its `shape.h`."""
+    """The `.cu` file of a fused backend, and its `shape.h`."""
     return "persistent.cu" if tuning.persistent else "graph.cu", shape_header(layout, tuning)

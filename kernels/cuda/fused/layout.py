@@ -60,9 +60,9 @@ class Layout:
     def __init__(self, weights: Weights) -> None:
         self.weights, self.nbytes = weights, 0
         self.layers = [self._layer(layer) for layer in with_fusable_gate_up(weights).layers]
-        self.classifier = self._place("logits", weights.classifier)
+        self.lm_head = self._place("logits", weights.lm_head)
         self.read_bytes = self.nbytes  # by each token
-        self.embedding = self.classifier if weights.tied else self._place("embed", weights.embedding)
+        self.embedding = self.lm_head if weights.tied else self._place("embed", weights.embedding)
 
     def _place(self, stage: str, *tensors: Tensor, first_output: int = 0) -> Part:
         part = Part(stage, tensors, self.nbytes, first_output)
@@ -81,12 +81,12 @@ class Layout:
         ]
 
     def multiplied(self) -> list[Part]:
-        return [*itertools.chain(*self.layers), self.classifier]
+        return [*itertools.chain(*self.layers), self.lm_head]
 
     @property
     def layer_bytes(self) -> int:
         """From one layer to the next, when `uniform`."""
-        return self.classifier.offset // len(self.layers)
+        return self.lm_head.offset // len(self.layers)
 
     @property
     def uniform(self) -> bool:

@@ -1,4 +1,4 @@
-"""The models that the tuned CUDA rungs cannot run."""
+"""The models that the tuned CUDA backends cannot run."""
 
 from ....core.model.weights import Weights
 from .layout import Layout
@@ -6,7 +6,7 @@ from .layout import Layout
 _WIDEST_HEAD, _LARGEST_VOCABULARY = 256, 1 << 20
 
 
-def graph_objection(weights: Weights) -> str | None:
+def graph_unsupported_reason(weights: Weights) -> str | None:
     config = weights.config
     if config.head_size > _WIDEST_HEAD or config.vocab > _LARGEST_VOCABULARY:
         return (
@@ -16,8 +16,8 @@ def graph_objection(weights: Weights) -> str | None:
     return None
 
 
-def persistent_objection(weights: Weights) -> str | None:
+def persistent_unsupported_reason(weights: Weights) -> str | None:
     layout = Layout(weights)
     if not layout.uniform or layout.layers[0][1].stage == "qkv":
         return "One kernel serves all layers, and this file mixes types. Choose cuda, or one precision."
-    return graph_objection(weights)
+    return graph_unsupported_reason(weights)

@@ -1,9 +1,9 @@
-"""The `cuda-persistent` rung: one cooperative launch makes a few milliseconds' worth of tokens."""
+"""The `cuda-persistent` backend: one cooperative launch makes a few milliseconds' worth of tokens."""
 
 from typing import Any
 
 from ....core.backend.inspection import Resources
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import LAUNCH_KERNEL
 from ....core.model.weights import Weights
@@ -20,7 +20,7 @@ class OneKernel:
     def __init__(self, stages: Stages) -> None:
         self._stages, self._kernel = stages, stages.kernel("decode", COOPERATIVE)
         layout = stages.uploaded.layout
-        matrices = map(stages.uploaded.address, (*layout.layers[0], layout.classifier))
+        matrices = map(stages.uploaded.address, (*layout.layers[0], layout.lm_head))
         self._weights = words(*matrices, layout.layer_bytes)
 
     def queue(self, tokens: int, sampled: bool) -> int:
@@ -33,5 +33,5 @@ class OneKernel:
         return [self._kernel.resources(None, self._stages.tuning.grid)]
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress, **tuning: Any) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress, **tuning: Any) -> Backend:
     return guarded(setup.device, lambda: load_decoder(weights, context, progress, OneKernel, True, **tuning))

@@ -9,7 +9,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ....core.backend.protocols import Batch
+from ....core.backend.protocols import TokenChunk
 from ....core.backend.traces import COPY_OUT, SYNCHRONISE
 from ..runtime import driver
 from ..runtime.calls import CallLog
@@ -31,7 +31,7 @@ def _between_ns(first: Any, second: Any) -> int:
     return round(1e6 * milliseconds.value)
 
 
-class Courier:
+class DecodePipeline:
     def __init__(self, buffers: Buffers, stream: Any, gap: str | None) -> None:
         """`gap` names the time between one token's end and the next one's first stamp; None if unstamped."""
         self._log, self._vocab, self._stream, self._gap = buffers.log, len(buffers.logits), stream, gap
@@ -60,7 +60,7 @@ class Courier:
 
     def deliver(
         self, total: int, queue: Callable[[int], None], unit: int, calls: CallLog, stamping: bool
-    ) -> Generator[Batch, None, None]:
+    ) -> Generator[TokenChunk, None, None]:
         """Yield `total` tokens. `queue(n)` queues the next n, and does best on multiples of `unit`."""
         parcels: deque[tuple[int, int, Any, Any]] = deque()  # first step, count, event, the copy's marks
         stamper = Stamper(self._slots, calls) if stamping and self._slots else None
@@ -88,17 +88,17 @@ class Courier:
                 calls.lap(SYNCHRONISE)
                 rows = self._mirror[first % LOG_ROWS :][:count]
                 began_ns = ended_ns or int(self._mirror[LOG_ROWS, 0])
-                batch = self._unpack(rows, began_ns)
+                chunk = self._unpack(rows, began_ns)
                 if stamper:
-                    batch = replace(batch, stamps=stamper.stamps(rows[:, :-1], began_ns, _between_ns(*marks)))
+                    chunk = replace(chunk, stamps=stamper.stamps(rows[:, :-1], began_ns, _between_ns(*marks)))
                 ended_ns, delivered = int(rows[-1, -2]), delivered + count
-                self._token_ns = max(1, int(batch.elapsed_ns.min()))
-                yield batch
+                self._token_ns = max(1, int(chunk.elapsed_ns.min()))
+                yield chunk
         finally:
             if parcels and not driver.poisoned():
                 self._stream.synchronize()
 
-    def _unpack(self, rows: np.ndarray, began_ns: int) -> Batch:
+    def _unpack(self, rows: np.ndarray, began_ns: int) -> TokenChunk:
         """Each row has a token's stamps, its end time, and then its id and probability in one word."""
         made = rows[:, -1].copy()
         tokens, probabilities = made.view(np.int32)[::2], made.view(np.float32)[1::2]
@@ -109,10 +109,10 @@ class Courier:
         elapsed_ns[1:] -= ends[:-1]
         elapsed_ns[0] -= began_ns
         if self._gap is None:
-            return Batch(tokens, probabilities, elapsed_ns, {})
+            return TokenChunk(tokens, probabilities, elapsed_ns, {})
         sums = rows.sum(axis=0)  # These overflow, but their differences are exact.
         spans = (sums[1:-1] - sums[:-2]).tolist()
         kernel_ns = {name: sum(spans[first:-2:STAGES_A_LAYER]) for first, name in enumerate(LAYER_KERNELS)}
         kernel_ns |= dict(zip(LAST_KERNELS, spans[-2:], strict=True))
         kernel_ns[self._gap] = int(ends[-1]) - began_ns - sum(spans)
-        return Batch(tokens, probabilities, elapsed_ns, kernel_ns)
+        return TokenChunk(tokens, probabilities, elapsed_ns, kernel_ns)

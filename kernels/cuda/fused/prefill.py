@@ -44,7 +44,7 @@ def _slice_rows(rows: int, most: int) -> int:
     return round_up(-(-rows // slices), tile)
 
 
-class PromptReader:
+class Prefill:
     def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
         self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
         layout = uploaded.layout
@@ -63,12 +63,12 @@ class PromptReader:
         self._tokens = cp.zeros(self.capacity, np.int32)
         self._x, self._qkv = rows(config.dim, np.float32), rows(config.q_dim + 2 * config.kv_dim, np.float32)
         self._normed, self._mixed = rows(round_up(config.dim, BLOCK)), rows(round_up(config.q_dim, BLOCK))
-        self._hidden = rows(round_up(config.hidden, BLOCK))
+        self._hidden = rows(round_up(config.ffn_dim, BLOCK))
         # Foreign weights are expanded a slice at a time, and a thin slice leaves most of the GPU idle. So
         # every matrix but gate and up themselves also gets the room of their product.
         largest = max((part.rows * round_up(part.columns, BLOCK) for part in self._foreign), default=0)
         self._own_room = round_up(min(largest, max(1 << 23, layout.nbytes // 96)), 128)
-        self._expanded = cp.zeros(self._own_room + self.capacity * 2 * config.hidden, buffers.cache_type)
+        self._expanded = cp.zeros(self._own_room + self.capacity * 2 * config.ffn_dim, buffers.cache_type)
         self._gate_up = self._expanded[self._own_room :].reshape(self.capacity, -1)
         self._handle = _thrifty_handle()
 

@@ -28,7 +28,7 @@ class Tuning:
     prefetch_bytes: int = 0  # of a block's own rows, asked into L2 before its wait
     prefetch_layer: bool = False  # each stage asks for the next layer's matrix
     stash: bool = False  # a layer's weights wait in shared memory (sm_90, persistent)
-    stash_logits: bool = False  # and the classifier stays there
+    stash_logits: bool = False  # and the lm_head stays there
     bulk: bool = False  # prefetch with one instruction (sm_90)
     dependent_launch: bool = False  # (sm_90)
     eager: bool = False  # let the next kernel start at once, rather than after this one's wait
@@ -52,7 +52,7 @@ def tuning_for(hardware: Hardware, layout: Layout, persistent: bool) -> Tuning:
     )
     layer = layout.layers[0]
     if persistent and hopper and _stash_bytes(layer, count) <= hardware.shared_bytes:
-        whole = _stash_bytes([*layer, layout.classifier], count) <= hardware.shared_bytes
+        whole = _stash_bytes([*layer, layout.lm_head], count) <= hardware.shared_bytes
         return replace(
             base, stash=True, stash_logits=whole, evict=False, weight_registers=128 if whole else 60
         )

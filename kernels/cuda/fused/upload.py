@@ -1,4 +1,4 @@
-"""A model's weights on the GPU, shared by the two tuned rungs."""
+"""A model's weights on the GPU, shared by the two fused backends."""
 
 import weakref
 
@@ -9,7 +9,7 @@ from ....core.model.quant import BLOCK, Floats, round_up
 from ....core.model.tensors import Tensor
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
-from ...loading import LoadMeter
+from ...loading import LoadProgress
 from .layout import Layout, Part
 from .packing import pack
 
@@ -45,7 +45,7 @@ class Uploaded:
         self._device = cp.cuda.Device().id
         self.memory = cp.zeros(layout.nbytes, np.uint8)
         self.vectors = cp.asarray(_vectors(weights))
-        meter = LoadMeter(weights, progress)
+        meter = LoadProgress(weights, progress)
         for part in dict.fromkeys([*layout.multiplied(), layout.embedding]):
             meter.begin(*part.tensors)
             first_row = 0

@@ -1,4 +1,4 @@
-"""The limits of the CUDA rungs: a plain read of GPU memory, and a copy over the bus."""
+"""The limits of the CUDA backends: a plain read of GPU memory, and a copy over the bus."""
 
 import ctypes
 import time

@@ -85,7 +85,7 @@ def poisoned() -> bool:
     return _fault is not None
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     if _fault:
         return f"CUDA has failed in this process ({_fault}). Restart Llamascope to use the GPU again."
     return diagnose(library() is not None, gpu(0), [name for name in CUPY_PACKAGES if name in versions()])

@@ -9,12 +9,12 @@ from typing import Any, cast
 import cupy as cp
 from cupy.cuda.compiler import CompileException
 
-from ....core.backend.protocols import Backend, Batch, Request
+from ....core.backend.protocols import Backend, Request, TokenChunk
 from ....core.system.errors import UserError
 from . import driver
 
 _NOT_READY = 600
-_open: "weakref.WeakSet[_Guarded]" = weakref.WeakSet()
+_open: "weakref.WeakSet[_GuardedBackend]" = weakref.WeakSet()
 
 
 def _abandon(held: object) -> None:
@@ -25,7 +25,7 @@ def _abandon(held: object) -> None:
 @contextlib.contextmanager
 def _on(device: int) -> Iterator[None]:
     if driver.poisoned():
-        raise RuntimeError(driver.obstacle())
+        raise RuntimeError(driver.unavailable_reason())
     try:
         cp.cuda.runtime.setDevice(device)
         yield
@@ -45,7 +45,7 @@ def _on(device: int) -> Iterator[None]:
         raise
 
 
-class _Guarded:
+class _GuardedBackend:
     def __init__(self, backend: Backend, device: int) -> None:
         self._backend, self._device = backend, device
         _open.add(self)
@@ -54,7 +54,7 @@ class _Guarded:
         member = getattr(self._backend, name)
         return _on(self._device)(member) if callable(member) and name != "truncate" else member
 
-    def generate(self, request: Request) -> Generator[Batch, None, None]:
+    def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         with _on(self._device):
             yield from self._backend.generate(request)
 
@@ -68,4 +68,4 @@ class _Guarded:
 
 def guarded(device: int, load: Callable[[], Backend]) -> Backend:
     with _on(device):
-        return cast(Backend, _Guarded(load(), device))
+        return cast(Backend, _GuardedBackend(load(), device))

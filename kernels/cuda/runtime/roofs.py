@@ -3,7 +3,7 @@
 import cupy as cp
 import numpy as np
 
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.spec import Roof
 from ....core.system.progress import Progress
 from .bandwidth import Reader, best_rate, bus_gb_s
@@ -30,7 +30,7 @@ def _f32_gflop_s(multiprocessors: int) -> float:
     return best_rate(lambda: kernel(blocks, 0.5, _LAPS, sink), stream, flops, _SECONDS)
 
 
-def measure_roofs(setup: Setup, progress: Progress) -> list[Roof]:
+def measure_roofs(setup: BackendOptions, progress: Progress) -> list[Roof]:
     progress("Measuring the GPU's limits", None)
     cp.cuda.runtime.setDevice(setup.device)
     facts = cp.cuda.Device().attributes

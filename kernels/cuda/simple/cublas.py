@@ -1,4 +1,4 @@
-"""The `cuda-cublas` rung: the reference pass on CuPy arrays, so each line of it is a launch or two."""
+"""The `cuda-cublas` backend: the reference pass on CuPy arrays, so each line of it is a launch or two."""
 
 import ctypes
 import time
@@ -8,13 +8,13 @@ import cupy as cp
 import numpy as np
 
 from ....core.backend.inspection import Inspection
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend, Detail
 from ....core.backend.traces import COPY, COPY_OUT, KERNEL, LAUNCH_STAGE, SYNCHRONISE
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
-from ...reference.backend import TeachingBackend
+from ...reference.backend import ReferenceBackend
 from ..runtime.calls import CallLog, HostStopwatch
 from ..runtime.clock import timer_tick_ns
 from ..runtime.guard import guarded
@@ -115,7 +115,7 @@ class GatedStopwatch(HostStopwatch):
 def _load(weights: Weights, context: int, progress: Progress) -> Backend:
     arrays, reader = upload_f32(weights, progress)
     network, watch = weights.map(arrays.__getitem__, cp.asarray), GatedStopwatch(weights.config.layers)
-    backend = TeachingBackend(
+    backend = ReferenceBackend(
         network, context, lambda matrix, x: x @ matrix.T, watch, read_gb_s=reader.gb_s, xp=cp
     )
     backend.to_host, backend.prefill_chunk = watch.return_to_host, 32
@@ -125,5 +125,5 @@ def _load(weights: Weights, context: int, progress: Progress) -> Backend:
     return backend
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     return guarded(setup.device, lambda: _load(weights, context, progress))

@@ -1,4 +1,4 @@
-"""The `cuda-naive` rung: the host runs the reference pass, and ships each matmul to the GPU and back."""
+"""The `cuda-naive` backend: the host runs the reference pass, and ships each matmul to the GPU and back."""
 
 import time
 from dataclasses import replace
@@ -8,13 +8,13 @@ import cupy as cp
 import numpy as np
 
 from ....core.backend.inspection import Inspection
-from ....core.backend.options import Setup
+from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import COPY, COPY_IN, COPY_OUT, KERNEL, LAUNCH_KERNEL, SYNCHRONISE
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
-from ...reference.backend import TeachingBackend, expand
+from ...reference.backend import ReferenceBackend, expand
 from ...reference.blas import one_blas_thread
 from ..runtime.bandwidth import bus_gb_s
 from ..runtime.calls import CallLog, HostStopwatch
@@ -29,7 +29,7 @@ _TIMES = 4  # floats' worth of the kernel's two stamps, which come back in front
 class ShippedMatmul:
     """Takes weights that are on the host, or already on the GPU."""
 
-    def __init__(self, weights: Weights, setup: Setup, watch: HostStopwatch) -> None:
+    def __init__(self, weights: Weights, setup: BackendOptions, watch: HostStopwatch) -> None:
         self._watch, self._block_threads = watch, setup.block_threads
         self._stream = cp.cuda.Stream(non_blocking=True)
         self._kernel = Program("naive.cu").kernel("matvec", self._stream, setup.block_threads)
@@ -95,7 +95,7 @@ class ShippedMatmul:
         watch.set_aside("launch", max(0, idle_ns))
 
 
-def _load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def _load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     watch = HostStopwatch()
     if setup.resident:
         arrays, reader = upload_f32(weights, progress)
@@ -105,10 +105,10 @@ def _load(weights: Weights, setup: Setup, context: int, progress: Progress) -> B
         network, read_gb_s = expand(weights, progress), bus_gb_s
     one_blas_thread()
     matmul = ShippedMatmul(weights, setup, watch)
-    backend = TeachingBackend(network, context, matmul, watch, read_gb_s=read_gb_s)
+    backend = ReferenceBackend(network, context, matmul, watch, read_gb_s=read_gb_s)
     backend.inspection = matmul.inspection
     return backend
 
 
-def load(weights: Weights, setup: Setup, context: int, progress: Progress) -> Backend:
+def load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     return guarded(setup.device, lambda: _load(weights, setup, context, progress))

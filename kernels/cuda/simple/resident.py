@@ -1,4 +1,4 @@
-"""f32 weights on the GPU for the teaching rungs, side by side so that a plain read can sweep them."""
+"""f32 weights on the GPU for the simple backends, side by side so that a plain read can sweep them."""
 
 from typing import Any
 

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.options import Setup
-from llamascope.core.backend.registry import Ladder
+from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench import quality
 from llamascope.core.bench.measuring import Finished, bench
 from llamascope.core.bench.quality import QualityPlan, measure_quality
 from llamascope.core.bench.survey import survey
 from llamascope.core.bench.sweep import Sweep
-from llamascope.core.engine.conversation import Story
+from llamascope.core.engine.conversation import Conversation
 from llamascope.core.engine.session import Session
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.hub.opening import open_model
@@ -27,9 +27,9 @@ from llamascope.core.model.weights import MATRICES, weight_bytes
 from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
-from support.backends import EVERY_RUNG
+from support.backends import EVERY_BACKEND
 from support.data import missing
 from support.networks import NETWORKS, quantised
 
@@ -49,37 +49,37 @@ def spoiled(name, value, kind=np.float32, row=5):
     return replace(PLAIN, layers=(*PLAIN.layers[:-1], changed)) if name in MATRICES else changed
 
 
-@pytest.mark.parametrize("rung", EVERY_RUNG)
-@pytest.mark.parametrize("name", ["wk", "gate", "embedding", "classifier"])
+@pytest.mark.parametrize("spec", EVERY_BACKEND)
+@pytest.mark.parametrize("name", ["wk", "gate", "embedding", "lm_head"])
 @pytest.mark.parametrize("precision", ["file", "q4_0"])
-def test_one_nan_weight_is_refused_even_after_a_sound_file_of_its_shape(rung, name, precision):
-    setup = Setup(rung.id, precision)
-    Loader(LADDER, model_of(PLAIN), 8).load(setup, quiet).close()
+def test_one_nan_weight_is_refused_even_after_a_sound_file_of_its_shape(spec, name, precision):
+    setup = BackendOptions(spec.id, precision)
+    Loader(REGISTRY, model_of(PLAIN), 8).load(setup, quiet).close()
     with pytest.raises(UserError, match="mine has weights that are NaN or infinite"):
-        Loader(LADDER, model_of(spoiled(name, np.nan)), 8).load(setup, quiet)
+        Loader(REGISTRY, model_of(spoiled(name, np.nan)), 8).load(setup, quiet)
 
 
 @pytest.mark.parametrize("kind", FLOAT_TYPES.values())
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])
 def test_what_is_not_finite_is_found_in_every_float_type(kind, value):
     with pytest.raises(UserError, match="NaN or infinite"):
-        Loader(LADDER, model_of(spoiled("down", value, kind)), 8).load(Setup("numpy"), quiet)
+        Loader(REGISTRY, model_of(spoiled("down", value, kind)), 8).load(BackendOptions("numpy"), quiet)
 
 
 def test_a_nan_scale_of_a_quantised_matrix_is_found():
     weights = quantised(PLAIN, "q4_1")
     weights.layers[1].up.read(0, 1).scales[0, 0] = np.nan
     with pytest.raises(UserError, match="NaN or infinite"):
-        Loader(LADDER, model_of(weights), 8).load(Setup("threads"), quiet)
+        Loader(REGISTRY, model_of(weights), 8).load(BackendOptions("threads"), quiet)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("rung", EVERY_RUNG)
+@pytest.mark.parametrize("spec", EVERY_BACKEND)
 @pytest.mark.parametrize("temperature", [0, 1])
-def test_logits_that_overflow_at_one_token_end_the_story_there(rung, temperature):
+def test_logits_that_overflow_at_one_token_end_the_story_there(spec, temperature):
     """Token 5's embedding is finite in f32, and infinite in f16."""
     model = model_of(spoiled("embedding", 1e6))
-    with contextlib.closing(Loader(LADDER, model, 8).load(Setup(rung.id, "f16"), quiet)) as loaded:
+    with contextlib.closing(Loader(REGISTRY, model, 8).load(BackendOptions(spec.id, "f16"), quiet)) as loaded:
         session = Session(model, 8)
         session.switch(loaded.backend)
         session.begin([5], Sampling(temperature), 3)
@@ -91,16 +91,18 @@ def test_logits_that_overflow_at_one_token_end_the_story_there(rung, temperature
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "threads"), ("numpy", "cpu-naive")])
 def test_weights_that_two_backends_share_are_charged_once(monkeypatch, first, second):
-    loader = Loader(LADDER, model_of(PLAIN), 8)
-    loaded = loader.load(Setup(first), quiet)
-    monkeypatch.setattr(Ladder, "free_bytes", lambda *_: weight_bytes(PLAIN) // 2)
-    assert loader.fits(Setup(second)) and not loader.fits(Setup(second, "bf16"))
+    loader = Loader(REGISTRY, model_of(PLAIN), 8)
+    loaded = loader.load(BackendOptions(first), quiet)
+    monkeypatch.setattr(BackendRegistry, "free_bytes", lambda *_: weight_bytes(PLAIN) // 2)
+    assert loader.fits(BackendOptions(second)) and not loader.fits(BackendOptions(second, "bf16"))
     loaded.close()
-    assert not loader.fits(Setup(second))
+    assert not loader.fits(BackendOptions(second))
 
 
 def test_resident_weights_are_charged_to_the_gpu():
-    needs = [LADDER.need(Setup("cuda-naive", resident=resident), PLAIN, 8) for resident in (False, True)]
+    needs = [
+        REGISTRY.need(BackendOptions("cuda-naive", resident=resident), PLAIN, 8) for resident in (False, True)
+    ]
     assert [need.on_gpu for need in needs] == [False, True]
 
 
@@ -108,22 +110,25 @@ def test_gate_and_up_of_different_types_are_charged_as_the_gpu_holds_them():
     alike = quantised(PLAIN, "q4_0")
     mixed = replace(alike, layers=tuple(replace(one, up=one.up.converted("q8_0")) for one in alike.layers))
     weights = 3 * 2 * 352 * 128  # layers, gate and up, rows, columns
-    growth = LADDER.need(Setup("cuda"), mixed, 8).nbytes - LADDER.need(Setup("cuda"), alike, 8).nbytes
+    growth = (
+        REGISTRY.need(BackendOptions("cuda"), mixed, 8).nbytes
+        - REGISTRY.need(BackendOptions("cuda"), alike, 8).nbytes
+    )
     assert growth == weights * (16 - 4.5) / 8
 
 
 def with_gpu(memory_bytes):
     """A ladder whose `cuda` is `numpy`, on a GPU of that size."""
-    numpy, gpu = LADDER.rung("numpy"), Gpu("Small", "0000:01:00.0", (8, 9), 24, memory_bytes, "12.9")
-    rungs = replace(numpy, id="threads", threaded=True), replace(numpy, id="cuda", on_gpu=True, shares=None)
-    return replace(LADDER, rungs=rungs, gpu=lambda _: gpu, free_gpu_bytes=lambda _: memory_bytes)
+    numpy, gpu = REGISTRY.spec("numpy"), Gpu("Small", "0000:01:00.0", (8, 9), 24, memory_bytes, "12.9")
+    specs = replace(numpy, id="threads", threaded=True), replace(numpy, id="cuda", on_gpu=True, shares=None)
+    return replace(REGISTRY, specs=specs, gpu=lambda _: gpu, free_gpu_bytes=lambda _: memory_bytes)
 
 
-def swept(ladder, backend, depths):
+def swept(registry, backend, depths):
     sweep = Sweep(
         ["shape:15M"], [backend], threads=[2], prompts=[], lengths=[2], depths=depths, repetitions=1
     )
-    news = bench(ladder, sweep.plan(ladder, survey(ladder, quiet)), quiet)
+    news = bench(registry, sweep.plan(registry, survey(registry, quiet)), quiet)
     return [one.record for one in sorted(one for one in news if isinstance(one, Finished))]
 
 
@@ -136,7 +141,7 @@ def test_auto_measures_on_the_cpu_only_the_cells_that_exceed_the_gpu():
 
 
 def test_a_cell_that_does_not_fit_fails_alone():
-    shallow, deep = swept(LADDER, "numpy", [0, 16_000_000])
+    shallow, deep = swept(REGISTRY, "numpy", [0, 16_000_000])
     assert shallow.avg_ts and "221 GB" in deep.error
 
 
@@ -148,7 +153,7 @@ def test_auto_scores_quality_on_the_cpu_when_the_model_exceeds_the_gpu():
 def test_quality_refuses_nan_weights(monkeypatch):
     monkeypatch.setattr(quality, "open_model", lambda *_: model_of(spoiled("up", np.nan)))
     with pytest.raises(UserError, match="NaN or infinite"):
-        list(measure_quality(LADDER, QualityPlan(["mine"], backend="numpy", max_tokens=8), quiet))
+        list(measure_quality(REGISTRY, QualityPlan(["mine"], backend="numpy", max_tokens=8), quiet))
 
 
 def test_quality_says_when_the_temporary_folder_is_full(monkeypatch):
@@ -158,7 +163,7 @@ def test_quality_says_when_the_temporary_folder_is_full(monkeypatch):
     with tempfile.NamedTemporaryFile() as file, pytest.raises(UserError, match="temporary folder: No space"):
         file.write = full
         monkeypatch.setattr(tempfile, "TemporaryFile", lambda: file)
-        list(measure_quality(LADDER, QualityPlan([stories.checkpoint()], max_tokens=8), quiet))
+        list(measure_quality(REGISTRY, QualityPlan([stories.checkpoint()], max_tokens=8), quiet))
 
 
 @pytest.mark.parametrize(
@@ -175,11 +180,17 @@ def test_trained_weights_are_accepted_and_answer_a_question(size, precision):
         model = open_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
     except UserError as error:
         missing(str(error))
-    story, session, text = Story(model, "What is the capital of France?", chat=True), Session(model, 64), ""
-    with contextlib.closing(Loader(LADDER, model, 64).load(Setup("threads", precision, 2), quiet)) as loaded:
+    story, session, text = (
+        Conversation(model, "What is the capital of France?", chat=True),
+        Session(model, 64),
+        "",
+    )
+    with contextlib.closing(
+        Loader(REGISTRY, model, 64).load(BackendOptions("threads", precision, 2), quiet)
+    ) as loaded:
         session.switch(loaded.backend)
         session.begin(story.prompt_tokens, Sampling(0), 12)
         while session.stop_reason is None:
-            if batch := session.advance():
-                text += "".join(story.add(batch.tokens.tolist()))
+            if chunk := session.advance():
+                text += "".join(story.add(chunk.tokens.tolist()))
     assert "Paris" in text

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.validation import compare, kernel_fault, probe_for, require_correct
 from llamascope.core.formats.shapes import RandomTensor, open_shape, random_weights
 from llamascope.core.model.config import Config
@@ -14,13 +14,13 @@ from llamascope.core.model.quant import BLOCK_ENCODINGS, FLOAT_TYPES
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.cpu.codegen.build import tuned_library
+from llamascope.kernels.cpu.codegen.build import fused_library
 from llamascope.kernels.cpu.codegen.records import RUN
-from llamascope.kernels.registry import LADDER
-from support.backends import TUNED_RUNGS
+from llamascope.kernels.registry import REGISTRY
+from support.backends import FUSED_BACKENDS
 from support.networks import NETWORKS, quantised, with_extras
 
-THREADS = Setup("threads", threads=2)
+THREADS = BackendOptions("threads", threads=2)
 HIDDEN = 1536
 
 
@@ -47,7 +47,7 @@ def plant(monkeypatch):
     """Has the compiled function `name` called through `fault(real, *arguments)`."""
 
     def plant(name, arguments, fault):
-        library, kind = tuned_library(), ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)
+        library, kind = fused_library(), ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)
         address, real = library.address, kind(library.address(name))
         faulty = kind(lambda *given: fault(real, *given))
         monkeypatch.setattr(library, "_functions", {})
@@ -65,9 +65,9 @@ def task_at(run):
 
 
 def test_a_four_bit_kernel_that_only_later_layers_use_is_caught_dropping_its_last_block(plant):
-    assert kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet) is None
+    assert kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet) is None
     plant("multiply_q4_1", 7, lambda real, weights, columns, *rest: real(weights, columns - 32, *rest))
-    assert f"q4_1 products of {HIDDEN} columns" in kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet)
+    assert f"q4_1 products of {HIDDEN} columns" in kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet)
 
 
 def test_a_down_step_that_skips_a_strip_of_the_later_layers_is_caught(plant):
@@ -76,7 +76,7 @@ def test_a_down_step_that_skips_a_strip_of_the_later_layers_is_caught(plant):
         3,
         lambda real, run, me, strip: (task_at(run)["layer"][0], strip) == (1, 5) or real(run, me, strip),
     )
-    assert kernel_fault(LADDER, THREADS, like_q4_k_m(), quiet)
+    assert kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet)
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])
@@ -88,24 +88,24 @@ def test_split_attention_that_loses_its_last_span_is_caught(plant, precision):
         task["spans"] += lost
 
     plant("merge", 3, merge)
-    fault = kernel_fault(LADDER, THREADS, at_precision(like_q4_k_m(), precision), quiet)
+    fault = kernel_fault(REGISTRY, THREADS, at_precision(like_q4_k_m(), precision), quiet)
     assert "logits at depth 400" in fault
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])
 def test_prefill_that_forgets_one_token_of_a_step_is_caught(plant, precision):
     plant("ffn_norm", 3, lambda real, run, me, token: token == 17 or real(run, me, token))
-    assert "after prefill" in kernel_fault(LADDER, THREADS, at_precision(like_q4_k_m(), precision), quiet)
+    assert "after prefill" in kernel_fault(REGISTRY, THREADS, at_precision(like_q4_k_m(), precision), quiet)
 
 
 def test_a_kernel_that_gives_nan_is_caught():
-    numpy = LADDER.rung("numpy")
+    numpy = REGISTRY.spec("numpy")
 
     def load(weights, *rest):
         return numpy.load(replace(weights, final_norm=weights.final_norm * np.nan), *rest)
 
-    ladder = replace(LADDER, rungs=(replace(numpy, load=load),))
-    assert "off by inf" in kernel_fault(ladder, Setup("numpy"), NETWORKS["plain"], quiet)
+    registry = replace(REGISTRY, specs=(replace(numpy, load=load),))
+    assert "off by inf" in kernel_fault(registry, BackendOptions("numpy"), NETWORKS["plain"], quiet)
 
 
 def sound_case(seed):
@@ -121,18 +121,18 @@ def sound_case(seed):
 
 def test_200_sound_cases_use_at_most_half_of_the_tolerance():
     for seed in range(200):
-        for name, error, allowed in compare(LADDER, THREADS, sound_case(seed), quiet):
+        for name, error, allowed in compare(REGISTRY, THREADS, sound_case(seed), quiet):
             assert error <= allowed / 2, (seed, name)
 
 
-@pytest.mark.parametrize("rung", TUNED_RUNGS)
+@pytest.mark.parametrize("spec", FUSED_BACKENDS)
 @pytest.mark.parametrize("precision", ["f32", "bf16", "q4_0"])
-def test_every_tuned_backend_passes_with_room_to_spare(rung, precision):
+def test_every_tuned_backend_passes_with_room_to_spare(spec, precision):
     setup, weights = (
-        LADDER.settle(Setup(rung.id, threads=2)),
+        REGISTRY.settle(BackendOptions(spec.id, threads=2)),
         at_precision(open_shape("15M").weights, precision),
     )
-    assert all(error <= allowed / 2 for _, error, allowed in compare(LADDER, setup, weights, quiet))
+    assert all(error <= allowed / 2 for _, error, allowed in compare(REGISTRY, setup, weights, quiet))
 
 
 def test_the_probe_has_each_kind_of_stage_and_one_layer_more():
@@ -141,17 +141,17 @@ def test_the_probe_has_each_kind_of_stage_and_one_layer_more():
 
 def test_only_a_pass_is_remembered_and_only_for_its_own_case(tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
-    loads, rung = [], LADDER.rung("numpy")
+    loads, spec = [], REGISTRY.spec("numpy")
 
     def load(weights, *rest):
         loads.append(weights)
-        return rung.load(
+        return spec.load(
             replace(weights, final_norm=weights.final_norm * (2 if len(loads) == 1 else 1)), *rest
         )
 
-    ladder = replace(LADDER, rungs=(replace(rung, load=load),))
+    registry = replace(REGISTRY, specs=(replace(spec, load=load),))
     with pytest.raises(UserError, match="The fault is in the kernel"):
-        require_correct(ladder, Setup("numpy"), NETWORKS["plain"], quiet)
+        require_correct(registry, BackendOptions("numpy"), NETWORKS["plain"], quiet)
     for name in ("plain", "plain", "odd-sizes"):
-        require_correct(ladder, Setup("numpy"), NETWORKS[name], quiet)
+        require_correct(registry, BackendOptions("numpy"), NETWORKS[name], quiet)
     assert [weights.config.dim for weights in loads] == [96, 96, 90]

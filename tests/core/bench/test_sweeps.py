@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench import isolation
 from llamascope.core.bench.estimate import estimate_s
 from llamascope.core.bench.experiments import EXPERIMENTS
@@ -21,7 +21,7 @@ from llamascope.core.results.store import Store
 from llamascope.core.system import paths
 from llamascope.core.system.progress import quiet
 from llamascope.core.worker import hosts
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.results import record
 
@@ -31,9 +31,9 @@ import ctypes, itertools, os, signal, sys, time
 from dataclasses import replace
 from llamascope.core.cli.app import run
 from llamascope.core.cli.services import Services
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
-numpy, spoiled = LADDER.rung("numpy"), []
+numpy, spoiled = REGISTRY.spec("numpy"), []
 
 def load(*arguments):
     backend, calls = numpy.load(*arguments), itertools.count()
@@ -45,11 +45,11 @@ def load(*arguments):
     backend.generate = faulty
     return backend
 
-def obstacle():
+def unavailable_reason():
     return "It needs a restart." if spoiled else None
 
-rungs = replace(numpy, id="a"), replace(numpy, id="b", load=load, obstacle=obstacle)
-run(Services(replace(LADDER, rungs=(*rungs, replace(numpy, id="c", obstacle=obstacle))), None), ["worker"])
+specs = replace(numpy, id="a"), replace(numpy, id="b", load=load, unavailable_reason=unavailable_reason)
+run(Services(replace(REGISTRY, specs=(*specs, replace(numpy, id="c", unavailable_reason=unavailable_reason))), None), ["worker"])
 """
 
 
@@ -69,7 +69,7 @@ def test_a_cell_that_crashes_or_hangs_is_marked_and_the_sweep_goes_on(monkeypatc
     monkeypatch.setattr(isolation, "GRACE_S", 3 if "sleep" in fault else 60)
     plan = Plan(
         [stories.checkpoint()] + ["shape:15M"] * ("spoiled" in fault),
-        [Setup(id) for id in "abc"],
+        [BackendOptions(id) for id in "abc"],
         [Work(n_gen=2)],
         3,
     )
@@ -86,20 +86,25 @@ def test_a_cell_that_crashes_or_hangs_is_marked_and_the_sweep_goes_on(monkeypatc
     assert not psutil.Process().children()
 
 
-def finished(plan, ladder=LADDER):
-    return [news.record for news in bench(ladder, plan, quiet) if isinstance(news, Finished)]
+def finished(plan, registry=REGISTRY):
+    return [news.record for news in bench(registry, plan, quiet) if isinstance(news, Finished)]
 
 
 def test_a_model_that_does_not_fit_is_marked_with_the_figures(monkeypatch):
-    monkeypatch.setattr(type(LADDER), "total_bytes", lambda *_: 10**9)
-    too_big, small = finished(Plan(["shape:7B", stories.checkpoint()], [Setup("numpy")], [Work(n_gen=2)], 1))
+    monkeypatch.setattr(type(REGISTRY), "total_bytes", lambda *_: 10**9)
+    too_big, small = finished(
+        Plan(["shape:7B", stories.checkpoint()], [BackendOptions("numpy")], [Work(n_gen=2)], 1)
+    )
     assert "needs 27 GB" in too_big.error
     assert small.avg_ts > 0
 
 
 def test_the_budget_cuts_a_slow_test_and_leaves_its_depth():
     plan = Plan(
-        [stories.checkpoint()], [Setup("numpy")], [Work(n_gen=128, n_depth=300), Work(n_prompt=64)], 2
+        [stories.checkpoint()],
+        [BackendOptions("numpy")],
+        [Work(n_gen=128, n_depth=300), Work(n_prompt=64)],
+        2,
     )
     cut = finished(replace(plan, budget_s=1e-6))
     assert [(one.test, one.asked_test) for one in cut] == [("tg2 @ d300", "tg128 @ d300"), ("pp2", "pp64")]
@@ -134,19 +139,19 @@ def test_killing_the_program_loses_no_finished_cell_and_leaves_no_child():
 
 
 def test_the_estimate_follows_earlier_results_and_the_budget():
-    plan, sizes = Plan(["m"], [Setup("cpu")], [Work(n_gen=100)], 10), {"m": 15_000_000}
+    plan, sizes = Plan(["m"], [BackendOptions("cpu")], [Work(n_gen=100)], 10), {"m": 15_000_000}
     at_one_a_second = [record([1, 1])]
-    assert 1000 <= estimate_s(LADDER, plan, sizes, at_one_a_second) <= 1400
-    assert 50 <= estimate_s(LADDER, replace(plan, budget_s=5), sizes, at_one_a_second) <= 75
-    assert estimate_s(LADDER, plan, sizes, [record([1000, 1000])]) < 5
+    assert 1000 <= estimate_s(REGISTRY, plan, sizes, at_one_a_second) <= 1400
+    assert 50 <= estimate_s(REGISTRY, replace(plan, budget_s=5), sizes, at_one_a_second) <= 75
+    assert estimate_s(REGISTRY, plan, sizes, [record([1000, 1000])]) < 5
 
 
 def test_experiments_suit_the_machine_and_the_model():
-    here = survey(LADDER, quiet)
-    box = replace(here, cores=12, auto="cuda", obstacles=dict.fromkeys(here.obstacles))
+    here = survey(REGISTRY, quiet)
+    box = replace(here, cores=12, auto="cuda", unavailable_reasons=dict.fromkeys(here.unavailable_reasons))
     assert EXPERIMENTS["threads"].sweep(["m"], box, None).threads == [1, 2, 4, 8, 12]
     assert EXPERIMENTS["depth"].sweep(["m"], box, 256).depths == [0, 16, 32, 64, 128]
     assert EXPERIMENTS["precision"].sweep(["m"], box, None).backends == ("auto",)
     assert {"cpu-naive", "cuda-naive", "cuda"} < set(EXPERIMENTS["size"].sweep(["m"], box, None).backends)
-    setups = Sweep(["m"], ["auto", "cpu", "threads"]).plan(LADDER, box).setups
+    setups = Sweep(["m"], ["auto", "cpu", "threads"]).plan(REGISTRY, box).setups
     assert [(one.backend, one.threads) for one in setups] == [("auto", 12), ("cpu", 1), ("threads", 12)]

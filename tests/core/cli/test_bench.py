@@ -6,7 +6,7 @@ import statistics
 
 import pytest
 
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.data import data_file
 
@@ -109,9 +109,9 @@ def test_a_mistake_is_refused_before_anything_runs(cli, flags, cause):
 
 def test_doctor_checks_what_can_run_and_says_why_the_rest_cannot(cli):
     report = cli.json("doctor", "--json")
-    assert [entry["id"] for entry in report["backends"]] == [rung.id for rung in LADDER.rungs]
-    for entry, rung in zip(report["backends"], LADDER.rungs, strict=True):
+    assert [entry["id"] for entry in report["backends"]] == [spec.id for spec in REGISTRY.specs]
+    for entry, spec in zip(report["backends"], REGISTRY.specs, strict=True):
         assert (entry["correct"], entry["reason"]) == (
-            (None, rung.obstacle()) if rung.obstacle() else (True, None)
+            (None, spec.unavailable_reason()) if spec.unavailable_reason() else (True, None)
         )
     assert report["cpu_features"] in cli.output("doctor")

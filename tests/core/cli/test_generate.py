@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from llamascope.core.system import paths
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import smollm2, stories
-from support.backends import EVERY_RUNG
+from support.backends import EVERY_BACKEND
 from support.data import oracle
 
 
@@ -34,19 +34,19 @@ def assert_same_story(result, story):
     assert result["stop_reason"] == "length"
 
 
-@pytest.mark.parametrize("rung", EVERY_RUNG)
+@pytest.mark.parametrize("spec", EVERY_BACKEND)
 @pytest.mark.parametrize("case", stories.CASES)
-def test_every_backend_writes_llama2_c_s_story(cli, rung, case):
+def test_every_backend_writes_llama2_c_s_story(cli, spec, case):
     story = stories.expected(case)
-    result = cli.json(*like(story), "--backend", rung.id)
+    result = cli.json(*like(story), "--backend", spec.id)
     assert_same_story(result, story)
-    assert result["backends"] == [rung.id] * story["n"]
+    assert result["backends"] == [spec.id] * story["n"]
 
 
 @pytest.mark.parametrize("case", stories.CASES)
 def test_the_story_is_the_same_when_the_backend_changes_every_three_tokens(cli, case):
     story = stories.expected(case)
-    turns = dict(zip(range(0, story["n"], 3), itertools.cycle(rung.id for rung in LADDER.available())))
+    turns = dict(zip(range(0, story["n"], 3), itertools.cycle(spec.id for spec in REGISTRY.available())))
     result = cli.json(*like(story), *(f"--switch={token}:{backend}" for token, backend in turns.items()))
     assert_same_story(result, story)
     assert result["backends"] == [turns[token - token % 3] for token in range(story["n"])]

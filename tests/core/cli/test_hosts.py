@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench import isolation
 from llamascope.core.bench.plan import Plan, Work
-from llamascope.core.bench.sweep import Keeper
+from llamascope.core.bench.sweep import RunWriter
 from llamascope.core.results.store import Store
 from llamascope.core.system import paths
 from llamascope.core.system.errors import UserError
@@ -100,11 +100,11 @@ def test_a_sweep_runs_there_is_stored_here_and_no_shell_reads_its_paths(box, cli
 
 
 def two_models():
-    return Plan([stories.checkpoint(), "shape:110M"], [Setup("numpy")], [Work(n_gen=64)], 3)
+    return Plan([stories.checkpoint(), "shape:110M"], [BackendOptions("numpy")], [Work(n_gen=64)], 3)
 
 
 def test_a_lost_connection_keeps_what_finished(box):
-    records = Keeper(Store(), pytest.fail).keep(isolation.sweep(two_models(), quiet, HOST))
+    records = RunWriter(Store(), pytest.fail).keep(isolation.sweep(two_models(), quiet, HOST))
     first = next(records)
     for process in box.processes():
         if process.name().startswith("sshd"):

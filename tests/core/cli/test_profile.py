@@ -3,14 +3,14 @@ import json
 import pytest
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench.plan import Work
-from llamascope.core.bench.runners import OwnBackend
+from llamascope.core.bench.runners import BackendRunner
 from llamascope.core.hub.opening import open_model
 from llamascope.core.profile.report import Profile
 from llamascope.core.results.store import Store
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
 from support.load import others_use
 
@@ -22,7 +22,7 @@ def briefly(monkeypatch):
     others_use(monkeypatch, 0)
 
 
-@pytest.mark.parametrize("backend", [rung.id for rung in LADDER.rungs if not rung.on_gpu])
+@pytest.mark.parametrize("backend", [spec.id for spec in REGISTRY.specs if not spec.on_gpu])
 def test_the_kernels_account_for_the_token_and_for_the_models_bytes(cli, backend, tmp_path):
     trace = tmp_path / "trace.json"
     found = cli.json(
@@ -51,12 +51,12 @@ def test_a_busy_machine_is_the_diagnosis_and_a_sweeps_records_say_so_too(cli, mo
     assert found["diagnosis"]["cause"] == "busy" and "40% of a core" in found["diagnosis"]["sentence"]
     assert (found["record"]["busy"], found["record"]["other_load"]) == (True, pytest.approx(1.6))
 
-    loader = Loader(LADDER, open_model(str(model), None, quiet), 8)
-    loaded, work = loader.load(Setup("numpy"), quiet), Work(n_gen=4)
+    loader = Loader(REGISTRY, open_model(str(model), None, quiet), 8)
+    loaded, work = loader.load(BackendOptions("numpy"), quiet), Work(n_gen=4)
     for cores, busy in ((1.6, True), (0.9, False)):
         others_use(monkeypatch, cores)
-        contestant = OwnBackend(loader, loaded, 8)
-        record = contestant.record(work, [contestant.repeat(work)])
+        runner = BackendRunner(loader, loaded, 8)
+        record = runner.record(work, [runner.repeat(work)])
         assert (record.busy, record.other_load) == (busy, pytest.approx(cores))
 
 

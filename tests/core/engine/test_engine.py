@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import pytest
 
-from llamascope.core.backend.options import Setup
-from llamascope.core.backend.registry import Ladder
+from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
-from llamascope.core.backend.spec import Compiler
+from llamascope.core.backend.spec import KernelCompiler
 from llamascope.core.engine import backend_manager, commands, events, overrun
-from llamascope.core.engine.conversation import Story
+from llamascope.core.engine.conversation import Conversation
 from llamascope.core.engine.engine import Engine
 from llamascope.core.hub.opening import open_model
 from llamascope.core.text.chat import ChatTemplate
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.engines import Stepped
 
-NUMPY = LADDER.rung("numpy")
+NUMPY = REGISTRY.spec("numpy")
 
 
 class Spy:
@@ -35,21 +35,21 @@ class Spy:
         self.backend.prefill(tokens)
 
     def generate(self, request):
-        for batch in self.backend.generate(request):
+        for chunk in self.backend.generate(request):
             if self.broken:
                 raise RuntimeError("an illegal address")
             self.fed += 1
-            yield batch
+            yield chunk
 
     def close(self):
         self.closed = True
 
 
 class Rig(Stepped):
-    def __init__(self, *extra_rungs):
+    def __init__(self, *extra_specs):
         self.held, self.holding, self.now, self.spies = [], False, 0.0, {}
-        rungs = (*(self.spied(name) for name in ("numpy", "threads", "other")), *extra_rungs)
-        super().__init__(replace(LADDER, rungs=rungs), clock=lambda: self.now)
+        specs = (*(self.spied(name) for name in ("numpy", "threads", "other")), *extra_specs)
+        super().__init__(replace(REGISTRY, specs=specs), clock=lambda: self.now)
 
     def spied(self, name, **changes):
         def load(*arguments):
@@ -81,7 +81,7 @@ class Rig(Stepped):
     def begin(self, backend="numpy", length=None):
         story = stories.expected(1)
         start = commands.Start(story["prompt"], stories.sampling(story), length or story["n"])
-        self.send(commands.Select(Setup(backend)), commands.Open(stories.checkpoint()), start)
+        self.send(commands.Select(BackendOptions(backend)), commands.Open(stories.checkpoint()), start)
         return story
 
     def state(self):
@@ -111,7 +111,7 @@ def test_a_limit_that_the_tokens_outrun_is_measured_again(rig, monkeypatch, read
 def test_a_late_switch_runs_no_forward_pass_and_changes_no_token(rig):
     story = rig.begin()
     rig.run(90)
-    rig.send(commands.Select(Setup("other")))
+    rig.send(commands.Select(BackendOptions("other")))
     rig.run()
     assert rig.tokens() == story["tokens"]
     assert (
@@ -126,7 +126,7 @@ def test_the_old_backend_goes_on_while_the_new_one_loads_and_its_tokens_are_mark
     story = rig.begin()
     rig.run(10)
     rig.holding = True
-    rig.send(commands.Select(Setup("other")))
+    rig.send(commands.Select(BackendOptions("other")))
     rig.run(30)
     rig.release()
     rig.run()
@@ -141,7 +141,7 @@ def test_pause_stop_and_continue_lose_nothing(rig):
     rig.send(commands.Pause())
     rig.run()
     assert (len(rig.tokens()), rig.state().state) == (20, "paused")
-    rig.send(commands.Select(Setup("other")), commands.Continue())
+    rig.send(commands.Select(BackendOptions("other")), commands.Continue())
     rig.run(50)
     rig.send(commands.Stop())
     assert rig.state().reason == "stop"
@@ -174,7 +174,7 @@ def test_a_backend_that_fails_hands_the_story_to_a_simpler_one(rig):
 def test_a_fault_outside_the_backend_is_not_blamed_on_it(rig, monkeypatch):
     rig.begin("other")
     rig.run(10)
-    monkeypatch.setattr(Story, "add", lambda *_: 1 / 0)
+    monkeypatch.setattr(Conversation, "add", lambda *_: 1 / 0)
     rig.run()
     (problem,) = rig.of(events.Problem)
     assert problem.message == "ZeroDivisionError: division by zero"
@@ -187,7 +187,7 @@ def test_a_backend_with_wrong_logits_is_never_used():
 
     rig = Rig(replace(NUMPY, id="wrong", load=load_wrong))
     story = rig.begin()
-    rig.send(commands.Select(Setup("wrong")))
+    rig.send(commands.Select(BackendOptions("wrong")))
     rig.run()
     assert "wrong failed its check" in rig.of(events.Problem)[0].message
     assert [each.setup.backend for each in rig.of(events.Switched)] == ["numpy"]
@@ -217,12 +217,13 @@ def test_a_new_model_starts_a_new_story(rig):
 def test_numpy_stands_in_during_a_cold_compile(rig, monkeypatch):
     rig.engine = Engine(
         replace(
-            LADDER, rungs=(rig.spied("numpy"), rig.spied("threads", compiler=Compiler(lambda: False, list)))
+            REGISTRY,
+            specs=(rig.spied("numpy"), rig.spied("threads", compiler=KernelCompiler(lambda: False, list))),
         ),
         rig.events.append,
         lambda task: rig.held.append(task) if rig.of(events.Switched) and rig.holding else task(),
     )
-    monkeypatch.setattr(backend_manager, "compile_in_child", lambda rung, progress: None)
+    monkeypatch.setattr(backend_manager, "compile_in_child", lambda spec, progress: None)
     rig.holding = True
     story = rig.begin("threads")
     rig.run(25)
@@ -239,19 +240,19 @@ def test_numpy_stands_in_during_a_cold_compile(rig, monkeypatch):
 def test_when_two_do_not_fit_the_old_one_goes_first_and_the_cache_is_kept(rig, monkeypatch):
     story = rig.begin()
     rig.run(50)
-    monkeypatch.setattr(Ladder, "free_bytes", lambda *_: 10**9 if rig.spies["numpy"].closed else 0)
-    rig.send(commands.Select(Setup("other")))
+    monkeypatch.setattr(BackendRegistry, "free_bytes", lambda *_: 10**9 if rig.spies["numpy"].closed else 0)
+    rig.send(commands.Select(BackendOptions("other")))
     rig.run()
     assert rig.tokens() == story["tokens"]
     assert rig.spies["other"].fed == 1 + 50
 
 
-def test_a_rung_whose_f32_weights_cannot_fit_is_greyed_with_the_figures(rig, monkeypatch):
-    monkeypatch.setattr(Ladder, "total_bytes", lambda *_: 16 * 10**9)
-    rig.send(commands.Select(Setup("numpy", "q4_0")), commands.Open("shape:7B"))
+def test_a_spec_whose_f32_weights_cannot_fit_is_greyed_with_the_figures(rig, monkeypatch):
+    monkeypatch.setattr(BackendRegistry, "total_bytes", lambda *_: 16 * 10**9)
+    rig.send(commands.Select(BackendOptions("numpy", "q4_0")), commands.Open("shape:7B"))
     assert (
         "needs 31.2 GB of memory for this model as f32, and there is 16 GB"
-        in rig.of(events.Obstacles)[-1].reasons["numpy"]
+        in rig.of(events.Availability)[-1].reasons["numpy"]
     )
 
 
@@ -269,13 +270,13 @@ def test_keep_going_tells_a_new_story_with_each_seed(rig):
     rig.send(commands.Pace(keep_going=True))
     rig.begin(length=10)
     rig.run(25)
-    assert [each.seed for each in rig.of(events.StoryBegan)] == [42, 43, 44]
+    assert [each.seed for each in rig.of(events.GenerationBegan)] == [42, 43, 44]
 
 
 def test_the_tour_visits_every_backend_that_can_run_and_comes_home():
-    rig = Rig(replace(NUMPY, id="absent", obstacle=lambda: "No GPU."))
+    rig = Rig(replace(NUMPY, id="absent", unavailable_reason=lambda: "No GPU."))
     tour = commands.Tour(commands.Start("", Sampling(), 20), seconds_each=0.3)
-    rig.send(commands.Select(Setup("threads")), commands.Open(stories.checkpoint()), tour)
+    rig.send(commands.Select(BackendOptions("threads")), commands.Open(stories.checkpoint()), tour)
     rig.run()
     makers, current = [], None
     for event in rig.events:
@@ -291,12 +292,12 @@ def test_a_second_chat_turn_reads_only_what_is_new(rig, monkeypatch):
     model = replace(open_model(stories.checkpoint()), chat=template)
     monkeypatch.setattr(backend_manager, "open_model", lambda *_, **__: model)
     turn = commands.Start("One day, Tom went to the park.", Sampling(0), 30, chat=True)
-    rig.send(commands.Select(Setup("numpy")), commands.Open("chatty"), turn)
+    rig.send(commands.Select(BackendOptions("numpy")), commands.Open("chatty"), turn)
     rig.run()
     fed = rig.spies["numpy"].fed
     rig.send(replace(turn, prompt=" The cat", follow_up=True))
     rig.run()
-    first, second = rig.of(events.StoryBegan)
+    first, second = rig.of(events.GenerationBegan)
     assert second.prompt_tokens == first.prompt_tokens + 30 + 3
     assert rig.spies["numpy"].fed - fed == 3 + 30
 
@@ -323,8 +324,8 @@ def test_running_out_of_memory_in_a_switch_loses_no_token(monkeypatch, both_fit)
     story = rig.begin()
     rig.run(50)
     old = rig.spies["numpy"]
-    monkeypatch.setattr(Ladder, "free_bytes", lambda *_: 10**9 if both_fit or old.closed else 0)
-    rig.send(commands.Select(Setup("greedy")))
+    monkeypatch.setattr(BackendRegistry, "free_bytes", lambda *_: 10**9 if both_fit or old.closed else 0)
+    rig.send(commands.Select(BackendOptions("greedy")))
     rig.run()
     (problem,) = rig.of(events.Problem)
     assert "greedy needs" in problem.message and "smaller model" in problem.message
@@ -350,8 +351,8 @@ def test_a_backend_that_arrives_after_the_engine_has_closed_is_closed_too(rig):
 
     spied = rig.spied("late")
     rig.begin()  # so that the logit check is remembered, and `load` is called once
-    engine = Engine(replace(LADDER, rungs=(replace(spied, id="numpy", load=load),)), rig.events.append)
-    engine.send(commands.Select(Setup("numpy")))
+    engine = Engine(replace(REGISTRY, specs=(replace(spied, id="numpy", load=load),)), rig.events.append)
+    engine.send(commands.Select(BackendOptions("numpy")))
     engine.send(commands.Open(stories.checkpoint()))
     engine.run()
     for thread in threading.enumerate():

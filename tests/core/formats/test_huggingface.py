@@ -13,7 +13,7 @@ from support.vocabularies import bpe_json
 
 TIED = CONFIG | {"tie_word_embeddings": True}
 SLIDING = {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 16}
-EMBEDDING, CLASSIFIER = "model.embed_tokens.weight", "lm_head.weight"
+EMBEDDING, LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 def opened(path, config=CONFIG, state=None):
@@ -100,7 +100,7 @@ def test_its_own_tokenizer_may_be_far_smaller_than_the_embedding(tmp_path):
     assert "only 400 of the model's 1,024 tokens" in model.notes[0]
 
 
-def test_an_untied_model_without_a_classifier_is_refused(tmp_path):
+def test_an_untied_model_without_a_lm_head_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"lacks the tensor lm_head\.weight"):
         opened(tmp_path, CONFIG, random_state(TIED))
 
@@ -108,15 +108,15 @@ def test_an_untied_model_without_a_classifier_is_refused(tmp_path):
 def test_tied_weights_may_be_saved_twice_or_under_either_name(tmp_path):
     state = random_state(TIED)
     matrix = state.pop(EMBEDDING)
-    for index, names in enumerate([[CLASSIFIER], [EMBEDDING, CLASSIFIER]]):
+    for index, names in enumerate([[LM_HEAD], [EMBEDDING, LM_HEAD]]):
         weights = opened(tmp_path / str(index), TIED, state | dict.fromkeys(names, matrix)).weights
         assert weights.tied
-        np.testing.assert_array_equal(weights.classifier.floats(), matrix)
+        np.testing.assert_array_equal(weights.lm_head.floats(), matrix)
 
 
-def test_a_classifier_that_differs_is_used_even_if_the_config_says_tied(tmp_path):
+def test_a_lm_head_that_differs_is_used_even_if_the_config_says_tied(tmp_path):
     np.testing.assert_array_equal(
-        opened(tmp_path, TIED).weights.classifier.floats(), random_state(CONFIG)[CLASSIFIER]
+        opened(tmp_path, TIED).weights.lm_head.floats(), random_state(CONFIG)[LM_HEAD]
     )
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from llamascope.core.hub.opening import open_model
 from llamascope.core.model.weights import is_f32
-from support.backends import EVERY_RUNG, assert_close, loaded, reference_logits
+from support.backends import EVERY_BACKEND, assert_close, loaded, reference_logits
 from support.checkpoints import (
     CONFIG,
     TOKENS,
@@ -191,12 +191,12 @@ def test_the_reference_pass_gives_transformers_logits(case):
     assert_close(expected, reference_logits(open_model(path).weights, TOKENS), exact=True)
 
 
-@pytest.mark.parametrize("rung", EVERY_RUNG)
-def test_every_backend_gives_transformers_logits(case, rung):
+@pytest.mark.parametrize("spec", EVERY_BACKEND)
+def test_every_backend_gives_transformers_logits(case, spec):
     path, expected = case
     weights = open_model(path).weights
-    with loaded(rung, weights, 32) as backend:
-        assert_close(expected, backend.logits(TOKENS), rung.expands or is_f32(weights))
+    with loaded(spec, weights, 32) as backend:
+        assert_close(expected, backend.logits(TOKENS), spec.dequantises or is_f32(weights))
 
 
 def test_any_range_of_rows_reads_as_it_does_in_the_whole_matrix(case):

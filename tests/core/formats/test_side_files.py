@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from llamascope.core.engine.conversation import Story
+from llamascope.core.engine.conversation import Conversation
 from llamascope.core.hub.opening import NeedsTokenizer, open_model
 from llamascope.core.system.errors import UserError
 from support.checkpoints import write_folder, write_gguf, write_json, write_llama2c
@@ -107,4 +107,4 @@ def test_only_text_needs_a_tokenizer_and_only_a_prompt_is_told_of_the_option(tmp
             read()
         assert "--" not in str(caught.value)
     with pytest.raises(NeedsTokenizer, match="--tokenizer"):
-        Story(model, "")
+        Conversation(model, "")

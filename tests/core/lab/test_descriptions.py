@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from llamascope.core.lab import storage
-from llamascope.core.lab.launch_spec import DoesNotApply, Launch, Recipe, RecipeError, efficiency
-from llamascope.core.lab.rows import Row, crossover, with_speedups
+from llamascope.core.lab.launch_spec import DoesNotApply, Launch, LaunchSpec, LaunchSpecError, efficiency
+from llamascope.core.lab.rows import LabResult, crossover, with_speedups
 from llamascope.core.lab.sources import Source, read_source
 from llamascope.core.lab.studies import BUILT_IN, open_study
-from llamascope.core.lab.study_state import Workbook
+from llamascope.core.lab.study_state import StudyState
 from llamascope.core.system import paths
 from llamascope.core.system.errors import UserError
 
-RECIPE = Recipe("""
+LAUNCH_SPEC = LaunchSpec("""
 // lab: define WIDTH = 4 if columns % 4 == 0 else 1
 // lab: define THREADS = clamp(pow2(columns / WIDTH), 32, 256)
 // lab: tune THREADS = 64, 128
@@ -27,18 +27,18 @@ RECIPE = Recipe("""
 """)
 
 
-def test_a_recipe_is_worked_out_for_a_size():
-    plan = RECIPE.plan({"rows": 9, "columns": 288})
+def test_a_launch_spec_is_worked_out_for_a_size():
+    plan = LAUNCH_SPEC.plan({"rows": 9, "columns": 288})
     assert plan.defines == {"WIDTH": 4, "THREADS": 128, "DEPTH": 2}
     assert plan.launches == [Launch("first", (5, 3)), Launch("second", (), (128,))]
-    assert RECIPE.plan({"rows": 9, "columns": 7}, {"DEPTH": 1}).launches[0].grid == (9, 3)
-    assert len(list(RECIPE.candidates())) == 4
+    assert LAUNCH_SPEC.plan({"rows": 9, "columns": 7}, {"DEPTH": 1}).launches[0].grid == (9, 3)
+    assert len(list(LAUNCH_SPEC.candidates())) == 4
     with pytest.raises(DoesNotApply, match="rows > 1"):
-        RECIPE.plan({"rows": 1, "columns": 7})
+        LAUNCH_SPEC.plan({"rows": 1, "columns": 7})
 
 
 def test_compiled_code_is_launched_as_it_was_built_and_only_at_sizes_that_it_fits():
-    frozen = Recipe(RECIPE.frozen(RECIPE.plan({"rows": 9, "columns": 288})))
+    frozen = LaunchSpec(LAUNCH_SPEC.frozen(LAUNCH_SPEC.plan({"rows": 9, "columns": 288})))
     assert frozen.plan({"rows": 20, "columns": 4096}).launches[1].block == (128,)
     with pytest.raises(DoesNotApply, match="WIDTH"):
         frozen.plan({"rows": 20, "columns": 4097})
@@ -61,8 +61,8 @@ def test_compiled_code_is_launched_as_it_was_built_and_only_at_sizes_that_it_fit
     ],
 )
 def test_a_bad_comment_is_refused_at_its_line(comment, cause):
-    with pytest.raises(RecipeError, match=cause) as refusal:
-        Recipe(f"int x;\n// lab: {comment}\n").plan({"rows": 9})
+    with pytest.raises(LaunchSpecError, match=cause) as refusal:
+        LaunchSpec(f"int x;\n// lab: {comment}\n").plan({"rows": 9})
     assert refusal.value.line == 2
 
 
@@ -93,7 +93,7 @@ def test_each_variant_says_its_idea_and_can_be_planned_on_a_small_gpu_and_a_larg
         assert source.summary
         for size in study.sizes("") if source.kind == "cu" and source.name != "shared-x" else ():
             for multiprocessors, shared in ((22, 64 << 10), (132, 227 << 10)):
-                plan = source.recipe.plan(
+                plan = source.launch_spec.plan(
                     {**size, "multiprocessors": multiprocessors, "shared_limit": shared}
                 )
                 assert all(launch.shared <= shared for launch in plan.launches)
@@ -126,38 +126,40 @@ def test_speed_ups_are_against_the_first_peer_that_ran_and_a_crossover_must_last
     times = {"a": (1, 4, 9), "b": (5, 4, 1), "c": (1, 4, 9), "d": (5, 4, 1), "e": (5, None, 1)}
     names = "ours", "library", "dense"
     rows = [
-        Row(name, size, us) for size, three in times.items() for name, us in zip(names, three, strict=True)
+        LabResult(name, size, us)
+        for size, three in times.items()
+        for name, us in zip(names, three, strict=True)
     ]
     found = {
         (row.variant, row.size): (row.speedup, row.peer) for row in with_speedups(rows, ["gone", "library"])
     }
     assert found["ours", "a"] == (4, "library")
     assert (found["library", "e"], found["dense", "e"]) == ((None, None), (5, "ours"))
-    assert crossover([*rows, Row("fp8", "e", 0.5, format="fp8")], "dense") == ("d", "dense")
+    assert crossover([*rows, LabResult("fp8", "e", 0.5, format="fp8")], "dense") == ("d", "dense")
 
 
 def test_an_edit_becomes_a_draft_that_is_there_next_time_and_needs_a_new_run():
-    book = Workbook(study := open_study("matvec"))
-    draft = book.edit(study.variant("float4"), "one")
-    book.begin("run", [draft], True)
-    book.note("run", Row(draft.name, "4×4", 1.0, True))
-    assert book.verdict(draft) is True and book.verdict(book.edit(draft, "two")) is None
-    book.edit(study.variant("float4"), "three")
-    book.save()
+    study_state = StudyState(study := open_study("matvec"))
+    draft = study_state.edit(study.variant("float4"), "one")
+    study_state.begin("run", [draft], True)
+    study_state.note("run", LabResult(draft.name, "4×4", 1.0, True))
+    assert study_state.verdict(draft) is True and study_state.verdict(study_state.edit(draft, "two")) is None
+    study_state.edit(study.variant("float4"), "three")
+    study_state.save()
     (paths.home() / "lab" / "drafts" / "damaged.json").write_text("{")
-    assert {name: one.text for name, one in Workbook(study).drafts.items()} == {
+    assert {name: one.text for name, one in StudyState(study).drafts.items()} == {
         "my-float4": "two",
         "my-float4-2": "three",
     }
-    assert not Workbook(open_study("sgemm")).drafts
+    assert not StudyState(open_study("sgemm")).drafts
 
 
 def test_only_a_kernel_that_passed_everywhere_is_kept_under_a_name_that_is_free():
-    source, passed = Source("k", "py", "…"), Row("k", "a", 1.0, True)
+    source, passed = Source("k", "py", "…"), LabResult("k", "a", 1.0, True)
     for name, rows, cause in (
         ("mine", [], "has not passed"),
-        ("mine", [passed, Row("k", "b", correct=False)], "has not passed"),
-        ("mine", [Row("other", "a", 1.0, True)], "has not passed"),
+        ("mine", [passed, LabResult("k", "b", correct=False)], "has not passed"),
+        ("mine", [LabResult("other", "a", 1.0, True)], "has not passed"),
         ("cuda", [passed], "is taken"),
         ("../up", [passed], "will not do"),
         ("a,b", [passed], "will not do"),
@@ -171,7 +173,7 @@ def test_only_a_kernel_that_passed_everywhere_is_kept_under_a_name_that_is_free(
 def test_a_winner_is_remembered_for_its_gpu_its_source_and_its_size():
     source, size = Source("k", "cu", "…"), {"rows": 4.0}
     tried = [
-        Row("k", "4", us, parameters={"T": t}, dimensions=size, hardware="A")
+        LabResult("k", "4", us, parameters={"T": t}, dimensions=size, hardware="A")
         for t, us in ((1, 9), (2, 3), (4, None))
     ]
     storage.remember_winners(source, tried)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from llamascope.core.profile import cpu_load
-from llamascope.core.profile.cpu_load import Counters, CpuLoad, LoadMeter, load_between
+from llamascope.core.profile.cpu_load import Counters, CpuLoad, CpuLoadMeter, load_between
 
 
 def second(ours, others, cpus=2, physical=None, quota=None, in_cgroup=None):
@@ -82,7 +82,7 @@ def python(*arguments):
 
 
 def test_a_child_is_ours_and_the_interval_in_which_it_ends_is_left_out(counted):
-    meter = LoadMeter()
+    meter = CpuLoadMeter()
     with python(BURN + "print(flush=True); input()") as child:
         child.stdout.readline()
         assert meter.lap().own_s >= 0.28
@@ -94,7 +94,7 @@ def test_a_child_is_ours_and_the_interval_in_which_it_ends_is_left_out(counted):
 def test_a_worker_counts_the_window_that_started_it_as_ours(command, ours):
     program = (
         "from llamascope.core.profile import cpu_load\ncpu_load.machine_s = lambda allowed: 1.0\n"
-        "meter = cpu_load.LoadMeter(); print(flush=True); input(); print(meter.lap().own_s)"
+        "meter = cpu_load.CpuLoadMeter(); print(flush=True); input(); print(meter.lap().own_s)"
     )
     with python(program, command) as child:
         child.stdout.readline()

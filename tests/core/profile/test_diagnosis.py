@@ -6,12 +6,12 @@ from dataclasses import fields, replace
 import pytest
 
 from llamascope.core.profile import wording
-from llamascope.core.profile.cost_model import Cost, Subject
+from llamascope.core.profile.cost_model import Cost, CostModel
 from llamascope.core.profile.diagnosis import OVERHEADS, Evidence, diagnose, totals_of
 from llamascope.core.profile.report import Profile
 from llamascope.core.profile.rows import kernel_rows
 from llamascope.core.results.records import Record
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 
 
 def token(limit_gb_s=40, bytes_a_weight=4, **kernel_us):
@@ -90,8 +90,8 @@ def test_the_cases_cover_every_cause():
 @pytest.mark.parametrize("evidence", [case[0] for case in CASES])
 def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(evidence):
     record = Record("m", "/m", "b", "f32", 1, kernel_us=evidence.kernel_us, limit_gb_s=evidence.limit_gb_s)
-    subject = Subject(costs={"down": Cost(evidence.matmul_bytes, evidence.matmul_flops)})
-    kernels, found = kernel_rows(record, subject, 1, (), ()), diagnose(evidence)
+    cost_model = CostModel(costs={"down": Cost(evidence.matmul_bytes, evidence.matmul_flops)})
+    kernels, found = kernel_rows(record, cost_model, 1, (), ()), diagnose(evidence)
     profile = Profile(record, 1, 1, kernels, diagnosis=found, totals=totals_of(evidence))
     rows = {
         row[0].text: [cell.text for cell in row[1:]] for one in wording.sheets(profile) for row in one.rows
@@ -108,7 +108,7 @@ def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(eviden
 @pytest.mark.parametrize("evidence", [case[0] for case in CASES])
 def test_a_backend_that_is_advised_is_a_tuned_one_for_the_same_hardware(evidence):
     for name in re.findall(r"the (\S+) backend", diagnose(evidence).next_step):
-        assert (LADDER.rung(name).on_gpu, LADDER.rung(name).expands) == (evidence.on_gpu, False)
+        assert (REGISTRY.spec(name).on_gpu, REGISTRY.spec(name).dequantises) == (evidence.on_gpu, False)
 
 
 def test_nothing_is_said_of_nothing_and_no_backend_is_named_in_the_evidence():

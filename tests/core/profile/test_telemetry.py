@@ -34,7 +34,7 @@ def sensors(**changes):
 
 
 def test_readings_are_of_the_gpu_in_use_whatever_its_number():
-    reading = telemetry.Sampler(GPU, lambda: 0, sensors()).read()
+    reading = telemetry.TelemetrySampler(GPU, lambda: 0, sensors()).read()
     assert (reading.gpu_percent, reading.gpu_memory_bytes, reading.gpu_power_w, reading.refusals) == (
         70,
         123,
@@ -46,19 +46,19 @@ def test_readings_are_of_the_gpu_in_use_whatever_its_number():
 def test_where_utilisation_is_refused_our_own_stamps_stand_in_and_the_rest_works(monkeypatch):
     monkeypatch.setattr(telemetry, "time", SimpleNamespace(monotonic=iter([10.0, 10.2]).__next__))
     busy_ns = iter([0, 50_000_000]).__next__
-    reading = telemetry.Sampler(GPU, busy_ns, sensors(nvmlDeviceGetUtilizationRates=refuse)).read()
+    reading = telemetry.TelemetrySampler(GPU, busy_ns, sensors(nvmlDeviceGetUtilizationRates=refuse)).read()
     assert (reading.gpu_percent, reading.gpu_power_w) == (pytest.approx(25), 85)
     assert reading.refusals == {"utilisation": "NVML answers: Not Supported"}
 
 
 def test_without_nvml_each_reading_is_a_gap_with_a_reason():
-    reading = telemetry.Sampler(GPU, lambda: 0, sensors(nvmlInit=refuse)).read()
+    reading = telemetry.TelemetrySampler(GPU, lambda: 0, sensors(nvmlInit=refuse)).read()
     assert reading.gpu_power_w is reading.gpu_memory_bytes is None
     assert "did not start" in reading.refusals["power"]
 
 
 def test_a_gpu_without_gpm_says_so_and_still_gives_its_clock():
-    reading = telemetry.Sampler(GPU, lambda: 0, sensors()).read()
+    reading = telemetry.TelemetrySampler(GPU, lambda: 0, sensors()).read()
     assert (reading.gpm_percent, reading.gpm_refusal) == ({}, "NVML answers: Not Supported")
     assert (reading.gpu_clock_share, reading.gpu_throttling) == (0.5, "power cap")
 
@@ -85,7 +85,7 @@ def test_gpm_compares_each_sample_with_the_one_before_and_leaves_out_what_it_ref
         nvmlGpmSampleGet=lambda gpu, sample: taken.append(address(sample)),
         nvmlGpmMetricsGet=answer,
     )
-    sampler = telemetry.Sampler(GPU, lambda: 0, hopper)
+    sampler = telemetry.TelemetrySampler(GPU, lambda: 0, hopper)
     assert [sampler.read().gpm_percent for _ in range(2)] == [{"sm_busy": 90, "dram_bandwidth": 30}] * 2
 
 
@@ -97,7 +97,7 @@ def test_a_gpu_that_is_lost_in_mid_run_says_so_until_it_is_back():
             raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
         return SimpleNamespace(gpu=percent)
 
-    sampler = telemetry.Sampler(GPU, lambda: 0, sensors(nvmlDeviceGetUtilizationRates=utilisation))
+    sampler = telemetry.TelemetrySampler(GPU, lambda: 0, sensors(nvmlDeviceGetUtilizationRates=utilisation))
     before, lost, after = (sampler.read() for _ in range(3))
     assert (before.refusals, after.refusals, after.gpu_percent) == ({}, {}, 60)
     assert "lost" in lost.refusals["utilisation"]

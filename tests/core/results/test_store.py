@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from llamascope.core.bench.sweep import Keeper
+from llamascope.core.bench.sweep import RunWriter
 from llamascope.core.results import store as store_module
 from llamascope.core.results.store import VERSION, Store
 from llamascope.core.system.errors import UserError
@@ -117,8 +117,8 @@ def test_a_full_disk_stops_no_sweep_and_what_was_missed_is_stored_once_there_is_
         monkeypatch.setattr(store_module.sqlite3, "connect", connect)
         yield record(n_depth=3)
 
-    keeper = Keeper(store, complaints.append)
-    assert len(list(keeper.keep(sweep()))) == 3
+    writer = RunWriter(store, complaints.append)
+    assert len(list(writer.keep(sweep()))) == 3
     (complaint,) = complaints
     assert "disk is full" in complaint
-    assert [one.n_depth for one in store.records(keeper.run.id)] == [1, 2, 3]
+    assert [one.n_depth for one in store.records(writer.run.id)] == [1, 2, 3]

@@ -12,7 +12,7 @@ import tomllib
 import psutil
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench import jobs
 from llamascope.core.system import interrupts, paths, pip
 from llamascope.core.system.cores import cgroup_quota
@@ -80,13 +80,13 @@ def test_ctrl_c_inside_a_callback_from_c_is_not_lost():
 
 
 def test_a_sweep_comes_back_from_a_child_as_records():
-    (record,) = jobs.sweep_sizes([Setup("numpy")], quiet, [stories.checkpoint()])
+    (record,) = jobs.sweep_sizes([BackendOptions("numpy")], quiet, [stories.checkpoint()])
     assert (record.backend, record.model_n_params, len(record.samples_ts)) == ("numpy", 260_032, 3)
 
 
 def test_a_child_s_refusal_reaches_the_parent():
     with pytest.raises(UserError, match="no shape"):
-        list(jobs.sweep_sizes([Setup("numpy")], quiet, ["shape:3M"]))
+        list(jobs.sweep_sizes([BackendOptions("numpy")], quiet, ["shape:3M"]))
 
 
 def test_cancelling_ends_the_child():
@@ -95,7 +95,7 @@ def test_cancelling_ends_the_child():
 
     before = psutil.Process().children()
     with pytest.raises(Cancelled):
-        list(jobs.sweep_sizes([Setup("numpy")], cancel))
+        list(jobs.sweep_sizes([BackendOptions("numpy")], cancel))
     assert psutil.Process().children() == before
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamascope.core.engine.conversation import Story
+from llamascope.core.engine.conversation import Conversation
 from llamascope.core.hub.opening import open_model
 from support.checkpoints import CONFIG, gguf_tokenizer, write_folder, write_gguf, write_json
 from support.vocabularies import bpe_json, sentencepiece_model, sentencepiece_processor
@@ -13,7 +13,7 @@ SAID = "{{ messages[0].content }}"
 
 
 def ids(path, prompt, chat=False, tokenizer=None):
-    return Story(open_model(str(path), tokenizer), prompt, chat).prompt_tokens
+    return Conversation(open_model(str(path), tokenizer), prompt, chat).prompt_tokens
 
 
 def header(tmp_path, template=SAID, **changes):

@@ -45,7 +45,7 @@ def test_the_menus_reopen_a_model_switch_backend_and_run(user, stories):
     user.menu("Run this page")
     user.menu("Tour")
     user.open(stories)
-    assert len(user.all(events.StoryBegan)) == 1  # Neither did anything without a model.
+    assert len(user.all(events.GenerationBegan)) == 1  # Neither did anything without a model.
     menus.recent.parent().aboutToShow.emit()
     (recent,) = menus.recent.actions()
     user.until_ended(recent.trigger)

@@ -8,7 +8,7 @@ from llamascope.core.bench import jobs
 from llamascope.core.engine import commands, events
 from llamascope.core.system import figures
 from llamascope.gui.bridge import Measuring
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.checkpoints import write_folder
 from support.data import data_file
 
@@ -42,7 +42,7 @@ def test_pause_holds_the_story_and_stop_ends_it(user, stories):
     user.open(stories)
     user.click(user.composer.keep_going)
     user.click(user.composer.run)
-    user.wait(lambda: len(user.all(events.StoryBegan)) > 3)
+    user.wait(lambda: len(user.all(events.GenerationBegan)) > 3)
     user.click(user.composer.pause)
     user.wait(lambda: user.composer.pause.text() == "Continue")
     held = made(user)
@@ -75,7 +75,7 @@ def test_the_tour_fills_all_four_charts(user, stories, monkeypatch):
     monkeypatch.setattr(commands.Tour.__init__, "__defaults__", (0.25,))
     user.open(stories)
     user.until_ended(lambda: user.click(user.composer.tour))
-    usable = {name for name, button in user.window.controls.buttons.items() if not button.obstacle}
+    usable = {name for name, button in user.window.controls.buttons.items() if not button.unavailable_reason}
     speed, utilisation, kernels, sizes = user.live.charts
     for view in range(2):
         kernels.view.setCurrentIndex(view)
@@ -86,7 +86,7 @@ def test_the_tour_fills_all_four_charts(user, stories, monkeypatch):
     for chart in (speed, kernels, sizes):
         assert {row.backend for row in chart.rows()} == usable >= {"numpy", "threads"}
     assert "tok/s" in "".join(speed.plot.hint_at(at) for at in user.points_over(speed.plot))
-    assert utilisation.note.isVisible() or LADDER.gpu(0)
+    assert utilisation.note.isVisible() or REGISTRY.gpu(0)
     assert figures.DASH not in (user.live.tiles.speed.text(), user.live.tiles.share.text())
 
 
@@ -137,9 +137,9 @@ def test_a_model_with_a_template_chats_in_turns(user, tmp_path):
     def say(words):
         user.qtbot.keyClicks(composer.prompt, words)
         user.until_ended(lambda: user.qtbot.keyClick(composer.prompt, Qt.Key.Key_Return))
-        return user.all(events.StoryBegan)[-1]
+        return user.all(events.GenerationBegan)[-1]
 
-    first, second = user.all(events.StoryBegan)[0], say("one 4")
+    first, second = user.all(events.GenerationBegan)[0], say("one 4")
     assert second.start.follow_up and second.prompt_tokens > 2 * first.prompt_tokens
     assert user.window.controls.setup.backend == "numpy"  # the digit was typed, not obeyed
     assert (

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
-from llamascope.core.backend.protocols import Batch
+from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.protocols import TokenChunk
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench.live_log import LiveLog
 from llamascope.core.engine import commands, events
@@ -19,23 +19,23 @@ from llamascope.core.system.environment import Gpu
 from llamascope.gui import theme
 from llamascope.gui.charts import scales
 from llamascope.gui.live.history import History
-from llamascope.gui.live.text_view import TAIL_RUNNING, StoryView, describe
+from llamascope.gui.live.text_view import TAIL_RUNNING, TextView, describe
 from llamascope.gui.live.tiles import Tiles
 from llamascope.gui.live.transcript import EARLIER_STORIES, Transcript
 from llamascope.gui.live.utilisation_chart import UtilisationChart
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.load import two_cores
 
 RECORD = Record("m", "/m", "cpu", "f32", 1, limit_gb_s=10)
-SWITCHED = events.Switched(Setup("cpu"), RECORD, False)
-BEGAN = events.StoryBegan(commands.Start("Hi", Sampling(), 9), 1, 7)
+SWITCHED = events.Switched(BackendOptions("cpu"), RECORD, False)
+BEGAN = events.GenerationBegan(commands.Start("Hi", Sampling(), 9), 1, 7)
 
 
 def tokens(texts, at_s=100.0, each_ms=10, provisional=False, first_token_ns=None):
     count = len(texts)
     elapsed_ns = np.full(count, each_ms * 10**6)
-    batch = Batch(np.arange(count, dtype=np.int32), np.full(count, 0.25, np.float32), elapsed_ns, {})
-    return events.Tokens(batch, texts, 0, 0, at_s, count * 4 * 10**7, provisional, first_token_ns)
+    chunk = TokenChunk(np.arange(count, dtype=np.int32), np.full(count, 0.25, np.float32), elapsed_ns, {})
+    return events.Tokens(chunk, texts, 0, 0, at_s, count * 4 * 10**7, provisional, first_token_ns)
 
 
 def hearing(listener, *heard):
@@ -64,7 +64,7 @@ def test_the_clock_stands_while_no_tokens_count_and_history_is_bounded():
 
 def test_the_sentence_is_the_diagnosis_of_the_run(qapp):
     made = tokens("abcd", each_ms=5)
-    timed = replace(made, batch=replace(made.batch, kernel_ns={"down": 19_000_000}))
+    timed = replace(made, chunk=replace(made.chunk, kernel_ns={"down": 19_000_000}))
     assert "not timed" in Tiles(hearing(History(), SWITCHED, made)).sentence.text()
     assert "memory: it reads at 80%" in Tiles(hearing(History(), SWITCHED, timed)).sentence.text()
 
@@ -75,7 +75,7 @@ def beside(cores, count):
 
 def test_live_follows_other_programs_as_they_come_and_go(qapp):
     made = tokens("abcd", each_ms=5)
-    timed = replace(made, batch=replace(made.batch, kernel_ns={"down": 19_000_000}))
+    timed = replace(made, chunk=replace(made.chunk, kernel_ns={"down": 19_000_000}))
     history, sentences = hearing(History(), SWITCHED, timed), []
     for cores, count in ((0, 10), (1.6, 50), (0, 5)):
         sentences.append(Tiles(hearing(history, *beside(cores, count))).sentence.text())
@@ -136,7 +136,7 @@ def test_a_setup_long_out_of_use_keeps_its_totals_and_only_its_last_tokens():
 
 def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
     transcript, words = hearing(Transcript(), SWITCHED, BEGAN), [f" 🦙{number}\r\n" for number in range(9000)]
-    qtbot.addWidget(view := StoryView(transcript))
+    qtbot.addWidget(view := TextView(transcript))
     for start in range(0, len(words), 100):
         transcript.hear(tokens(words[start : start + 100]))
         view.refresh(running=True)
@@ -154,7 +154,7 @@ def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
 
 def test_provisional_words_look_different(qtbot):
     transcript = hearing(Transcript(), SWITCHED, BEGAN, tokens(["a"]), tokens(["b"], provisional=True))
-    qtbot.addWidget(view := StoryView(transcript))
+    qtbot.addWidget(view := TextView(transcript))
     view.refresh(running=True)
     assert [part.format.fontItalic() for part in view.document().begin().textFormats()] == [
         False,
@@ -215,7 +215,7 @@ def lab(colour, vision):
 
 @pytest.mark.parametrize("vision", VISIONS)
 def test_colours_stay_apart_for_colour_blind_readers(vision):
-    backends = {*(rung.id for rung in LADDER.rungs), "cuda-persistent"}
+    backends = {*(spec.id for spec in REGISTRY.specs), "cuda-persistent"}
     pairs = [
         pair
         for t in (theme.LIGHT, theme.DARK)

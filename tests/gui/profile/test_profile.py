@@ -61,10 +61,10 @@ def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_pa
     cursor = QTextCursor(story.document())
     cursor.setPosition(story.toPlainText().index(" there") + 3)
     user.qtbot.mouseClick(story.viewport(), LEFT, pos=story.cursorRect(cursor).center())
-    user.wait(lambda: page.isVisible() and page.inspected.profile.roofs)
+    user.wait(lambda: page.isVisible() and page.selection.profile.roofs)
     settle(user, page)
-    timeline = page.inspected.timeline
-    assert (timeline.text, timeline.elapsed_ns) == (" there", made[1].batch.elapsed_ns[0])
+    timeline = page.selection.timeline
+    assert (timeline.text, timeline.elapsed_ns) == (" there", made[1].chunk.elapsed_ns[0])
     assert "' there'" in page.timeline.subject.text() and page.sentence.text().startswith(
         ("Bound", "On batt")
     )
@@ -77,10 +77,10 @@ def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_pa
     assert any(hint.startswith("attention of layer") for hint in hints)
 
     user.click(page.timeline.later)
-    assert page.inspected.timeline.text == made[2].texts[0]
+    assert page.selection.timeline.text == made[2].texts[0]
     settle(user, page)
     click_plot(user, page.latency, 0.999)
-    assert page.inspected.timeline.token == 23
+    assert page.selection.timeline.token == 23
 
     user.will_save(tmp_path / "trace.json")
     user.click(page.trace)
@@ -98,7 +98,7 @@ def test_a_click_on_the_speed_chart_opens_a_token_and_two_backends_stand_side_by
     user.wait(lambda: not user.live.speed_chart.stale)
     click_plot(user, user.live.speed_chart, 0.95)
     settle(user, page)
-    assert (page.inspected.profile.record.backend, page.inspected.timeline.token) == ("cpu", 23)
+    assert (page.selection.profile.record.backend, page.selection.timeline.token) == ("cpu", 23)
     page.beside.runs.activated.emit(page.beside.runs.findText("on numpy", Qt.MatchFlag.MatchContains))
     user.wait(lambda: column(page, 0)[0] == "whole token")
     rows = dict(zip(column(page, 0), zip(column(page, 1), column(page, 2), strict=True), strict=True))
@@ -108,9 +108,9 @@ def test_a_click_on_the_speed_chart_opens_a_token_and_two_backends_stand_side_by
 
 
 def test_a_token_whose_timeline_is_gone_is_never_passed_off_as_another(user, page, known_roofs):
-    reel = user.live.history.run.recorder.reel
-    reel.budget_bytes = 0
-    reel.trim()
+    traces = user.live.history.run.recorder.traces
+    traces.budget_bytes = 0
+    traces.trim()
     user.live.token_picked.emit(2)
     settle(user, page)
     assert "token 2 was not kept" in page.timeline.note.text() and "token 23" in page.timeline.subject.text()
@@ -132,13 +132,13 @@ def test_a_benchmarks_totals_are_shown_and_it_can_be_profiled_again_and_reopened
 
     user.click(page.again)
     user.wait(lambda: page.shown.run.kind == "profile")
-    fresh, run_id = page.inspected.profile, page.shown.run.id
+    fresh, run_id = page.selection.profile, page.shown.run.id
     assert (fresh.record.backend, len(fresh.timelines)) == ("cpu", 32) and fresh.roofs
     page.show_run(store.keep("profile", [record], profile={"version": 1}))
-    assert "damaged" in user.problem() and page.inspected.profile is fresh
+    assert "damaged" in user.problem() and page.selection.profile is fresh
     page.show_run(run_id)
-    user.wait(lambda: page.inspected.profile is not fresh)
-    assert page.inspected.profile.timelines == fresh.timelines
+    user.wait(lambda: page.selection.profile is not fresh)
+    assert page.selection.profile.timelines == fresh.timelines
 
 
 def test_a_measurement_waits_for_a_load_that_is_under_way(user, page, monkeypatch):
@@ -169,6 +169,6 @@ def test_a_stored_story_keeps_its_timelines_and_gets_this_machines_roofs(user, p
     user.wait(lambda: user.window.bridge.store.runs())
     page.show_run(user.window.bridge.store.runs()[0].id)
     visit(user)
-    user.wait(lambda: page.shown.run and page.inspected.profile.roofs)
-    stored_ns = [timeline.elapsed_ns for timeline in page.inspected.profile.timelines]
-    assert stored_ns == [one.batch.elapsed_ns[0] for one in user.all(events.Tokens)]
+    user.wait(lambda: page.shown.run and page.selection.profile.roofs)
+    stored_ns = [timeline.elapsed_ns for timeline in page.selection.profile.timelines]
+    assert stored_ns == [one.chunk.elapsed_ns[0] for one in user.all(events.Tokens)]

@@ -1,4 +1,4 @@
-"""The tuned CUDA rungs beyond the conformance suite: real shapes, long stories, small GPUs and faults."""
+"""The tuned CUDA backends beyond the conformance suite: real shapes, long stories, small GPUs and faults."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.engine import commands, events
@@ -19,52 +19,52 @@ from llamascope.core.formats.shapes import open_shape, random_weights
 from llamascope.core.model.config import Config
 from llamascope.core.model.weights import at_precision
 from llamascope.kernels.cuda.fused.tuning import Hardware
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.backends import assert_close, available, loaded, reference_logits, some_tokens
 from support.engines import Stepped
 
 tuned = pytest.mark.parametrize(
-    "rung", [available(LADDER.rung(name)) for name in ("cuda", "cuda-persistent")]
+    "spec", [available(REGISTRY.spec(name)) for name in ("cuda", "cuda-persistent")]
 )
 RTX_4060 = Hardware(89, 24, 24 << 20, 48 << 10)
 
 
-def on_a_small_gpu(rung):
+def on_a_small_gpu(spec):
     from llamascope.kernels.cuda.fused import graph, persistent
 
     return replace(
-        rung, load=functools.partial((graph if rung.id == "cuda" else persistent).load, hardware=RTX_4060)
+        spec, load=functools.partial((graph if spec.id == "cuda" else persistent).load, hardware=RTX_4060)
     )
 
 
-def check(rung, weights, prompt):
+def check(spec, weights, prompt):
     tokens = some_tokens(weights, prompt + 4)
-    with loaded(rung, weights, len(tokens)) as backend:
+    with loaded(spec, weights, len(tokens)) as backend:
         backend.prefill(tokens[:prompt])
         assert_close(reference_logits(weights, tokens)[prompt:], backend.logits(tokens[prompt:]), exact=False)
 
 
 @tuned
 @pytest.mark.parametrize(("shape", "precision"), [("1B", "q4_0"), ("7B", "f16")])
-def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(rung, shape, precision):
-    check(on_a_small_gpu(rung), at_precision(open_shape(shape).weights.cut(2), precision), prompt=8)
+def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(spec, shape, precision):
+    check(on_a_small_gpu(spec), at_precision(open_shape(shape).weights.cut(2), precision), prompt=8)
 
 
 @tuned
-def test_attention_is_right_when_the_cache_is_split_many_ways(rung):
-    check(rung, at_precision(random_weights(Config(256, 256, 2, 8, 2, 64, 300, 4096)), "f16"), prompt=2500)
+def test_attention_is_right_when_the_cache_is_split_many_ways(spec):
+    check(spec, at_precision(random_weights(Config(256, 256, 2, 8, 2, 64, 300, 4096)), "f16"), prompt=2500)
 
 
 @tuned
 @pytest.mark.parametrize(("temperature", "top_p"), [(1, 0.9), (0.2, 0.95), (1, 1), (8, 0.9)])
-def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(rung, temperature, top_p):
+def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(spec, temperature, top_p):
     """It outlasts the ring that carries results, and crosses into split attention.
 
     The hottest temperature crowds the tokens into so few bins that their shelves overflow.
     """
     weights, draws = random_weights(Config(64, 64, 1, 4, 2, 16, 128256, 1100)), Draws(9).between(0, 1100)
-    with loaded(rung, weights, len(draws)) as backend:
+    with loaded(spec, weights, len(draws)) as backend:
         tokens = np.concatenate(
             [b.tokens for b in backend.generate(Request(5, draws, temperature, top_p))]
         ).tolist()
@@ -80,35 +80,35 @@ def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(rung, tempe
     assert np.mean(same) >= 0.97
 
 
-@pytest.mark.parametrize("rung", [available(LADDER.rung("cuda"))])
-def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(rung):
+@pytest.mark.parametrize("spec", [available(REGISTRY.spec("cuda"))])
+def test_after_an_illegal_address_the_story_goes_on_on_the_cpu(spec):
     script = Path(__file__).with_name("illegal_address.py")
     command = [sys.executable, script, stories.checkpoint()]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # which has `support`
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    problem, obstacle, backends, tokens = done.stdout.splitlines()
+    problem, unavailable_reason, backends, tokens = done.stdout.splitlines()
     assert "ILLEGAL_ADDRESS" in problem.upper().replace("ILLEGALADDRESS", "ILLEGAL_ADDRESS")
-    assert "Restart" in obstacle
+    assert "Restart" in unavailable_reason
     assert backends in ("cuda threads", "cuda numpy threads")  # numpy stands in during a first compile
     assert tokens == str(stories.expected(0)["tokens"])
     assert "Exception ignored" not in done.stderr
 
 
-@pytest.mark.parametrize("rung", [available(LADDER.rung(name)) for name in ("cuda-cublas", "cuda")])
-def test_a_full_gpu_is_explained_and_used_once_there_is_room(rung):
+@pytest.mark.parametrize("spec", [available(REGISTRY.spec(name)) for name in ("cuda-cublas", "cuda")])
+def test_a_full_gpu_is_explained_and_used_once_there_is_room(spec):
     """The room grows in steps, so that the load runs out at one allocation after another."""
     if not os.environ.get("LLAMASCOPE_TEST_FILL_GPU"):
         pytest.skip("it takes all of the GPU's memory; set LLAMASCOPE_TEST_FILL_GPU=1")
     from cupy.cuda import Memory
 
-    rig, hoard = Stepped(LADDER), []
+    rig, hoard = Stepped(REGISTRY), []
     start = commands.Start("", Sampling(0), 2)
-    rig.obey(commands.Select(Setup("numpy")), commands.Open(str(stories.checkpoint())), start)
-    for nbytes in (LADDER.free_gpu_bytes(0) - (400 << 20), *[4 << 20] * 100):
+    rig.obey(commands.Select(BackendOptions("numpy")), commands.Open(str(stories.checkpoint())), start)
+    for nbytes in (REGISTRY.free_gpu_bytes(0) - (400 << 20), *[4 << 20] * 100):
         with contextlib.suppress(RuntimeError):
             hoard.append(Memory(nbytes))
-    while rig.of(events.Switched)[-1].setup.backend != rung.id:
-        rig.obey(commands.Select(Setup(rung.id)), commands.Continue())
+    while rig.of(events.Switched)[-1].setup.backend != spec.id:
+        rig.obey(commands.Select(BackendOptions(spec.id)), commands.Continue())
         hoard.pop()
     hoard.clear()
     rig.obey(commands.Continue())

@@ -1,4 +1,4 @@
-"""How the tuned CUDA rungs' stages wait for each other, when blocks are late or never come."""
+"""How the tuned CUDA backends' stages wait for each other, when blocks are late or never come."""
 
 import re
 import time
@@ -10,11 +10,11 @@ import pytest
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws
 from llamascope.core.model.weights import at_precision
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.backends import available, loaded
 from support.networks import CONTEXT, NETWORKS
 
-GRAPH, PERSISTENT = (available(LADDER.rung(name)) for name in ("cuda", "cuda-persistent"))
+GRAPH, PERSISTENT = (available(REGISTRY.spec(name)) for name in ("cuda", "cuda-persistent"))
 
 DAWDLE = """
 INLINE void dawdle() {
@@ -38,32 +38,32 @@ def with_dawdling(folder, copy):
     return copy
 
 
-def story(rung, weights):
+def story(spec, weights):
     """Long enough to cross into split attention."""
-    with loaded(rung, weights, CONTEXT) as backend:
-        batches = list(backend.generate(Request(5, Draws(3).between(0, CONTEXT), 1, 0.9)))
-    return [pair for batch in batches for pair in zip(batch.tokens, batch.probabilities, strict=True)]
+    with loaded(spec, weights, CONTEXT) as backend:
+        chunks = list(backend.generate(Request(5, Draws(3).between(0, CONTEXT), 1, 0.9)))
+    return [pair for chunk in chunks for pair in zip(chunk.tokens, chunk.probabilities, strict=True)]
 
 
-@pytest.mark.parametrize("rung", [GRAPH, PERSISTENT])
+@pytest.mark.parametrize("spec", [GRAPH, PERSISTENT])
 @pytest.mark.parametrize(("network", "precision"), [("grouped-untied", "f16"), ("odd-sizes", "q4_0")])
-def test_late_warps_change_no_bit_of_a_story(rung, network, precision, monkeypatch, tmp_path):
+def test_late_warps_change_no_bit_of_a_story(spec, network, precision, monkeypatch, tmp_path):
     from llamascope.kernels.cuda.runtime import compiler
 
     weights = at_precision(NETWORKS[network], precision)
-    expected = story(rung, weights)
+    expected = story(spec, weights)
     monkeypatch.setattr(compiler, "FOLDER", with_dawdling(compiler.FOLDER, tmp_path / "cuda"))
-    assert story(rung, weights) == expected
+    assert story(spec, weights) == expected
 
 
-@pytest.mark.parametrize("rung", [PERSISTENT])
-def test_a_wait_for_a_block_that_never_comes_ends_and_nothing_is_handed_over(rung):
+@pytest.mark.parametrize("spec", [PERSISTENT])
+def test_a_wait_for_a_block_that_never_comes_ends_and_nothing_is_handed_over(spec):
     import cupy
 
     from llamascope.kernels.cuda.fused.buffers import FAILED_OFFSET
     from llamascope.kernels.cuda.runtime.launch import call
 
-    with loaded(rung, NETWORKS["grouped-untied"], 16) as backend:
+    with loaded(spec, NETWORKS["grouped-untied"], 16) as backend:
         stages, beside = backend._schedule._stages, cupy.cuda.Stream(non_blocking=True)
         whole, stages.tuning = stages.tuning, replace(stages.tuning, grid=stages.tuning.grid - 1)
         backend._feed(5)

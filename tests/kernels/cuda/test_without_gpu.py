@@ -1,4 +1,4 @@
-"""The CUDA rungs with no GPU: that they compile, and what they say when they cannot run."""
+"""The CUDA backends with no GPU: that they compile, and what they say when they cannot run."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,7 +11,7 @@ from llamascope.core.model.weights import at_precision
 from llamascope.core.system.environment import Gpu
 from llamascope.kernels.cuda.fused.header import decoding_source, shape_header
 from llamascope.kernels.cuda.fused.layout import Layout
-from llamascope.kernels.cuda.fused.limits import persistent_objection
+from llamascope.kernels.cuda.fused.limits import persistent_unsupported_reason
 from llamascope.kernels.cuda.fused.tuning import Hardware, tuning_for
 from llamascope.kernels.cuda.runtime.driver import diagnose
 from support.data import oracle
@@ -63,8 +63,8 @@ def test_a_cubin_that_was_cut_off_is_compiled_again(tmp_path, monkeypatch):
 
 
 def test_one_kernel_for_all_layers_declines_a_mix_of_types():
-    assert "mixes types" in persistent_objection(MIXED)
-    assert persistent_objection(at_precision(MIXED, "q8_0")) is None
+    assert "mixes types" in persistent_unsupported_reason(MIXED)
+    assert persistent_unsupported_reason(at_precision(MIXED, "q8_0")) is None
 
 
 GPU = Gpu("RTX 4060", "0000:01:00.0", (8, 9), 24, 8 << 30, "12.9")

@@ -12,7 +12,7 @@ from llamascope.core.lab.studies import open_study
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.lab import counters
-from llamascope.kernels.lab.problems import Problems
+from llamascope.kernels.lab.problems import StudyCases
 from support.lab import here, in_child, python
 
 RIGHT = "out[:] = weights @ x"
@@ -21,7 +21,7 @@ BEYOND = "np.lib.stride_tricks.as_strided({}, ({},))"
 
 @pytest.mark.parametrize("name", ["matvec", "layernorm", "sgemm", "spmv"])
 def test_every_cpu_variant_is_right_at_awkward_sizes(name):
-    sources = [source for source in open_study(name).cpu_variants if not source.recipe.word("needs")]
+    sources = [source for source in open_study(name).cpu_variants if not source.launch_spec.word("needs")]
     sizes = {"matvec": "301x99", "layernorm": "5x37", "sgemm": "33x65x19", "spmv": "65x100x1x0.3"}
     more = {"layernorm": ["4x70001", "3x99x1"], "spmv": ["9x30x3x0.01"]}.get(name, [])
     rows = here(name, sources, [sizes[name], *more])
@@ -74,14 +74,14 @@ def test_the_convolution_and_the_formats_match_independent_answers():
     from scipy.signal import correlate
 
     size = open_study("conv").size("2x3x9x3x1x2x4")
-    problem = Problems(open_study("conv").source).problem(size)
+    problem = StudyCases(open_study("conv").source).problem(size)
     images, weights = problem.inputs
     padded = np.pad(images[1], ((0, 0), (1, 1), (1, 1)))
     assert problem.expected[1, 2] == pytest.approx(
         correlate(padded, weights[2], "valid")[0, ::2, ::2], abs=1e-5
     )
     assert problem.flops == 2 * problem.expected.size * 27
-    matvec = Problems(open_study("matvec").source)
+    matvec = StudyCases(open_study("matvec").source)
     plain, small = (matvec.problem({"rows": 64, "columns": 256}, form) for form in ("", "int8"))
     assert small.nbytes == 64 * 256 + 4 * (64 + 256 + 64)
     assert 0 < np.abs(small.expected - plain.expected).max() < 0.02 * np.abs(plain.expected).max()
@@ -104,7 +104,7 @@ def test_the_users_matrix_is_the_one_that_is_multiplied(name, tmp_path):
     with (tmp_path / name).open("wb") as file:
         save = scipy.sparse.save_npz if name == "m.npz" else scipy.io.mmwrite
         save(file, whole if name == "dense.MTX" else scipy.sparse.coo_array(whole))
-    problems = Problems(open_study("spmv").source, str(tmp_path / name))
+    problems = StudyCases(open_study("spmv").source, str(tmp_path / name))
     (size,) = problems.sizes(open_study("spmv").sizes("density"))
     problem = problems.problem(size)
     assert size == {"rows": 3, "columns": 3, "vectors": 1, "density": 4 / 9}

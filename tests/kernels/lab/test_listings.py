@@ -44,7 +44,7 @@ def test_every_variant_compiles_cleanly_and_takes_the_arguments_of_its_study(nam
     odd, largest = study.sizes("odd")[0], study.sizes("")[-1]
     for source in (source for source in study.variants if source.kind == "cu"):
         for architecture, size in ((75, odd), (90, largest), (120, largest)):
-            plan = source.recipe.plan({**size, "multiprocessors": 132, "shared_limit": 64 << 10})
+            plan = source.launch_spec.plan({**size, "multiprocessors": 132, "shared_limit": 64 << 10})
             built = build(source, architecture, plan.defines)
             assert not built.warnings and b"__cuda_syscall" not in built.cubin.data
             for launch in plan.launches:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.lab import storage
@@ -18,11 +18,11 @@ from llamascope.core.system.progress import quiet
 from llamascope.kernels.cuda.runtime import driver
 from llamascope.kernels.lab import counters
 from llamascope.kernels.lab.registry import with_lab
-from llamascope.kernels.registry import LADDER
+from llamascope.kernels.registry import REGISTRY
 from support.lab import here, in_child, listing
 from support.networks import NETWORKS
 
-pytestmark = pytest.mark.skipif(bool(driver.obstacle()), reason=driver.obstacle() or "")
+pytestmark = pytest.mark.skipif(bool(driver.unavailable_reason()), reason=driver.unavailable_reason() or "")
 
 NAIVE = open_study("matvec").variant("thread-a-row")
 STORE = "out[row] = sum;"
@@ -56,18 +56,18 @@ def test_an_illegal_address_and_a_time_out_end_only_their_own_kernel():
 def test_a_kernel_that_passed_generates(study, name):
     source, weights = open_study(study).variant(name), NETWORKS["qk-norm"]
     storage.keep_backend(source, "mine", here(study, [source], ["64x64"]), [])
-    ladder = with_lab(LADDER)
+    registry = with_lab(REGISTRY)
     if name == "int8":
-        assert kernel_fault(ladder, Setup("mine"), weights, quiet) is None
+        assert kernel_fault(registry, BackendOptions("mine"), weights, quiet) is None
         return
     stories = []
-    for rung in map(ladder.rung, ("numpy", "mine")):
-        with contextlib.closing(rung.load(weights, Setup(rung.id), 16, quiet)) as backend:
-            batches = list(backend.generate(Request(1, np.zeros(8, np.float32))))
+    for spec in map(registry.spec, ("numpy", "mine")):
+        with contextlib.closing(spec.load(weights, BackendOptions(spec.id), 16, quiet)) as backend:
+            chunks = list(backend.generate(Request(1, np.zeros(8, np.float32))))
             assert backend.measure_read_gb_s(0.01) > 1 and backend.export_cache().length == 8
-        stories.append([int(batch.tokens[0]) for batch in batches])
+        stories.append([int(chunk.tokens[0]) for chunk in chunks])
     assert stories[0] == stories[1]
-    assert any(batch.kernel_ns.get("gate_up") for batch in batches)
+    assert any(chunk.kernel_ns.get("gate_up") for chunk in chunks)
 
 
 @pytest.mark.parametrize("kind", ["py", "cu"])
@@ -76,7 +76,7 @@ def test_every_variant_is_right_at_awkward_sizes(study, kind):
     sources = [source for source in open_study(study).variants if source.kind == kind]
     rows = here(study, sources, "odd")
     assert not [(row.variant, row.size, row.error) for row in rows if row.correct is False]
-    optional = {source.name for source in sources if source.recipe.word("needs")}
+    optional = {source.name for source in sources if source.launch_spec.word("needs")}
     assert {row.variant for row in rows if row.us} | optional == {source.name for source in sources}
     if kind == "cu":
         assert all(row.registers and 0 < row.occupancy <= 1 for row in rows if row.us)

@@ -1,4 +1,4 @@
-"""The disk cache of machine code. These tests use the teaching rungs' loop, which compiles in a moment."""
+"""The disk cache of machine code. These tests use the simple backends' loop, which compiles in a moment."""
 
 import shutil
 import subprocess
@@ -34,7 +34,7 @@ def restart(tmp_path, monkeypatch):
 
 def test_only_the_first_start_compiles(restart):
     assert [restart(), restart()] == [True, False]
-    assert not build.COMPILER.is_warm()  # the tuned rungs are still to do
+    assert not build.COMPILER.is_warm()  # the fused backends are still to do
 
 
 def test_damaged_code_is_compiled_again(restart, tmp_path):
@@ -74,13 +74,16 @@ def test_a_warm_start_generates_without_importing_numba():
     build.COMPILER.warm()
     script = """
 import sys
-from llamascope.core.backend.protocols import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.system.progress import quiet
-from llamascope.kernels.cpu.codegen import build, naive, tuned
+from llamascope.kernels.cpu.codegen import build
+from llamascope.kernels.cpu.fused import backend
+from llamascope.kernels.cpu.simple import naive
 assert build.COMPILER.is_warm()
-for rung in (naive, tuned):
-    assert rung.load(open_shape("shape:15M").weights.cut(1), Setup(threads=2), 8, quiet).logits([1]).std() > 0
+weights = open_shape("shape:15M").weights.cut(1)
+for module in (naive, backend):
+    assert module.load(weights, BackendOptions(threads=2), 8, quiet).logits([1]).std() > 0
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
@@ -30,7 +30,7 @@ PATHS = {path.name: path for path in isa.PATHS}
 @pytest.fixture(params=[path.name for path in isa.usable()])
 def library(request, monkeypatch):
     monkeypatch.setenv(isa.OVERRIDE, request.param)
-    return build.tuned_library()
+    return build.fused_library()
 
 
 def product(library, encoding, rows, x):
@@ -79,7 +79,7 @@ def test_extreme_codes_and_inputs_do_not_saturate(library, encoding):
 def test_each_path_runs_a_whole_model(library):
     weights = quantised(NETWORKS["qk-norm"], *strips.ENCODINGS)
     tokens = some_tokens(weights, 30)
-    backend = load(weights, Setup("threads", threads=2), CONTEXT, quiet)
+    backend = load(weights, BackendOptions("threads", threads=2), CONTEXT, quiet)
     backend.prefill(tokens[:25])
     assert_close(reference_logits(weights, tokens)[25:], backend.logits(tokens[25:]), exact=False)
     backend.close()

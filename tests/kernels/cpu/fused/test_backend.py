@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from llamascope.core.backend.options import Setup
+from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, sample
-from llamascope.core.backend.state import Cache
+from llamascope.core.backend.state import SequenceState
 from llamascope.core.formats.shapes import random_weights
 from llamascope.core.model.config import Config
 from llamascope.core.model.tensors import Plain
@@ -35,7 +35,7 @@ def compiled():
 
 
 def loaded(weights, threads=2, context=CONTEXT, progress=quiet):
-    return contextlib.closing(load(weights, Setup("threads", threads=threads), context, progress))
+    return contextlib.closing(load(weights, BackendOptions("threads", threads=threads), context, progress))
 
 
 def greedy(count):
@@ -63,13 +63,13 @@ def test_attention_over_many_spans_matches_the_reference():
 @pytest.mark.parametrize("distinct", [1, 40, 20_011])
 @pytest.mark.parametrize(("temperature", "top_p"), [(0, 1), (0.2, 0.9), (1, 0.95), (30, 0.4), (1, 1)])
 def test_sampling_a_large_vocabulary_with_ties_matches_the_plain_sampler(distinct, temperature, top_p):
-    """The classifier repeats a few rows, so that many tokens have exactly the same logit."""
+    """The lm_head repeats a few rows, so that many tokens have exactly the same logit."""
     weights = random_weights(Config(32, 32, 1, 1, 1, 32, 20_011, CONTEXT), tied=False)
-    repeated = weights.classifier.floats()[np.random.default_rng(0).permutation(20_011) % distinct]
+    repeated = weights.lm_head.floats()[np.random.default_rng(0).permutation(20_011) % distinct]
     draws = Draws(5).between(0, 30)
-    with loaded(replace(weights, classifier=Plain(repeated))) as backend:
-        batches = list(backend.generate(Request(5, draws, temperature, top_p)))
-        tokens = np.concatenate([batch.tokens for batch in batches]).tolist()
+    with loaded(replace(weights, lm_head=Plain(repeated))) as backend:
+        chunks = list(backend.generate(Request(5, draws, temperature, top_p)))
+        tokens = np.concatenate([chunk.tokens for chunk in chunks]).tolist()
         backend.truncate(0)
         logits = backend.logits([5, *tokens[:-1]])
     expected = [sample(row, temperature, top_p, draw)[0] for row, draw in zip(logits, draws, strict=True)]
@@ -106,7 +106,7 @@ def test_a_cancelled_load_leaves_nothing_behind():
         assert_close(reference_logits(weights, [7, 8]), backend.logits([7, 8]), exact=False)
 
 
-def test_an_idle_pool_uses_no_cpu_even_if_the_last_batch_is_not_collected():
+def test_an_idle_pool_uses_no_cpu_even_if_the_last_chunk_is_not_collected():
     with loaded(WEIGHTS, 4) as backend:
         stream = backend.generate(greedy(1))
         next(stream)
@@ -131,11 +131,12 @@ def test_tokens_are_made_while_the_caller_holds_the_gil():
 def test_a_running_backend_does_not_keep_the_process_from_exiting():
     script = """
 import numpy as np
-from llamascope.core.backend.protocols import Request, Setup
+from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.protocols import Request
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cpu.fused.backend import load
-backend = load(open_shape("shape:15M").weights.cut(1), Setup(threads=3), 100_000, quiet)
+backend = load(open_shape("shape:15M").weights.cut(1), BackendOptions(threads=3), 100_000, quiet)
 stream = backend.generate(Request(5, np.zeros(100_000, np.float32)))
 next(stream)
 """
@@ -164,6 +165,6 @@ def test_keys_beyond_the_range_of_f16_do_not_become_infinite():
         assert np.isfinite(backend.logits([1, 2, 3])).all()
         assert np.abs(backend.export_cache().keys).max() == np.finfo(np.float16).max
         huge = np.full(backend.export_cache().keys.shape, 1e9, np.float32)
-        backend.import_cache(Cache(huge, -huge))
+        backend.import_cache(SequenceState(huge, -huge))
         back = backend.export_cache()
         assert back.keys.max() == np.finfo(np.float16).max == -back.values.min()
