@@ -4,10 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import psutil
 
-from ..model.config import cache_bytes
+from ..model.ops import cache_bytes
 from ..model.quant import Floats
 from ..model.weights import Weights, is_f32, weight_bytes
 from ..system.environment import Gpu
@@ -55,9 +54,7 @@ class BackendRegistry:
 
     def reference_logits(self, weights: Weights, tokens: Sequence[int]) -> Floats:
         """The f32 logits after each of `tokens`."""
-        config = weights.config
-        nothing = np.empty((config.layers, config.kv_heads, 0, config.head_size), np.float32)
-        return self.reference_pass(weights, SequenceState(nothing, nothing), tokens, len(tokens))[0]
+        return self.reference_pass(weights, SequenceState.filled(weights.config, 0), tokens, len(tokens))[0]
 
     def spec(self, backend: str) -> BackendSpec:
         """The backend called `backend`. `auto` is `cuda` where that works, else `threads`."""

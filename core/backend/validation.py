@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.shapes import seeded_like
+from ..model.ops import Attend, Op, ops
 from ..model.quant import BLOCK, FLOAT_TYPES, Floats
 from ..model.tensors import Tensor
-from ..model.weights import VECTORS, Layer, Weights, is_f32
+from ..model.weights import Weights, is_f32
 from ..system import paths
 from ..system.disk_cache import DiskCache
 from ..system.environment import processor, versions
@@ -47,11 +48,11 @@ class Comparison(NamedTuple):
     allowed: float
 
 
-def _kinds(layer: Layer[Tensor]) -> set[Hashable]:
-    """What decides the kernels of each of the layer's stages."""
-    stages = (layer.wq, layer.wk, layer.wv), (layer.wo,), (layer.gate, layer.up), (layer.down,)
-    matmuls = {(number, *(tensor.encoding for tensor in stage)) for number, stage in enumerate(stages)}
-    return {*matmuls, *((name, getattr(layer, name) is None) for name in VECTORS)}
+def _kind(weights: Weights, op: Op) -> Hashable:
+    """What decides which kernel runs `op`."""
+    if isinstance(op, Attend):
+        return op.spec
+    return op.label, op.columns, op.bias, *((one.rows, one.encoding) for one in weights.matrices_of(op))
 
 
 def probe_for(weights: Weights) -> Weights:
@@ -59,13 +60,10 @@ def probe_for(weights: Weights) -> Weights:
 
     One more layer follows them, because prefill skips all of the last layer but its keys and values.
     """
-    layers, seen = [], set()
-    for layer in weights.layers:
-        if not (kinds := _kinds(layer)) <= seen:
-            layers.append(layer)
-            seen |= kinds
-    layers.append(layers[0])
-    few = replace(weights, config=replace(weights.config, layers=len(layers)), layers=tuple(layers))
+    first_layers: dict[Hashable, int] = {}
+    for op in ops(weights.config)[:-1]:
+        first_layers.setdefault(_kind(weights, op), op.layer)
+    few = weights.with_layers([*sorted(set(first_layers.values())), 0])
     return replace(seeded_like(few), tuned_like=weights)
 
 
@@ -76,13 +74,10 @@ def _tolerance(spec: BackendSpec, weights: Weights) -> float:
     return F32_TOLERANCE if spec.dequantises or is_f32(weights) else F16_TOLERANCE
 
 
-def _seeded_cache(probe: Weights, length: int) -> SequenceState:
+def _seeded_state(probe: Weights, length: int) -> SequenceState:
     """Large keys make each query pick out a few positions, so that losing any span of them shows."""
-    config = probe.config
-    shape = 2, config.layers, config.kv_heads, length, config.head_size
-    return SequenceState(
-        *(2 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.float16)
-    )
+    normal = functools.partial(np.random.default_rng(0).normal, 0, 2)
+    return SequenceState.filled(probe.config, length, normal).map(lambda array: array.astype(np.float16))
 
 
 def _error(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any]) -> float:
@@ -96,25 +91,20 @@ def _run(
     """Prefill after `depth` positions, generate, and decode those tokens again for their logits."""
     count = min(_MOST_PROMPT, backend.prefill_chunk + 2)
     *prompt, first = np.random.default_rng(depth).integers(0, probe.config.vocab, count + 1).tolist()
-    past, decode_from = _seeded_cache(probe, depth), depth + count
-    backend.import_cache(past)
+    past, decode_from = _seeded_state(probe, depth), depth + count
+    backend.import_state(past)
     backend.prefill(prompt)
     chunks = backend.generate(Request(first, np.zeros(_STEPS, np.float32)))
     made = list(itertools.chain.from_iterable(chunk.tokens.tolist() for chunk in chunks))
     backend.truncate(decode_from)
     logits = backend.logits([first, *made[:-1]])
-    cache = backend.export_cache()
-    right_logits, right_cache = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
+    state = backend.export_state()
+    right_logits, right_state = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
 
     where = f"at depth {depth}"
-    for name, own, right in (
-        ("keys", cache.keys, right_cache.keys),
-        ("values", cache.values, right_cache.values),
-    ):
-        yield (
-            f"{name} after prefill {where}",
-            _error(right[:, :, depth:decode_from], own[:, :, depth:decode_from]),
-        )
+    for own, right in zip(itertools.chain(*state.layers), itertools.chain(*right_state.layers), strict=True):
+        error = _error(right[:, depth:decode_from], own[:, depth:decode_from])
+        yield f"keys or values after prefill {where}", error
     yield f"logits {where}", _error(right_logits, logits)
     yield f"greedy tokens {where}", _error(logits.max(axis=1), logits[np.arange(_STEPS), made])
 
@@ -171,7 +161,6 @@ def require_correct(
         setup,
         weights.config,
         [tensor.encoding for tensor in weights.matrices()],
-        [vector.shape for vector in weights.vectors()],
     )
     if _verdicts.get(case) is not None:
         return
@@ -186,9 +175,12 @@ def require_correct(
 
 @functools.cache
 def _build() -> str:
-    """A digest of the kernels' source, of the number formats, and of the libraries that compile them."""
+    """A digest of the kernels' source, of the model's description, and of the libraries that compile them."""
     digest = hashlib.sha256(repr(versions()).encode())
-    for path in (paths.PACKAGE / "core/model/quant.py", *sorted((paths.PACKAGE / "kernels").rglob("*"))):
+    for path in (
+        *sorted((paths.PACKAGE / "core/model").glob("*.py")),
+        *sorted((paths.PACKAGE / "kernels").rglob("*")),
+    ):
         if path.suffix in (".py", ".cu", ".cuh"):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -19,12 +19,11 @@ from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
 from ..backend.protocols import Request
 from ..backend.sampler import Sampling
-from ..backend.state import SequenceState
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
 from ..engine.session import Session
 from ..model.model import Model
-from ..profile.cost_model import matmul_costs
+from ..profile.cost_model import stage_costs
 from ..profile.cpu_load import CpuLoad, CpuLoadMeter
 from ..results import llama_bench
 from ..results.recording import describe
@@ -78,8 +77,8 @@ class BackendRunner:
         self._backend.truncate(0)
         self._backend.prefill(self._tokens[: min(n_depth, _PATTERN) if quickly else n_depth])
         if self._backend.length < n_depth:
-            few, places = self._backend.export_cache(), np.arange(n_depth) % _PATTERN
-            self._backend.import_cache(SequenceState(few.keys.take(places, 2), few.values.take(places, 2)))
+            few, places = self._backend.export_state(), np.arange(n_depth) % _PATTERN
+            self._backend.import_state(few.map(lambda array: array.take(places, 1)))
 
     def warm_up(self, work: Work) -> float:
         return self._run(work, Tally())
@@ -119,7 +118,7 @@ class BackendRunner:
         if not work.n_gen or record.avg_ts is None:
             return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
-        costs = matmul_costs(loader.held(loaded))
+        costs = stage_costs(loader.held(loaded))
         timed = [times for tally in self._tallies if (times := tally.kernel_us())]
         names = dict.fromkeys(name for times in timed for name in times)
         kernels = {name: [times.get(name, 0) for times in timed] for name in names}
@@ -129,7 +128,7 @@ class BackendRunner:
             limit_gb_s=max(self._controls["read_gb_s"]),
             kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
-            stage_bytes={stage: cost.bytes for stage, cost in costs.items()},
+            stage_bytes={stage: cost.bytes for stage, cost in costs.items() if cost.bytes},
         )
         gpu = loader.registry.gpu(loaded.setup.device) if loaded.spec.on_gpu else None
         if gpu is None:

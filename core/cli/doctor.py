@@ -12,7 +12,7 @@ from ..backend.registry import AUTO, BackendRegistry
 from ..backend.spec import BackendSpec
 from ..backend.validation import kernel_fault
 from ..formats.shapes import random_weights
-from ..model.config import Config
+from ..model.config import llama_config
 from ..model.weights import at_precision
 from ..system import environment
 from ..system.cores import usable_cores
@@ -22,7 +22,9 @@ from ..system.progress import Progress
 from . import options
 from .services import Services
 
-_SMALL = Config(dim=128, ffn_dim=352, layers=2, heads=4, kv_heads=2, head_size=32, vocab=512, context=64)
+_SMALL = llama_config(
+    dim=128, ffn_dim=352, layers=2, heads=4, kv_heads=2, head_size=32, vocab=512, context=64
+)
 
 
 def _examine(registry: BackendRegistry, spec: BackendSpec, device: int, progress: Progress) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class Session:
         self.interrupt()
         if self.backend:
             with self.calling_backend():
-                self._parked, self.backend = self.backend.export_cache(), None
+                self._parked, self.backend = self.backend.export_state(), None
 
     def abandon(self) -> None:
         """Forget a backend that has failed. The next one reads the story again."""
@@ -110,7 +110,7 @@ class Session:
         """Hand the cache to `backend`, between two tokens and without a forward pass."""
         self.park()
         if self._parked:
-            backend.import_cache(self._parked)
+            backend.import_state(self._parked)
         else:
             backend.truncate(0)
         self.backend, self._parked = backend, None

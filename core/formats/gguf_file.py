@@ -6,9 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 import gguf
-import numpy as np
 
-from ..model.config import Config, rope_frequencies
+from ..model.config import Config
+from ..model.families.family import Unsupported
+from ..model.families.llama import GGUF_TENSORS, gguf_sizes
+from ..model.families.registry import FAMILIES
 from ..model.fields import brief
 from ..model.quant import Floats
 from ..model.weights import Weights
@@ -20,26 +22,13 @@ from .gguf_blocks import converted_tensor
 from .gguf_header import read_header, refuse_side_file
 from .gguf_names import gguf_parts, gguf_stem
 from .stored import float_tensor
-from .tensor_table import ARCHITECTURES, TensorTable, check_ranges, foreign, main_kind
+from .tensor_table import TensorTable, check_ranges, main_kind, unsupported
 
 _ROPE_DIVISORS = "rope_freqs.weight"
-_NAMING = {
-    "embedding": "token_embd.weight",
-    "final_norm": "output_norm.weight",
-    "lm_head": "output.weight",
-    "attention_norm": "blk.{}.attn_norm.weight",
-    "wo": "blk.{}.attn_output.weight",
-    "out_bias": "blk.{}.attn_output.bias",
-    "ffn_norm": "blk.{}.ffn_norm.weight",
-    **{f"w{part}": f"blk.{{}}.attn_{part}.weight" for part in "qkv"},
-    **{f"{part}_bias": f"blk.{{}}.attn_{part}.bias" for part in "qkv"},
-    **{f"{part}_norm": f"blk.{{}}.attn_{part}_norm.weight" for part in "qk"},
-    **{part: f"blk.{{}}.ffn_{part}.weight" for part in ("gate", "up", "down")},
-}
 
 
 class Gguf(Checkpoint):
-    format, naming = "GGUF", _NAMING
+    format = "GGUF"
 
     def __init__(self, folder: Folder, name: str) -> None:
         first, *others = gguf_parts(name)
@@ -57,6 +46,8 @@ class Gguf(Checkpoint):
         check_ranges(tensors)
         self.tensors, self.precision = tensors, self._file_type() or main_kind(tensors)
         self._architecture = fields.get("general.architecture", str)
+        self._family = next((one for one in FAMILIES if one.gguf_architecture == self._architecture), None)
+        self.naming = self._family.gguf_tensors if self._family else GGUF_TENSORS
         stem = gguf_stem(fields.name)
         if stem.startswith("sha256-"):  # Ollama names a file for its hash
             stem = " ".join(fields.get("general.name", str, self._architecture).split())[:60]
@@ -68,79 +59,56 @@ class Gguf(Checkpoint):
             return name.partition("_")[2]  # MOSTLY_Q4_K_M
         return None
 
-    def _key(self, name: str) -> str:
-        return f"{self._architecture}.{name}"
+    def _vocab(self) -> int:
+        if (embedding := self.tensors.get(name := self.naming["embedding"])) is None:
+            raise UserError(f"{self._fields.name} lacks the tensor {name}. Choose a complete language model.")
+        return embedding.shape[0]
 
     def config(self) -> Config:
-        fields, key = self._fields, self._key
-        dim, heads = fields.count(key("embedding_length")), fields.count(key("attention.head_count"))
-        if (embedding := self.tensors.get(_NAMING["embedding"])) is None:
-            raise UserError(
-                f"{fields.name} lacks the tensor {_NAMING['embedding']}. Choose a complete language model."
-            )
-        return Config(
-            dim=dim,
-            ffn_dim=fields.count(key("feed_forward_length")),
-            layers=fields.count(key("block_count")),
-            heads=heads,
-            kv_heads=fields.count(key("attention.head_count_kv"), heads),
-            head_size=fields.count(key("attention.key_length"), max(1, dim // heads)),
-            vocab=embedding.shape[0],
-            context=fields.count(key("context_length")),
-            norm_eps=fields.positive(key("attention.layer_norm_rms_epsilon"), 1e-5),
-        )
+        return gguf_sizes(self._fields, self._vocab())
 
     def share_read(self, name: str, present: Collection[str]) -> float:
         if "_exps." not in name:  # the experts of a layer, stacked
             return super().share_read(name, present)
-        used, experts = (self._fields.count(self._key(key)) for key in ("expert_used_count", "expert_count"))
+        keys = (f"{self._architecture}.{key}" for key in ("expert_used_count", "expert_count"))
+        used, experts = map(self._fields.count, keys)
         return used / experts
 
     def layout(self) -> TensorTable:
-        fields, key, architecture = self._fields, self._key, self._architecture
-        if architecture not in ARCHITECTURES:
-            raise foreign(fields.name, f"has the architecture {brief(architecture)}")
-        if fields.get(key("expert_count"), int, 0) > 1:
-            raise foreign(fields.name, "is a mixture of experts")
-        config = self.config()
-        if fields.count(key("rope.dimension_count"), config.head_size) != config.head_size:
-            raise foreign(fields.name, "turns only part of each head by RoPE")
-        if (scaling := fields.get(key("rope.scaling.type"), str, "linear")) not in ("none", "linear"):
-            raise foreign(fields.name, f"uses the RoPE scaling {brief(scaling)}")
+        fields, family = self._fields, self._family
+        if family is None:
+            raise unsupported(fields.name, f"has the architecture {brief(self._architecture)}")
         tensors = {name: stored for name, stored in self.tensors.items() if name != _ROPE_DIVISORS}
-        tied = _NAMING["lm_head"] not in tensors
-        # The converter reorders Llama's queries and keys into adjacent pairs, and leaves Qwen's alone.
-        return TensorTable(fields.name, config, tensors, _NAMING, tied, architecture, architecture != "llama")
+        try:
+            config = family.from_gguf(fields, self._vocab(), tensors)
+        except Unsupported as what:
+            raise unsupported(fields.name, what) from None
+        tied = self.naming["lm_head"] not in tensors
+        return TensorTable(fields.name, config, tensors, self.naming, tied, family.gguf_half_split)
 
     def check(self) -> None:
         super().check()
         if gguf_text.holds_tokenizer(self._fields):
             gguf_text.splitting_of(self._fields)
 
-    def _rope_frequencies(self, head_size: int) -> Floats:
-        fields, key = self._fields, self._key
-        frequencies = rope_frequencies(head_size, fields.positive(key("rope.freq_base"), 1e4))
-        if fields.get(key("rope.scaling.type"), str, "linear") == "linear":
-            for factor in map(key, ("rope.scaling.factor", "rope.scale_linear")):  # the second is older
-                if fields.get(factor, float, 0.0):
-                    frequencies /= np.float32(fields.positive(factor))
-                    break
-        if stored := self.tensors.get(_ROPE_DIVISORS):
-            fits = stored.reader is float_tensor and stored.shape == frequencies.shape
-            if not fits or not ((divisors := stored.tensor().floats()[0]) > 0).all():
-                raise stored.file.damaged(f"{_ROPE_DIVISORS} is not {len(frequencies)} numbers above 0")
-            frequencies /= divisors
-        return frequencies
+    def _rope_divisors(self, config: Config) -> Floats | None:
+        if (stored := self.tensors.get(_ROPE_DIVISORS)) is None:
+            return None
+        pairs = config.layer.mixer.head_size // 2
+        fits = stored.reader is float_tensor and stored.shape == (pairs,)
+        if not fits or not ((divisors := stored.tensor().floats()[0]) > 0).all():
+            raise stored.file.damaged(f"{_ROPE_DIVISORS} is not {pairs} numbers above 0")
+        return divisors
 
     def weights(self) -> tuple[Weights, list[str]]:
         layout = self.layout()
         converted = Counter(
             stored.kind for stored in self.tensors.values() if stored.reader is converted_tensor
         )
-        return layout.weights(self._rope_frequencies(layout.config.head_size)), [
+        return layout.weights(self._rope_divisors(layout.config)), [
             f"{kind} has no kernel here, so {count} of the tensors run converted to q8_0, which is larger."
             for kind, count in sorted(converted.items())
         ]
 
     def text(self, path: Path, tokenizer: Path | None) -> Text:
-        return gguf_text.HeaderText(self._fields).read(self.config().vocab, tokenizer)
+        return gguf_text.HeaderText(self._fields).read(self._vocab(), tokenizer)

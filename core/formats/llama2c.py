@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..model.config import Config, rope_frequencies
+from ..model.config import Config, llama_config
+from ..model.families.llama import MAX_LAYERS
+from ..model.ops import layer_shapes
 from ..model.quant import BLOCK, Codes
 from ..model.tensors import Rows, Tensor
 from ..model.weights import Weights
@@ -15,7 +17,7 @@ from ..system.errors import UserError
 from .checkpoint import Checkpoint, Text, labelled
 from .files import File, NotAModel
 from .stored import StoredTensor, float_tensor
-from .tensor_table import MAX_LAYERS, TensorTable, check_config, shapes_of
+from .tensor_table import TensorTable, check_config, outer_shapes
 from .tokenizer_files import find_tokenizer, read_tokenizer
 
 _MAGIC = b"24ka"
@@ -71,7 +73,7 @@ class Llama2c(Checkpoint):
         else:
             version, sizes = 0, list(struct.unpack("<7i", file.head(28).ljust(28, b"\0")))
             self._tied, sizes[5] = sizes[5] > 0, abs(sizes[5])
-        dim, hidden, layers, heads, kv_heads, vocab, context = sizes
+        dim, ffn_dim, layers, heads, kv_heads, vocab, context = sizes
         if min(sizes) <= 0 or max(sizes) > 2**24 or dim % heads or layers > MAX_LAYERS:
             if versioned:
                 raise file.damaged(f"its header gives the impossible sizes {sizes}")
@@ -79,7 +81,7 @@ class Llama2c(Checkpoint):
                 f"{file.name} is not a model that Llamascope knows. Choose a GGUF file, a llama2.c "
                 "checkpoint or a Hugging Face folder."
             )
-        self._config = Config(dim, hidden, layers, heads, kv_heads, dim // heads, vocab, context)
+        self._config = llama_config(dim, ffn_dim, layers, heads, kv_heads, dim // heads, vocab, context)
         check_config(file.name, self._config)
         self.tensors = dict(self._lay_out(_V1_ORDER, 256) if versioned else self._lay_out(_V0_ORDER, 28))
         self.format, self.precision = f"llama2.c v{version}", "q8_0" if self._group else "f32"
@@ -88,7 +90,8 @@ class Llama2c(Checkpoint):
 
     def _lay_out(self, order: tuple[str, ...], offset: int) -> Iterator[tuple[str, StoredTensor]]:
         config, file = self._config, self._file
-        shapes = shapes_of(config) | {"rope": (config.context * config.head_size,)}
+        shapes = outer_shapes(config) | layer_shapes(config, 0)
+        shapes["rope"] = (config.context * config.layer.mixer.head_size,)
         for role in order if self._tied else (*order, "lm_head"):
             shape, count = shapes[role], math.prod(shapes[role])
             nbytes, kind, reader = 4 * count, "F32", float_tensor
@@ -96,7 +99,7 @@ class Llama2c(Checkpoint):
                 if count % self._group:
                     raise file.damaged(f"its groups of {self._group} do not divide a matrix of {count:,}")
                 nbytes, kind, reader = count + 4 * count // self._group, "Q8", GroupedInt8
-            for layer in range(config.layers if "{}" in _NAMING[role] else 1):
+            for layer in range(len(config.layers) if "{}" in _NAMING[role] else 1):
                 if role != "rope":  # the tables are computed afresh
                     yield _NAMING[role].format(layer), StoredTensor(file, offset, nbytes, shape, kind, reader)
                 offset += nbytes
@@ -111,7 +114,7 @@ class Llama2c(Checkpoint):
         return TensorTable(self._file.name, self._config, self.tensors, _NAMING, self._tied)
 
     def weights(self) -> tuple[Weights, list[str]]:
-        weights = self.layout().weights(rope_frequencies(self._config.head_size, 1e4))
+        weights = self.layout().weights()
         expanded = sum(tensor.encoding == "f32" for tensor in weights.matrices()) if self._group else 0
         note = f"{expanded} matrices run as f32, because their groups do not line up with blocks of 32."
         return weights, [note] if expanded else []

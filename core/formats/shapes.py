@@ -1,28 +1,30 @@
 """Random weights at the sizes of real models, for measuring speed without a download."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.config import Config, rope_frequencies
+from ..model.config import Config, llama_config
 from ..model.model import Model
+from ..model.ops import layer_shapes
 from ..model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, Floats, round_up
 from ..model.tensors import Rows, Tensor
-from ..model.weights import Layer, Weights
+from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
 
 PREFIX = "shape:"
 
 # name: (config, whether the lm_head is the embedding)
 SHAPES = {
-    "15M": (Config(288, 768, 6, 6, 6, 48, 32000, 256), True),  # stories15M
-    "42M": (Config(512, 1376, 8, 8, 8, 64, 32000, 1024), True),  # stories42M
-    "110M": (Config(768, 2048, 12, 12, 12, 64, 32000, 1024), True),  # stories110M
-    "135M": (Config(576, 1536, 30, 9, 3, 64, 49152, 8192), True),  # SmolLM2-135M
-    "360M": (Config(960, 2560, 32, 15, 5, 64, 49152, 8192), True),  # SmolLM2-360M
-    "1B": (Config(2048, 8192, 16, 32, 8, 64, 128256, 131072), True),  # Llama-3.2-1B
-    "7B": (Config(4096, 11008, 32, 32, 32, 128, 32000, 4096), False),  # Llama-2-7B
+    "15M": (llama_config(288, 768, 6, 6, 6, 48, 32000, 256), True),  # stories15M
+    "42M": (llama_config(512, 1376, 8, 8, 8, 64, 32000, 1024), True),  # stories42M
+    "110M": (llama_config(768, 2048, 12, 12, 12, 64, 32000, 1024), True),  # stories110M
+    "135M": (llama_config(576, 1536, 30, 9, 3, 64, 49152, 8192), True),  # SmolLM2-135M
+    "360M": (llama_config(960, 2560, 32, 15, 5, 64, 49152, 8192), True),  # SmolLM2-360M
+    "1B": (llama_config(2048, 8192, 16, 32, 8, 64, 128256, 131072), True),  # Llama-3.2-1B
+    "7B": (llama_config(4096, 11008, 32, 32, 32, 128, 32000, 4096), False),  # Llama-2-7B
 }
 
 
@@ -75,25 +77,26 @@ def seeded_like(weights: Weights, seed: int = 0) -> Weights:
 
 def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
     rng, numbers = np.random.default_rng(seed), itertools.count()
-    dim, hidden, q_dim, kv_dim = config.dim, config.ffn_dim, config.q_dim, config.kv_dim
 
     def matrix(rows: int, columns: int) -> Tensor:
         return RandomTensor(rows, columns, (seed, next(numbers)))
 
-    def gains() -> np.ndarray:
-        return rng.uniform(0.5, 1.5, dim).astype(np.float32)
+    def vector(*shape: int) -> Floats:
+        return rng.uniform(0.5, 1.5, shape).astype(np.float32)
 
-    def layer() -> Layer[Tensor]:
-        attention = matrix(q_dim, dim), matrix(kv_dim, dim), matrix(kv_dim, dim), matrix(dim, q_dim)
-        feed_forward = matrix(hidden, dim), matrix(hidden, dim), matrix(dim, hidden)
-        return Layer(gains(), *attention, gains(), *feed_forward)
+    def layer(number: int) -> Layer[Tensor]:
+        shapes = layer_shapes(config, number).items()
+        parts: dict[str, Any] = {
+            name: (matrix if name in MATRICES else vector)(*shape) for name, shape in shapes
+        }
+        return Layer(**parts)
 
-    embedding = matrix(config.vocab, dim)
-    lm_head = embedding if tied else matrix(config.vocab, dim)
-    final_norm = gains()
+    embedding = matrix(config.vocab, config.dim)
+    lm_head = embedding if tied else matrix(config.vocab, config.dim)
+    final_norm = vector(config.dim)
     final_norm[::2] *= -1  # or a tied model would keep choosing the token that it has just read
-    layers = tuple(layer() for _ in range(config.layers))
-    return Weights(config, embedding, layers, final_norm, lm_head, rope_frequencies(config.head_size, 1e4))
+    layers = tuple(map(layer, range(len(config.layers))))
+    return Weights(config, embedding, layers, final_norm, lm_head)
 
 
 class ShapeTokenizer:

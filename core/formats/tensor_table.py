@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..model.config import Config
+from ..model.config import Attention, Config
+from ..model.families.registry import FAMILIES
 from ..model.fields import brief
+from ..model.ops import layer_shapes, lm_head_op
 from ..model.quant import Floats
 from ..model.tensors import Tensor
 from ..model.weights import MATRICES, Layer, Weights
@@ -15,16 +18,11 @@ from ..system.errors import UserError
 from .files import File
 from .stored import Paired, StoredTensor, paired_order
 
-ARCHITECTURES = ("llama", "qwen2", "qwen3")
-MAX_LAYERS = 1024
 
-_OPTIONAL = (("q_bias", "k_bias", "v_bias"), ("out_bias",), ("q_norm", "k_norm"))  # each group: all or none
-_REQUIRED = {"qwen2": "q_bias", "qwen3": "q_norm"}
-
-
-def foreign(name: str, what: str) -> UserError:
+def unsupported(name: str, what: object) -> UserError:
+    *others, last = (family.name for family in FAMILIES)
     return UserError(
-        f"{name} {what}, which Llamascope cannot run. Choose a dense Llama, Qwen2 or Qwen3 model."
+        f"{name} {what}, which Llamascope cannot run. Choose a dense {', '.join(others)} or {last} model."
     )
 
 
@@ -49,32 +47,32 @@ def main_kind(tensors: Mapping[str, StoredTensor]) -> str | None:
 
 def check_config(name: str, config: Config) -> None:
     rules = {
-        f"its heads have an odd size, {config.head_size}": config.head_size % 2 == 0,
-        f"{config.heads} heads cannot share {config.kv_heads} key heads": config.heads % config.kv_heads == 0,
-        f"it has {config.layers:,} layers, and the limit is {MAX_LAYERS:,}": config.layers <= MAX_LAYERS,
         "its context has no room for two tokens": config.context >= 2,
         "its vocabulary has only one token": config.vocab >= 2,
     }
+    for mixer in {layer.mixer for layer in config.layers}:
+        rules[f"its heads have an odd size, {mixer.head_size}"] = mixer.head_size % 2 == 0
+        rules[f"{mixer.heads} heads cannot share {mixer.kv_heads} key heads"] = (
+            mixer.heads % mixer.kv_heads == 0
+        )
     for cause, holds in rules.items():
         if not holds:
             raise UserError(f"{name} cannot be run: {cause}. Choose another model.")
 
 
-def shapes_of(config: Config) -> dict[str, tuple[int, ...]]:
-    """The shape of the tensor in each role."""
-    dim, hidden, q_dim, kv_dim = config.dim, config.ffn_dim, config.q_dim, config.kv_dim
-    return {
-        **dict.fromkeys(("embedding", "lm_head"), (config.vocab, dim)),
-        **dict.fromkeys(("final_norm", "attention_norm", "ffn_norm", "out_bias"), (dim,)),
-        **dict.fromkeys(("wk", "wv"), (kv_dim, dim)),
-        **dict.fromkeys(("gate", "up"), (hidden, dim)),
-        **dict.fromkeys(("k_bias", "v_bias"), (kv_dim,)),
-        **dict.fromkeys(("q_norm", "k_norm"), (config.head_size,)),
-        "wq": (q_dim, dim),
-        "wo": (dim, q_dim),
-        "down": (dim, hidden),
-        "q_bias": (q_dim,),
-    }
+def outer_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """Of the weights that belong to no layer."""
+    return {"embedding": (config.vocab, config.dim), **lm_head_op(config).weight_shapes()}
+
+
+def _pieces(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """The role and shape of each tensor in which a file keeps one of a layer's weights."""
+    match weight:
+        case "qkv_bias":
+            return {"q_bias": (mixer.q_dim,), "k_bias": (mixer.kv_dim,), "v_bias": (mixer.kv_dim,)}
+        case "qk_norm":
+            return dict.fromkeys(("q_norm", "k_norm"), (mixer.head_size,))
+    return {weight: shape}
 
 
 @dataclass(frozen=True)
@@ -86,14 +84,12 @@ class TensorTable:
     tensors: Mapping[str, StoredTensor]
     naming: Mapping[str, str]  # role: the tensor's name, with {} for the layer
     tied: bool
-    architecture: str = "llama"
     half_split: bool = False  # RoPE pairs element i of a head with i + head_size / 2
     allows_unused: bool = False  # the config says what the model is, so other tensors change nothing
 
     def __post_init__(self) -> None:
         check_config(self.name, self.config)
-        shapes = shapes_of(self.config)
-        for role, name in self._needed():
+        for name, shape in self._needed():
             if (stored := self.tensors.get(name)) is None:
                 raise UserError(f"{self.name} lacks the tensor {name}. Choose a complete language model.")
             if stored.reader is None:
@@ -101,57 +97,51 @@ class TensorTable:
                     f"{self.name} holds {name} as {stored.kind}, a type that Llamascope cannot read. "
                     "Choose another version of the model."
                 )
-            if stored.shape != shapes[role]:
+            if stored.shape != shape:
                 raise UserError(
                     f"In {self.name}, {name} has the shape {stored.shape}, and the model's sizes call for "
-                    f"{shapes[role]}. Correct its sizes, or choose another model."
+                    f"{shape}. Correct its sizes, or choose another model."
                 )
         if not self.allows_unused and (unused := self.unused()):
-            raise foreign(self.name, f"has a part, {brief(min(unused))}")
+            raise unsupported(self.name, f"has a part, {brief(min(unused))}")
 
     def unused(self) -> set[str]:
-        return self.tensors.keys() - (name for _, name in self._needed())
+        return self.tensors.keys() - (name for name, _ in self._needed())
 
-    def _has(self, role: str) -> bool:
-        return role in self.naming and self.naming[role].format(0) in self.tensors
+    def _needed(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """The name and shape of each tensor."""
+        for role, shape in outer_shapes(self.config).items():
+            if not (self.tied and role == "lm_head"):
+                yield self.naming[role], shape
+        for layer, spec in enumerate(self.config.layers):
+            for weight, whole in layer_shapes(self.config, layer).items():
+                for role, shape in _pieces(spec.mixer, weight, whole).items():
+                    yield self.naming[role].format(layer), shape
 
-    def _needed(self) -> Iterator[tuple[str, str]]:
-        for role in ("embedding", "final_norm", *(() if self.tied else ("lm_head",))):
-            yield role, self.naming[role]
-        required = _REQUIRED.get(self.architecture)
-        groups = [group for group in _OPTIONAL if required in group or self._has(group[0])]
-        roles = ["attention_norm", "ffn_norm", *MATRICES, *(role for group in groups for role in group)]
-        for layer in range(self.config.layers):
-            yield from ((role, self.naming[role].format(layer)) for role in roles)
-
-    def weights(self, rope_frequencies: Floats) -> Weights:
+    def weights(self, rope_divisors: Floats | None = None) -> Weights:
         embedding = self._matrix("embedding")
         lm_head = embedding if self.tied else self._matrix("lm_head")
-        layers = tuple(map(self._layer, range(self.config.layers)))
-        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head, rope_frequencies)
+        layers = tuple(map(self._layer, range(len(self.config.layers))))
+        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head, rope_divisors)
 
-    def _layer(self, index: int) -> Layer[Tensor]:
-        def vectors(*roles: str) -> Floats | None:
-            return (
-                np.concatenate([self._vector(role, index) for role in roles]) if self._has(roles[0]) else None
-            )
-
-        qkv_bias, out_bias, qk_norm = (vectors(*group) for group in _OPTIONAL)
-        return Layer(
-            attention_norm=self._vector("attention_norm", index),
-            ffn_norm=self._vector("ffn_norm", index),
-            qkv_bias=qkv_bias,
-            out_bias=out_bias,
-            qk_norm=None if qk_norm is None else qk_norm.reshape(2, -1),
-            **{role: self._matrix(role, index) for role in MATRICES},
-        )
+    def _layer(self, layer: int) -> Layer[Tensor]:
+        weights: dict[str, Any] = {}
+        for weight, shape in layer_shapes(self.config, layer).items():
+            if weight in MATRICES:
+                weights[weight] = self._matrix(weight, layer)
+            else:
+                roles = _pieces(self.config.layers[layer].mixer, weight, shape)
+                weights[weight] = np.concatenate([self._vector(role, layer) for role in roles]).reshape(shape)
+        return Layer(**weights)
 
     def _matrix(self, role: str, layer: int = 0) -> Tensor:
         tensor = self.tensors[self.naming[role].format(layer)].tensor()
-        return Paired(tensor, self.config.head_size) if self.half_split and role in ("wq", "wk") else tensor
+        if self.half_split and role in ("wq", "wk"):
+            return Paired(tensor, self.config.layers[layer].mixer.head_size)
+        return tensor
 
     def _vector(self, role: str, layer: int = 0) -> Floats:
         vector = self._matrix(role, layer).floats()[0]
         if self.half_split and role in ("q_bias", "k_bias", "q_norm", "k_norm"):
-            return vector[paired_order(np.arange(len(vector)), self.config.head_size)]
+            return vector[paired_order(np.arange(len(vector)), self.config.layers[layer].mixer.head_size)]
         return vector

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..formats.checkpoint import Checkpoint
 from ..formats.shapes import PREFIX, SHAPES, open_shape
 from ..formats.stored import StoredTensor
-from ..model.config import cache_bytes
+from ..model.ops import cache_bytes
 from ..model.weights import at_precision, is_f32, parameter_count, weight_bytes
 from ..system.errors import UserError
 from .catalogue import Entry

@@ -51,9 +51,9 @@ class Fields:
             raise self.wrong(key, _KINDS[kind])
         return value  # pyright: ignore[reportReturnType]
 
-    def count(self, key: str, default: int | None = None) -> int:
-        if not 0 < (value := self.get(key, int, default)) < 2**31:
-            raise self.wrong(key, "a whole number from 1 to 2,147,483,647")
+    def count(self, key: str, default: int | None = None, most: int = 2**31 - 1) -> int:
+        if not 0 < (value := self.get(key, int, default)) <= most:
+            raise self.wrong(key, f"a whole number from 1 to {most:,}")
         return value
 
     def positive(self, key: str, default: float | None = None) -> float:

@@ -1,6 +1,6 @@
 """A model's parameters, and their sizes at each precision."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..system.errors import UserError
-from .config import Config
+from .config import Attention, Config
+from .ops import Gemv, Op, gemvs
 from .quant import PRECISIONS, Floats
 from .tensors import Tensor
 
 Matrix = TypeVar("Matrix")
-
-
 Other = TypeVar("Other")
 
 
@@ -28,17 +27,15 @@ class Layer(Generic[Matrix]):
     wv: Matrix  # (kv_dim, dim)
     wo: Matrix  # (dim, q_dim)
     ffn_norm: Floats  # (dim,)
-    gate: Matrix  # (hidden, dim)
-    up: Matrix  # (hidden, dim)
-    down: Matrix  # (dim, hidden)
+    gate: Matrix  # (ffn_dim, dim)
+    up: Matrix  # (ffn_dim, dim)
+    down: Matrix  # (dim, ffn_dim)
     qkv_bias: Floats | None = None  # (q_dim + 2 × kv_dim,)
     out_bias: Floats | None = None  # (dim,)
     qk_norm: Floats | None = None  # (2, head_size): RMSNorm gains for each query and key head, before RoPE
 
 
 MATRICES = ("wq", "wk", "wv", "wo", "gate", "up", "down")
-
-
 VECTORS = tuple(field.name for field in fields(Layer) if field.name not in MATRICES)
 
 
@@ -51,22 +48,30 @@ class Network(Generic[Matrix]):
     layers: tuple[Layer[Matrix], ...]
     final_norm: Floats  # (dim,)
     lm_head: Matrix  # (vocab, dim); the embedding itself when they are tied
-    rope_frequencies: Floats  # (head_size / 2,) radians a position, with any scaling applied
+    rope_divisors: Floats | None = None  # (head_size / 2,): how a GGUF holds the scaling of Llama 3's RoPE
     tuned_like: "Weights | None" = None  # a probe for validation takes the launch shapes of its model
 
     @property
     def tied(self) -> bool:
         return self.lm_head is self.embedding
 
-    def multiplied(self) -> Iterator[Matrix]:
+    def _weight(self, op: Op, name: str) -> Any:
+        return getattr(self.layers[op.layer] if op.layer < len(self.layers) else self, name)
+
+    def matrices_of(self, op: Gemv) -> list[Matrix]:
+        return [self._weight(op, name) for name in op.matrices]
+
+    def vector_of(self, op: Op, name: str | None) -> Floats | None:
+        """`name` is the op's norm or its bias, which it may not have."""
+        return self._weight(op, name) if name else None
+
+    def multiplied(self) -> list[Matrix]:
         """The matrices that one token reads whole, in the order of the forward pass."""
-        for layer in self.layers:
-            yield from (getattr(layer, name) for name in MATRICES)
-        yield self.lm_head
+        return [matrix for op in gemvs(self.config) for matrix in self.matrices_of(op)]
 
     def matrices(self) -> list[Matrix]:
         """Every matrix, once."""
-        return [*self.multiplied()] + ([] if self.tied else [self.embedding])
+        return self.multiplied() + ([] if self.tied else [self.embedding])
 
     def vectors(self) -> list[Floats]:
         found = [getattr(layer, name) for layer in self.layers for name in VECTORS]
@@ -86,16 +91,22 @@ class Network(Generic[Matrix]):
         embedding = matrix(self.embedding)
         lm_head = embedding if self.tied else matrix(self.lm_head)
         final_norm = vector(self.final_norm)
-        return Network(self.config, embedding, layers, final_norm, lm_head, self.rope_frequencies)
+        return Network(self.config, embedding, layers, final_norm, lm_head, self.rope_divisors)
 
     def cut(self, layers: int) -> "Network[Matrix]":
         """The same network with only its first `layers` layers."""
-        kept = self.layers[:layers]
-        return replace(self, config=replace(self.config, layers=len(kept)), layers=kept)
+        return self.with_layers(range(len(self.layers))[:layers])
 
-    def rope_table(self, context: int) -> NDArray[np.float32]:
+    def with_layers(self, numbers: Sequence[int]) -> "Network[Matrix]":
+        config = replace(self.config, layers=tuple(self.config.layers[number] for number in numbers))
+        return replace(self, config=config, layers=tuple(self.layers[number] for number in numbers))
+
+    def rope_table(self, mixer: Attention, context: int) -> NDArray[np.float32]:
         """The cosine and sine by which each pair turns: (context, head_size / 2, 2)."""
-        angles = np.outer(np.arange(context, dtype=np.float32), self.rope_frequencies)
+        frequencies = mixer.rope.frequencies(mixer.head_size)
+        if self.rope_divisors is not None:
+            frequencies /= self.rope_divisors
+        angles = np.outer(np.arange(context, dtype=np.float32), frequencies)
         return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
 
 

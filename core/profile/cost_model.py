@@ -1,5 +1,6 @@
 """What is being profiled: the work in each stage of its tokens, and what runs them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,11 +8,9 @@ from typing import NamedTuple
 from ..backend.inspection import Inspection
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
+from ..model.ops import Gemv, ops
 from ..model.stages import MATMULS
-from ..model.tensors import Tensor
 from ..model.weights import Weights
-
-_MATRICES = {"qkv": ("wq", "wk", "wv"), "out": ("wo",), "gate_up": ("gate", "up"), "down": ("down",)}
 
 
 class Cost(NamedTuple):
@@ -45,24 +44,19 @@ class CostModel:
         return self.cost("copy_in", 0).bytes >= self.matmuls.bytes > 0
 
 
-def matmul_costs(weights: Weights) -> dict[str, Cost]:
-    """Of one token, by stage."""
-
-    def cost(tensors: list[Tensor]) -> Cost:
-        count = sum(tensor.rows * tensor.columns for tensor in tensors)
-        return Cost(sum(tensor.nbytes for tensor in tensors), 2 * count)
-
-    return {
-        stage: cost([getattr(layer, name) for layer in weights.layers for name in names])
-        for stage, names in _MATRICES.items()
-    } | {"logits": cost([weights.lm_head])}
+def stage_costs(weights: Weights, bytes_per_position: int = 0) -> dict[str, Cost]:
+    """Of one token, by stage. Attention's are for one position."""
+    nbytes, flops = Counter(attention=bytes_per_position), Counter[str]()
+    for op in ops(weights.config):
+        flops[op.stage] += op.flops
+        if isinstance(op, Gemv):
+            nbytes[op.stage] += sum(tensor.nbytes for tensor in weights.matrices_of(op))
+    return {stage: Cost(nbytes[stage], flops[stage]) for stage in flops}
 
 
 def cost_model_of(loader: Loader, loaded: LoadedBackend) -> CostModel:
     weights, spec, inspection = loader.held(loaded), loaded.spec, loaded.backend.inspect()
-    costs = matmul_costs(weights)
+    costs = stage_costs(weights, loaded.backend.bytes_per_position)
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
-    config = weights.config
-    costs["attention"] = Cost(loaded.backend.bytes_per_position, 4 * config.layers * config.q_dim)
     kind = spec.on_gpu, spec.offloads_matmul, spec.dequantises
-    return CostModel(loaded.setup, config.layers, costs, *kind, spec.probe.chain_gflop_s(), inspection)
+    return CostModel(loaded.setup, len(weights.layers), costs, *kind, spec.probe.chain_gflop_s(), inspection)

@@ -22,8 +22,7 @@ from ..loading import best_gb_s
 from .codegen import isa as paths
 from .codegen import llvm
 from .codegen.isa import Isa
-from .codegen.memory import allocate
-from .codegen.records import READ_STYLES
+from .codegen.memory import READ_STYLES, allocate
 from .codegen.vector_dsl import F32, I32, Bytes, Floats, Int, Variable, fma, loop, trace
 from .codegen.vectors import plain_read
 

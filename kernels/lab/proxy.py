@@ -110,11 +110,11 @@ class Proxy:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> SequenceState:
-        return self._ask("export_cache")
+    def export_state(self) -> SequenceState:
+        return self._ask("export_state")
 
-    def import_cache(self, cache: SequenceState) -> None:
-        self._ask("import_cache", cache)
+    def import_state(self, state: SequenceState) -> None:
+        self._ask("import_state", state)
 
     def measure_read_gb_s(self, seconds: float) -> float:
         return self._ask("measure_read_gb_s", seconds)

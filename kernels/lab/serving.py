@@ -82,7 +82,7 @@ class _Server:
         if self._source.on_gpu:
             from ..cuda.simple.cublas import GatedStopwatch
 
-            watch = GatedStopwatch(network.config.layers)
+            watch = GatedStopwatch(network.config)
             backend = ReferenceBackend(
                 network, context, self._matmul, watch, read_gb_s=_reader(nbytes), xp=self._xp
             )

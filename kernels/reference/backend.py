@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ...core.backend.inspection import Inspection
 from ...core.backend.protocols import Request, TokenChunk
 from ...core.backend.sampler import sample
 from ...core.backend.state import SequenceState
-from ...core.model.config import cache_bytes
+from ...core.model.ops import cache_bytes, layer_ops
 from ...core.model.quant import Floats
 from ...core.model.weights import Network, Weights
 from ...core.system.progress import Progress
@@ -52,6 +53,9 @@ class ReferenceBackend:
         self.transformer = Transformer(network, context, matmul, xp)
         self.watch = watch or Stopwatch()
         self.inspection = Inspection()
+        self._layer_ends = [
+            layer_ops(network.config, layer)[-1].stage for layer in range(len(network.layers))
+        ]
         self.length = 0
         self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
         self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
@@ -71,12 +75,12 @@ class ReferenceBackend:
     def _step(self, token: int, lap: Callable[[str], None]) -> Floats:
         x = self.transformer.forward([token], self.length, lap)
         self.length += 1
-        return self.to_host(self.transformer.classify(x, lap)[0])
+        return self.to_host(self.transformer.lm_head(x, lap)[0])
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         token, last_ns = request.token, time.perf_counter_ns()
         for draw in request.draws:
-            self.watch.start(self.transformer.network.config.layers, request.detail)
+            self.watch.start(self._layer_ends, request.detail)
             logits = self._step(token, self.watch.lap)
             token, probability = sample(logits, request.temperature, request.top_p, draw)
             self.watch.lap("sample")
@@ -95,14 +99,15 @@ class ReferenceBackend:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> SequenceState:
-        halves = self.transformer.keys, self.transformer.values
-        return SequenceState(*(self.to_host(half[:, :, : self.length].copy()) for half in halves))
+    def export_state(self) -> SequenceState:
+        return SequenceState(self.transformer.caches).map(
+            lambda own: self.to_host(own[:, : self.length].copy())
+        )
 
-    def import_cache(self, cache: SequenceState) -> None:
-        self.length = cache.length
-        for half, given in (self.transformer.keys, cache.keys), (self.transformer.values, cache.values):
-            half[:, :, : self.length] = self._xp.asarray(np.ascontiguousarray(given, np.float32))
+    def import_state(self, state: SequenceState) -> None:
+        self.length = state.length
+        for own, given in zip(chain(*self.transformer.caches), chain(*state.layers), strict=True):
+            own[:, : self.length] = self._xp.asarray(np.ascontiguousarray(given, np.float32))
 
     def measure_read_gb_s(self, seconds: float) -> float:
         if self._read_gb_s:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.backend.state import KvCache
 from ...core.model.quant import Floats
 from ...core.model.weights import Layer, Network
 
@@ -61,30 +62,34 @@ def project(layer: Layer[Any], x: Floats, matmul: Matmul) -> list[Floats]:
 
 
 class Transformer:
-    """A network, its KV cache and the matmul to run it with. `xp` is the array module."""
+    """A network, its KV caches and the matmul to run it with. `xp` is the array module."""
 
     def __init__(self, network: Network[Any], context: int, matmul: Matmul, xp: Any = np) -> None:
-        config = network.config
         self.network, self.matmul = network, matmul
-        self.turns = xp.asarray(network.rope_table(context).view(np.complex64)[..., 0])
-        shape = config.layers, config.kv_heads, context, config.head_size
-        self.keys, self.values = xp.zeros(shape, np.float32), xp.zeros(shape, np.float32)
+        mixers = [layer.mixer for layer in network.config.layers]
+        turns = {
+            one: xp.asarray(network.rope_table(one, context).view(np.complex64)[..., 0])
+            for one in set(mixers)
+        }
+        self.turns = [turns[one] for one in mixers]
+        self.caches = [
+            KvCache(*xp.zeros((2, one.kv_heads, context, one.head_size), np.float32)) for one in mixers
+        ]
 
     def forward(self, tokens: Sequence[int], start: int, lap: Lap) -> Floats:
         """Run the layers on `tokens`, the first of which is at position `start`. Gives (token, dim)."""
-        config, matmul = self.network.config, self.matmul
-        eps, stop = config.norm_eps, start + len(tokens)
+        matmul, eps, stop = self.matmul, self.network.config.norm_eps, start + len(tokens)
         x = self.network.embedding[list(tokens)]
         lap("embed")
-        for layer, keys, values in zip(self.network.layers, self.keys, self.values, strict=True):
+        for layer, (keys, values), turns in zip(self.network.layers, self.caches, self.turns, strict=True):
             normed = rms_norm(x, layer.attention_norm, eps)
             lap("norm")
-            q, k, v = (y.reshape(len(x), -1, config.head_size) for y in project(layer, normed, matmul))
+            q, k, v = (y.reshape(len(x), -1, keys.shape[-1]) for y in project(layer, normed, matmul))
             lap("qkv")
             if layer.qk_norm is not None:
                 q, k = rms_norm(q, layer.qk_norm[0], eps), rms_norm(k, layer.qk_norm[1], eps)
                 lap("norm")
-            q, k = rope(q, self.turns[start:stop]), rope(k, self.turns[start:stop])
+            q, k = rope(q, turns[start:stop]), rope(k, turns[start:stop])
             lap("rope")
             keys[:, start:stop], values[:, start:stop] = k.swapaxes(0, 1), v.swapaxes(0, 1)
             mixed = attend(q, keys[:, :stop], values[:, :stop])
@@ -104,7 +109,7 @@ class Transformer:
             lap("down")
         return x
 
-    def classify(self, x: Floats, lap: Lap) -> Floats:
+    def lm_head(self, x: Floats, lap: Lap) -> Floats:
         """The logits (token, vocab) of what `forward` gave."""
         normed = rms_norm(x, self.network.final_norm, self.network.config.norm_eps)
         lap("norm")

@@ -1,6 +1,7 @@
 """The reference pass as the right answer for validation and `quality`. It never holds a model as f32."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -22,9 +23,10 @@ def _matmul(tensor: Tensor, x: Floats) -> Floats:
 def reference_pass(
     weights: Weights, past: SequenceState, tokens: Sequence[int], last: int
 ) -> tuple[Floats, SequenceState]:
-    """Run `tokens` after `past`. Gives the f32 logits after each of the `last` ones, and the whole cache."""
+    """Run `tokens` after `past`. Gives the f32 logits after each of the `last` ones, and the whole state."""
     one_blas_thread()
     transformer = Transformer(weights, past.length + len(tokens), _matmul)
-    transformer.keys[:, :, : past.length], transformer.values[:, :, : past.length] = past.keys, past.values
-    logits = transformer.classify(transformer.forward(tokens, past.length, untimed)[-last:], untimed)
-    return logits, SequenceState(transformer.keys, transformer.values)
+    for own, given in zip(chain(*transformer.caches), chain(*past.layers), strict=True):
+        own[:, : past.length] = given
+    logits = transformer.lm_head(transformer.forward(tokens, past.length, untimed)[-last:], untimed)
+    return logits, SequenceState(transformer.caches)

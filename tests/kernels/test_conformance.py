@@ -95,7 +95,7 @@ def test_the_cache_can_change_hands_at_every_position(spec, precision):
             holder.truncate(0)
             for token in tokens:
                 taker = backend if holder is other else other
-                taker.import_cache(holder.export_cache())
+                taker.import_state(holder.export_state())
                 actual.append(taker.logits([token])[0])
                 holder = taker
             assert_close(expected, np.stack(actual), precision == "f32")
@@ -106,23 +106,23 @@ def test_the_cache_can_change_hands_at_every_position(spec, precision):
 @pytest.mark.parametrize("kind", [np.float32, np.float16])
 def test_a_cache_of_either_type_comes_back_as_it_went_in(spec, precision, kind):
     weights = at_precision(NETWORKS["odd-sizes"], precision)
-    shape = 2, weights.config.layers, weights.config.kv_heads, 35, weights.config.head_size
-    keys, values = np.random.default_rng(0).normal(size=shape).astype(np.float16).astype(kind)
+    normal = np.random.default_rng(0).standard_normal
+    state = SequenceState.filled(weights.config, 35, lambda shape: normal(shape).astype("f2").astype(kind))
     with loaded(spec, weights, CONTEXT) as backend:
-        backend.import_cache(SequenceState(keys, values))
-        back = backend.export_cache()
-        backend.import_cache(SequenceState(values, keys))  # which must not reach what was exported
-    assert np.array_equal(back.keys, keys) and np.array_equal(back.values, values)
+        backend.import_state(state)
+        back = backend.export_state()
+        backend.import_state(state.map(np.negative))  # which must not reach what was exported
+    assert np.array_equal(back.layers, state.layers)
 
 
 @fused_backends
 def test_a_cache_beyond_the_range_of_f16_stays_finite(spec):
     weights = at_precision(WEIGHTS, "f16")
-    keys = np.full((weights.config.layers, weights.config.kv_heads, 3, weights.config.head_size), 1e6, "f")
+    state = SequenceState.filled(weights.config, 3, lambda shape: np.full(shape, 1e6, "f"))
     with loaded(spec, weights, CONTEXT) as backend:
-        backend.import_cache(SequenceState(keys, -keys))
-        back = backend.export_cache()
-    assert (back.keys == 65504).all() and (back.values == -65504).all()
+        for sign in (1, -1):
+            backend.import_state(state.map(lambda array, sign=sign: sign * array))
+            assert (np.array(backend.export_state().layers) == sign * 65504).all()
 
 
 @every_backend

@@ -1,12 +1,11 @@
 """Small random networks that between them have every feature a backend must handle."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
 from llamascope.core.formats.shapes import random_weights
-from llamascope.core.model.config import Config
+from llamascope.core.model.config import llama_config
 from llamascope.core.model.quant import BLOCK, BLOCK_ENCODINGS, Codes, round_up
 from llamascope.core.model.tensors import Tensor
 
@@ -45,24 +44,18 @@ def quantised(weights, *encodings):
 
 
 def with_extras(weights, bias=False, qk_norm=False):
-    config, rng = weights.config, np.random.default_rng(1)
-
-    def extend(layer):
-        if bias:
-            qkv_bias = rng.normal(0, 0.5, config.q_dim + 2 * config.kv_dim).astype(np.float32)
-            out_bias = rng.normal(0, 0.5, config.dim).astype(np.float32)
-            layer = replace(layer, qkv_bias=qkv_bias, out_bias=out_bias)
-        if qk_norm:
-            layer = replace(layer, qk_norm=rng.uniform(0.5, 1.5, (2, config.head_size)).astype(np.float32))
-        return layer
-
-    return replace(weights, layers=tuple(map(extend, weights.layers)))
+    config = weights.config.with_attention(qkv_bias=bool(bias), out_bias=bool(bias), qk_norm=bool(qk_norm))
+    return random_weights(config, weights.tied)
 
 
 NETWORKS = {
-    "plain": random_weights(Config(96, 256, 2, 2, 2, 48, 320, CONTEXT)),
-    "grouped-untied": random_weights(Config(128, 352, 3, 8, 2, 16, 1000, CONTEXT), tied=False),
-    "odd-sizes": random_weights(Config(90, 173, 2, 9, 3, 10, 301, CONTEXT), tied=False),
-    "wide-heads-bias": with_extras(random_weights(Config(64, 160, 2, 7, 1, 64, 300, CONTEXT)), bias=True),
-    "qk-norm": with_extras(random_weights(Config(160, 288, 2, 4, 2, 128, 300, CONTEXT, 1e-6)), qk_norm=True),
+    "plain": random_weights(llama_config(96, 256, 2, 2, 2, 48, 320, CONTEXT)),
+    "grouped-untied": random_weights(llama_config(128, 352, 3, 8, 2, 16, 1000, CONTEXT), tied=False),
+    "odd-sizes": random_weights(llama_config(90, 173, 2, 9, 3, 10, 301, CONTEXT), tied=False),
+    "wide-heads-bias": with_extras(
+        random_weights(llama_config(64, 160, 2, 7, 1, 64, 300, CONTEXT)), bias=True
+    ),
+    "qk-norm": with_extras(
+        random_weights(llama_config(160, 288, 2, 4, 2, 128, 300, CONTEXT, 1e-6)), qk_norm=True
+    ),
 }

@@ -15,7 +15,6 @@ from numba.extending import intrinsic as _intrinsic
 
 from . import vector_dsl
 from .llvm import PREFIX
-from .records import MATRIX, ROWS, RUN, SIGNAL, SLEEPERS
 
 intrinsic: Any = _intrinsic
 _njit: Any = numba.njit
@@ -23,14 +22,9 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 FLOATS = types.CPointer(types.float32)
 
-# What compiled functions take, besides int, bool and float.
+# What compiled functions take, besides int, bool, float, and records annotated with their dtype.
 Float32: TypeAlias = Annotated[Any, types.float32]
 Floats: TypeAlias = Annotated[Any, FLOATS]
-Matrix: TypeAlias = Annotated[Any, numba.from_dtype(MATRIX)]
-Rows: TypeAlias = Annotated[Any, numba.from_dtype(ROWS)]
-Run: TypeAlias = Annotated[Any, numba.from_dtype(RUN)]
-Signal: TypeAlias = Annotated[Any, numba.from_dtype(SIGNAL)]
-Sleepers: TypeAlias = Annotated[Any, numba.from_dtype(SLEEPERS)]
 
 _waiting: list[Any] = []
 
@@ -49,7 +43,8 @@ def vectorised(function: Callable[..., Any]) -> Any:
 def _parameters(function: Callable[..., Any]) -> tuple[Any, ...]:
     plain = {int: types.int64, bool: types.boolean, float: types.float64}
     kinds = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
-    return tuple(plain[kind] if kind in plain else kind.__metadata__[0] for kind in kinds)
+    named = (plain[kind] if kind in plain else kind.__metadata__[0] for kind in kinds)
+    return tuple(numba.from_dtype(kind) if isinstance(kind, np.dtype) else kind for kind in named)
 
 
 def sources(entries: Sequence[Callable[..., None]]) -> list[str]:

@@ -11,8 +11,7 @@ from itertools import product
 from ....core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, BlockEncoding
 from . import strips
 from .isa import Isa
-from .records import BATCH
-from .strips import LINE_BYTES, PLANE_BYTES, QUADS, STRIP
+from .strips import BATCH, LINE_BYTES, PLANE_BYTES, QUADS, STRIP
 from .vector_dsl import (
     F32,
     I8,

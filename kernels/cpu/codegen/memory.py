@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import sys
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 from ....core.system.errors import UserError
 
 _HUGE_PAGE = 2 << 20
+
+READ_STYLES = ((1, 0), (1, 4096), (4, 0), (4, 1024))
+"""Ways to read plainly, as (streams at once, bytes to prefetch ahead). Which is fastest varies."""
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
@@ -30,3 +34,7 @@ def allocate(size: int) -> NDArray[np.uint8]:
         with contextlib.suppress(OSError):  # a kernel built without them
             pages.madvise(mmap.MADV_HUGEPAGE)
     return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
+
+
+def zeros(shape: tuple[int, ...], kind: Any) -> NDArray[Any]:
+    return allocate(int(np.prod(shape)) * np.dtype(kind).itemsize).view(kind).reshape(shape)

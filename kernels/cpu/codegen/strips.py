@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 from ....core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encoded_bytes, round_up
 from ....core.model.tensors import Rows
 
+BATCH = 64
+"""The most tokens in one pass."""
+
 LINE_BYTES = 64
 STRIP = 32
 QUADS = BLOCK // 4

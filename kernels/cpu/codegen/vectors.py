@@ -6,7 +6,7 @@ import operator
 from ....core.model.quant import BLOCK
 from . import strips
 from .isa import Isa
-from .records import READ_STYLES
+from .memory import READ_STYLES
 from .strips import LINE_BYTES
 from .vector_dsl import (
     F32,

@@ -9,10 +9,10 @@ import numpy as np
 
 from ....core.model.quant import BLOCK
 from ..codegen import vectors
-from ..codegen.jit import Float32, Floats, Run, call, compiled, external, floats
-from ..codegen.records import BATCH, QUERY_TOKENS
-from ..codegen.strips import STRIP
-from .steps import add, quantise, rms_norm, row, this_layer
+from ..codegen.jit import Float32, Floats, call, compiled, external, floats
+from ..codegen.strips import BATCH, STRIP
+from .records import QUERY_TOKENS, Run
+from .steps import add, quantise, rms_norm, row, rows_at, this_step
 
 largest, exponentiate, scatter = map(external, (vectors.largest, vectors.exponentiate, vectors.scatter))
 
@@ -39,21 +39,22 @@ def _first_query(run: Run, kv_head: int, slot: int) -> int:
 
 @compiled
 def _cached(run: Run, kv_head: int) -> tuple[int, int]:
-    head = run.task.layer * run.kv_heads + kv_head
+    head = this_step(run).layer * run.kv_heads + kv_head
     return run.cache.keys + head * run.cache.key_bytes, run.cache.values + head * run.cache.value_bytes
 
 
 @compiled
 def _head(run: Run, token: int, matrix: int, head: int) -> Floats:
     """A head of a token's queries (`matrix` 0), keys (1) or values (2), with its bias and norm applied."""
-    layer, size = this_layer(run), run.head_size
-    strips = (matrix > 0) * layer.wq.strips + (matrix > 1) * layer.wk.strips
-    x = floats(row(run.qkv, token), strips * STRIP + head * size)
-    if layer.qkv_bias:
+    step, size = this_step(run), run.head_size
+    q_strips, kv_strips = -(-run.heads * size // STRIP), -(-run.kv_heads * size // STRIP)
+    strips = (matrix > 0) * q_strips + (matrix > 1) * kv_strips
+    x = floats(row(rows_at(step.input, 0), token), strips * STRIP + head * size)
+    if step.bias:
         heads_before = (matrix > 0) * run.heads + (matrix > 1) * run.kv_heads
-        add(x, floats(layer.qkv_bias, (heads_before + head) * size), size)
-    if layer.qk_norm and matrix < 2:
-        rms_norm(x, x, floats(layer.qk_norm, matrix * size), size, run.norm_eps)
+        add(x, floats(step.bias, (heads_before + head) * size), size)
+    if step.gains and matrix < 2:
+        rms_norm(x, x, floats(step.gains, matrix * size), size, run.norm_eps)
     return x
 
 
@@ -127,7 +128,8 @@ def attend(run: Run, me: int, item: int) -> None:
 def merge(run: Run, me: int, token: int) -> None:
     """Weigh a token's spans as one softmax would have, and make the output matmul's input."""
     group, size, spans, notes = run.heads // run.kv_heads, run.head_size, run.task.spans, run.partial.width
-    mixed, weights = row(run.mixed, token), row(run.scratch, me)
+    output = rows_at(this_step(run).output, 0)
+    mixed, weights = row(output, token), row(run.scratch, me)
     for head in range(run.heads):
         first, out = _first_query(run, head // group, token) + head % group, floats(mixed, head * size)
         for span in range(spans):
@@ -142,4 +144,4 @@ def merge(run: Run, me: int, token: int) -> None:
             part, weight = row(run.partial, first + span * group), weights[span] / total
             for i in range(size):
                 out[i] += weight * part[i]
-    quantise(mixed, run.mixed.width, 0, run.mixed.width // BLOCK)
+    quantise(mixed, output.width, 0, output.width // BLOCK)

@@ -13,13 +13,14 @@ from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
 from ....core.backend.state import SequenceState
 from ....core.backend.traces import Stamps
-from ....core.model.config import cache_bytes
+from ....core.model.ops import cache_bytes
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
 from ...loading import best_gb_s
 from ..codegen.build import fused_library
-from ..codegen.records import BATCH, KERNELS, READ_STYLES
+from ..codegen.memory import READ_STYLES
+from ..codegen.strips import BATCH
 from .packed import packed
 from .pool import Pool
 from .ring import Ring
@@ -41,22 +42,22 @@ class FusedCpuBackend:
         # Also at exit, so that no thread is in compiled code while the interpreter frees its memory.
         self._end_threads = weakref.finalize(self, self._pool.close)
 
-    def _feed(self, tokens: Sequence[int], classify: bool) -> None:
+    def _feed(self, tokens: Sequence[int], wants_logits: bool) -> None:
         ids = np.array(tokens, np.int32)
         self._state.check(ids, self.length + len(ids))
-        self._state.call("feed", ids.ctypes.data, len(ids), self.length, classify)
+        self._state.call("feed", ids.ctypes.data, len(ids), self.length, wants_logits)
         self.length += len(ids)
 
     def prefill(self, tokens: Sequence[int]) -> None:
         with self._pool.awake():
             for first in range(0, len(tokens), BATCH):
-                self._feed(tokens[first : first + BATCH], classify=False)
+                self._feed(tokens[first : first + BATCH], wants_logits=False)
 
     def logits(self, tokens: Sequence[int]) -> Floats:
         rows = np.empty((len(tokens), len(self._state.logits)), np.float32)
         with self._pool.awake():
             for row, token in zip(rows, tokens, strict=True):
-                self._feed([token], classify=True)
+                self._feed([token], wants_logits=True)
                 row[:] = self._state.logits
         return rows
 
@@ -77,7 +78,7 @@ class FusedCpuBackend:
                         entries = log[delivered:produced]
                         stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None
                         self.length, delivered = start + produced, produced
-                        yield _chunk(entries, last_ns, stamps)
+                        yield _chunk(entries, state.kernels, last_ns, stamps)
                         last_ns = entries["end_ns"][-1]
             finally:
                 state.run["stop"]["value"] = 1
@@ -86,12 +87,12 @@ class FusedCpuBackend:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> SequenceState:
+    def export_state(self) -> SequenceState:
         return self._state.cache.export(self.length)
 
-    def import_cache(self, cache: SequenceState) -> None:
-        self._state.cache.fill(cache)
-        self.length = cache.length
+    def import_state(self, state: SequenceState) -> None:
+        self._state.cache.fill(state)
+        self.length = state.length
 
     def measure_read_gb_s(self, seconds: float) -> float:
         state = self._state
@@ -115,14 +116,14 @@ class FusedCpuBackend:
             del self._state, self._pool, self._ring
 
 
-def _chunk(entries: NDArray[Any], last_ns: int, stamps: Stamps | None) -> TokenChunk:
-    spent = zip(KERNELS, entries["spent_ns"].sum(axis=0).tolist(), strict=True)
+def _chunk(entries: NDArray[Any], kernels: dict[str, int], last_ns: int, stamps: Stamps | None) -> TokenChunk:
+    spent_ns = entries["spent_ns"].sum(axis=0).tolist()
     elapsed_ns = np.diff(entries["end_ns"], prepend=last_ns)
     return TokenChunk(
         entries["token"].copy(),
         entries["probability"].copy(),
         elapsed_ns,
-        {name: ns for name, ns in spent if ns},
+        {name: spent_ns[slot] for name, slot in kernels.items() if spent_ns[slot]},
         stamps,
     )
 

@@ -1,15 +1,15 @@
-"""The leading thread's code: the forward pass as a list of shared steps, and the token loop around it."""
+"""The leading thread's code: a loop over the model's steps, and the token loop around it."""
 
-from ..codegen.jit import Run, call, compiled, floats, ints, record_in
-from ..codegen.records import ATTENTION, DOWN, ENTRY, GATE_UP, LOGITS, OUT, QKV, READ_BYTES, SAMPLE, STEPS
+from ..codegen.jit import call, compiled, floats, ints, record_in
 from ..codegen.strips import STRIP
 from . import attention, scheduler, steps
+from .records import EACH_TOKEN, ENTRY, PLANNED, READ_BYTES, SAMPLE, STEP, WAIT, Run
 from .sampler import sample
 from .scheduler import expect, lap, load, share, store
-from .steps import layer_at, row, this_layer
+from .steps import matrix_at, row, step_at
 
 entry_at = record_in(ENTRY)
-_ENTRY_BYTES = ENTRY.itemsize
+_ENTRY_BYTES, _STEP_BYTES = ENTRY.itemsize, STEP.itemsize
 
 
 @compiled
@@ -20,38 +20,23 @@ def _embed(run: Run, slot: int, token: int) -> None:
 
 
 @compiled
-def _forward(run: Run, position: int, tokens: int, classify: bool) -> None:
-    """Run the model on the embedded tokens. Without `classify`, it only fills the KV cache."""
+def _forward(run: Run, position: int, tokens: int, wants_logits: bool) -> None:
+    """Run the model on the embedded tokens. Unless it `wants_logits`, it only fills the KV cache."""
     run.task.position, run.task.tokens = position, tokens
-    attention_items, step = attention.plan(run), run.steps
-    for index in range(run.layers):
-        run.task.layer = index
-        layer = this_layer(run)
-        qkv_strips = layer.wq.strips + layer.wk.strips + layer.wv.strips
-        share(run, step.attention_norm, tokens, QKV)
-        expect(run, layer.wo, layer.wo.strips)
-        share(run, step.qkv, qkv_strips, QKV)
-        share(run, step.rope, tokens * run.kv_heads, QKV)
-        if index == run.layers - 1 and not classify:
-            return
-        share(run, step.attend, attention_items, ATTENTION)
-        share(run, step.merge, tokens, ATTENTION)
-        expect(run, layer.gate, layer.gate.strips)
-        share(run, step.out, layer.wo.strips, OUT)
-        share(run, step.ffn_norm, tokens, GATE_UP)
-        expect(run, layer.down, layer.down.strips)
-        share(run, step.gate_up, layer.gate.strips, GATE_UP)
-        expect(run, layer_at(run.layer_table, (index + 1) % run.layers).wq, qkv_strips)
-        share(run, step.down, layer.down.strips, DOWN)
-    share(run, step.final_norm, tokens, LOGITS)
-    share(run, step.classify, run.lm_head.strips, LOGITS)
+    attention_items = attention.plan(run)
+    for index in range(run.step_count if wants_logits else run.prefill_step_count):
+        run.task.step, step = run.steps + index * _STEP_BYTES, step_at(run.steps, index)
+        if step.ahead:
+            expect(run, matrix_at(step.ahead, 0), step.ahead_strips)
+        items = step.items * tokens if step.counting == EACH_TOKEN else step.items
+        share(run, step.function, attention_items if step.counting == PLANNED else items, step.kernel)
 
 
-def feed(run: Run, tokens: int, count: int, position: int, classify: int) -> None:
-    """Add the `count` tokens at address `tokens` to the cache. Only a single token can be classified."""
+def feed(run: Run, tokens: int, count: int, position: int, wants_logits: int) -> None:
+    """Add the `count` tokens at address `tokens` to the cache. Only a single token can have logits."""
     for slot in range(count):
         _embed(run, slot, ints(tokens, slot)[0])
-    _forward(run, position, count, classify > 0)
+    _forward(run, position, count, wants_logits > 0)
 
 
 @compiled
@@ -89,8 +74,16 @@ def generate(run: Run) -> None:
 
 def read_weights(run: Run, style: int) -> None:
     run.task.read_style = style
-    share(run, run.steps.read, -(-run.weight_bytes // READ_BYTES), LOGITS)
+    share(run, run.read, -(-run.weight_bytes // READ_BYTES), WAIT)
 
 
 ENTRIES = [feed, generate, read_weights, scheduler.follow]
-ENTRIES += [getattr(attention, name, None) or getattr(steps, name) for name in STEPS]
+ENTRIES += [
+    steps.norm,
+    steps.gemv,
+    steps.gemv_swiglu,
+    steps.read,
+    attention.rope,
+    attention.attend,
+    attention.merge,
+]

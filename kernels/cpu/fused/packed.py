@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ....core.model.ops import gemvs
 from ....core.model.tensors import Tensor
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
@@ -30,10 +31,12 @@ class PackedModel:
             : sum(map(_size, weights.multiplied()))
         ]  # an untied embedding comes last
         self._places: dict[int, NDArray[np.uint8]] = {}
-        partners = {id(layer.gate): [layer.up] for layer in weights.layers}
-        for tensor in weights.matrices():
-            if id(tensor) not in self._places:
-                self._place(tensor, *partners.get(id(tensor), ()))
+        for op in gemvs(weights.config):
+            tensors = weights.matrices_of(op)
+            for together in [tensors] if op.swiglu else zip(tensors):
+                self._place(*together)
+        if not weights.tied:
+            self._place(weights.embedding)
         pack = with_progress(weights, progress, self._pack)
         packed = {id(tensor): pack(tensor) for tensor in weights.matrices()}
         self.network = weights.map(

@@ -4,32 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.backend.traces import NO_LAYER, Stamps
-from ..codegen.records import STAMP_BYTES
-from .state import State, zeros
+from ..codegen.memory import zeros
+from .records import STAMP_BYTES
+from .state import State
 
 _BYTES, _FEWEST_ROWS = 8 << 20, 16
-
-# In the order of forward.py's laps.
-_LAYER_STEPS = (
-    "norm",
-    "qkv",
-    "rope",
-    "attention",
-    "attention+merge",
-    "out",
-    "norm",
-    "gate_up+swiglu",
-    "down",
-)
-_LAST_STEPS = ("norm", "logits", "sample")
 
 
 class Ring:
     def __init__(self, state: State, lanes: list[str]) -> None:
         """`lanes` names the threads, the leader first."""
-        layers = range(state.model.network.config.layers)
-        steps = [("embed", NO_LAYER), *((name, layer) for layer in layers for name in _LAYER_STEPS)]
-        steps += [(name, NO_LAYER) for name in _LAST_STEPS]
+        layers = len(state.model.network.layers)
+        steps = [(step.label, step.op.layer if step.op.layer < layers else NO_LAYER) for step in state.steps]
+        steps = [("embed", NO_LAYER), *steps, ("sample", NO_LAYER)]
         self._slots = [(lane, *step) for lane in lanes for step in steps]
         self._slots += [(lanes[0], "wait", layer) for _, layer in steps]
         self._rows = max(_FEWEST_ROWS, _BYTES // (len(self._slots) * STAMP_BYTES))

@@ -8,9 +8,9 @@ range leave a single weight, whose tokens count in index order.
 import numpy as np
 
 from ..codegen import vectors
-from ..codegen.jit import Float32, Run, compiled, doubles, external, floats, ints
-from ..codegen.records import BINS
+from ..codegen.jit import Float32, compiled, doubles, external, floats, ints
 from .attention import exponentiate, largest
+from .records import BINS, Run
 
 between = external(vectors.between)
 

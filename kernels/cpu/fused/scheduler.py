@@ -11,9 +11,9 @@ from typing import Any
 from numba import types
 
 from ..codegen import system, vectors
-from ..codegen.jit import Matrix, Run, Signal, call, compiled, external, intrinsic, longs, record_in
-from ..codegen.records import SIGNAL, STAMP_BYTES, WAIT
+from ..codegen.jit import call, compiled, external, intrinsic, longs, record_in
 from ..codegen.vector_dsl import I64
+from .records import SIGNAL, STAMP_BYTES, WAIT, Matrix, Run, Signal
 
 clock_ns, give_way, nap = map(external, system.KERNELS)
 fetch, relax = map(external, (vectors.fetch, vectors.relax))
@@ -135,7 +135,7 @@ def _work(run: Run, me: int, ticket: int) -> None:
             if first + taken >= last:
                 break
             if _replace(cursor, seen, serial + taken + 1):
-                call(run.task.step, run, me, first + taken)
+                call(run.task.function, run, me, first + taken)
                 done += 1
         if done:
             if start_ns and run.task.stamp:  # The task is this step's for as long as its items are not done.
@@ -146,16 +146,16 @@ def _work(run: Run, me: int, ticket: int) -> None:
 
 
 @compiled
-def share(run: Run, step: int, items: int, kernel: int) -> None:
-    """Have `step(run, thread, item)` done for every item, and count the time as `kernel`'s."""
+def share(run: Run, function: int, items: int, kernel: int) -> None:
+    """Have `function(run, thread, item)` done for every item, and count the time as `kernel`'s."""
     if load(run.abort):
         return
     if items == 1 or run.threads == 1:
         for item in range(items):
-            call(step, run, 0, item)
+            call(function, run, 0, item)
         lap(run, kernel)
         return
-    run.task.step, run.task.stamp = step, run.stopwatch.stamp
+    run.task.function, run.task.stamp = function, run.stopwatch.stamp
     run.stopwatch.items_posted += items
     ticket = ((run.ticket.value >> _ITEM_BITS) + 1 << _ITEM_BITS) + items
     store(run.ticket, ticket)

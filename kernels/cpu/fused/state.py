@@ -1,58 +1,36 @@
 """One backend's buffers and KV cache, and the record that tells compiled code where they are."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....core.backend.protocols import Request
-from ....core.backend.state import SequenceState
-from ....core.model.config import Config
-from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up, within_range
-from ....core.model.weights import MATRICES, VECTORS, is_f32
+from ....core.model.ops import RESIDUAL, Gemv, Op, layer_ops, ops
+from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up
+from ....core.model.weights import is_f32
 from ..codegen.llvm import Library
-from ..codegen.memory import allocate
-from ..codegen.records import BATCH, BINS, ENTRY, LAYER, QUERY_TOKENS, RUN, SIGNAL, STEPS
-from ..codegen.strips import INPUT_BLOCK_BYTES, LINE_BYTES, STRIP, strip_count
+from ..codegen.memory import zeros
+from ..codegen.strips import BATCH, INPUT_BLOCK_BYTES, LINE_BYTES, STRIP, strip_count
+from .kv_cache import StripCache
 from .packed import PackedModel, Strips
+from .program import NORMED, UPDATE, Step, lower, strips_of
+from .records import (
+    BINS,
+    ENTRY,
+    FIXED,
+    MATRIX,
+    MOST_KERNELS,
+    QUERY_TOKENS,
+    ROWS,
+    RUN,
+    SAMPLE,
+    SIGNAL,
+    STEP,
+    WAIT,
+)
 
 _LINE_FLOATS = LINE_BYTES // 4
-
-
-def zeros(shape: tuple[int, ...], kind: Any) -> NDArray[Any]:
-    return allocate(int(np.prod(shape)) * np.dtype(kind).itemsize).view(kind).reshape(shape)
-
-
-class KvCache:
-    """Each head's keys as the strips of a (position, head_size) matrix, and its values as its transpose's."""
-
-    def __init__(self, config: Config, context: int, encoding: str) -> None:
-        heads, kind, self._size = (config.layers, config.kv_heads), FLOAT_TYPES[encoding], config.head_size
-        self.keys = zeros((*heads, strip_count(context), self._size, STRIP), kind)
-        self.values = zeros((*heads, strip_count(self._size), context, STRIP), kind)
-        self.keys[:, :, 0] = self.values[:, :, :, 0] = (
-            0  # or the first token would pay for fetching the pages
-        )
-
-    def _twins(self, cache: SequenceState) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Each strip, and the same numbers in `cache`, as views of one shape."""
-        for strip in range(strip_count(cache.length)):
-            keys = cache.keys[:, :, strip * STRIP :][:, :, :STRIP]
-            yield self.keys[:, :, strip, :, : keys.shape[2]], keys.swapaxes(2, 3)
-        for strip in range(strip_count(self._size)):
-            values = cache.values[..., strip * STRIP :][..., :STRIP]
-            yield self.values[:, :, strip, : cache.length, : values.shape[3]], values
-
-    def export(self, length: int) -> SequenceState:
-        cache = SequenceState(*np.empty((2, *self.keys.shape[:2], length, self._size), self.keys.dtype))
-        for own, given in self._twins(cache):
-            given[...] = own
-        return cache
-
-    def fill(self, cache: SequenceState) -> None:
-        for own, given in self._twins(cache):
-            own[...] = within_range(given, own.dtype)
 
 
 class State:
@@ -64,10 +42,18 @@ class State:
         self.run = zeros((1,), RUN)
         self._address, self._produced = self.run.ctypes.data, self.run["produced"]["value"]
         self.run["threads"], self.run["cursors"] = threads, self._hold(zeros((threads,), SIGNAL))
-        self.run["steps"] = tuple(program.address(step) for step in STEPS)
-        self._describe_model()
+        self.steps = lower(ops(model.network.config))
+        # Under each name, the slot that sums its time.
+        names = dict.fromkeys(step.kernel for step in self.steps)
+        self.kernels = {name: slot for slot, name in enumerate(names, 2)} | {
+            "sample+embed": SAMPLE,
+            "wait": WAIT,
+        }
+        assert len(self.kernels) <= MOST_KERNELS
         self.cache = self._add_cache(context)
+        self._buffers: dict[str, int] = {}  # the address of each one's record
         self.logits = self._add_buffers(context, threads)
+        self._describe_model()
 
     def call(self, function: str, *arguments: int) -> None:
         """Run a compiled function on this state, without the GIL."""
@@ -105,26 +91,46 @@ class State:
         data = strips.data
         return *kernels, data.ctypes.data, len(data), data.strides[0], strips.columns, input_offset
 
+    def _step_record(self, step: Step, matrices: dict[Op, int], ahead: Gemv) -> tuple[int, ...]:
+        network, op, biased = self.model.network, step.op, step.adds_bias_of
+        vectors = network.vector_of(op, op.norm), biased and network.vector_of(biased, biased.bias)
+        prefetches = step.counting == FIXED  # a matmul
+        return (
+            self.program.address(step.function),
+            self.kernels[step.kernel],
+            step.counting,
+            step.items,
+            op.layer,
+            *(self._buffers[name] if name else 0 for name in (step.input, step.output)),
+            *(0 if vector is None else vector.ctypes.data for vector in vectors),
+            matrices.get(op, 0),
+            matrices[ahead] if prefetches else 0,
+            strips_of(ahead),
+        )
+
     def _describe_model(self) -> None:
         run, network = self.run, self.model.network
-        for name in ("dim", "layers", "heads", "kv_heads", "head_size", "vocab", "norm_eps"):
-            run[name] = getattr(network.config, name)
-        table = np.zeros(len(network.layers), LAYER)
-        for name in MATRICES:
-            table[name] = [self._matrix(getattr(layer, name)) for layer in network.layers]
-        for name in VECTORS:
-            vectors = [getattr(layer, name) for layer in network.layers]
-            table[name] = [0 if vector is None else vector.ctypes.data for vector in vectors]
-        run["layer_table"], run["final_norm"] = self._hold(table), network.final_norm.ctypes.data
-        run["embedding"], run["lm_head"] = (
-            self._matrix(network.embedding),
-            self._matrix(network.lm_head),
-        )
+        config, mixer = network.config, network.config.layer.mixer
+        for name in ("dim", "vocab", "norm_eps"):
+            run[name] = getattr(config, name)
+        for name in ("heads", "kv_heads", "head_size"):
+            run[name] = getattr(mixer, name)
+        matmuls = [step.op for step in self.steps if step.counting == FIXED and isinstance(step.op, Gemv)]
+        tables = {op: np.array(list(map(self._matrix, network.matrices_of(op))), MATRIX) for op in matmuls}
+        matrices: dict[Op, int] = {op: self._hold(table) for op, table in tables.items()}
+        following: dict[Op, Gemv] = dict(zip(matmuls, [*matmuls[1:], matmuls[0]], strict=True))
+        records = [
+            self._step_record(step, matrices, following.get(step.op, matmuls[0])) for step in self.steps
+        ]
+        run["steps"], run["step_count"] = self._hold(np.array(records, STEP)), len(records)
+        # Nothing after the last keys and values is of use to prefill.
+        run["prefill_step_count"] = max(n for n, step in enumerate(self.steps, 1) if step.function == "rope")
+        run["embedding"], run["read"] = self._matrix(network.embedding), self.program.address("read")
         run["weights"], run["weight_bytes"] = self.model.streamed.ctypes.data, self.model.streamed.size
 
-    def _add_cache(self, context: int) -> KvCache:
+    def _add_cache(self, context: int) -> StripCache:
         encoding = "f32" if is_f32(self.model.weights) else "f16"
-        cache = KvCache(self.model.network.config, context, encoding)
+        cache = StripCache(self.model.network.config, context, encoding)
         keys, values = cache.keys, cache.values
         sizes = keys.itemsize, keys.strides[2], values.strides[2], keys.strides[1], values.strides[1]
         self.run["cache"] = (
@@ -141,23 +147,31 @@ class State:
         # An odd number of cache lines, or the rows of a tile would all compete for one set of the cache.
         stride = (-(-(width + extra) // _LINE_FLOATS) | 1) * _LINE_FLOATS
         rows = zeros((count, stride), np.float32)
-        self.run[name] = self._hold(rows), stride, width
+        record = self._hold(rows), stride, width
+        self._buffers[name] = self._hold(np.array([record], ROWS))
+        if name in (RUN.names or ()):
+            self.run[name] = record
         return rows
 
     def _add_buffers(self, context: int, threads: int) -> Floats:
         config = self.model.network.config
-        for name, width in (("normed", config.dim), ("mixed", config.q_dim), ("hidden", config.ffn_dim)):
-            self._add_rows(name, BATCH, width, strip_count(width) * INPUT_BLOCK_BYTES // 4)
-        self._add_rows("x", BATCH, config.dim)
-        self._add_rows("update", BATCH, config.dim)
-        self._add_rows("qkv", BATCH, round_up(config.q_dim, STRIP) + 2 * round_up(config.kv_dim, STRIP))
-        self._add_rows("queries", BATCH * config.heads, config.head_size)
-        self._add_rows("partial", BATCH * config.heads, config.head_size, 2)
-        queries = QUERY_TOKENS * config.heads // config.kv_heads
-        self._add_rows("scores", threads * queries, context)
-        self._add_rows("scratch", threads, max(BATCH * 2 * STRIP, config.head_size))
-        turns = self.model.network.rope_table(context).reshape(context, -1)
-        self._add_rows("turns", context, config.head_size)[:, : config.head_size] = turns
+        mixer, read_by_matmuls = (
+            config.layer.mixer,
+            {one.input for one in self.steps if one.counting == FIXED},
+        )
+        widths = {RESIDUAL: config.dim, UPDATE: config.dim, NORMED: config.dim}
+        for op in layer_ops(config, 0):
+            widths.setdefault(op.output, STRIP * strips_of(op) if isinstance(op, Gemv) else op.output_size)
+        for name, width in widths.items():  # A matmul's input is followed by its int8 form.
+            self._add_rows(
+                name, BATCH, width, strip_count(width) * INPUT_BLOCK_BYTES // 4 * (name in read_by_matmuls)
+            )
+        self._add_rows("queries", BATCH * mixer.heads, mixer.head_size)
+        self._add_rows("partial", BATCH * mixer.heads, mixer.head_size, 2)
+        self._add_rows("scores", threads * QUERY_TOKENS * mixer.heads // mixer.kv_heads, context)
+        self._add_rows("scratch", threads, max(BATCH * 2 * STRIP, mixer.head_size))
+        turns = self.model.network.rope_table(mixer, context).reshape(context, -1)
+        self._add_rows("turns", context, mixer.head_size)[:, : mixer.head_size] = turns
         self.run["candidates"] = self._hold(zeros((config.vocab,), np.int32))
         self.run["bins"] = self._hold(zeros((2, BINS), np.float64))
         return self._add_rows("logits", 1, config.vocab)[0, : config.vocab]

@@ -6,24 +6,12 @@ import numpy as np
 
 from ....core.model.quant import BLOCK
 from ..codegen import vectors
-from ..codegen.jit import (
-    Float32,
-    Floats,
-    Matrix,
-    Rows,
-    Run,
-    call,
-    compiled,
-    external,
-    floats,
-    record_in,
-    vectorised,
-)
-from ..codegen.records import LAYER, READ_BYTES
+from ..codegen.jit import Float32, Floats, call, compiled, external, floats, record_in, vectorised
 from ..codegen.strips import STRIP
+from .records import MATRIX, READ_BYTES, ROWS, STEP, Matrix, Rows, Run
 
 quantise, swiglu, plain_read = map(external, (vectors.quantise, vectors.swiglu, vectors.plain_read))
-layer_at = record_in(LAYER)
+step_at, matrix_at, rows_at = map(record_in, (STEP, MATRIX, ROWS))
 
 
 @compiled
@@ -32,8 +20,8 @@ def row(rows: Rows, index: int) -> Floats:
 
 
 @compiled
-def this_layer(run: Run) -> Any:
-    return layer_at(run.layer_table, run.task.layer)
+def this_step(run: Run) -> Any:
+    return step_at(run.task.step, 0)
 
 
 @compiled
@@ -52,14 +40,18 @@ def rms_norm(out: Floats, x: Floats, gain: Floats, count: int, eps: Float32) -> 
         out[i] = x[i] * scale * gain[i]
 
 
-@compiled
-def _norm(run: Run, token: int, gain: int, updated: bool) -> None:
+def norm(run: Run, me: int, token: int) -> None:
     """Add the last matmul's result to the residual stream, and make the next matmul's input from it."""
-    x, normed = row(run.x, token), row(run.normed, token)
-    if updated:
-        add(x, row(run.update, token), run.dim)
-    rms_norm(normed, x, floats(gain, 0), run.dim, run.norm_eps)
-    quantise(normed, run.normed.width, 0, run.normed.width // BLOCK)
+    step = this_step(run)
+    output = rows_at(step.output, 0)
+    x, normed = row(run.x, token), row(output, token)
+    if step.input:
+        update = row(rows_at(step.input, 0), token)
+        if step.bias:
+            add(update, floats(step.bias, 0), run.dim)
+        add(x, update, run.dim)
+    rms_norm(normed, x, floats(step.gains, 0), run.dim, run.norm_eps)
+    quantise(normed, output.width, 0, output.width // BLOCK)
 
 
 @compiled
@@ -68,54 +60,26 @@ def _multiply(run: Run, matrix: Matrix, strip: int, inputs: Rows, out: Floats, o
     call(matrix.multiply, weights, matrix.columns, x, 4 * inputs.stride, run.task.tokens, out, out_stride)
 
 
-def attention_norm(run: Run, me: int, token: int) -> None:
-    _norm(run, token, this_layer(run).attention_norm, run.task.layer > 0)
+def gemv(run: Run, me: int, item: int) -> None:
+    """The strips of the step's matrices are numbered through, and so are their results."""
+    step, index, strip = this_step(run), 0, item
+    while strip >= matrix_at(step.matrices, index).strips:
+        index, strip = index + 1, strip - matrix_at(step.matrices, index).strips
+    output = rows_at(step.output, 0)
+    out = floats(output.address, item * STRIP)
+    _multiply(run, matrix_at(step.matrices, index), strip, rows_at(step.input, 0), out, output.stride)
 
 
-def qkv(run: Run, me: int, item: int) -> None:
-    """The strips of the three matrices are numbered through, and so are their results."""
-    layer = this_layer(run)
-    matrix, strip = layer.wq, item
-    for following in (layer.wk, layer.wv):
-        if strip >= matrix.strips:
-            matrix, strip = following, strip - matrix.strips
-    _multiply(run, matrix, strip, run.normed, floats(run.qkv.address, item * STRIP), run.qkv.stride)
-
-
-def out(run: Run, me: int, strip: int) -> None:
-    update = floats(run.update.address, strip * STRIP)
-    _multiply(run, this_layer(run).wo, strip, run.mixed, update, run.update.stride)
-
-
-def ffn_norm(run: Run, me: int, token: int) -> None:
-    layer = this_layer(run)
-    if layer.out_bias:
-        add(row(run.update, token), floats(layer.out_bias, 0), run.dim)
-    _norm(run, token, layer.ffn_norm, True)
-
-
-def gate_up(run: Run, me: int, strip: int) -> None:
+def gemv_swiglu(run: Run, me: int, strip: int) -> None:
     """A strip is as long as a block, so the thread that computes one can also quantise it."""
-    layer, both = this_layer(run), row(run.scratch, me)
-    _multiply(run, layer.gate, strip, run.normed, both, 2 * STRIP)
-    _multiply(run, layer.up, strip, run.normed, floats(both, STRIP), 2 * STRIP)
+    step, both = this_step(run), row(run.scratch, me)
+    inputs, output = rows_at(step.input, 0), rows_at(step.output, 0)
+    _multiply(run, matrix_at(step.matrices, 0), strip, inputs, both, 2 * STRIP)
+    _multiply(run, matrix_at(step.matrices, 1), strip, inputs, floats(both, STRIP), 2 * STRIP)
     for token in range(run.task.tokens):
-        hidden, gate = row(run.hidden, token), floats(both, token * 2 * STRIP)
+        hidden, gate = row(output, token), floats(both, token * 2 * STRIP)
         swiglu(floats(hidden, strip * STRIP), gate, floats(gate, STRIP))
-        quantise(hidden, run.hidden.width, strip, strip + 1)
-
-
-def down(run: Run, me: int, strip: int) -> None:
-    update = floats(run.update.address, strip * STRIP)
-    _multiply(run, this_layer(run).down, strip, run.hidden, update, run.update.stride)
-
-
-def final_norm(run: Run, me: int, token: int) -> None:
-    _norm(run, token, run.final_norm, True)
-
-
-def classify(run: Run, me: int, strip: int) -> None:
-    _multiply(run, run.lm_head, strip, run.normed, floats(run.logits.address, strip * STRIP), 0)
+        quantise(hidden, output.width, strip, strip + 1)
 
 
 def read(run: Run, me: int, item: int) -> None:

@@ -5,8 +5,8 @@ import numpy as np
 from ....core.model.quant import BLOCK, Floats, round_up
 from ....core.model.tensors import Tensor
 from ..codegen.build import fused_library
+from ..codegen.memory import zeros
 from ..codegen.strips import INPUT_BLOCK_BYTES, STRIP, strip_bytes, write_strips
-from .state import zeros
 
 
 def multiply(tensor: Tensor, x: Floats) -> Floats:

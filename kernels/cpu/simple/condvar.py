@@ -26,8 +26,9 @@ from ...reference.backend import ReferenceBackend, expand
 from ...reference.stopwatch import Stopwatch
 from ..codegen import system
 from ..codegen.build import scalar_library, sleeping_library
-from ..codegen.records import READ_STYLES, SLEEPERS
+from ..codegen.memory import READ_STYLES
 from .naive import token_by_token
+from .records import SLEEPERS
 
 _READ_UNIT = 256  # bytes: a cache line for each of a plain read's streams
 _BYTES_A_CORE = 16 << 20  # at least, in one timed read, so that waking is a small part of it

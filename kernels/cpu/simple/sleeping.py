@@ -5,7 +5,8 @@ queue for the GIL.
 """
 
 from ..codegen import system, vectors
-from ..codegen.jit import Sleepers, call, compiled, external, floats, longs
+from ..codegen.jit import call, compiled, external, floats, longs
+from .records import Sleepers
 
 clock_ns, plain_read = map(external, (system.clock_ns, vectors.plain_read))
 

@@ -1,19 +1,15 @@
 // Attention for the token being decoded, with RoPE and the write to the cache.
 //
-// While the story is short, latency is all that counts, and a block takes a head. Later the cache is split
+// While the context is short, latency is all that counts, and a block takes a head. Later the cache is split
 // among the blocks, heads that share keys share one read of them, and the last block to finish merges.
 #pragma once
 #include "sync.cuh"
 #include "online_softmax.cuh"
 
-constexpr int SHORT_STORY = 256, SHORTEST_SPLIT = 128;
+constexpr int SHORT_CONTEXT = 256, SHORTEST_SPLIT = 128;
 constexpr int MOST_SHARERS = GROUP % 4 == 0 ? 4 : GROUP % 3 == 0 ? 3 : GROUP % 2 == 0 ? 2 : 1;
 
-// A softmax over some of the positions. Several merge into the softmax over all of theirs.
-struct alignas(16) Partial {
-  float mix[HEAD_ROW], peak, mass;
-};
-
+// Merges partial softmaxes into the softmax over all of their positions.
 template <int AT_ONCE>
 struct Merged {
   float mix = 0, peak = -1e30f, mass = 0;
@@ -55,7 +51,7 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
   const int position = pass.position;
   const int start = split * (position + 1) / splits, end = (split + 1) * (position + 1) / splits;
   const int cached_end = min(end, position);
-  const u64 cache = m.cache_row(layer, kv_head, 0);
+  const u64 cache = cache_row(m, layer, kv_head, 0);
   auto fresh = [](auto* from) { return load_fresh(from); };
 
   Tile<CREWS> tile;
@@ -70,7 +66,7 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
   if (role < 2) {
     const int offset = role < 0 ? (head + warp) * HEAD : Q_DIM + role * KV_DIM + kv_head * HEAD;
     HeadPairs x;
-    receive<HEAD>(m, pass, mailbox(m, QKV) + offset, pass.tag(m, layer), threadIdx.x % 32, 32, x);
+    receive<HEAD>(m, pass, mailbox(m, QKV_OP) + offset, pass.tag(m, layer), threadIdx.x % 32, 32, x);
     if (role < 1) rotation.apply(x);
     if (role < 0) store_pairs(shared.queries[warp], x);
     else store_pairs(shared.newest[role], x);
@@ -80,7 +76,7 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
   __syncthreads();
   if (head == 0 && split == 0) stamp(m, layer, ATTEND);
 
-  Mixer mixers[SHARERS];
+  OnlineSoftmax softmaxes[SHARERS];
   auto ask = [&](int q) { return in_head() ? (const Query&)shared.queries[q][crew_offset()] : Query{}; };
   NO_UNROLL for (int base = start;;) {
     UNROLL for (int i = 0; i < TILE; i++)
@@ -88,21 +84,21 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
         tile.keys[i] = (const Eight&)shared.newest[0][crew_offset()];
         tile.values[i] = (const Eight&)shared.newest[1][crew_offset()];
       }
-    absorb(mixers, ask, tile, base + crew, end, 0);
+    absorb(softmaxes, ask, tile, base + crew, end, 0);
     if ((base += TILE * CREWS) >= end) break;
     tile.fetch(m, cache, base + crew, cached_end, fresh);
   }
   UNROLL for (int q = 0; q < SHARERS; q++) {
-    mixers[q].join_crews();
+    softmaxes[q].join_crews();
     Partial& part = shared.by_warp[warp][q];
     if (threadIdx.x % 32 < HEAD_ROW / 8)
-      UNROLL for (int i = 0; i < 8; i++) part.mix[crew_offset() + i] = mixers[q].mix[i];
-    if (threadIdx.x % 32 == 0) part.peak = mixers[q].peak, part.mass = mixers[q].mass;
+      UNROLL for (int i = 0; i < 8; i++) part.mix[crew_offset() + i] = softmaxes[q].mix[i];
+    if (threadIdx.x % 32 == 0) part.peak = softmaxes[q].peak, part.mass = softmaxes[q].mass;
   }
   __syncthreads();
 
   float* output = mailbox(m, ATTEND) + head * HEAD;
-  Partial* by_split = (Partial*)m.partials + head * splits;  // [head][split]
+  Partial* by_split = m.partials + head * splits;  // [head][split]
   for (int i = threadIdx.x; i < SHARERS * HEAD; i += THREADS) {
     const Merged<WARPS> mine(&shared.by_warp[0][i / HEAD], WARPS, MOST_SHARERS, i % HEAD, [](auto* from) { return *from; });
     if (splits == 1) {
@@ -130,7 +126,7 @@ INLINE void attend_part(const Model& m, Pass& pass, int layer, int head, int spl
 
 INLINE void attend(const Model& m, Pass& pass, int layer) {
   constexpr int BUNDLES = HEADS / MOST_SHARERS;
-  if (pass.position < SHORT_STORY) {
+  if (pass.position < SHORT_CONTEXT) {
     NO_UNROLL for (int head = blockIdx.x; head < HEADS; head += ATTEND_GRID) attend_part<1>(m, pass, layer, head, 0, 1);
     return;
   }

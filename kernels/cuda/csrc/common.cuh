@@ -65,11 +65,11 @@ INLINE float lane_max(float x) {
 
 // Weights are read once a token, so they pass L1 by. They stay in L2, are first to leave it, or have already
 // been copied to shared memory.
-enum Route { CACHED, EVICTED, STASHED };
+enum Route { CACHED, EVICTED, IN_SHARED };
 
 template <Route ROUTE>
 INLINE Words load_streaming(const void* from) {
-  if constexpr (ROUTE == STASHED) return *(const Words*)from;
+  if constexpr (ROUTE == IN_SHARED) return *(const Words*)from;
   Words w;
 #if __CUDA_ARCH__ >= 800
   if constexpr (ROUTE == EVICTED) {

@@ -85,12 +85,12 @@ struct BlockFormat {
   template <int CHUNKS, Route ROUTE>
   static INLINE Chunk load(const char* row, int chunk) {
     Chunk w = {load_streaming<ROUTE>(row + 16 * chunk)};
-    auto word = [](const u32* from) { return ROUTE == STASHED ? *from : load_constant(from); };
+    auto word = [](const u32* from) { return ROUTE == IN_SHARED ? *from : load_constant(from); };
     const u32* high = (const u32*)(row + 16 * CHUNKS);
     UNROLL for (int i = 0; i < HIGH_BITS; i++) w.high[i] = word(high + chunk * HIGH_BITS + i);
     const u32* scales = high + HIGH_BITS * CHUNKS;
     if constexpr (SCALE_BYTES == 4) w.scales = word(scales + chunk);
-    else if constexpr (ROUTE == STASHED) w.scales = ((const u16*)scales)[chunk / SHARERS];
+    else if constexpr (ROUTE == IN_SHARED) w.scales = ((const u16*)scales)[chunk / SHARERS];
     else asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(w.scales) : "l"((const u16*)scales + chunk / SHARERS));
     return w;
   }

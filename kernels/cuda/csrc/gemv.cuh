@@ -7,23 +7,18 @@
 #include "argmax.cuh"
 #include "sync.cuh"
 
-struct Matrix {
-  const char* weights;  // from a stash, only this block's rows
-  const char* ahead;  // a matrix of the same size to bring into L2 meanwhile, or null
-  int layer;
-  int first_output;   // not 0 when Q, K and V differ in format, and so take a kernel each
-};
-
-template <class Format, Stage STAGE, int ROWS>
-struct Projection {
-  static constexpr bool NORMED = STAGE == QKV || STAGE == GATE_UP || STAGE == LOGITS;
-  static constexpr int COLUMNS = STAGE == DOWN ? HIDDEN : STAGE == OUT ? Q_DIM : DIM;
-  static constexpr Route ROUTE = (STAGE == LOGITS ? STASH_LOGITS : STASH) ? STASHED : EVICT ? EVICTED : CACHED;
+// OP is a place in OPS.
+template <class Format, int OP, int ROWS>
+struct Gemv {
+  static constexpr int COLUMNS = OPS[OP].columns, INPUT = OPS[OP].input, RESIDUAL = OPS[OP].residual;
+  static constexpr int GAINS = OPS[OP].gains, BIAS = OPS[OP].bias;
+  static constexpr bool NORMED = GAINS != NONE, SWIGLU = OPS[OP].swiglu;
+  static constexpr Route ROUTE = (OP == LM_HEAD ? SHARED_LM_HEAD : SHARED_LAYER) ? IN_SHARED : EVICT ? EVICTED : CACHED;
   using Layout = Row<Format, COLUMNS>;
   using Chunk = typename Format::Chunk;
   static constexpr int CHUNKS = Layout::CHUNKS, QUADS_A_THREAD = divide_up(Layout::PADDED / 4, THREADS);
 
-  static constexpr int PAIR = STAGE == GATE_UP ? 2 : 1;  // gate and up rows alternate, and stay together
+  static constexpr int PAIR = SWIGLU ? 2 : 1;  // gate and up rows alternate, and stay together
   static constexpr int MOST_ROWS = divide_up(ROWS / PAIR, GRID) * PAIR;  // in a block
 
   // Warps in a team: enough that a lane's share of the input takes about 32 registers.
@@ -32,7 +27,7 @@ struct Projection {
 
   // A batch is the rows that the block holds in registers at once; a section, those summed in shared memory.
   static constexpr int CHUNK_REGISTERS = Format::WIDTH <= 8 ? 4 : 6;
-  static constexpr int REGISTERS = STAGE == OUT ? least(OUT_REGISTERS, WEIGHT_REGISTERS) : WEIGHT_REGISTERS;
+  static constexpr int REGISTERS = INPUT == ATTEND ? least(OUT_REGISTERS, WEIGHT_REGISTERS) : WEIGHT_REGISTERS;
   static constexpr int ROUNDS =
       most(1, least(least(16, REGISTERS / (CHUNK_REGISTERS * LOADS)), divide_up(MOST_ROWS, TEAMS)));
   static constexpr int BATCH = ROUNDS * TEAMS;
@@ -62,14 +57,13 @@ struct Projection {
   struct Addend {
     float bias = 0, residual = 0;
 
-    static INLINE const float* stream(const Model& m) { return mailbox(m, STAGE == OUT ? DOWN : OUT); }
+    static INLINE const float* stream(const Model& m) { return mailbox(m, RESIDUAL); }
     INLINE void ask(const Model& m, int layer, int row) {
-      if (HAS_BIAS && STAGE == QKV) bias = load_constant(m.vectors[layer].qkv_bias + row);
-      if (HAS_BIAS && STAGE == OUT) bias = load_constant(m.vectors[layer].out_bias + row);
-      if (!NORMED) residual = load_fresh(stream(m) + row);
+      if (BIAS != NONE) bias = load_constant(vector_of(m, layer, BIAS) + row);
+      if (RESIDUAL != NONE) residual = load_fresh(stream(m) + row);
     }
     INLINE float get(const Model& m, Pass& pass, int layer, int row) const {
-      return NORMED ? bias : bias + confirm(m, pass, stream(m) + row, pass.tag(m, layer), residual);
+      return RESIDUAL == NONE ? bias : bias + confirm(m, pass, stream(m) + row, pass.tag(m, layer), residual);
     }
   };
 
@@ -77,9 +71,9 @@ struct Projection {
   // The norm's scale is left for the sums.
   static INLINE float stage_input(const Model& m, Pass& pass, int layer, const Quad (&gains)[QUADS_A_THREAD]) {
     Shared& shared = shared_as<Shared>();
-    const float* box = mailbox(m, STAGE == QKV ? DOWN : STAGE == LOGITS ? LOGITS : Stage(STAGE - 1));
+    const float* box = mailbox(m, INPUT);
     Quad x[QUADS_A_THREAD];
-    receive<COLUMNS>(m, pass, box, STAGE == LOGITS ? pass.final_tag() : pass.tag(m, layer), threadIdx.x, THREADS, x);
+    receive<COLUMNS>(m, pass, box, OP == LM_HEAD ? pass.final_tag() : pass.tag(m, layer), threadIdx.x, THREADS, x);
     float squares = 0;
     UNROLL for (int i = 0; i < QUADS_A_THREAD; i++) {
       UNROLL for (int j = 0; NORMED && j < 4; j++)
@@ -102,30 +96,30 @@ struct Projection {
     const int output = matrix.first_output + first + thread;  // that this thread finishes, in the first section
 
     // A token's first kernel holds the rest back until the position has moved on, so they may read it early.
-    if (EAGER && !(STAGE == QKV && layer == 0)) let_next_kernel_start();
+    if (EAGER && !(OP == 0 && layer == 0)) let_next_kernel_start();
     if (rows == 0) {
       if (!PERSISTENT) await_previous();
       return;
     }
 
-    const char* mine = ROUTE == STASHED ? matrix.weights : matrix.weights + (u64)first * Layout::BYTES;
+    const char* mine = ROUTE == IN_SHARED ? matrix.weights : matrix.weights + (u64)first * Layout::BYTES;
     Chunk weights[ROUNDS][LOADS];
     fetch(mine, rows, weights);
     Quad gains[QUADS_A_THREAD] = {};
-    const Quad* norm = (const Quad*)(STAGE == GATE_UP ? m.vectors[layer].ffn_norm : m.vectors[layer].attention_norm);
+    const Quad* norm = (const Quad*)vector_of(m, layer, GAINS);
     UNROLL for (int i = 0; NORMED && i < QUADS_A_THREAD; i++)
       if (thread + i * THREADS < Layout::PADDED / 4) gains[i] = load_constant(norm + thread + i * THREADS);
-    if (MOST_ROWS > BATCH && PREFETCH_BYTES && ROUTE != STASHED)
+    if (MOST_ROWS > BATCH && PREFETCH_BYTES && ROUTE != IN_SHARED)
       prefetch<BULK>(mine + BATCH * Layout::BYTES, min((rows - BATCH) * Layout::BYTES, PREFETCH_BYTES));
     if (matrix.ahead) prefetch<BULK>(matrix.ahead + (u64)first * Layout::BYTES, rows * Layout::BYTES);
-    const float temperature = STAGE == LOGITS ? load_fresh(&m.control->temperature) : 0;
+    const float temperature = OP == LM_HEAD ? load_fresh(&m.control->temperature) : 0;
 
     await_previous();
     Addend addend;
     if (thread < min(rows, SECTION)) addend.ask(m, layer, output);
     float squares = stage_input(m, pass, layer, gains);
     if (MOST_ROWS <= BATCH) weights_taken();
-    if (matrix.first_output == 0) stamp(m, layer, STAGE == LOGITS ? 0 : STAGE);
+    if (matrix.first_output == 0) stamp(m, layer, OP % OPS_A_LAYER);
     typename Format::Input x[LOADS] = {};
     UNROLL for (int load = 0; load < LOADS; load++)
       if (team() < rows && chunk(load) < CHUNKS) x[load] = Format::take(shared.input, chunk(load));
@@ -158,15 +152,15 @@ struct Projection {
       };
       if (const int row = output + section; section + thread < end) {
         const float y = total(thread) + addend.get(m, pass, layer, row);
-        if constexpr (STAGE == LOGITS) {
+        if constexpr (OP == LM_HEAD) {
           m.logits[row] = y;
           best = merge(best, {y, row, 1}, coldness_of(temperature));
-        } else if constexpr (STAGE == GATE_UP) {
-          if (thread % 2 == 0) publish(mailbox(m, STAGE) + row / 2, swiglu(y, total(thread + 1)), pass.tag(m, layer));
-        } else if (STAGE == DOWN && layer + 1 == m.layers) {
-          publish(mailbox(m, LOGITS) + row, y, pass.final_tag());
+        } else if constexpr (SWIGLU) {
+          if (thread % 2 == 0) publish(mailbox(m, OP) + row / 2, swiglu(y, total(thread + 1)), pass.tag(m, layer));
+        } else if (OP == LAST_OP && layer + 1 == m.layers) {
+          publish(mailbox(m, LM_HEAD) + row, y, pass.final_tag());
         } else {
-          publish(mailbox(m, STAGE) + row, y, pass.tag(m, layer + (STAGE == DOWN)));
+          publish(mailbox(m, OP) + row, y, pass.tag(m, layer + (OP == LAST_OP)));
         }
       }
       if (MOST_ROWS <= SECTION || (section += SECTION) >= rows) break;
@@ -174,7 +168,7 @@ struct Projection {
       __syncthreads();
     }
     if (MOST_ROWS > BATCH) weights_taken();
-    if constexpr (STAGE == LOGITS) {
+    if constexpr (OP == LM_HEAD) {
       best = block_best(best, coldness_of(temperature), shared.bests);
       if (thread == 0) m.bests[blockIdx.x] = best;
     }

@@ -1,63 +1,29 @@
-// The model as the kernels see it. shape.py writes shape.h: the sizes, the formats and the launch shape.
+// The model as the kernels see it. fused/header.py writes shape.h: the sizes, the formats, the launch shape,
+// the structs of fused/structs.py, and the table OPS.
+//
+// OPS holds a layer's ops and then the lm_head. An op has:
+//   columns       of its matrix
+//   input         the op whose output it reads
+//   residual      the op whose output it adds its own to, or NONE
+//   gains, bias   where its norm's gains and its bias lie among the layer's vectors, or NONE
+//   swiglu        whether its rows alternate between gate and up
 #pragma once
 #include "formats.cuh"
 #include "shape.h"
 
 constexpr int Q_DIM = HEADS * HEAD, KV_DIM = KV_HEADS * HEAD, QKV_DIM = Q_DIM + 2 * KV_DIM;
-constexpr int GROUP = HEADS / KV_HEADS;      // query heads that share a key and value head
-constexpr int HEAD_ROW = round_up(HEAD, 8);  // a head in the cache, padded with zeros
+constexpr int GROUP = HEADS / KV_HEADS;  // query heads that share a key and value head (GQA)
 constexpr int WARPS = THREADS / 32;
 
-enum Stage { QKV, ATTEND, OUT, GATE_UP, DOWN, LOGITS };
-constexpr int STAGES_A_LAYER = 5;
+constexpr int NONE = -1, LAST_OP = OPS_A_LAYER - 1, LM_HEAD = OPS_A_LAYER;
 
-// One layer's norms and biases, each padded to 32 values. The final norm is `attention_norm` of one more.
-struct Vectors {
-  float attention_norm[round_up(DIM, 32)], ffn_norm[round_up(DIM, 32)];
-  float qkv_bias[round_up(QKV_DIM, 32)], out_bias[round_up(DIM, 32)];
-  float qk_norm[2][round_up(HEAD, 32)];
-};
+// A norm's gains or a bias, padded with zeros to 32 values. The final norm belongs to one layer past the last.
+INLINE const float* vector_of(const Model& m, int layer, int offset) {
+  return m.vectors + (long long)layer * VECTOR_FLOATS + offset;
+}
 
-// Where a request has got to. It lives on the device, so the host has nothing to say between tokens.
-struct Control {
-  int position;  // of the token being fed
-  int step;      // new tokens so far
-  int pass;      // forward passes so far, modulo 3
-  float temperature, top_p;
-  u32 arrivals;  // at the persistent kernel's barriers
-  u32 failed;    // a wait ran out of time
-};
-
-// The likeliest of some tokens, and the sum of their odds against it.
-struct alignas(16) Best {
-  float logit;
-  int token;
-  float odds;
-};
-
-// buffers.py fills this in, field by field.
-struct Model {
-  const char* embedding;
-  const Vectors* vectors;
-  const float2* rope;     // [position][HEAD / 2] cosine and sine
-  Cached *keys, *values;  // [layer][kv head][position][HEAD_ROW]
-  float* mail;            // [box][MAILBOX] the output of each stage
-  float* partials;        // of split attention
-  u32* merges;            // [head] splits finished
-  float* logits;
-  Best* bests;            // [GRID]
-  float* odds;            // [VOCAB] the sampler's tables
-  u32 *shelves, *shelved;
-  u64* histogram;
-  const float* draws;     // [step]
-  Control* control;
-  u64* stamps;            // when each stage of this token had its input
-  u64* log;               // [step % LOG_ROWS] the stamps, the end time, then the token and its probability
-  long long context, layers;
-
-  INLINE u64 cache_row(int layer, int kv_head, int position) const {
-    return ((u64)(layer * KV_HEADS + kv_head) * context + position) * HEAD_ROW;
-  }
-};
+INLINE u64 cache_row(const Model& m, int layer, int kv_head, int position) {
+  return ((u64)(layer * KV_HEADS + kv_head) * m.context + position) * HEAD_ROW;
+}
 
 INLINE float swiglu(float gate, float up) { return gate / (1 + __expf(-gate)) * up; }

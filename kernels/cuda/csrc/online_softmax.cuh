@@ -3,6 +3,9 @@
 #pragma once
 #include "model.cuh"
 
+constexpr int QKV_OP = OPS[ATTEND].input, QK_GAINS = OPS[ATTEND].gains;
+constexpr bool HAS_QK_NORM = QK_GAINS != NONE;
+
 // One head of a query, key or value, spread over a warp a pair at a time.
 constexpr int PAIRS_A_LANE = divide_up(HEAD_ROW / 2, 32);
 using Pair = Pack<float, 2>;
@@ -27,7 +30,7 @@ struct Rotation {
 
   INLINE Rotation(const Model& m, int layer, int position, bool is_key) {
     load_pairs(m.rope + (u64)position * (HEAD / 2), turns);
-    if (HAS_QK_NORM) load_pairs(m.vectors[layer].qk_norm[is_key], gains);
+    if (HAS_QK_NORM) load_pairs(vector_of(m, layer, QK_GAINS) + is_key * round_up(HEAD, 32), gains);
   }
 
   INLINE void apply(HeadPairs& x) const {
@@ -72,7 +75,7 @@ struct Tile {
 };
 
 // One query's attention so far: the highest score, and the weights and values summed relative to it.
-struct Mixer {
+struct OnlineSoftmax {
   float mix[8] = {}, peak = -1e30f, mass = 0;
 
   INLINE void fade_to(float higher) {
@@ -97,7 +100,7 @@ using Query = Pack<float, 8>;  // a lane's part of one
 
 // N queries take in a tile. Query q sees the positions before `end - q * lag`.
 template <int N, int STRIDE, class Ask>
-INLINE void absorb(Mixer (&mixers)[N], Ask ask, const Tile<STRIDE>& tile, int first, int end, int lag) {
+INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& tile, int first, int end, int lag) {
   float scores[N][TILE] = {}, wide[8];
   UNROLL for (int q = 0; q < N; q++) {
     const Query query = ask(q);
@@ -109,19 +112,19 @@ INLINE void absorb(Mixer (&mixers)[N], Ask ask, const Tile<STRIDE>& tile, int fi
   UNROLL for (int step = 1; step < CREW; step *= 2) UNROLL for (int q = 0; q < N; q++)
     UNROLL for (int p = 0; p < TILE; p++) scores[q][p] += __shfl_xor_sync(ALL_LANES, scores[q][p], step);
   UNROLL for (int q = 0; q < N; q++) {
-    float top = mixers[q].peak;
+    float top = softmaxes[q].peak;
     UNROLL for (int p = 0; p < TILE; p++) {
       scores[q][p] = first + p * STRIDE < end - q * lag ? scores[q][p] * rsqrtf(HEAD) : -2e30f;
       top = fmaxf(top, scores[q][p]);
     }
-    mixers[q].fade_to(top);
+    softmaxes[q].fade_to(top);
   }
   UNROLL for (int p = 0; p < TILE; p++) {
     widen(tile.values[p], wide);
     UNROLL for (int q = 0; q < N; q++) {
-      const float weight = __expf(scores[q][p] - mixers[q].peak);
-      mixers[q].mass += weight;
-      UNROLL for (int i = 0; i < 8; i++) mixers[q].mix[i] += weight * wide[i];
+      const float weight = __expf(scores[q][p] - softmaxes[q].peak);
+      softmaxes[q].mass += weight;
+      UNROLL for (int i = 0; i < 8; i++) softmaxes[q].mix[i] += weight * wide[i];
     }
   }
 }

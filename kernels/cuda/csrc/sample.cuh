@@ -8,7 +8,7 @@
 #include "argmax.cuh"
 #include "sync.cuh"
 
-constexpr int KEY_BITS = 48, ID_BITS = 20, BIN_BITS = 12, BINS = 1 << BIN_BITS, BINS_A_THREAD = BINS / THREADS;
+constexpr int KEY_BITS = 48, ID_BITS = 20, BINS = 1 << BIN_BITS, BINS_A_THREAD = BINS / THREADS;
 static_assert(VOCAB <= 1 << ID_BITS);
 
 struct SampleShared {
@@ -126,7 +126,7 @@ INLINE void embed(const Model& m, int token, u32 tag) {
     float weights[WIDTH];
     Layout::expand(m.embedding, token, chunk, weights);
     UNROLL for (int i = 0; i < WIDTH; i++)
-      if (DIM % 32 == 0 || chunk * WIDTH + i < DIM) publish(mailbox(m, DOWN) + chunk * WIDTH + i, weights[i], tag);
+      if (DIM % 32 == 0 || chunk * WIDTH + i < DIM) publish(mailbox(m, LAST_OP) + chunk * WIDTH + i, weights[i], tag);
   }
 }
 
@@ -137,7 +137,7 @@ INLINE void sample(const Model& m) {
   const Pass next = {position + 1, (load_fresh(&m.control->pass) + 1) % 3};
   const double draw = load_fresh(m.draws + step);
   await_previous();
-  const int stamps = m.layers * STAGES_A_LAYER + 1;  // before this stage's own
+  const int stamps = m.layers * OPS_A_LAYER + 1;  // before this stage's own
   u64* log = m.log + step % LOG_ROWS * (stamps + 3);
   if (threadIdx.x == 0) log[stamps] = temperature ? load_fresh(m.stamps + stamps) : now_ns();
   const u64 first_stamps = threadIdx.x < stamps ? load_fresh(m.stamps + threadIdx.x) : 0;
@@ -179,7 +179,7 @@ INLINE void sample(const Model& m) {
 KERNEL __launch_bounds__(THREADS) begin(const __grid_constant__ Model m, int token, int position, float temperature,
                                         float top_p) {
   if (threadIdx.x == 0) {
-    m.log[LOG_ROWS * (m.layers * STAGES_A_LAYER + 4)] = now_ns();
+    m.log[LOG_ROWS * (m.layers * OPS_A_LAYER + 4)] = now_ns();
     m.control->position = position, m.control->step = 0;
     m.control->temperature = temperature, m.control->top_p = top_p;
   }

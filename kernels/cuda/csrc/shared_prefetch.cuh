@@ -11,14 +11,14 @@
 #define OWN_SHARED "shared::cluster"
 #endif
 
-template <class Stage>
-struct alignas(128) Stash {
-  char rows[Stage::MOST_ROWS * Stage::Layout::BYTES];
+template <class Matmul>
+struct alignas(128) SharedPrefetch {
+  char rows[Matmul::MOST_ROWS * Matmul::Layout::BYTES];
   u64 barrier;  // which changes phase each time that a copy has landed
 
   static INLINE u32 address(const void* shared) { return __cvta_generic_to_shared(shared); }
-  static INLINE int first() { return Stage::first_row(blockIdx.x); }
-  static INLINE u32 bytes() { return (Stage::first_row(blockIdx.x + 1) - first()) * Stage::Layout::BYTES; }
+  static INLINE int first() { return Matmul::first_row(blockIdx.x); }
+  static INLINE u32 bytes() { return (Matmul::first_row(blockIdx.x + 1) - first()) * Matmul::Layout::BYTES; }
   static INLINE bool is_filler() { return threadIdx.x == THREADS - 1 && bytes(); }
 
   INLINE void open(const char* matrix) {
@@ -35,7 +35,7 @@ struct alignas(128) Stash {
         "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
         " mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
         " cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%2], [%3], %1, [%0], policy;}"
-        ::"r"(address(&barrier)), "r"(bytes()), "r"(address(rows)), "l"(matrix + (u64)first() * Stage::Layout::BYTES)
+        ::"r"(address(&barrier)), "r"(bytes()), "r"(address(rows)), "l"(matrix + (u64)first() * Matmul::Layout::BYTES)
         : "memory");
   }
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ....core.backend.inspection import Inspection, Resources
 from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
-from ....core.backend.state import SequenceState
+from ....core.backend.state import KvCache, SequenceState
 from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
-from ....core.model.config import cache_bytes
+from ....core.model.ops import cache_bytes
 from ....core.model.quant import Floats, within_range
 from ....core.model.weights import Weights, is_f32
 from ....core.system.errors import UserError
@@ -21,14 +21,16 @@ from ..runtime.bandwidth import Reader
 from ..runtime.calls import CallLog
 from ..runtime.clock import timer_tick_ns
 from ..runtime.launch import Kernel, Program, call, pinned
-from .buffers import FAILED_OFFSET, Buffers
+from .buffers import Buffers
 from .header import decoding_source
 from .layout import Layout
 from .pipeline import WAIT_RAN_OUT, DecodePipeline
 from .prefill import Prefill
+from .structs import CONTROL
 from .tuning import Hardware, Tuning, tuning_for
 from .upload import Uploaded, upload
 
+_FAILED = CONTROL.offset("failed")
 _FEWEST_FOR_MATMUL = 5  # A shorter prompt is quicker token by token.
 
 
@@ -67,20 +69,20 @@ class FusedCudaBackend:
     def __init__(self, stages: Stages, schedule: Schedule) -> None:
         self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
         layout = stages.uploaded.layout
-        self._head_size = layout.weights.config.head_size
+        self._head_size = layout.weights.config.layer.mixer.head_size
         self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
         self._pipeline = DecodePipeline(
-            self._buffers, self._stream, schedule.gap if stages.tuning.stamps else None
+            self._buffers, self._stream, layout.weights.config, schedule.gap if stages.tuning.stamps else None
         )
-        self._prompt = Prefill(stages.uploaded, self._buffers, self._stream)
+        self._prefill = Prefill(stages.uploaded, self._buffers, self._stream)
         self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
         self._tick_ns = timer_tick_ns()
         self._draws = pinned(self._buffers.draws.shape, np.float32)
-        self.length, self.prefill_chunk = 0, self._prompt.capacity
+        self.length, self.prefill_chunk = 0, self._prefill.capacity
         self.bytes_per_token = layout.read_bytes
         self.bytes_per_position = cache_bytes(layout.weights.config, 1, is_f32(layout.weights))
         cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
-        self._prompt.read([0] * min(16, self._prompt.capacity), 0)  # cuBLAS loads its kernels on first use
+        self._prefill.read([0] * min(16, self._prefill.capacity), 0)  # cuBLAS loads its kernels on first use
         self._stream.synchronize()
 
     def _feed(self, token: int) -> None:
@@ -90,16 +92,16 @@ class FusedCudaBackend:
 
     def _require_no_wait_ran_out(self) -> None:
         """Waits for the stream. A kernel whose wait ran out has gone on with whatever it found."""
-        control = np.empty(len(self._buffers.control), np.uint32)
+        control = np.empty(CONTROL.nbytes, np.uint8)
         self._buffers.control.get(self._stream, out=control)
-        if control[FAILED_OFFSET // control.itemsize]:
+        if control[_FAILED]:
             raise RuntimeError(WAIT_RAN_OUT)
 
     def prefill(self, tokens: Sequence[int]) -> None:
         for start in range(0, len(tokens), self.prefill_chunk):
             piece = tokens[start : start + self.prefill_chunk]
             if len(piece) >= _FEWEST_FOR_MATMUL:
-                self._prompt.read(piece, self.length)
+                self._prefill.read(piece, self.length)
                 self.length += len(piece)
             else:
                 for token in piece:
@@ -143,32 +145,38 @@ class FusedCudaBackend:
     def truncate(self, length: int) -> None:
         self.length = min(self.length, length)
 
-    def export_cache(self) -> SequenceState:
-        return SequenceState(*(self._copy_out(half) for half in (self._buffers.keys, self._buffers.values)))
+    def export_state(self) -> SequenceState:
+        layers, heads, _, head_row = self._buffers.keys.shape
+        host = np.empty((2, layers, heads, self.length, head_row), self._buffers.cache_type)
+        for own, rows in zip((self._buffers.keys, self._buffers.values), host, strict=True):
+            self._copy_heads(own.data.ptr, rows.reshape(layers * heads, self.length, head_row), to_gpu=False)
+        self._stream.synchronize()
+        return SequenceState([KvCache(*layer) for layer in host[..., : self._head_size].swapaxes(0, 1)])
 
-    def _copy_rows(self, half: Any, host: np.ndarray, kind: int) -> None:
-        """Copy the first `length` positions of every head between the GPU and `host`, either way."""
-        if not host.size:
-            return
-        ends = [(half.data.ptr, half.strides[1]), (host.ctypes.data, host[0, 0].nbytes)]
-        target, source = ends if kind == cp.cuda.runtime.memcpyHostToDevice else ends[::-1]
-        heads = host.shape[0] * host.shape[1]
-        cp.cuda.runtime.memcpy2DAsync(*target, *source, host[0, 0].nbytes, heads, kind, self._stream.ptr)
+    def import_state(self, state: SequenceState) -> None:
+        self.length, buffers = state.length, self._buffers
+        padding = (0, 0), (0, 0), (0, buffers.keys.shape[3] - self._head_size)
+        for number, layer in enumerate(state.layers):
+            for own, given in zip((buffers.keys, buffers.values), layer, strict=True):
+                host = within_range(given, own.dtype)
+                host = np.ascontiguousarray(np.pad(host, padding) if padding[2][1] else host, own.dtype)
+                self._copy_heads(own.data.ptr + number * own.strides[0], host, to_gpu=True)
         self._stream.synchronize()
 
-    def _copy_out(self, half: Any) -> np.ndarray:
-        host = np.empty((*half.shape[:2], self.length, half.shape[3]), half.dtype)
-        self._copy_rows(half, host, cp.cuda.runtime.memcpyDeviceToHost)
-        return host[..., : self._head_size]
+    def _copy_heads(self, address: int, host: np.ndarray, to_gpu: bool) -> None:
+        """Copy `host` (heads, length, head_row) to or from the start of as many heads of the KV cache.
 
-    def import_cache(self, cache: SequenceState) -> None:
-        self.length = cache.length
-        for half, given in (self._buffers.keys, cache.keys), (self._buffers.values, cache.values):
-            host = within_range(given, half.dtype)
-            if padding := half.shape[3] - self._head_size:
-                host = np.pad(host, ((0, 0), (0, 0), (0, 0), (0, padding)))
-            host = np.ascontiguousarray(host, half.dtype)
-            self._copy_rows(half, host, cp.cuda.runtime.memcpyHostToDevice)
+        The driver has finished with pageable memory when it returns, so `host` may then be freed.
+        """
+        if host.size:
+            runtime, ends = (
+                cp.cuda.runtime,
+                [(address, self._buffers.keys.strides[1]), (host.ctypes.data, host[0].nbytes)],
+            )
+            (target, source), kind = (
+                (ends, runtime.memcpyHostToDevice) if to_gpu else (ends[::-1], runtime.memcpyDeviceToHost)
+            )
+            runtime.memcpy2DAsync(*target, *source, host[0].nbytes, len(host), kind, self._stream.ptr)
 
     def measure_read_gb_s(self, seconds: float) -> float:
         return self._reader.gb_s(seconds)
@@ -178,8 +186,8 @@ class FusedCudaBackend:
 
     def close(self) -> None:
         self._stream.synchronize()
-        self._prompt.close()
-        del self._schedule, self._buffers, self._pipeline, self._prompt, self._reader
+        self._prefill.close()
+        del self._schedule, self._buffers, self._pipeline, self._prefill, self._reader
 
 
 def _until(chunk: TokenChunk, count: int) -> TokenChunk:

@@ -1,54 +1,54 @@
-"""The GPU memory of one story: the KV cache, and what the stages hand to each other."""
+"""The GPU memory of one sequence: the KV cache, and what the ops hand to each other."""
+
+from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from ....core.model.quant import round_up
+from ....core.model.ops import ops
 from ....core.model.weights import is_f32
-from ..runtime.launch import words
-from .header import LOG_ROWS, mailbox_floats, shelf_tokens
+from .header import BIN_BITS, LOG_ROWS, head_row, mailbox_floats, shelf_tokens
+from .structs import BEST, CONTROL, MODEL, Struct, partial_struct
 from .tuning import Tuning
 from .upload import Uploaded
 
-STAGES_A_LAYER = 5
-ARRIVALS_OFFSET, FAILED_OFFSET = 20, 24  # in model.cuh's `Control`
-_BINS = 1 << 12  # of the sampler's histogram
+
+def _array_of(struct: Struct, count: int) -> Any:
+    return cp.zeros(count * struct.nbytes, np.uint8)
 
 
 class Buffers:
     def __init__(self, uploaded: Uploaded, context: int, tuning: Tuning) -> None:
-        weights = uploaded.layout.weights
-        config = weights.config
-        head_row = round_up(config.head_size, 8)
-        cache_shape = config.layers, config.kv_heads, context, head_row
+        layout, weights = uploaded.layout, uploaded.layout.weights
+        config, bins = weights.config, 1 << BIN_BITS
+        mixer, layers = config.layer.mixer, len(config.layers)
         self.cache_type = np.float32 if is_f32(weights) else np.float16
-        self.keys, self.values = (
-            cp.zeros(cache_shape, self.cache_type),
-            cp.zeros(cache_shape, self.cache_type),
-        )
+        cache_shape = layers, mixer.kv_heads, context, head_row(config)
+        self.keys, self.values = (cp.zeros(cache_shape, self.cache_type) for _ in range(2))
         self.logits = cp.zeros(config.vocab, np.float32)
         self.draws = cp.zeros(context, np.float32)
-        self.control = cp.zeros(8, np.uint32)
-        stamps = STAGES_A_LAYER * config.layers + 2
+        self.control = _array_of(CONTROL, 1)
+        stamps = len(ops(config)) + 1  # and the sampler's
         self.log = cp.zeros((LOG_ROWS + 1, stamps + 2), np.int64)
-        self._arrays = (  # in the order of model.cuh's `Model`
-            uploaded.vectors,
-            cp.asarray(weights.rope_table(context)),
-            self.keys,
-            self.values,
-            cp.zeros((STAGES_A_LAYER + 1, mailbox_floats(config)), np.float32),
-            cp.zeros((max(config.heads, 4 * tuning.attend_grid), head_row + 4), np.float32),  # partials
-            cp.zeros(config.heads, np.uint32),  # merges
-            self.logits,
-            cp.zeros((tuning.grid, 4), np.uint32),  # bests
-            cp.zeros(config.vocab, np.float32),  # odds
-            cp.zeros(_BINS * shelf_tokens(config) + config.vocab, np.uint32),  # shelves
-            cp.zeros(_BINS + 4, np.uint32),  # shelved
-            cp.zeros(_BINS, np.uint64),  # histogram
-            self.draws,
-            self.control,
-            cp.zeros(stamps, np.uint64),
-            self.log,
-        )
-        addresses = (array.data.ptr for array in self._arrays)
-        self.model = words(uploaded.address(uploaded.layout.embedding), *addresses, context, config.layers)
+        self._arrays = {
+            "vectors": uploaded.vectors,
+            "rope": cp.asarray(weights.rope_table(mixer, context)),
+            "keys": self.keys,
+            "values": self.values,
+            "mail": cp.zeros((len(layout.layer_ops) + 1, mailbox_floats(config)), np.float32),
+            "partials": _array_of(partial_struct(head_row(config)), max(mixer.heads, 4 * tuning.attend_grid)),
+            "merges": cp.zeros(mixer.heads, np.uint32),
+            "logits": self.logits,
+            "bests": _array_of(BEST, tuning.grid),
+            "odds": cp.zeros(config.vocab, np.float32),
+            "shelves": cp.zeros(bins * shelf_tokens(config) + config.vocab, np.uint32),
+            "shelved": cp.zeros(bins + 4, np.uint32),
+            "histogram": cp.zeros(bins, np.uint64),
+            "draws": self.draws,
+            "control": self.control,
+            "stamps": cp.zeros(stamps, np.uint64),
+            "log": self.log,
+        }
+        addresses = {name: array.data.ptr for name, array in self._arrays.items()}
+        embedding = uploaded.address(layout.embedding)
+        self.model = MODEL.pack(embedding=embedding, context=context, layers=layers, **addresses)

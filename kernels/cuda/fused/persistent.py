@@ -9,9 +9,10 @@ from ....core.backend.traces import LAUNCH_KERNEL
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ..runtime.guard import guarded
-from ..runtime.launch import COOPERATIVE, call, words
+from ..runtime.launch import COOPERATIVE, call
 from .backend import Stages, load_decoder
-from .buffers import ARRIVALS_OFFSET
+from .header import weights_struct
+from .structs import CONTROL
 
 
 class OneKernel:
@@ -20,12 +21,15 @@ class OneKernel:
     def __init__(self, stages: Stages) -> None:
         self._stages, self._kernel = stages, stages.kernel("decode", COOPERATIVE)
         layout = stages.uploaded.layout
-        matrices = map(stages.uploaded.address, (*layout.layers[0], layout.lm_head))
-        self._weights = words(*matrices, layout.layer_bytes)
+        matrices = {
+            part.op.stage: stages.uploaded.address(part) for part in (*layout.layer(0), layout.lm_head)
+        }
+        self._weights = weights_struct(layout).pack(**matrices, layer_bytes=layout.layer_bytes)
+        self._arrivals = stages.buffers.control.data.ptr + CONTROL.offset("arrivals")
 
     def queue(self, tokens: int, sampled: bool) -> int:
         stages = self._stages
-        call("cuMemsetD32Async", stages.buffers.control.data.ptr + ARRIVALS_OFFSET, 0, 1, stages.stream.ptr)
+        call("cuMemsetD32Async", self._arrivals, 0, 1, stages.stream.ptr)
         self._kernel(stages.tuning.grid, stages.buffers.model, self._weights, tokens)
         return 1
 

@@ -1,7 +1,7 @@
 """Keeps the GPU supplied with tokens to make, and brings the finished ones back to the host."""
 
 import ctypes
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
@@ -11,12 +11,13 @@ import numpy as np
 
 from ....core.backend.protocols import TokenChunk
 from ....core.backend.traces import COPY_OUT, SYNCHRONISE
+from ....core.model.config import Config
 from ..runtime import driver
 from ..runtime.calls import CallLog
 from ..runtime.launch import call, pinned
-from .buffers import STAGES_A_LAYER, Buffers
+from .buffers import Buffers
 from .header import LOG_ROWS
-from .stamper import LAST_KERNELS, LAYER_KERNELS, Stamper, slots_of
+from .stamper import Stamper, slots_of
 
 WAIT_RAN_OUT = "a wait inside the kernel ran out of time; another program may be holding the GPU"
 
@@ -32,14 +33,17 @@ def _between_ns(first: Any, second: Any) -> int:
 
 
 class DecodePipeline:
-    def __init__(self, buffers: Buffers, stream: Any, gap: str | None) -> None:
+    def __init__(self, buffers: Buffers, stream: Any, config: Config, gap: str | None) -> None:
         """`gap` names the time between one token's end and the next one's first stamp; None if unstamped."""
         self._log, self._vocab, self._stream, self._gap = buffers.log, len(buffers.logits), stream, gap
         self._mirror = pinned(self._log.shape, np.int64)
         self._events = [cp.cuda.Event(block=True, disable_timing=True) for _ in range(_QUEUED_PARCELS)]
         self._last_event = cp.cuda.Event(disable_timing=True)  # is waited for by spinning, which wakes sooner
         self._copy_marks = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(_QUEUED_PARCELS)]
-        self._slots = slots_of(len(buffers.keys), gap) if gap else None
+        self._slots = slots_of(config, gap) if gap else []
+        self._columns: dict[str, list[int]] = defaultdict(list)  # of the log's spans, by kernel
+        for column, (_, name, _) in enumerate(self._slots[1:]):
+            self._columns[name].append(column)
         self._token_ns = _PARCEL_NS
 
     def _fetch(self, row: int, count: int) -> None:
@@ -112,7 +116,6 @@ class DecodePipeline:
             return TokenChunk(tokens, probabilities, elapsed_ns, {})
         sums = rows.sum(axis=0)  # These overflow, but their differences are exact.
         spans = (sums[1:-1] - sums[:-2]).tolist()
-        kernel_ns = {name: sum(spans[first:-2:STAGES_A_LAYER]) for first, name in enumerate(LAYER_KERNELS)}
-        kernel_ns |= dict(zip(LAST_KERNELS, spans[-2:], strict=True))
+        kernel_ns = {name: sum(map(spans.__getitem__, columns)) for name, columns in self._columns.items()}
         kernel_ns[self._gap] = int(ends[-1]) - began_ns - sum(spans)
         return TokenChunk(tokens, probabilities, elapsed_ns, kernel_ns)

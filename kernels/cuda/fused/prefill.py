@@ -8,6 +8,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from ....core.model.ops import RESIDUAL, Attend, Gemv, ops
 from ....core.model.quant import BLOCK, round_up
 from ..runtime.launch import Program
 from .buffers import Buffers
@@ -48,7 +49,7 @@ class Prefill:
     def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
         self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
         layout = uploaded.layout
-        self._config = config = layout.weights.config
+        config = layout.weights.config
         self._native = "f32" if buffers.cache_type is np.float32 else "f16"  # what cuBLAS reads as it lies
         self._foreign = [part for part in layout.multiplied()[:-1] if part.encoding != self._native]
         program = Program("prefill.cu", shape_header(layout))
@@ -61,14 +62,25 @@ class Prefill:
             return cp.zeros((self.capacity, columns), kind)
 
         self._tokens = cp.zeros(self.capacity, np.int32)
-        self._x, self._qkv = rows(config.dim, np.float32), rows(config.q_dim + 2 * config.kv_dim, np.float32)
-        self._normed, self._mixed = rows(round_up(config.dim, BLOCK)), rows(round_up(config.q_dim, BLOCK))
-        self._hidden = rows(round_up(config.ffn_dim, BLOCK))
+        # What a matmul reads has the KV cache's type. What it writes or adds to is f32, but for gate and up.
+        self._normed, self._activations = rows(round_up(config.dim, BLOCK)), {}
+        for op in layout.layer_ops:
+            product = isinstance(op, Gemv) and not op.swiglu
+            if op.output not in self._activations:
+                width = op.output_size
+                self._activations[op.output] = (
+                    rows(width, np.float32) if product else rows(round_up(width, BLOCK))
+                )
+        # Nothing after the last keys and values is ever read.
+        every = ops(config)
+        self._ops = every[: max(number for number, op in enumerate(every, 1) if isinstance(op, Attend))]
         # Foreign weights are expanded a slice at a time, and a thin slice leaves most of the GPU idle. So
         # every matrix but gate and up themselves also gets the room of their product.
-        largest = max((part.rows * round_up(part.columns, BLOCK) for part in self._foreign), default=0)
+        largest = max((part.rows * round_up(part.op.columns, BLOCK) for part in self._foreign), default=0)
         self._own_room = round_up(min(largest, max(1 << 23, layout.nbytes // 96)), 128)
-        self._expanded = cp.zeros(self._own_room + self.capacity * 2 * config.ffn_dim, buffers.cache_type)
+        self._expanded = cp.zeros(
+            self._own_room + self.capacity * 2 * config.layer.ffn.ffn_dim, buffers.cache_type
+        )
         self._gate_up = self._expanded[self._own_room :].reshape(self.capacity, -1)
         self._handle = _thrifty_handle()
 
@@ -77,27 +89,39 @@ class Prefill:
 
     def read(self, tokens: Sequence[int], position: int) -> None:
         """Queue the work that adds up to `capacity` tokens to the cache."""
-        kernels, model, count = self._kernels, self._model, len(tokens)
-        layers = self._uploaded.layout.layers
+        kernels, count, x = self._kernels, len(tokens), self._activations[RESIDUAL]
         with self._stream:
             self._tokens[:count].set(np.array(tokens, np.int32), self._stream)
-            kernels["embed_rows"](count, model, self._tokens, self._x)
-            for layer, (*qkv, out, gate_up, down) in enumerate(layers):
-                kernels["norm_rows"](count, model, layer, 0, self._x, self._normed)
-                for part in qkv:
-                    self._multiply(self._qkv, part, self._normed, count)
-                kernels["rope_rows"](count, model, layer, position, self._qkv)
-                if layer == len(layers) - 1:
-                    return  # Nothing after the last keys and values is ever read.
-                blocks = self._config.heads * -(-count // _TOKENS_A_BLOCK)
-                kernels["attend_rows"](blocks, model, layer, position, count, self._qkv, self._mixed)
-                self._multiply(self._x, out, self._mixed, count, keep=_ONE)
-                kernels["norm_rows"](count, model, layer, 1, self._x, self._normed)
-                self._multiply(self._gate_up, gate_up, self._normed, count)
-                kernels["swiglu_rows"](count, self._gate_up, self._hidden)
-                self._multiply(self._x, down, self._hidden, count, keep=_ONE)
+            kernels["embed_rows"](count, self._model, self._tokens, x)
+            bias = ctypes.c_uint64(0)  # A bias is added by the kernel that reads the product.
+            for op in self._ops:
+                if isinstance(op, Attend):
+                    self._attend(op, position, count)
+                    bias = ctypes.c_uint64(0)
+                else:
+                    self._project(op, bias, count)
+                    bias = self._uploaded.vector_address(op, op.bias)
 
-    def _multiply(self, y: Any, part: Part, x: Any, count: int, keep: np.ndarray = _ZERO) -> None:
+    def _attend(self, op: Attend, position: int, count: int) -> None:
+        qkv, mixed = self._activations[op.input], self._activations[op.output]
+        self._kernels["rope_rows"](count, self._model, op.layer, position, qkv)
+        if op is not self._ops[-1]:
+            blocks = op.spec.heads * -(-count // _TOKENS_A_BLOCK)
+            self._kernels["attend_rows"](blocks, self._model, op.layer, position, count, qkv, mixed)
+
+    def _project(self, op: Gemv, bias_before: ctypes.c_uint64, count: int) -> None:
+        x, output = self._activations[op.input], self._activations[op.output]
+        if op.norm:
+            gains = self._uploaded.vector_address(op, op.norm)
+            self._kernels["norm_rows"](count, gains, bias_before, x, self._normed)
+            x = self._normed
+        for part in self._uploaded.layout.parts(op):
+            keep = _ONE if op.output == RESIDUAL else _ZERO
+            self._multiply(self._gate_up if op.swiglu else output, part, x, count, keep)
+        if op.swiglu:
+            self._kernels["swiglu_rows"](count, self._gate_up, output)
+
+    def _multiply(self, y: Any, part: Part, x: Any, count: int, keep: np.ndarray) -> None:
         """`y = keep × y + x @ part.T`, for the first `count` rows, with sums in f32."""
         columns, kind, native = x.shape[1], _DATA_TYPES[x.itemsize], part.encoding == self._native
         room = self._own_room if y is self._gate_up else self._expanded.size

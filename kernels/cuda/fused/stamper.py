@@ -4,15 +4,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ....core.backend.traces import COPY, KERNEL, NO_LAYER, RawSpan, Slot, Stamps
+from ....core.model.config import Config
+from ....core.model.ops import Attend, ops
 from ..runtime.calls import CallLog
 
-LAYER_KERNELS = ("norm+qkv", "rope+attention", "out", "norm+gate_up+swiglu", "down")
-LAST_KERNELS = ("norm+logits", "sample+embed")
 
-
-def slots_of(layers: int, gap: str) -> list[Slot]:
-    inner = [(KERNEL, name, layer) for layer in range(layers) for name in LAYER_KERNELS]
-    return [(KERNEL, gap, NO_LAYER), *inner, *((KERNEL, name, NO_LAYER) for name in LAST_KERNELS)]
+def slots_of(config: Config, gap: str) -> list[Slot]:
+    """What lies between each two of a token's stamps. RoPE is part of the attention kernel."""
+    names = [
+        ("rope+" * isinstance(op, Attend) + op.label, op.layer if op.layer < len(config.layers) else NO_LAYER)
+        for op in ops(config)
+    ]
+    return [(KERNEL, *slot) for slot in ((gap, NO_LAYER), *names, ("sample+embed", NO_LAYER))]
 
 
 class Stamper:

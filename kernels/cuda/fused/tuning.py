@@ -27,8 +27,8 @@ class Tuning:
     evict: bool = True  # weights leave L2 first, so that the KV cache stays
     prefetch_bytes: int = 0  # of a block's own rows, asked into L2 before its wait
     prefetch_layer: bool = False  # each stage asks for the next layer's matrix
-    stash: bool = False  # a layer's weights wait in shared memory (sm_90, persistent)
-    stash_logits: bool = False  # and the lm_head stays there
+    shared_layer: bool = False  # a layer's weights wait in shared memory (sm_90, persistent)
+    shared_lm_head: bool = False  # and the lm_head stays there
     bulk: bool = False  # prefetch with one instruction (sm_90)
     dependent_launch: bool = False  # (sm_90)
     eager: bool = False  # let the next kernel start at once, rather than after this one's wait
@@ -36,9 +36,9 @@ class Tuning:
     stamps: bool = True
 
 
-def _stash_bytes(parts: list[Part], grid: int) -> int:
+def _shared_layer_bytes(parts: list[Part], grid: int) -> int:
     """At least the shared memory that a block needs to hold its rows of `parts`, beside a stage's own."""
-    scratch = 5 * max(part.columns for part in parts) + (40 << 10)
+    scratch = 5 * max(part.op.columns for part in parts) + (40 << 10)
     return scratch + sum((part.rows // grid + 2) * part.row_bytes for part in parts)
 
 
@@ -46,15 +46,15 @@ def tuning_for(hardware: Hardware, layout: Layout, persistent: bool) -> Tuning:
     count, hopper = hardware.multiprocessors, hardware.architecture >= 90
     small_layers = layout.layer_bytes < hardware.l2_bytes // 3
     fits_l2 = layout.read_bytes < 0.75 * hardware.l2_bytes
-    kind = BLOCK_ENCODINGS.get(layout.layers[0][-1].encoding)
+    kind = BLOCK_ENCODINGS.get(layout.layer(0)[-1].encoding)
     base = Tuning(
         count, count, bulk=hopper, dependent_launch=hopper and not persistent, persistent=persistent
     )
-    layer = layout.layers[0]
-    if persistent and hopper and _stash_bytes(layer, count) <= hardware.shared_bytes:
-        whole = _stash_bytes([*layer, layout.lm_head], count) <= hardware.shared_bytes
+    layer = layout.layer(0)
+    if persistent and hopper and _shared_layer_bytes(layer, count) <= hardware.shared_bytes:
+        whole = _shared_layer_bytes([*layer, layout.lm_head], count) <= hardware.shared_bytes
         return replace(
-            base, stash=True, stash_logits=whole, evict=False, weight_registers=128 if whole else 60
+            base, shared_layer=True, shared_lm_head=whole, evict=False, weight_registers=128 if whole else 60
         )
     if persistent and small_layers:
         return replace(base, evict=False, prefetch_layer=True)

@@ -1,11 +1,13 @@
 """A model's weights on the GPU, shared by the two fused backends."""
 
+import ctypes
 import weakref
 
 import cupy as cp
 import numpy as np
 
-from ....core.model.quant import BLOCK, Floats, round_up
+from ....core.model.ops import Gemv, Op, ops
+from ....core.model.quant import BLOCK, Floats
 from ....core.model.tensors import Tensor
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
@@ -16,26 +18,16 @@ from .packing import pack
 _shared: "weakref.WeakValueDictionary[tuple[Weights, int], Uploaded]" = weakref.WeakValueDictionary()
 
 
-def _vectors(weights: Weights) -> Floats:
-    """model.cuh's `Vectors`, for each layer and then for the final norm."""
-    config = weights.config
-    sizes = (
-        config.dim,
-        config.dim,
-        config.q_dim + 2 * config.kv_dim,
-        config.dim,
-        config.head_size,
-        config.head_size,
-    )
-    starts = np.cumsum([0, *(round_up(size, BLOCK) for size in sizes)])
-    table = np.zeros((config.layers + 1, starts[-1]), np.float32)
-    for row, layer in zip(table, weights.layers, strict=False):
-        head_norms = () if layer.qk_norm is None else layer.qk_norm
-        vectors = layer.attention_norm, layer.ffn_norm, layer.qkv_bias, layer.out_bias, *head_norms
-        for start, vector in zip(starts, vectors, strict=False):
-            if vector is not None:
-                row[start : start + len(vector)] = vector
-    table[-1, : config.dim] = weights.final_norm
+def _vectors(layout: Layout) -> Floats:
+    """The table of norms and biases."""
+    weights = layout.weights
+    table = np.zeros((len(weights.layers) + 1, layout.vector_floats), np.float32)
+    for op in ops(weights.config):
+        for name in (op.norm, op.bias if isinstance(op, Gemv) else None):
+            if (vector := weights.vector_of(op, name)) is not None:
+                rows = np.atleast_2d(vector)
+                padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % BLOCK))).reshape(-1)
+                table[op.layer, layout.vector_offset(name) :][: len(padded)] = padded
     return table
 
 
@@ -44,13 +36,13 @@ class Uploaded:
         self.layout = layout = Layout(weights)
         self._device = cp.cuda.Device().id
         self.memory = cp.zeros(layout.nbytes, np.uint8)
-        self.vectors = cp.asarray(_vectors(weights))
+        self.vectors = cp.asarray(_vectors(layout))
         meter = LoadProgress(weights, progress)
         for part in dict.fromkeys([*layout.multiplied(), layout.embedding]):
             meter.begin(*part.tensors)
             first_row = 0
             for tensor in part.tensors:
-                interleaved = part.stage == "gate_up"
+                interleaved = part.op.swiglu
                 self._send(
                     tensor,
                     self.address(part) + first_row * part.row_bytes,
@@ -61,6 +53,11 @@ class Uploaded:
 
     def address(self, part: Part) -> int:
         return self.memory.data.ptr + part.offset
+
+    def vector_address(self, op: Op, name: str | None) -> ctypes.c_uint64:
+        """Of the op's norm or its bias, as a kernel takes it. It is null if the op has none."""
+        floats = op.layer * self.layout.vector_floats + self.layout.vector_offset(name)
+        return ctypes.c_uint64(self.vectors.data.ptr + 4 * floats if name else 0)
 
     def _send(self, tensor: Tensor, address: int, pitch: int) -> None:
         runtime = cp.cuda.runtime

@@ -63,11 +63,6 @@ def _ask(function: str, *arguments: int) -> int | None:
     return value.value
 
 
-def words(*values: int) -> ctypes.Array[ctypes.c_uint64]:
-    """A kernel's struct argument, whose fields are all 64 bits wide."""
-    return (ctypes.c_uint64 * len(values))(*values)
-
-
 def _argument(value: Any) -> Any:
     if isinstance(value, cp.ndarray):
         return ctypes.c_uint64(value.data.ptr)
@@ -128,7 +123,7 @@ class Kernel:
     def __call__(self, blocks: int, *arguments: Any) -> None:
         values = [_argument(argument) for argument in arguments]
         self._launch.grid[0] = blocks
-        pointers = words(*map(ctypes.addressof, values))
+        pointers = (ctypes.c_uint64 * len(values))(*map(ctypes.addressof, values))
         call("cuLaunchKernelEx", ctypes.byref(self._launch), self._function.ptr, pointers, None)
 
 

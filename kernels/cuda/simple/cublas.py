@@ -3,6 +3,7 @@
 import ctypes
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 import cupy as cp
 import numpy as np
@@ -11,6 +12,8 @@ from ....core.backend.inspection import Inspection
 from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend, Detail
 from ....core.backend.traces import COPY, COPY_OUT, KERNEL, LAUNCH_STAGE, SYNCHRONISE
+from ....core.model.config import Config
+from ....core.model.ops import ops
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
@@ -22,7 +25,7 @@ from ..runtime.launch import Program, flush, pinned
 from .resident import upload_f32
 
 _TIMED_ONE_IN = 16  # A waiting gate counts as a busy GPU, so timing every token would hide how idle it is.
-_MOST_LAPS_A_LAYER = 10
+_MOST_LAPS_AN_OP, _EMPTY_STAGES = 3, 10
 _PATIENCE_NS = 20_000_000  # as in gate.cu
 
 
@@ -32,10 +35,10 @@ class GatedStopwatch(HostStopwatch):
     The laps after `return_to_host` are the host's own.
     """
 
-    def __init__(self, layers: int) -> None:
+    def __init__(self, config: Config) -> None:
         self._gate = Program("gate.cu").kernel("gate", cp.cuda.Stream.null, 1)
         self._opened = pinned((1,), np.int32)
-        self._times = cp.zeros((_MOST_LAPS_A_LAYER * layers + 4, 2), np.int64)
+        self._times = cp.zeros((_MOST_LAPS_AN_OP * len(ops(config)), 2), np.int64)
         self._tokens = -1
         self._stages: list[tuple[str, int]] | None = None  # with their layers, while gating
         self._opened_ns: list[int] = []
@@ -53,15 +56,15 @@ class GatedStopwatch(HostStopwatch):
 
     def _time_empty_stages(self) -> int:
         """From one gate to the next with nothing between: the cost of timing, which is no stage's."""
-        gates = _MOST_LAPS_A_LAYER
+        gates = _EMPTY_STAGES
         for number in range(gates):
             self._queue_gate(number)
         self._opened[0] = gates
         reached, left = self._times[:gates].get().T
         return int(np.median(reached[1:] - left[:-1]))
 
-    def start(self, layers: int = 0, detail: Detail = Detail.TOTALS) -> None:
-        super().start(layers, detail)
+    def start(self, layer_ends: Sequence[str] = (), detail: Detail = Detail.TOTALS) -> None:
+        super().start(layer_ends, detail)
         self._on_gpu_ns.clear()
         self._tokens += 1
         # The first token compiles CuPy's kernels, and is no sample.
@@ -114,7 +117,7 @@ class GatedStopwatch(HostStopwatch):
 
 def _load(weights: Weights, context: int, progress: Progress) -> Backend:
     arrays, reader = upload_f32(weights, progress)
-    network, watch = weights.map(arrays.__getitem__, cp.asarray), GatedStopwatch(weights.config.layers)
+    network, watch = weights.map(arrays.__getitem__, cp.asarray), GatedStopwatch(weights.config)
     backend = ReferenceBackend(
         network, context, lambda matrix, x: x @ matrix.T, watch, read_gb_s=reader.gb_s, xp=cp
     )

@@ -181,7 +181,7 @@ def test_trained_weights_are_accepted_and_answer_a_question(size, precision):
     except UserError as error:
         missing(str(error))
     story, session, text = (
-        Conversation(model, "What is the capital of France?", chat=True),
+        Conversation(model, "The capital of France is the city of"),
         Session(model, 64),
         "",
     )

@@ -9,13 +9,13 @@ import pytest
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.validation import compare, kernel_fault, probe_for, require_correct
 from llamascope.core.formats.shapes import RandomTensor, open_shape, random_weights
-from llamascope.core.model.config import Config
+from llamascope.core.model.config import llama_config
 from llamascope.core.model.quant import BLOCK_ENCODINGS, FLOAT_TYPES
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cpu.codegen.build import fused_library
-from llamascope.kernels.cpu.codegen.records import RUN
+from llamascope.kernels.cpu.fused.records import MATRIX, RUN, STEP
 from llamascope.kernels.registry import REGISTRY
 from support.backends import FUSED_BACKENDS
 from support.networks import NETWORKS, quantised, with_extras
@@ -26,7 +26,7 @@ HIDDEN = 1536
 
 def like_q4_k_m():
     """`down` and `wv` have six bits in the first layers and four after them. No other matrix has four."""
-    weights = at_precision(random_weights(Config(192, HIDDEN, 8, 6, 2, 32, 500, 512)), "q8_0")
+    weights = at_precision(random_weights(llama_config(192, HIDDEN, 8, 6, 2, 32, 500, 512)), "q8_0")
 
     def retyped(number, layer):
         def tensor(like, encoding):
@@ -60,8 +60,12 @@ def plant(monkeypatch):
     return plant
 
 
+def record_at(address, kind):
+    return np.frombuffer((ctypes.c_char * kind.itemsize).from_address(int(address)), kind)
+
+
 def task_at(run):
-    return np.frombuffer((ctypes.c_char * RUN.itemsize).from_address(run), RUN)["task"]
+    return record_at(run, RUN)["task"]
 
 
 def test_a_four_bit_kernel_that_only_later_layers_use_is_caught_dropping_its_last_block(plant):
@@ -71,11 +75,12 @@ def test_a_four_bit_kernel_that_only_later_layers_use_is_caught_dropping_its_las
 
 
 def test_a_down_step_that_skips_a_strip_of_the_later_layers_is_caught(plant):
-    plant(
-        "down",
-        3,
-        lambda real, run, me, strip: (task_at(run)["layer"][0], strip) == (1, 5) or real(run, me, strip),
-    )
+    def gemv(real, run, me, strip):
+        step = record_at(task_at(run)["step"][0], STEP)[0]
+        if (step["layer"], record_at(step["matrices"], MATRIX)["columns"][0], strip) != (1, HIDDEN, 5):
+            real(run, me, strip)
+
+    plant("gemv", 3, gemv)
     assert kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet)
 
 
@@ -94,7 +99,7 @@ def test_split_attention_that_loses_its_last_span_is_caught(plant, precision):
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])
 def test_prefill_that_forgets_one_token_of_a_step_is_caught(plant, precision):
-    plant("ffn_norm", 3, lambda real, run, me, token: token == 17 or real(run, me, token))
+    plant("norm", 3, lambda real, run, me, token: token == 17 or real(run, me, token))
     assert "after prefill" in kernel_fault(REGISTRY, THREADS, at_precision(like_q4_k_m(), precision), quiet)
 
 
@@ -112,7 +117,7 @@ def sound_case(seed):
     rng = np.random.default_rng(seed)
     kv_heads, group, head_size = rng.integers(1, 5), rng.integers(1, 5), rng.choice([8, 10, 32, 48, 64, 128])
     sizes = rng.integers(48, 260), rng.integers(64, 600), rng.integers(1, 7), kv_heads * group, kv_heads
-    config = Config(*map(int, (*sizes, head_size, rng.integers(100, 3000))), 512)
+    config = llama_config(*map(int, (*sizes, head_size, rng.integers(100, 3000))), 512)
     weights = with_extras(random_weights(config, rng.random() < 0.5), *(rng.random(2) < 0.3))
     return quantised(
         weights, *map(str, rng.choice([*FLOAT_TYPES, *BLOCK_ENCODINGS], rng.choice([1, 1, 2, 3])))

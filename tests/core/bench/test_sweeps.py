@@ -49,7 +49,8 @@ def unavailable_reason():
     return "It needs a restart." if spoiled else None
 
 specs = replace(numpy, id="a"), replace(numpy, id="b", load=load, unavailable_reason=unavailable_reason)
-run(Services(replace(REGISTRY, specs=(*specs, replace(numpy, id="c", unavailable_reason=unavailable_reason))), None), ["worker"])
+specs += (replace(numpy, id="c", unavailable_reason=unavailable_reason),)
+run(Services(replace(REGISTRY, specs=specs), None), ["worker"])
 """
 
 

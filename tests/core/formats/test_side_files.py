@@ -53,7 +53,7 @@ def test_a_gguf_that_is_no_model_is_named_and_passed_over(tmp_path, kind):
 
 def test_a_split_model_whose_first_part_has_no_tensors_is_a_model(tmp_path):
     write_gguf(tmp_path / "m.gguf", small_first_shard=True)
-    assert open_model(str(tmp_path)).config.layers == 2
+    assert len(open_model(str(tmp_path)).config.layers) == 2
 
 
 def test_a_peft_adapter_is_named_and_passed_over(tmp_path):

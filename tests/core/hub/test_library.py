@@ -122,7 +122,9 @@ def test_other_programs_models_are_found_and_a_bad_one_spoils_nothing(hub, tmp_p
         ("Ollama", "llama3.2:1b"): True,
         ("Ollama", "gone:latest"): False,
     }
-    assert all(open_model(one.reference).config.layers == 2 for one in listings.values() if not one.problem)
+    assert all(
+        len(open_model(one.reference).config.layers) == 2 for one in listings.values() if not one.problem
+    )
     assert not hub.requests
 
 

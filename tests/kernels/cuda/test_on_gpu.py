@@ -16,7 +16,7 @@ from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.engine import commands, events
 from llamascope.core.formats.shapes import open_shape, random_weights
-from llamascope.core.model.config import Config
+from llamascope.core.model.config import llama_config
 from llamascope.core.model.weights import at_precision
 from llamascope.kernels.cuda.fused.tuning import Hardware
 from llamascope.kernels.registry import REGISTRY
@@ -53,7 +53,9 @@ def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(spec, shape, prec
 
 @tuned
 def test_attention_is_right_when_the_cache_is_split_many_ways(spec):
-    check(spec, at_precision(random_weights(Config(256, 256, 2, 8, 2, 64, 300, 4096)), "f16"), prompt=2500)
+    check(
+        spec, at_precision(random_weights(llama_config(256, 256, 2, 8, 2, 64, 300, 4096)), "f16"), prompt=2500
+    )
 
 
 @tuned
@@ -63,7 +65,10 @@ def test_a_long_request_samples_a_large_vocabulary_as_the_host_would(spec, tempe
 
     The hottest temperature crowds the tokens into so few bins that their shelves overflow.
     """
-    weights, draws = random_weights(Config(64, 64, 1, 4, 2, 16, 128256, 1100)), Draws(9).between(0, 1100)
+    weights, draws = (
+        random_weights(llama_config(64, 64, 1, 4, 2, 16, 128256, 1100)),
+        Draws(9).between(0, 1100),
+    )
     with loaded(spec, weights, len(draws)) as backend:
         tokens = np.concatenate(
             [b.tokens for b in backend.generate(Request(5, draws, temperature, top_p))]

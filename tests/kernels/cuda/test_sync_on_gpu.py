@@ -60,18 +60,19 @@ def test_late_warps_change_no_bit_of_a_story(spec, network, precision, monkeypat
 def test_a_wait_for_a_block_that_never_comes_ends_and_nothing_is_handed_over(spec):
     import cupy
 
-    from llamascope.kernels.cuda.fused.buffers import FAILED_OFFSET
+    from llamascope.kernels.cuda.fused.structs import CONTROL
     from llamascope.kernels.cuda.runtime.launch import call
 
     with loaded(spec, NETWORKS["grouped-untied"], 16) as backend:
         stages, beside = backend._schedule._stages, cupy.cuda.Stream(non_blocking=True)
         whole, stages.tuning = stages.tuning, replace(stages.tuning, grid=stages.tuning.grid - 1)
+        failed = stages.buffers.control.data.ptr + CONTROL.offset("failed")
         backend._feed(5)
         stages.tuning, deadline = whole, time.monotonic() + 60
         while not stages.stream.done:
             time.sleep(0.01)
             if time.monotonic() > deadline:
-                call("cuMemsetD32Async", stages.buffers.control.data.ptr + FAILED_OFFSET, 1, 1, beside.ptr)
+                call("cuMemsetD32Async", failed, 1, 1, beside.ptr)
                 pytest.fail("the kernel had to be stopped")
         for work in (
             lambda: backend.logits([5]),

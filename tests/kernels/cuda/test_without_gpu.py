@@ -48,7 +48,9 @@ def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, t
         cubins = list(pool.map(build, FOLDER.glob("*.cu")))
     assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
     assert not any(b"__cuda_syscall" in cubin for cubin in cubins)
-    assert ("STASH = 1" in shapes["persistent.cu"]) == (hardware.architecture == 120)  # which had the call
+    assert ("SHARED_LAYER = 1" in shapes["persistent.cu"]) == (
+        hardware.architecture == 120
+    )  # which had the call
 
 
 def test_a_cubin_that_was_cut_off_is_compiled_again(tmp_path, monkeypatch):

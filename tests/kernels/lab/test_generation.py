@@ -32,10 +32,10 @@ def test_it_takes_over_a_cache_and_gives_the_references_logits(network):
         loaded(kept("out[:] = weights @ x"), weights, 8) as mine,
     ):
         other.prefill([*tokens[:2], 1])
-        mine.import_cache(other.export_cache())
+        mine.import_state(other.export_state())
         mine.truncate(2)
         assert_close(reference_logits(weights, tokens)[2:], mine.logits(tokens[2:]), exact=True)
-        assert (mine.export_cache().length, mine.bytes_per_token) == (5, other.bytes_per_token)
+        assert (mine.export_state().length, mine.bytes_per_token) == (5, other.bytes_per_token)
 
 
 def test_a_new_kernel_under_an_old_name_is_another_backend_and_is_checked_again():

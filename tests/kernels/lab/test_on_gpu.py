@@ -64,7 +64,7 @@ def test_a_kernel_that_passed_generates(study, name):
     for spec in map(registry.spec, ("numpy", "mine")):
         with contextlib.closing(spec.load(weights, BackendOptions(spec.id), 16, quiet)) as backend:
             chunks = list(backend.generate(Request(1, np.zeros(8, np.float32))))
-            assert backend.measure_read_gb_s(0.01) > 1 and backend.export_cache().length == 8
+            assert backend.measure_read_gb_s(0.01) > 1 and backend.export_state().length == 8
         stories.append([int(chunk.tokens[0]) for chunk in chunks])
     assert stories[0] == stories[1]
     assert any(chunk.kernel_ns.get("gate_up") for chunk in chunks)

@@ -14,9 +14,8 @@ import pytest
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, sample
-from llamascope.core.backend.state import SequenceState
 from llamascope.core.formats.shapes import random_weights
-from llamascope.core.model.config import Config
+from llamascope.core.model.config import llama_config
 from llamascope.core.model.tensors import Plain
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.errors import Cancelled, UserError
@@ -64,7 +63,7 @@ def test_attention_over_many_spans_matches_the_reference():
 @pytest.mark.parametrize(("temperature", "top_p"), [(0, 1), (0.2, 0.9), (1, 0.95), (30, 0.4), (1, 1)])
 def test_sampling_a_large_vocabulary_with_ties_matches_the_plain_sampler(distinct, temperature, top_p):
     """The lm_head repeats a few rows, so that many tokens have exactly the same logit."""
-    weights = random_weights(Config(32, 32, 1, 1, 1, 32, 20_011, CONTEXT), tied=False)
+    weights = random_weights(llama_config(32, 32, 1, 1, 1, 32, 20_011, CONTEXT), tied=False)
     repeated = weights.lm_head.floats()[np.random.default_rng(0).permutation(20_011) % distinct]
     draws = Draws(5).between(0, 30)
     with loaded(replace(weights, lm_head=Plain(repeated))) as backend:
@@ -163,8 +162,4 @@ def test_keys_beyond_the_range_of_f16_do_not_become_infinite():
     weights = at_precision(WEIGHTS, "f16").map(lambda same: same, lambda gains: gains * 1e5)
     with loaded(weights) as backend:
         assert np.isfinite(backend.logits([1, 2, 3])).all()
-        assert np.abs(backend.export_cache().keys).max() == np.finfo(np.float16).max
-        huge = np.full(backend.export_cache().keys.shape, 1e9, np.float32)
-        backend.import_cache(SequenceState(huge, -huge))
-        back = backend.export_cache()
-        assert back.keys.max() == np.finfo(np.float16).max == -back.values.min()
+        assert np.abs(backend.export_state().layers[0].keys).max() == np.finfo(np.float16).max

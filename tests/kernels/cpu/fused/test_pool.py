@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from llamascope.kernels.cpu.codegen import system
-from llamascope.kernels.cpu.codegen.records import RUN
 from llamascope.kernels.cpu.fused.pool import Pool
+from llamascope.kernels.cpu.fused.records import RUN
 
 
 def test_on_windows_the_timer_is_fine_only_while_the_pool_is_awake(monkeypatch):

@@ -1,0 +1,103 @@
+"""The structs that the host and the kernels both use. `shape.h` gets its C++ from here."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+from ....core.model.quant import round_up
+
+_SCALARS = {"int": ctypes.c_int, "u32": ctypes.c_uint32, "float": ctypes.c_float, "long long": ctypes.c_int64}
+
+
+@dataclass(frozen=True)
+class Struct:
+    name: str
+    fields: dict[str, str]  # name: its C++ type, such as `int`, `float*` or `float[64]`
+    alignment: int = 1
+
+    def _ctypes(self) -> type[ctypes.Structure]:
+        def ctype(kind: str) -> Any:
+            element, _, count = kind.rstrip("]").partition("[")
+            scalar = ctypes.c_uint64 if element.endswith("*") else _SCALARS[element]
+            return scalar * int(count) if count else scalar
+
+        fields = [(name, ctype(kind)) for name, kind in self.fields.items()]
+        return type(self.name, (ctypes.Structure,), {"_fields_": fields})
+
+    @property
+    def nbytes(self) -> int:
+        return round_up(ctypes.sizeof(self._ctypes()), self.alignment)
+
+    def offset(self, field: str) -> int:
+        return getattr(self._ctypes(), field).offset
+
+    def pack(self, **values: int) -> ctypes.Structure:
+        """A kernel's argument. A pointer is given as its address."""
+        assert values.keys() == self.fields.keys()
+        return self._ctypes()(**values)
+
+    def source(self) -> str:
+        parts = {name: kind.partition("[") for name, kind in self.fields.items()}
+        members = " ".join(f"{element} {name}{''.join(count)};" for name, (element, *count) in parts.items())
+        aligned = f"alignas({self.alignment}) " * (self.alignment > 1)
+        check = f"static_assert(sizeof({self.name}) == {self.nbytes});"
+        return f"struct {aligned}{self.name} {{ {members} }}; {check}"
+
+
+# Where a request has got to. It lives on the device, so the host has nothing to say between tokens.
+CONTROL = Struct(
+    "Control",
+    {
+        "position": "int",  # of the token being fed
+        "step": "int",  # new tokens so far
+        "pass": "int",  # forward passes so far, modulo 3
+        "temperature": "float",
+        "top_p": "float",
+        "arrivals": "u32",  # at the persistent kernel's barriers
+        "failed": "u32",  # a wait ran out of time
+    },
+)
+
+# The likeliest of some tokens, and the sum of their odds against it.
+BEST = Struct("Best", {"logit": "float", "token": "int", "odds": "float"}, 16)
+
+MATRIX = Struct(
+    "Matrix",
+    {
+        "weights": "const char*",  # in shared memory, only this block's rows
+        "ahead": "const char*",  # a matrix of the same size to bring into L2 meanwhile, or null
+        "layer": "int",
+        "first_output": "int",  # not 0 when Q, K and V differ in format, and so take a kernel each
+    },
+)
+
+MODEL = Struct(
+    "Model",
+    {
+        "embedding": "const char*",
+        "vectors": "const float*",  # [layer][VECTOR_FLOATS] norms and biases
+        "rope": "const float2*",  # [position][HEAD / 2] cosine and sine
+        "keys": "Cached*",  # [layer][kv head][position][HEAD_ROW]
+        "values": "Cached*",
+        "mail": "float*",  # [op][MAILBOX] the output of each op
+        "partials": "Partial*",  # of split attention
+        "merges": "u32*",  # [head] splits finished
+        "logits": "float*",
+        "bests": "Best*",  # [GRID]
+        "odds": "float*",  # [VOCAB]; this and the next three are the sampler's tables
+        "shelves": "u32*",
+        "shelved": "u32*",
+        "histogram": "u64*",
+        "draws": "const float*",  # [step]
+        "control": "Control*",
+        "stamps": "u64*",  # when each op of this token had its input
+        "log": "u64*",  # [step % LOG_ROWS] the stamps, the end time, then the token and its probability
+        "context": "long long",
+        "layers": "long long",
+    },
+)
+
+
+def partial_struct(head_row: int) -> Struct:
+    """A softmax over some of the positions. Several merge into the softmax over all of theirs."""
+    return Struct("Partial", {"mix": f"float[{head_row}]", "peak": "float", "mass": "float"}, 16)
