@@ -79,6 +79,7 @@ BACKENDS = (
         driver.unavailable_reason,
         on_gpu=True,
         offloads_matmul=True,
+        tunables=("block_threads", "resident"),
         dequantises=True,
         shares="f32",
         probe=_GPU,

@@ -61,7 +61,7 @@ def memory(reference: str, setup: BackendOptions) -> str:
     backend = loader.load(setup, quiet).backend
     backend.prefill([1] * 512)
     weights = sum(tensor.nbytes for tensor in loader.weights(setup.precision).matrices())
-    floor = weights + CONTEXT * backend.bytes_per_position
+    floor = weights + need.cache_bytes
     words = f"weights and cache {floor / 1e6:,.0f} MB; private RAM {(private_bytes() - idle) / floor:.2f}×"
     if REGISTRY.spec(setup.backend).on_gpu:
         words += f"; VRAM {(free - REGISTRY.free_bytes(need, setup.device)) / floor:.2f}×"

@@ -80,9 +80,12 @@ def main() -> None:
     window = Window(
         with_lab(REGISTRY), Settings(threads=options.threads), Store(Path(scratch.name, "runs.sqlite"))
     )
-    window.bridge.listeners.append(
-        lambda e: isinstance(e, events.Problem) and print(e.message, file=sys.stderr)
-    )
+
+    def show_problem(event: object) -> None:
+        if isinstance(event, events.Problem):
+            print(event.message, file=sys.stderr)
+
+    window.bridge.listeners.append(show_problem)
     with scratch, app.showing(window):
         window.open_model(options.model, run=False)
         wait("Opening", lambda: window.model or window.banner.isVisible())

@@ -13,7 +13,7 @@ from ..model.weights import Weights, at_precision
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
 from .options import BackendOptions
-from .protocols import Backend, Request
+from .protocols import Backend, Profilable, Request, offers
 from .registry import AUTO, AUTO_ON_CPU, BackendRegistry, MemoryNeed, shortage
 from .spec import BackendSpec
 from .validation import require_correct
@@ -48,8 +48,13 @@ class LoadedBackend:
 
     def bytes_read(self, start: int, count: int) -> int:
         """The weights and cache that `count` tokens read, the first of them fed at position `start`."""
+        if not offers(self.backend, Profilable):
+            return 0
         positions = count * start + count * (count + 1) // 2
         return count * self.backend.bytes_per_token + positions * self.backend.bytes_per_position
+
+    def measure_limit_gb_s(self, seconds: float) -> float | None:
+        return self.backend.measure_read_gb_s(seconds) if offers(self.backend, Profilable) else None
 
 
 @dataclass(eq=False)
@@ -78,11 +83,11 @@ class Loader:
         return loaded.spec.as_held(self.weights(loaded.setup.precision))
 
     def unavailable_reason(self, setup: BackendOptions) -> str | None:
-        """Every switch asks this of every backend, and only the backend's own part of the answer can change."""
+        """Every switch asks this of every backend, so the part that cannot change is remembered."""
         spec = self.registry.spec(setup.backend)
         if reason := spec.unavailable_reason():
             return reason
-        setup = BackendOptions(spec.id, setup.precision, device=setup.device, resident=setup.resident)
+        setup = self.registry.settle(replace(setup, threads=1))
         if (case := (setup, self.context)) not in self._unsupported_reasons:
             self._unsupported_reasons[case] = self.registry.unavailable_reason(
                 setup, self.weights(setup.precision), self.context

@@ -1,16 +1,58 @@
 """Which backend runs a model, and how."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from ..system.errors import UserError
+
+
+def _tunable(default: Any, description: str, label: str) -> Any:
+    """`description` is for `--help`. `label` names a result that has another value than the default."""
+    return field(default=default, metadata={"description": description, "label": label})
+
+
+@dataclass(frozen=True)
+class Tunables:
+    """Options that only some backends follow; each backend's `BackendSpec.tunables` names its own.
+
+    A field here is an option of `generate`, `bench` and `profile`. Records keep it, and charts name it.
+    """
+
+    block_threads: int = _tunable(16, "cuda-naive: threads a block.", "block {}")
+    resident: bool = _tunable(False, "cuda-naive: keep the weights on the GPU.", "resident")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.block_threads <= 1024:
+            raise UserError(f"A CUDA block has 1 to 1,024 threads, not {self.block_threads}.")
+
+    def only(self, names: Collection[str]) -> "Tunables":
+        """The same, with the default for every option that is not among `names`."""
+        return Tunables(**{name: getattr(self, name) for name in names})
+
+    def changed(self) -> dict[str, Any]:
+        """Those that are not at their default."""
+        return {name: value for name, value in asdict(self).items() if value != getattr(Tunables, name)}
+
+    def flags(self) -> list[str]:
+        """The words that ask for these on the command line."""
+        words = (f"--{name.replace('_', '-')} {value}" for name, value in self.changed().items())
+        return [word for both in words for word in both.removesuffix(" True").split(" ", 1)]
+
+
+def tunable_labels(values: Mapping[str, object]) -> list[str]:
+    """For each tunable among `values` that is not at its default. A value may be given as text."""
+    changed = (one for one in fields(Tunables) if str(values.get(one.name, one.default)) != str(one.default))
+    return [one.metadata["label"].format(values[one.name]) for one in changed]
 
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """Which backend runs a model, and how."""
+    """A backend with its options, which the manual calls a setup."""
 
     backend: str = "auto"
     precision: str = "file"
     threads: int = 1
     device: int = 0  # CUDA's number for the GPU
-    block_threads: int = 16  # cuda-naive: threads a block
-    resident: bool = False  # cuda-naive: keep the weights on the GPU
+    tunables: Tunables = field(default_factory=Tunables)
     revision: str = ""  # of a kernel from the lab, which can change under one name

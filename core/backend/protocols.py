@@ -1,9 +1,9 @@
-"""What a backend is. Only plain data crosses this interface."""
+"""What a backend must do, and what it may do besides. Only plain data crosses these interfaces."""
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol
+from typing import Protocol, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,40 +46,57 @@ class TokenChunk:
 
 
 class Backend(Protocol):
-    """A loaded model and its KV cache.
+    """A loaded model and the state of one sequence. This is all that a backend must do.
 
     It may be loaded on one thread and used on another, but never on two at once. Callers keep
     tokens within the vocabulary and positions within the context.
     """
 
-    length: int  # positions in the cache
+    length: int  # positions that it has read
     prefill_chunk: int  # prompt tokens worth feeding in one call; commands are heard between calls
-    bytes_per_token: int  # of weights read
-    bytes_per_position: int  # of KV cache read, for each position so far
 
     def prefill(self, tokens: Sequence[int]) -> None:
-        """Add any number of `tokens` to the cache, and return when that is done."""
-        ...
-
-    def logits(self, tokens: Sequence[int]) -> Floats:
-        """Add `tokens` to the cache by the path that `generate` takes; give (len(tokens), vocab) logits."""
+        """Read any number of `tokens`, and return when that is done."""
         ...
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
-        """Yield new tokens, at least every 20 ms or every token.
+        """Decode: yield new tokens, at least every 20 ms or every token.
 
-        A backend may run ahead of its caller. Closing the generator stops it; the cache may then
-        hold positions that were never delivered, which the caller drops with `truncate`.
+        A backend may run ahead of its caller. Closing the generator stops it; it may then have read
+        positions that were never delivered, which the caller drops with `truncate`.
         """
         ...
 
     def truncate(self, length: int) -> None:
-        """Forget every position from `length` on."""
+        """Go back: forget every position from `length` on."""
         ...
+
+    def close(self) -> None:
+        """Free memory and end threads."""
+        ...
+
+
+class GivesLogits(Backend, Protocol):
+    """Without this, a backend is not validated, and `quality` cannot score it."""
+
+    def logits(self, tokens: Sequence[int]) -> Floats:
+        """Read `tokens` by the path that `generate` takes, and give (len(tokens), vocab) logits."""
+        ...
+
+
+class HandsOverState(Backend, Protocol):
+    """Without this on both sides, a switch of backend prefills the tokens again."""
 
     def export_state(self) -> SequenceState: ...
 
     def import_state(self, state: SequenceState) -> None: ...
+
+
+class Profilable(Backend, Protocol):
+    """Without this, a backend has a speed but no GB/s and no limit."""
+
+    bytes_per_token: int  # of weights read
+    bytes_per_position: int  # of KV cache read, for each position so far
 
     def measure_read_gb_s(self, seconds: float) -> float:
         """The best rate, over about `seconds`, of plainly reading these weights where this backend does."""
@@ -87,6 +104,10 @@ class Backend(Protocol):
 
     def inspect(self) -> Inspection: ...
 
-    def close(self) -> None:
-        """Free memory and end threads."""
-        ...
+
+Ability = TypeVar("Ability", bound=Backend)
+
+
+def offers(backend: Backend | None, protocol: type[Ability]) -> TypeGuard[Ability]:
+    """Whether `backend` has an optional protocol's methods. `isinstance` cannot see through a proxy."""
+    return all(hasattr(backend, name) for name in vars(protocol) if not name.startswith("_"))

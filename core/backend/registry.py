@@ -18,6 +18,7 @@ from .spec import BackendSpec
 from .state import SequenceState
 
 AUTO, AUTO_ON_GPU, AUTO_ON_CPU = "auto", "cuda", "threads"
+LLAMA_BENCH = "llama-bench"  # where a backend's id would stand
 
 
 @dataclass(frozen=True)
@@ -80,22 +81,20 @@ class BackendRegistry:
         spec = self.spec(setup.backend)
         if setup.threads < 1:
             raise UserError(f"The thread count must be at least 1, not {setup.threads}.")
-        if not 1 <= setup.block_threads <= 1024:
-            raise UserError(f"A CUDA block has 1 to 1,024 threads, not {setup.block_threads}.")
-        settled = BackendOptions(
-            spec.id, setup.precision, setup.threads if spec.threaded else 1, revision=spec.revision
+        return replace(
+            setup,
+            backend=spec.id,
+            threads=setup.threads if spec.threaded else 1,
+            device=setup.device if spec.on_gpu else 0,
+            tunables=setup.tunables.only(spec.tunables),
+            revision=spec.revision,
         )
-        if spec.on_gpu:
-            settled = replace(settled, device=setup.device)
-        if spec.offloads_matmul:
-            settled = replace(settled, block_threads=setup.block_threads, resident=setup.resident)
-        return settled
 
     def need(self, setup: BackendOptions, weights: Weights, context: int) -> MemoryNeed:
         """What `setup` takes to hold `weights`, which are at its precision, and a full cache."""
         spec = self.spec(setup.backend)
         held = spec.as_held(weights)
-        if spec.offloads_matmul and setup.resident:  # Its KV cache stays on the host.
+        if spec.offloads_matmul and setup.tunables.resident:  # Its KV cache stays on the host.
             return MemoryNeed(True, weight_bytes(held), 0)
         cache = cache_bytes(weights.config, context, is_f32(held))
         need = MemoryNeed(spec.on_gpu and not spec.offloads_matmul, weight_bytes(held), cache)
@@ -131,6 +130,3 @@ def shortage(spec: BackendSpec, need: MemoryNeed, have_bytes: int, which: str) -
         f"{' as f32' if spec.dequantises else ''}, and there is {size(have_bytes)} {which}. "
         f"Choose {cure}, a shorter context or a smaller model."
     )
-
-
-LLAMA_BENCH = "llama-bench"  # where a backend's id would stand

@@ -39,20 +39,20 @@ class HardwareProbe:
 
 @dataclass(frozen=True)
 class BackendSpec:
-    """A backend's entry in the ladder."""
+    """A backend's entry in the registry."""
 
     id: str
     summary: str  # what it does
     lesson: str
-    load: Callable[
-        [Weights, BackendOptions, int, Progress], Backend
-    ]  # weights at their precision, setup, context
+    # It takes the weights at their precision, the options, and the positions to hold.
+    load: Callable[[Weights, BackendOptions, int, Progress], Backend]
     unavailable_reason: Callable[[], str | None] = lambda: None  # why it cannot run here, and the cure
     unsupported_reason: Callable[[Weights], str | None] = lambda weights: None  # or not these weights
     compiler: KernelCompiler | None = None
     on_gpu: bool = False
     offloads_matmul: bool = False  # runs on the host, and sends only its matmuls to the GPU
     threaded: bool = False  # follows `BackendOptions.threads`
+    tunables: tuple[str, ...] = ()  # the fields of `Tunables` that it follows
     dequantises: bool = False  # holds its weights as f32, whatever the precision
     rounds: bool = False  # holds its weights in fewer bits than it was given
     # If it rounds a quantised matrix's inputs (tokens, columns) to 8 bits: that kernel, on the first rows.

@@ -31,7 +31,7 @@ class Tally:
 
     @property
     def gb_s(self) -> float | None:
-        return self.bytes_read / self.elapsed_ns if self.elapsed_ns else None
+        return self.bytes_read / self.elapsed_ns if self.elapsed_ns and self.bytes_read else None
 
     @property
     def timed_token_us(self) -> float | None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from ..backend.options import BackendOptions
 
 
@@ -41,9 +43,7 @@ class Plan:
     """Every model, on every setup, at every test."""
 
     models: Sequence[str]
-    setups: Sequence[
-        BackendOptions
-    ]  # settled, but for an `auto` that means the GPU only if the model fits there
+    setups: Sequence[BackendOptions]  # settled, but for an `auto` that depends on the model
     works: Sequence[Work]
     repetitions: int = 5
     budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short
@@ -53,11 +53,7 @@ class Plan:
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Plan":
         """From what `asdict` gave."""
-        setups, works = (
-            [BackendOptions(**one) for one in fields["setups"]],
-            [Work(**one) for one in fields["works"]],
-        )
-        return cls(**{**fields, "setups": setups, "works": works})
+        return TypeAdapter(cls).validate_python(fields)
 
     def cells(self) -> list[Cell]:
         every = itertools.product(self.models, self.setups, self.works)

@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from ..backend.loader import Loader
+from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Backend, Request
+from ..backend.protocols import Backend, GivesLogits, Request, offers
 from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.finite import checked_weights, require_finite_output
@@ -81,7 +81,9 @@ def windows(model: Model, text: str, max_tokens: int) -> list[list[int]]:
     return [piece for piece in pieces if len(piece) > 1]
 
 
-def _teacher_forced(model: Model, backend: Backend, pieces: list[list[int]]) -> Iterator[Floats]:
+def _teacher_forced(model: Model, loaded: LoadedBackend, pieces: list[list[int]]) -> Iterator[Floats]:
+    if not offers(backend := loaded.backend, GivesLogits):
+        raise UserError(f"{loaded.spec.id} gives no logits, so it cannot be scored. Choose another backend.")
     for piece in pieces:
         backend.truncate(0)
         for start in range(0, len(piece) - 1, _STRIDE):
@@ -146,7 +148,7 @@ def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Prog
             file.seek(0)
             loaded, sums, done = loader.load(setup, progress), np.zeros(3), 0
             with contextlib.closing(loaded):
-                for actual in _teacher_forced(loader.model, loaded.backend, pieces):
+                for actual in _teacher_forced(loader.model, loaded, pieces):
                     progress(f"Scoring {loader.model.name} at {loaded.precision}", done / len(targets))
                     expected = np.frombuffer(file.read(actual.nbytes), np.float32).reshape(actual.shape)
                     rows = slice(done, done := done + len(actual))

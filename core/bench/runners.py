@@ -17,7 +17,7 @@ import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Request
+from ..backend.protocols import GivesLogits, HandsOverState, Request, offers
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
@@ -74,11 +74,14 @@ class BackendRunner:
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
         """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
-        self._backend.truncate(0)
-        self._backend.prefill(self._tokens[: min(n_depth, _PATTERN) if quickly else n_depth])
-        if self._backend.length < n_depth:
-            few, places = self._backend.export_state(), np.arange(n_depth) % _PATTERN
-            self._backend.import_state(few.map(lambda array: array.take(places, 1)))
+        backend = self._backend
+        backend.truncate(0)
+        if quickly and n_depth > _PATTERN and offers(backend, HandsOverState):
+            backend.prefill(self._tokens[:_PATTERN])
+            places = np.arange(n_depth) % _PATTERN
+            backend.import_state(backend.export_state().map(lambda array: array.take(places, 1)))
+        else:
+            backend.prefill(self._tokens[:n_depth])
 
     def warm_up(self, work: Work) -> float:
         return self._run(work, Tally())
@@ -89,7 +92,8 @@ class BackendRunner:
         tok_s = self._run(work, tally)
         self._load += self._meter.lap()
         read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
-        self._controls["read_gb_s"].append(self._backend.measure_read_gb_s(read_s))
+        if limit_gb_s := self._loaded.measure_limit_gb_s(read_s):
+            self._controls["read_gb_s"].append(limit_gb_s)
         if self._loaded.spec.dequantises or not self._loaded.spec.on_gpu:
             self._controls["loops_s"].append(_loops_s())
         return tok_s
@@ -102,7 +106,10 @@ class BackendRunner:
         if work.n_prompt:
             *prompt, last = tokens[work.n_depth : work.positions]
             backend.prefill(prompt)
-            backend.logits([last])
+            if offers(backend, GivesLogits):
+                backend.logits([last])
+            else:
+                list(backend.generate(Request(last, np.zeros(1, np.float32))))
             return work.n_prompt / (time.perf_counter() - start)
         chunks = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
         elapsed_s = time.perf_counter() - start
@@ -124,8 +131,8 @@ class BackendRunner:
         kernels = {name: [times.get(name, 0) for times in timed] for name in names}
         record = replace(
             record,
-            gb_s=token_bytes * record.avg_ts / 1e9,
-            limit_gb_s=max(self._controls["read_gb_s"]),
+            gb_s=token_bytes * record.avg_ts / 1e9 or None,
+            limit_gb_s=max(self._controls["read_gb_s"], default=None),
             kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
             stage_bytes={stage: cost.bytes for stage, cost in costs.items() if cost.bytes},

@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from ..backend.options import BackendOptions
+from ..backend.options import BackendOptions, Tunables
 from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, BackendRegistry
 from ..model.weights import require_precision
 from ..results.records import Record
@@ -30,8 +30,7 @@ class Sweep:
     repetitions: int = Plan.repetitions
     budget_s: float | None = None
     device: int = BackendOptions.device
-    block_threads: int = BackendOptions.block_threads
-    resident: bool = BackendOptions.resident
+    tunables: Tunables = field(default_factory=Tunables)
     llama_bench: str | None = None
     sample_text: bool = False
 
@@ -41,7 +40,7 @@ class Sweep:
             self.backends, map(require_precision, self.precisions), self.threads or [machine.cores]
         ):
             named = machine.auto if backend in (AUTO, LLAMA_BENCH) else backend
-            setup = BackendOptions(named, precision, threads, self.device, self.block_threads, self.resident)
+            setup = BackendOptions(named, precision, threads, self.device, self.tunables)
             settled = registry.settle(setup)
             if backend == LLAMA_BENCH:
                 settled = BackendOptions(LLAMA_BENCH, threads=threads)
@@ -70,14 +69,11 @@ class Sweep:
             "-r": [self.repetitions],
             "--budget": [self.budget_s] if self.budget_s else [],
             "--device": [self.device] if self.device else [],
-            "--block-threads": [self.block_threads]
-            if self.block_threads != BackendOptions.block_threads
-            else [],
             "--llama-bench": [self.llama_bench] if self.llama_bench and LLAMA_BENCH in self.backends else [],
             "--host": [host] if host else [],
         }
         words = [word for name, some in options.items() if some for word in (name, ",".join(map(str, some)))]
-        return shlex.join(["llamascope", "bench", *self.models, *words, *["--resident"] * self.resident])
+        return shlex.join(["llamascope", "bench", *self.models, *words, *self.tunables.flags()])
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..backend.options import BackendOptions
+from ..backend.options import BackendOptions, Tunables
 from ..backend.registry import LLAMA_BENCH, BackendRegistry
 from ..bench import isolation
 from ..bench.live_trial import LivePlan, LiveTrial
@@ -60,6 +60,7 @@ def _each_live(
             yield failed(blank(model, setup, work), error)
 
 
+@options.with_tunables
 def bench(
     context: typer.Context,
     models: Annotated[list[str], typer.Argument(help=options.MODEL_HELP)],
@@ -87,8 +88,8 @@ def bench(
     live: Annotated[bool, typer.Option("--live", help="Time the Live page's path, with no window.")] = False,
     window: Annotated[bool, typer.Option("--window", help="Time it with the window drawing.")] = False,
     device: options.Device = 0,
-    block_threads: options.BlockThreads = BackendOptions.block_threads,
-    resident: options.Resident = False,
+    *,
+    tunables: Tunables,
 ) -> None:
     """Measure prompt and generation speed, as llama-bench does."""
     services: Services = context.obj
@@ -116,8 +117,7 @@ def bench(
         repetitions,
         budget,
         device,
-        block_threads,
-        resident,
+        tunables,
         llama_bench,
     )
     command = sweep.command(host) + " --live" * live + " --window" * window

@@ -8,7 +8,7 @@ import typer
 
 from ..backend.backend_cache import BackendCache
 from ..backend.loader import LoadedBackend, Loader
-from ..backend.options import BackendOptions
+from ..backend.options import BackendOptions, Tunables
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
@@ -42,6 +42,7 @@ def _switch(
     return loaded
 
 
+@options.with_tunables
 def generate(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help=options.MODEL_HELP)] = DEFAULT_MODEL,
@@ -62,14 +63,14 @@ def generate(
     switch: Annotated[
         list[str] | None, typer.Option(metavar="N:ID", help="Have ID make new token N (from 0) and the rest.")
     ] = None,
-    block_threads: options.BlockThreads = BackendOptions.block_threads,
-    resident: options.Resident = False,
     as_json: options.Json = False,
+    *,
+    tunables: Tunables,
 ) -> None:
     """Write text, and say how fast it came."""
     services: Services = context.obj
     registry, sampling = services.registry, Sampling(temperature, top_p, seed)
-    base = BackendOptions(backend, precision, threads or usable_cores(), device, block_threads, resident)
+    base = BackendOptions(backend, precision, threads or usable_cores(), device, tunables)
     named = [(0, backend), *map(_parse_switch, switch or [])]
     setups = {token: replace(base, backend=spec) for token, spec in named}
     for setup in setups.values():

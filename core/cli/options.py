@@ -1,16 +1,19 @@
 """Options and output that several commands share."""
 
 import contextlib
+import dataclasses
 import functools
+import inspect
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..backend.loader import COMPILING
+from ..backend.options import Tunables
 from ..model.quant import PRECISIONS
 from ..results.tables import to_json
 from ..system.errors import UserError
@@ -32,8 +35,27 @@ Host = Annotated[
 Device = Annotated[int, typer.Option(min=0, help="CUDA's number for the GPU.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="By default, one for each usable core.")]
 Precisions = Annotated[str, typer.Option(help=f"Any of {', '.join(PRECISIONS)}, with commas between.")]
-BlockThreads = Annotated[int, typer.Option(help="cuda-naive: threads a block.")]
-Resident = Annotated[bool, typer.Option("--resident", help="cuda-naive: keep the weights on the GPU.")]
+
+
+def with_tunables(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` an option for each field of `Tunables`, in place of its parameter `tunables`."""
+    signature, options = inspect.signature(command), []
+    for one in dataclasses.fields(Tunables):
+        option = typer.Option(f"--{one.name.replace('_', '-')}", help=one.metadata["description"])
+        kind = inspect.Parameter.KEYWORD_ONLY
+        options.append(
+            inspect.Parameter(one.name, kind, default=one.default, annotation=Annotated[one.type, option])
+        )
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        tunables = Tunables(**{option.name: arguments.pop(option.name) for option in options})
+        command(**arguments, tunables=tunables)
+
+    parameters = [*(one for one in signature.parameters.values() if one.name != "tunables"), *options]
+    run.__signature__ = signature.replace(parameters=parameters)  # pyright: ignore[reportAttributeAccessIssue]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
 
 
 def words(option: str, text: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..backend.options import BackendOptions
+from ..backend.options import BackendOptions, Tunables
 from ..profile import wording
 from ..profile.measuring import ProfilePlan, measure_profile
 from ..profile.perfetto import save_trace
@@ -29,6 +29,7 @@ def _paragraphs(result: Profile) -> Iterator[str]:
     yield "Limits: " + "; ".join(map(wording.roof, result.roofs)) + "."
 
 
+@options.with_tunables
 def profile(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help=options.MODEL_HELP)],
@@ -42,17 +43,17 @@ def profile(
     ] = BackendOptions.precision,
     threads: options.Threads = None,
     device: options.Device = 0,
-    block_threads: options.BlockThreads = BackendOptions.block_threads,
-    resident: options.Resident = False,
     host: options.Host = None,
     trace: Annotated[Path | None, typer.Option(help="Also save the timelines here, for Perfetto.")] = None,
     as_json: options.Json = False,
+    *,
+    tunables: Tunables,
 ) -> None:
     """Show where a token's time goes, and why."""
     services: Services = context.obj
     if trace and (trace.is_dir() or not trace.parent.is_dir()):
         raise UserError(f"--trace takes a file in a folder that exists, not {trace}.")
-    setup = BackendOptions(backend, precision, threads or 0, device, block_threads, resident)
+    setup = BackendOptions(backend, precision, threads or 0, device, tunables)
     plan = ProfilePlan(model, setup, length, depth)
     with options.terminal_progress() as progress:
         if host is None:

@@ -219,7 +219,7 @@ class BackendManager:
         self.active, self._made_way, self._overrun = loaded, False, Overrun()
         self._loaded_backends.use(loaded)
         try:
-            loaded.limit_gb_s = loaded.limit_gb_s or loaded.backend.measure_read_gb_s(_READ_SECONDS)
+            loaded.limit_gb_s = loaded.limit_gb_s or loaded.measure_limit_gb_s(_READ_SECONDS)
             self.session.switch(loaded.backend)
             cost_model = cost_model_of(self._loader, loaded)
         except Exception as error:
@@ -239,8 +239,8 @@ class BackendManager:
         if loaded.limit_gb_s and self._overrun.calls_for_measuring(chunk, bytes_read, loaded.limit_gb_s):
             self.session.interrupt()
             with self.session.calling_backend():
-                gb_s = loaded.backend.measure_read_gb_s(_READ_SECONDS)
-            if gb_s > loaded.limit_gb_s:
+                gb_s = loaded.measure_limit_gb_s(_READ_SECONDS)
+            if gb_s and gb_s > loaded.limit_gb_s:
                 loaded.limit_gb_s = gb_s
                 self._emit(events.LimitRaised(describe(self._loader, loaded)))
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Generator, Iterator, Sequence
 
-from ..backend.protocols import Backend, Detail, Request, TokenChunk
+from ..backend.protocols import Backend, Detail, HandsOverState, Request, TokenChunk, offers
 from ..backend.sampler import Draws, Sampling
 from ..backend.state import SequenceState
 from ..model.finite import require_finite_output
@@ -96,20 +96,21 @@ class Session:
                 self.backend.truncate(max(0, len(self.tokens) - 1))
 
     def park(self) -> None:
-        """Take the cache out of the backend, which may then be closed."""
+        """Take the state out of the backend, which may then be closed."""
         self.interrupt()
-        if self.backend:
+        if offers(self.backend, HandsOverState):
             with self.calling_backend():
-                self._parked, self.backend = self.backend.export_state(), None
+                self._parked = self.backend.export_state()
+        self.backend = None
 
     def abandon(self) -> None:
         """Forget a backend that has failed. The next one reads the story again."""
         self.backend = self._stream = self.failure = None
 
     def switch(self, backend: Backend) -> None:
-        """Hand the cache to `backend`, between two tokens and without a forward pass."""
+        """Go on with `backend` between two tokens. It takes over the state if it can, or else prefills."""
         self.park()
-        if self._parked:
+        if self._parked and offers(backend, HandsOverState):
             backend.import_state(self._parked)
         else:
             backend.truncate(0)

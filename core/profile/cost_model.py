@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..backend.inspection import Inspection
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
+from ..backend.protocols import Profilable, offers
 from ..model.ops import Gemv, ops
 from ..model.stages import MATMULS
 from ..model.weights import Weights
@@ -55,8 +56,10 @@ def stage_costs(weights: Weights, bytes_per_position: int = 0) -> dict[str, Cost
 
 
 def cost_model_of(loader: Loader, loaded: LoadedBackend) -> CostModel:
-    weights, spec, inspection = loader.held(loaded), loaded.spec, loaded.backend.inspect()
-    costs = stage_costs(weights, loaded.backend.bytes_per_position)
+    weights, spec, backend = loader.held(loaded), loaded.spec, loaded.backend
+    costs, inspection = {}, Inspection()
+    if offers(backend, Profilable):
+        costs, inspection = stage_costs(weights, backend.bytes_per_position), backend.inspect()
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     kind = spec.on_gpu, spec.offloads_matmul, spec.dequantises
     return CostModel(loaded.setup, len(weights.layers), costs, *kind, spec.probe.chain_gflop_s(), inspection)

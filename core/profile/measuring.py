@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Detail, Request, TokenChunk
+from ..backend.protocols import Detail, Profilable, Request, TokenChunk, offers
 from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.model import Model
@@ -51,14 +52,13 @@ class ProfilePlan:
     @staticmethod
     def of(fields: dict[str, Any]) -> "ProfilePlan":
         """The inverse of `asdict`."""
-        return replace(ProfilePlan(**fields), setup=BackendOptions(**fields["setup"]))
+        return TypeAdapter(ProfilePlan).validate_python(fields)
 
     @staticmethod
     def repeating(record: Record, device: int) -> "ProfilePlan":
         """A record names the precision that a file held, where it ran as stored."""
         precision = record.precision if record.precision in PRECISIONS else BackendOptions.precision
-        naive = record.block_threads or BackendOptions.block_threads, bool(record.resident)
-        setup = BackendOptions(record.backend, precision, record.n_threads, device, *naive)
+        setup = BackendOptions(record.backend, precision, record.n_threads, device, record.tunables)
         return ProfilePlan(record.model_filename, setup, n_depth=record.n_depth)
 
 
@@ -108,7 +108,9 @@ class _Trial:
 
     def record(self, recorder: Recorder) -> float:
         """Gives the limit: the median of readings among the passes, since a machine's bandwidth drifts."""
-        tally, read_gb_s = recorder.tally, partial(self._loaded.backend.measure_read_gb_s, _SECONDS / 25)
+        if not offers(backend := self._loaded.backend, Profilable):
+            raise UserError(f"{self._loaded.spec.id} cannot be profiled. Choose another backend.")
+        tally, read_gb_s = recorder.tally, partial(backend.measure_read_gb_s, _SECONDS / 25)
         limits_gb_s, load_meter = [read_gb_s()], CpuLoadMeter()
         while not tally.tokens or tally.elapsed_ns < _SECONDS * 1e9:
             until_ns = tally.elapsed_ns + _SECONDS / 4 * 1e9
@@ -190,5 +192,5 @@ def profile_job(
 def roofs_job(
     registry: BackendRegistry, arguments: dict[str, Any], progress: Progress
 ) -> Iterator[list[dict[str, Any]]]:
-    setup = BackendOptions(**arguments)
+    setup = TypeAdapter(BackendOptions).validate_python(arguments)
     yield [asdict(roof) for roof in registry.spec(setup.backend).probe.roofs(setup, progress)]

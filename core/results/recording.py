@@ -27,8 +27,6 @@ def describe(loader: Loader, loaded: LoadedBackend) -> Record:
         model_n_params=parameters,
         random_weights=model.random,
         n_ctx=loader.context,
-        block_threads=setup.block_threads if spec.offloads_matmul else None,
-        resident=setup.resident if spec.offloads_matmul else None,
         compile_s=loaded.compile_s,
         load_s=loaded.load_s,
         cpu_info=cpu_info(),
@@ -41,7 +39,7 @@ def describe(loader: Loader, loaded: LoadedBackend) -> Record:
         versions=versions(),
         test_time=now(),
         revision=setup.revision,
-    )
+    ).with_tunables({name: getattr(setup.tunables, name) for name in spec.tunables})
 
 
 def hardware(registry: BackendRegistry, device: int = 0) -> str:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ..backend.options import BackendOptions
+from ..backend.options import Tunables, tunable_labels
 from ..backend.registry import LLAMA_BENCH
 
 NOISY_ABOVE = 0.1
@@ -75,7 +75,7 @@ class Record:
     gpu_power_w: float | None = None
     tok_j: float | None = None  # tokens for a joule of the whole GPU's energy
     stddev_tok_j: float | None = None
-    settings: Mapping[str, str] = field(default_factory=dict)  # llama-bench's own, such as n_gpu_layers
+    settings: Mapping[str, str] = field(default_factory=dict)  # llama-bench's, and tunables with no field
     sample_text: str | None = None
     controls: Mapping[str, float] = field(default_factory=dict)  # rates of fixed work, between repetitions
     other_load: float | None = None  # the mean number of cores that other programs used during the run
@@ -115,14 +115,28 @@ class Record:
     @property
     def variant(self) -> str:
         """The backend, with the settings that set this run apart from its others."""
-        parts = [self.backend]
-        if self.n_threads > 1:
-            parts.append(f"×{self.n_threads}")
-        if self.block_threads not in (None, BackendOptions.block_threads):
-            parts.append(f"block {self.block_threads}")
-        if self.resident:
-            parts.append("resident")
-        return " ".join(parts)
+        threads = [f"×{self.n_threads}"] * (self.n_threads > 1)
+        return " ".join([self.backend, *threads, *tunable_labels(self._tunable_values())])
+
+    def _tunable_values(self) -> dict[str, object]:
+        """A tunable that has no field of its own is among the settings."""
+        if self.backend == LLAMA_BENCH:
+            return {}
+        values = {
+            name: getattr(self, name, self.settings.get(name)) for name in Tunables.__dataclass_fields__
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def tunables(self) -> Tunables:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(Tunables).validate_python(self._tunable_values())
+
+    def with_tunables(self, values: Mapping[str, Any]) -> "Record":
+        own = {name: value for name, value in values.items() if hasattr(self, name)}
+        others = {name: str(value) for name, value in values.items() if name not in own}
+        return replace(self, **own, settings={**self.settings, **others})
 
     @property
     def identity(self) -> tuple[str, str, str, str]:

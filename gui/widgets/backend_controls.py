@@ -128,7 +128,7 @@ class BackendControls(QObject):
         self.block_threads = whole_number(
             1,
             1024,
-            self.setup.block_threads,
+            self.setup.tunables.block_threads,
             tr("CUDA threads in a block. A warp has 32, so a smaller block leaves lanes idle."),
         )
         self.resident = button(
@@ -144,8 +144,8 @@ class BackendControls(QObject):
 
         self.precision.activated.connect(self._pick_precision)
         self.threads.valueChanged.connect(self._pick_threads)
-        self.block_threads.valueChanged.connect(lambda count: self._select(block_threads=count))
-        self.resident.clicked.connect(lambda: self._select(resident=self.resident.isChecked()))
+        self.block_threads.valueChanged.connect(lambda count: self._tune(block_threads=count))
+        self.resident.clicked.connect(lambda: self._tune(resident=self.resident.isChecked()))
         bridge.listeners.append(self._hear)
         self._list_kept()
         self._select()
@@ -218,6 +218,9 @@ class BackendControls(QObject):
             words.append(tr("One core is left for the window."))
         return " ".join(words)
 
+    def _tune(self, **changes: object) -> None:
+        self._select(tunables=replace(self.setup.tunables, **changes))
+
     def _select(self, **changes: object) -> None:
         self.setup = replace(self.setup, **changes)
         self._bridge.send(commands.Select(self.setup))
@@ -252,8 +255,8 @@ class BackendControls(QObject):
             one.selected = one.spec is self.spec
             one.update()
         self.precision.setCurrentIndex(self.precision.findData(setup.precision))
-        self.resident.setChecked(setup.resident)
-        for box, value in ((self.threads, setup.threads), (self.block_threads, setup.block_threads)):
+        self.resident.setChecked(setup.tunables.resident)
+        for box, value in ((self.threads, setup.threads), (self.block_threads, setup.tunables.block_threads)):
             box.blockSignals(True)
             box.setValue(value)
             box.blockSignals(False)

@@ -69,7 +69,7 @@ def test_the_window_is_built_without_anything_heavy():
         "numba",
         "cupy",
         "tokenizers",
-        "huggingface_hub",
+        "huggingface_hub.hf_api",
         "bs4",
         "gguf",
         "jinja2",

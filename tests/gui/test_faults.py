@@ -27,7 +27,7 @@ def still_tells_the_story(user):
     return ids(user) == told.expected(0)["tokens"][:24]
 
 
-def a_bug(*_):
+def a_bug(*_, **__):
     raise KeyError("<b>nowhere</b>")
 
 

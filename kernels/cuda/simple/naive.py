@@ -30,20 +30,20 @@ class ShippedMatmul:
     """Takes weights that are on the host, or already on the GPU."""
 
     def __init__(self, weights: Weights, setup: BackendOptions, watch: HostStopwatch) -> None:
-        self._watch, self._block_threads = watch, setup.block_threads
+        self._watch, self._block_threads = watch, setup.tunables.block_threads
         self._stream = cp.cuda.Stream(non_blocking=True)
-        self._kernel = Program("naive.cu").kernel("matvec", self._stream, setup.block_threads)
+        self._kernel = Program("naive.cu").kernel("matvec", self._stream, setup.tunables.block_threads)
         self._marks = [cp.cuda.Event() for _ in range(4)]
         tensors = list(weights.multiplied())
         self._x = cp.empty(max(tensor.columns for tensor in tensors), np.float32)
         self._reply = cp.zeros(_TIMES + max(tensor.rows for tensor in tensors), np.float32)
         self._y = self._reply[_TIMES:]
         self._weights = cp.empty(
-            0 if setup.resident else max(t.rows * t.columns for t in tensors), np.float32
+            0 if setup.tunables.resident else max(t.rows * t.columns for t in tensors), np.float32
         )
         cp.cuda.Stream.null.synchronize()
         copied = {
-            "copy_in": 4 * sum(t.columns * (1 if setup.resident else 1 + t.rows) for t in tensors),
+            "copy_in": 4 * sum(t.columns * (1 if setup.tunables.resident else 1 + t.rows) for t in tensors),
             "copy_out": 4 * sum(_TIMES + t.rows for t in tensors),
         }
         self.inspection = Inspection({}, copied, [self._kernel.resources(None, None)], timer_tick_ns())
@@ -97,7 +97,7 @@ class ShippedMatmul:
 
 def _load(weights: Weights, setup: BackendOptions, context: int, progress: Progress) -> Backend:
     watch = HostStopwatch()
-    if setup.resident:
+    if setup.tunables.resident:
         arrays, reader = upload_f32(weights, progress)
         network = replace(weights.map(arrays.__getitem__), embedding=weights.embedding)
         read_gb_s = reader.gb_s

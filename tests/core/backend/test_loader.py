@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from llamascope.core.backend.loader import Loader
-from llamascope.core.backend.options import BackendOptions
+from llamascope.core.backend.options import BackendOptions, Tunables
 from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench import quality
@@ -101,7 +101,8 @@ def test_weights_that_two_backends_share_are_charged_once(monkeypatch, first, se
 
 def test_resident_weights_are_charged_to_the_gpu():
     needs = [
-        REGISTRY.need(BackendOptions("cuda-naive", resident=resident), PLAIN, 8) for resident in (False, True)
+        REGISTRY.need(BackendOptions("cuda-naive", tunables=Tunables(resident=resident)), PLAIN, 8)
+        for resident in (False, True)
     ]
     assert [need.on_gpu for need in needs] == [False, True]
 

@@ -9,10 +9,13 @@ from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.backend.spec import KernelCompiler
+from llamascope.core.bench.measuring import Finished, bench
+from llamascope.core.bench.plan import Plan, Work
 from llamascope.core.engine import backend_manager, commands, events, overrun
 from llamascope.core.engine.conversation import Conversation
 from llamascope.core.engine.engine import Engine
 from llamascope.core.hub.opening import open_model
+from llamascope.core.system.progress import quiet
 from llamascope.core.text.chat import ChatTemplate
 from llamascope.kernels.registry import REGISTRY
 from support import stories
@@ -169,6 +172,42 @@ def test_a_backend_that_fails_hands_the_story_to_a_simpler_one(rig):
     (problem,) = rig.of(events.Problem)
     assert "illegal address" in problem.message
     assert rig.of(events.Switched)[-1].setup.backend == rig.of(events.Selected)[-1].setup.backend == "numpy"
+
+
+class Minimal:
+    """It offers none of the optional protocols, as another program's engine might not."""
+
+    def __init__(self, backend):
+        self.backend = backend
+
+    def __getattr__(self, name):
+        if name not in ("length", "prefill_chunk", "prefill", "generate", "truncate", "close"):
+            raise AttributeError(name)
+        return getattr(self.backend, name)
+
+
+MINIMAL = replace(NUMPY, id="minimal", load=lambda *arguments: Minimal(NUMPY.load(*arguments)))
+
+
+def test_a_backend_that_only_generates_takes_over_a_story_and_hands_it_back():
+    rig = Rig(MINIMAL)
+    story = rig.begin()
+    for made, backend in (30, "minimal"), (60, "other"):
+        rig.run(made)
+        rig.send(commands.Select(BackendOptions(backend)))
+    rig.run()
+    assert rig.tokens() == story["tokens"] and not rig.of(events.Problem)
+    limits = {event.setup.backend: event.record.limit_gb_s for event in rig.of(events.Switched)}
+    assert limits["minimal"] is None and limits["other"] > 0
+
+
+def test_a_backend_that_only_generates_has_a_speed_and_no_limit():
+    plan = Plan([stories.checkpoint()], [BackendOptions("minimal")], [Work(8), Work(0, 8, 8)], 1, 1.0)
+    news = bench(replace(REGISTRY, specs=(MINIMAL,)), plan, quiet)
+    records = [one.record for one in news if isinstance(one, Finished)]
+    assert [(one.error, one.avg_ts > 0, one.gb_s, one.limit_gb_s) for one in records] == [
+        (None, True, None, None)
+    ] * 2
 
 
 def test_a_fault_outside_the_backend_is_not_blamed_on_it(rig, monkeypatch):
