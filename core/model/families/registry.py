@@ -1,12 +1,15 @@
 """Every family that Llamascope runs."""
 
-from .family import Family
-from .llama import Llama
-from .qwen2 import Qwen2
-from .qwen3 import Qwen3
+from importlib import import_module
 
-FAMILIES: tuple[Family, ...] = (
-    Llama(),
-    Qwen2(),
-    Qwen3(),
+from .family import Family
+
+# Each is the name of a class, in the file of that name in lower case.
+_NAMES = (
+    "Llama",
+    "Mistral",
+    "Qwen2",
+    "Qwen3",
 )
+
+FAMILIES: list[Family] = [getattr(import_module(f".{name.lower()}", __package__), name)() for name in _NAMES]

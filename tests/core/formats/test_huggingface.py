@@ -29,6 +29,7 @@ def opened(path, config=CONFIG, state=None):
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
         (SLIDING | {"max_window_layers": 1}, "sliding-window"),
         (SLIDING | {"layer_types": ["sliding_attention"] * 2}, "sliding-window"),
+        ({"model_type": "mistral", "sliding_window": 16}, "sliding-window"),
         ({"mlp_bias": True}, "biases in its MLP"),
         ({"quantization_config": {"quant_method": "awq"}}, "'awq'"),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "RoPE scaling 'yarn'"),

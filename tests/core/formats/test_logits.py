@@ -162,6 +162,7 @@ BUILDERS = {
         {"llama.rope.scaling.type": "linear", "llama.rope.scaling.factor": 4.0}, **LINEAR
     ),
     "gguf-llama3-rope": plain_gguf(**SCALED),
+    "folder-mistral": folder(model_type="mistral", sliding_window=None, head_dim=16, rope_theta=1e6),
     "gguf-qwen2": plain_gguf(**QWEN2),
     "gguf-qwen3-quantised": quantised_gguf("Q4_K", "Q8_0", "Q6_K", **QWEN3 | {"head_dim": 32}),
     "gguf-simple-blocks": quantised_gguf("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "F16", "BF16"),
