@@ -97,7 +97,7 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     profile, form, bar = window.profile, window.compare.form, window.lab.bar
     allowed = {*STAGES, *PRECISIONS, *(spec.id for spec in REGISTRY.specs), "llama-bench", "stories260K"}
     allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
-    allowed |= {profile.sentence.text(), profile.sheets.note.text(), *bar.book.study.sweeps}
+    allowed |= {profile.sentence.text(), profile.sheets.note.text(), *bar.study_state.study.sweeps}
     allowed |= {one.text() for one in form.experiments.values()} | set(
         form.machine.unavailable_reasons.values()
     )

@@ -147,11 +147,11 @@ class FusedCudaBackend:
 
     def export_state(self) -> SequenceState:
         layers, heads, _, head_row = self._buffers.keys.shape
-        host = np.empty((2, layers, heads, self.length, head_row), self._buffers.cache_type)
+        host = [np.empty((layers, heads, self.length, head_row), self._buffers.cache_type) for _ in range(2)]
         for own, rows in zip((self._buffers.keys, self._buffers.values), host, strict=True):
             self._copy_heads(own.data.ptr, rows.reshape(layers * heads, self.length, head_row), to_gpu=False)
         self._stream.synchronize()
-        return SequenceState([KvCache(*layer) for layer in host[..., : self._head_size].swapaxes(0, 1)])
+        return SequenceState(list(map(KvCache, *(rows[..., : self._head_size] for rows in host))))
 
     def import_state(self, state: SequenceState) -> None:
         self.length, buffers = state.length, self._buffers

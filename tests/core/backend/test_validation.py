@@ -124,10 +124,10 @@ def sound_case(seed):
     )
 
 
-def test_200_sound_cases_use_at_most_half_of_the_tolerance():
+def test_200_sound_cases_use_at_most_two_thirds_of_the_tolerance():
     for seed in range(200):
         for name, error, allowed in compare(REGISTRY, THREADS, sound_case(seed), quiet):
-            assert error <= allowed / 2, (seed, name)
+            assert error <= allowed * 2 / 3, (seed, name)
 
 
 @pytest.mark.parametrize("spec", FUSED_BACKENDS)

@@ -92,7 +92,7 @@ def test_a_size_that_is_left_out_has_the_default_of_transformers(tmp_path):
     state = random_state(config := CONFIG | {"model_type": "qwen2", "num_hidden_layers": 32})
     del config["num_hidden_layers"], config["max_position_embeddings"]
     sizes = opened(tmp_path, config, state).config
-    assert (sizes.layers, sizes.context) == (32, 32768)
+    assert (len(sizes.layers), sizes.context) == (32, 32768)
 
 
 def test_its_own_tokenizer_may_be_far_smaller_than_the_embedding(tmp_path):

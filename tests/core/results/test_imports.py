@@ -205,8 +205,8 @@ def test_what_the_first_release_imported_is_not_imported_again(take):
 
 def test_a_file_that_has_grown_adds_only_its_new_rows(take):
     take(CSV)
-    other_chunk = llama_bench_row(512, 0, 11238.114684, n_chunk=512)
-    assert take(llama_bench_text("csv", [*LLAMA_BENCH_ROWS, other_chunk])) == 1
+    other_batch = llama_bench_row(512, 0, 11238.114684, n_batch=512)
+    assert take(llama_bench_text("csv", [*LLAMA_BENCH_ROWS, other_batch])) == 1
     assert everything()[-1].settings["n_batch"] == "512"
 
 
