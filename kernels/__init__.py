@@ -1,1 +1,1 @@
-"""The ladder of backends."""
+"""The backends, and the kernels that they run. `registry.py` lists them."""

@@ -1,6 +1,7 @@
-"""The ladder: every backend, slowest idea first. Nothing heavy is imported until a backend is loaded."""
+"""Every backend, in the order of the window's ladder. Nothing heavy is imported until one is loaded."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,104 +20,77 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
 _CPU = HardwareProbe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
 _GPU = HardwareProbe(_lazy(".cuda.runtime.roofs", "measure_roofs"))
 
+# A simple backend is the reference pass with another matmul. A fused one runs the model's ops.
+_simple_cpu = partial(BackendSpec, dequantises=True, shares="f32", probe=_CPU)
+_INT8_MATMUL = _lazy(".cpu.fused.strip_product", "multiply")
+_fused_cpu = partial(BackendSpec, compiler=COMPILER, int8_matmul=_INT8_MATMUL, shares="strips", probe=_CPU)
+_cuda = partial(BackendSpec, unavailable_reason=driver.unavailable_reason, on_gpu=True, probe=_GPU)
+_simple_cuda = partial(_cuda, dequantises=True)
+_fused_cuda = partial(_cuda, repacks=with_fusable_gate_up, shares="rows")
+
 BACKENDS = (
-    BackendSpec(
+    _simple_cpu(
         "numpy",
         "The reference pass, with BLAS on one thread",
         "The definition of correct",
         _lazy(".reference.blas"),
-        dequantises=True,
-        shares="f32",
-        probe=_CPU,
     ),
-    BackendSpec(
+    _simple_cpu(
         "cpu-naive",
         "The reference pass, with a compiled scalar loop for each matmul",
         "The baseline: matmul is nearly all of the time",
         _lazy(".cpu.simple.naive"),
         compiler=COMPILER,
-        dequantises=True,
-        shares="f32",
-        probe=_CPU,
     ),
-    BackendSpec(
+    _simple_cpu(
         "threads-condvar",
         "The same loop on a pool of threads that sleep on a condition variable",
         "What threads buy, and what waking them costs",
         _lazy(".cpu.simple.condvar"),
         compiler=COMPILER,
         threaded=True,
-        dequantises=True,
-        shares="f32",
-        probe=_CPU,
     ),
-    BackendSpec(
+    _fused_cpu(
         "cpu",
         "The whole token compiled, with vector instructions, on one thread",
         "SIMD and fewer bytes",
         _lazy(".cpu.fused.backend"),
-        compiler=COMPILER,
-        int8_matmul=_lazy(".cpu.fused.strip_product", "multiply"),
-        shares="strips",
-        probe=_CPU,
     ),
-    BackendSpec(
+    _fused_cpu(
         "threads",
         "The compiled token on a pool of threads that never leave compiled code",
         "The memory wall",
         _lazy(".cpu.fused.backend"),
-        compiler=COMPILER,
         threaded=True,
-        int8_matmul=_lazy(".cpu.fused.strip_product", "multiply"),
-        shares="strips",
-        probe=_CPU,
     ),
-    BackendSpec(
+    _simple_cuda(
         "cuda-naive",
         "The reference pass on the host; each matmul copies its weights to the GPU and runs a thread a row",
         "The bus is the bottleneck",
         _lazy(".cuda.simple.naive"),
-        driver.unavailable_reason,
-        on_gpu=True,
         offloads_matmul=True,
         tunables=("block_threads", "resident"),
-        dequantises=True,
         shares="f32",
-        probe=_GPU,
     ),
-    BackendSpec(
+    _simple_cuda(
         "cuda-cublas",
         "The reference pass on the GPU, with resident weights and one library call an operation",
         "Launch cost",
         _lazy(".cuda.simple.cublas"),
-        driver.unavailable_reason,
-        on_gpu=True,
-        dequantises=True,
-        probe=_GPU,
     ),
-    BackendSpec(
+    _fused_cuda(
         "cuda",
         "A graph of fused kernels, with position and sampling on the GPU and many tokens a host call",
         "Close to the limit",
         _lazy(".cuda.fused.graph"),
-        driver.unavailable_reason,
-        graph_unsupported_reason,
-        on_gpu=True,
-        repacks=with_fusable_gate_up,
-        shares="rows",
-        probe=_GPU,
+        unsupported_reason=graph_unsupported_reason,
     ),
-    BackendSpec(
+    _fused_cuda(
         "cuda-persistent",
         "One kernel for many tokens, which fetches the next weights while it waits",
         "No launches left",
         _lazy(".cuda.fused.persistent"),
-        driver.unavailable_reason,
-        persistent_unsupported_reason,
-        on_gpu=True,
-        repacks=with_fusable_gate_up,
-        shares="rows",
-        probe=_GPU,
+        unsupported_reason=persistent_unsupported_reason,
     ),
 )
 

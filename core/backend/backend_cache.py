@@ -4,8 +4,8 @@ from .loader import LoadedBackend, Loader
 from .options import BackendOptions
 from .registry import BackendRegistry
 
-_IDLE_SHARE = 0.25  # of a memory, that backends not in use may hold
-_MOST = 12  # each may own threads
+_IDLE_SHARE = 0.25  # the share of RAM, or of VRAM, that idle backends may hold
+_MOST = 12  # backends, since each may own threads
 
 
 class BackendCache:

@@ -145,11 +145,8 @@ class Loader:
     def _load(self, setup: BackendOptions, progress: Progress) -> LoadedBackend:
         self.model.require_unchanged()
         self.require_room(setup)
-        spec, weights, need = (
-            self.registry.spec(setup.backend),
-            self.weights(setup.precision),
-            self.need(setup),
-        )
+        spec, need = self.registry.spec(setup.backend), self.need(setup)
+        weights = self.weights(setup.precision)
         start = time.perf_counter()
         warm(spec, progress)
         compiled = time.perf_counter()

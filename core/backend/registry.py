@@ -58,7 +58,7 @@ class BackendRegistry:
         return self.reference_pass(weights, SequenceState.filled(weights.config, 0), tokens, len(tokens))[0]
 
     def spec(self, backend: str) -> BackendSpec:
-        """The backend called `backend`. `auto` is `cuda` where that works, else `threads`."""
+        """The entry with that id. `auto` is `cuda` where that works, else `threads`."""
         if backend == AUTO:
             works = any(spec.id == AUTO_ON_GPU for spec in self.available())
             backend = AUTO_ON_GPU if works else AUTO_ON_CPU
@@ -124,7 +124,7 @@ class BackendRegistry:
 
 def shortage(spec: BackendSpec, need: MemoryNeed, have_bytes: int, which: str) -> str:
     memory = "GPU memory" if need.on_gpu else "memory"
-    cure = "a tuned backend" if spec.dequantises else "a lower precision"
+    cure = "a backend that keeps the precision, such as threads" if spec.dequantises else "a lower precision"
     return (
         f"{spec.id} needs {size(need.nbytes)} of {memory} for this model"
         f"{' as f32' if spec.dequantises else ''}, and there is {size(have_bytes)} {which}. "

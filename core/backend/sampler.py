@@ -61,7 +61,7 @@ class Draws:
 
 
 def sample(logits: Floats, temperature: float, top_p: float, draw: float) -> tuple[int, float]:
-    """The token that `draw` picks, and its probability. The tuned samplers are tested against this one."""
+    """The token that `draw` picks, and its probability. The fused samplers are tested against this one."""
     best = int(logits.argmax())
     weights = np.exp((logits - logits[best]) / np.float32(temperature or 1))
     total = float(weights.sum(dtype=np.float64))

@@ -8,6 +8,7 @@ import pytest
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
 from llamascope.core.backend.state import SequenceState
+from llamascope.core.formats.shapes import SHAPES, open_shape
 from llamascope.core.model.quant import BLOCK_ENCODINGS
 from llamascope.core.model.stages import STAGES
 from llamascope.core.model.weights import at_precision, is_f32
@@ -41,6 +42,12 @@ def check_logits(spec, weights, prompt=21, steps=12):
 
 def generated(backend, request):
     return np.concatenate([chunk.tokens for chunk in backend.generate(request)]).tolist()
+
+
+@pytest.mark.parametrize("spec", BACKENDS, ids=lambda spec: spec.id)
+def test_no_backend_declines_a_model_of_one_precision_even_where_it_cannot_run(spec):
+    models = [*NETWORKS.values(), *(open_shape(name).weights for name in SHAPES)]
+    assert not any(spec.unsupported_reason(at_precision(one, "q4_0")) for one in models)
 
 
 @every_backend

@@ -23,10 +23,16 @@ EVERY_BACKEND = [available(spec) for spec in BACKENDS]
 FUSED_BACKENDS = [available(spec) for spec in BACKENDS if not spec.dequantises]
 
 
+def may_decline(spec, weights):
+    """The one limit that the manual gives for models of the tests' sizes."""
+    return spec.id == "cuda-persistent" and len({one.encoding for one in weights.multiplied()[:-1]}) > 1
+
+
 def loaded(spec, weights, context, **setup):
     """A context manager for `spec` on `weights`, with three threads where it takes a count."""
-    if unsupported_reason := spec.unsupported_reason(weights):
-        pytest.skip(f"{spec.id}: {unsupported_reason}")
+    if reason := spec.unsupported_reason(weights):
+        assert may_decline(spec, weights), f"{spec.id} wrongly declines these weights: {reason}"
+        pytest.skip(f"{spec.id}: {reason}")
     setup = BackendOptions(spec.id, **{"threads": 3 if spec.threaded else 1} | setup)
     return contextlib.closing(spec.load(weights, setup, context, quiet))
 

@@ -3,17 +3,26 @@
 import contextlib
 import mmap
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....core.system.errors import UserError
+from ...loading import best_gb_s
 
 _HUGE_PAGE = 2 << 20
 
 READ_STYLES = ((1, 0), (1, 4096), (4, 0), (4, 1024))
 """Ways to read plainly, as (streams at once, bytes to prefetch ahead). Which is fastest varies."""
+
+
+def best_read_gb_s(read: Callable[[int], object], nbytes: int, seconds: float) -> float:
+    """The rate of `read(style)` in whichever of `READ_STYLES` is fastest."""
+    styles = range(len(READ_STYLES))
+    return max(best_gb_s(partial(read, style), nbytes, seconds / len(styles)) for style in styles)
 
 
 def allocate(size: int) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """The `cpu` and `threads` backends: the whole token compiled, on one thread or several."""
 
+import functools
 import time
 import weakref
 from collections.abc import Generator, Sequence
@@ -17,9 +18,8 @@ from ....core.model.ops import cache_bytes
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
-from ...loading import best_gb_s
 from ..codegen.build import fused_library
-from ..codegen.memory import READ_STYLES
+from ..codegen.memory import best_read_gb_s
 from ..codegen.strips import BATCH
 from .packed import packed
 from .pool import Pool
@@ -95,17 +95,9 @@ class FusedCpuBackend:
         self.length = state.length
 
     def measure_read_gb_s(self, seconds: float) -> float:
-        state = self._state
-
-        def rate(style: int) -> float:
-            return best_gb_s(
-                lambda: state.call("read_weights", style),
-                state.model.streamed.size,
-                seconds / len(READ_STYLES),
-            )
-
         with self._pool.awake():
-            return max(map(rate, range(len(READ_STYLES))))
+            read = functools.partial(self._state.call, "read_weights")
+            return best_read_gb_s(read, self._state.model.streamed.size, seconds)
 
     def inspect(self) -> Inspection:
         return Inspection(self._pool.thread_ids())

@@ -1,4 +1,4 @@
-"""The tuned matmul kernel by itself, on one strip, so that validation can check it exactly."""
+"""The fused matmul kernel by itself, on one strip, so that validation can check it exactly."""
 
 import numpy as np
 

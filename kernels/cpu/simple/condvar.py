@@ -21,12 +21,11 @@ from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.cores import usable_cores
 from ....core.system.progress import Progress
-from ...loading import best_gb_s
 from ...reference.backend import ReferenceBackend, expand
 from ...reference.stopwatch import Stopwatch
 from ..codegen import system
 from ..codegen.build import scalar_library, sleeping_library
-from ..codegen.memory import READ_STYLES
+from ..codegen.memory import best_read_gb_s
 from .naive import token_by_token
 from .records import SLEEPERS
 
@@ -82,13 +81,14 @@ class SleepingPool:
         table, nbytes = np.array(parts, np.int64), threads * sum(part for _, part in parts)
         laps = max(1, min(threads, usable_cores()) * _BYTES_A_CORE // sum(one.nbytes for one in matrices))
 
-        def rate(style: int) -> float:
-            self._record["read"] = table.ctypes.data, len(table), laps, style
-            return best_gb_s(
-                lambda: self._post(self._address, task), laps * nbytes, seconds / len(READ_STYLES)
-            )
+        self._record["read"] = table.ctypes.data, len(table), laps, 0
+        style = self._record["read"]["style"]
 
-        return max(map(rate, range(len(READ_STYLES))))
+        def read(which: int) -> None:
+            style[0] = which
+            self._post(self._address, task)
+
+        return best_read_gb_s(read, laps * nbytes, seconds)
 
     def thread_ids(self) -> dict[str, int]:
         return {thread.name: thread.native_id or 0 for thread in self._threads}
@@ -107,7 +107,7 @@ def load(weights: Weights, setup: BackendOptions, context: int, progress: Progre
         token_by_token(lambda y, matrix, x: pool.multiply(y, matrix, x)),
         watch,
         on_close=lambda: pool.close(),
-        read_gb_s=lambda seconds: pool.read_gb_s(list(network.multiplied()), seconds),
+        read_gb_s=lambda seconds: pool.read_gb_s(network.multiplied(), seconds),
     )
     pool = SleepingPool(setup.threads, watch, progress)  # last, so that a load that fails leaves no thread
     backend.inspection = Inspection(pool.thread_ids())

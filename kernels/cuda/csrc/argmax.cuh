@@ -1,4 +1,4 @@
-// Finding the likeliest token and the softmax's denominator in one reduction.
+// The argmax of the logits and the softmax's denominator in one reduction.
 #pragma once
 #include "model.cuh"
 

@@ -1,4 +1,4 @@
-// A matrix times the token's vector, fused with the RMSNorm before it and the bias, residual or activation
+// GEMV: a matrix times the token's vector, fused with the RMSNorm before it and the bias, residual or activation
 // after it. Decoding is little else, and all that counts is to keep loads of weights in flight.
 //
 // A block owns consecutive rows. A team of warps shares a row, so that neighbouring lanes read neighbouring

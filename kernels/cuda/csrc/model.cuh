@@ -26,4 +26,17 @@ INLINE u64 cache_row(const Model& m, int layer, int kv_head, int position) {
   return ((u64)(layer * KV_HEADS + kv_head) * m.context + position) * HEAD_ROW;
 }
 
+// The whole block dequantises a token's embedding, and calls `store(column, value)`.
+template <class Store>
+INLINE void read_embedding(const Model& m, int token, Store store) {
+  using Layout = Row<EmbeddingFormat, DIM>;
+  constexpr int WIDTH = EmbeddingFormat::WIDTH;
+  for (int chunk = threadIdx.x; chunk < Layout::CHUNKS; chunk += THREADS) {
+    float weights[WIDTH];
+    Layout::expand(m.embedding, token, chunk, weights);
+    UNROLL for (int i = 0; i < WIDTH; i++)
+      if (DIM % 32 == 0 || chunk * WIDTH + i < DIM) store(chunk * WIDTH + i, weights[i]);
+  }
+}
+
 INLINE float swiglu(float gate, float up) { return gate / (1 + __expf(-gate)) * up; }

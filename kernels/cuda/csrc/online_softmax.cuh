@@ -1,4 +1,4 @@
-// The parts of attention that decoding and the prompt share: RoPE, and a softmax that runs over the cache
+// The parts of attention that decode and prefill share: RoPE, and an online softmax, which runs over the cache
 // without ever storing the scores.
 #pragma once
 #include "model.cuh"

@@ -1,18 +1,17 @@
-// Everything that a prompt needs around its matrix products, which cuBLAS does on the tensor cores.
+// Everything that prefill needs around its GEMMs, which cuBLAS does on the tensor cores.
 // Their inputs have the cache's type, in rows padded with zeros to 32 columns.
 #include "online_softmax.cuh"
 
 // A block a token.
 KERNEL embed_rows(const __grid_constant__ Model m, const int* tokens, float* x) {
-  using Layout = Row<EmbeddingFormat, DIM>;
-  constexpr int WIDTH = EmbeddingFormat::WIDTH;
-  for (int chunk = threadIdx.x; chunk < Layout::CHUNKS; chunk += THREADS) {
-    float weights[WIDTH];
-    Layout::expand(m.embedding, tokens[blockIdx.x], chunk, weights);
-    UNROLL for (int i = 0; i < WIDTH; i++)
-      if (chunk * WIDTH + i < DIM) x[blockIdx.x * DIM + chunk * WIDTH + i] = weights[i];
-  }
+  read_embedding(m, tokens[blockIdx.x], [&](int column, float value) { x[blockIdx.x * DIM + column] = value; });
 }
+
+// Known when compiling, so that a model with no such bias has no branch in the norm's loop.
+CONSTANT bool has_residual_bias(int op) {
+  return op < OPS_A_LAYER && ((OPS[op].residual != NONE && OPS[op].bias != NONE) || has_residual_bias(op + 1));
+}
+constexpr bool ANY_RESIDUAL_BIAS = has_residual_bias(0);
 
 // A block a token. It first adds `bias`, that of the matmul before, to the residual stream.
 KERNEL norm_rows(const float* gains, const float* bias, float* x, Cached* normed) {
@@ -20,7 +19,7 @@ KERNEL norm_rows(const float* gains, const float* bias, float* x, Cached* normed
   float* row = x + blockIdx.x * DIM;
   float squares = 0;
   for (int i = threadIdx.x; i < DIM; i += THREADS) {
-    if (bias) row[i] += bias[i];
+    if (ANY_RESIDUAL_BIAS && bias) row[i] += bias[i];
     squares += row[i] * row[i];
   }
   squares = lane_sum(squares);

@@ -2,7 +2,7 @@
 //
 // Top-p asks the same thing twice: with the tokens in order of falling odds, at which one does the running
 // sum pass a target? A histogram of the odds by the leading digit of a sort key finds the bin that holds the
-// answer. Each bin has a shelf that lists its tokens, and further digits narrow those down. Without top-p the
+// answer. Each bin has a bucket that lists its tokens, and further digits narrow those down. Without top-p the
 // key is the token's id. Odds are summed as integers, so the order in which atomics land changes nothing.
 #pragma once
 #include "argmax.cuh"
@@ -22,8 +22,8 @@ INLINE u64 mass_of(float odds) { return __float2ull_rn(odds * 0x1p32f); }
 // Neighbouring pairs of bins lie in different lines of L2, so that the busy ones do not queue for a few.
 INLINE u32 place_of(u32 bin) { return bin / 2 % 256 * 16 + bin / 512 * 2 + bin % 2; }
 
-// After the bins' shelves comes one more, the floor, for every token whose own is full.
-constexpr int FLOOR = BINS;
+// After the bins' buckets comes one more, for every token whose own is full.
+constexpr int OVERFLOW_BUCKET = BINS;
 
 INLINE u64 sort_key(float odds, u32 token, bool nucleus) {
   if (!nucleus) return (u64)token << KEY_BITS - log2_up(VOCAB);
@@ -53,9 +53,9 @@ INLINE void weigh(const Model& m) {
     const u32 bin = sort_key(odds, token, nucleus) >> KEY_BITS - BIN_BITS;
     m.odds[token] = odds;
     if (!mass_of(odds)) continue;
-    const u32 slot = atomicAdd(m.shelved + place_of(bin), 1);
+    const u32 slot = atomicAdd(m.bucket_counts + place_of(bin), 1);
     atomicAdd(m.histogram + place_of(bin), mass_of(odds));
-    m.shelves[slot < SHELF ? bin * SHELF + slot : FLOOR * SHELF + atomicAdd(m.shelved + FLOOR, 1)] = token;
+    m.buckets[slot < BUCKET ? bin * BUCKET + slot : OVERFLOW_BUCKET * BUCKET + atomicAdd(m.bucket_counts + OVERFLOW_BUCKET, 1)] = token;
   }
 }
 
@@ -91,8 +91,8 @@ INLINE Choice choose(const Model& m, const u64 (&bins)[BINS_A_THREAD], u64 befor
   UNROLL for (int i = 0; i < BINS_A_THREAD; i++) claim(threadIdx.x * BINS_A_THREAD + i, before, bins[i]), before += bins[i];
   __syncthreads();
   u64 prefix = shared.digit;  // of the answer's key: all but its last `shift` bits
-  const u32 *shelf = m.shelves + prefix * SHELF, members = m.shelved[place_of(prefix)];
-  const u32 suspects = members <= SHELF ? members : SHELF + m.shelved[FLOOR];
+  const u32 *bucket = m.buckets + prefix * BUCKET, members = m.bucket_counts[place_of(prefix)];
+  const u32 suspects = members <= BUCKET ? members : BUCKET + m.bucket_counts[OVERFLOW_BUCKET];
   NO_UNROLL for (int shift = KEY_BITS - BIN_BITS;;) {
     const int bits = min(8, shift);
     const u64 start = shared.before;
@@ -100,7 +100,7 @@ INLINE Choice choose(const Model& m, const u64 (&bins)[BINS_A_THREAD], u64 befor
     if (threadIdx.x < 256) shared.masses[threadIdx.x] = shared.counts[threadIdx.x] = shared.tokens[threadIdx.x] = 0;
     __syncthreads();
     NO_UNROLL for (u32 i = threadIdx.x; i < suspects; i += THREADS) {
-      const u32 token = i < SHELF ? shelf[i] : m.shelves[(FLOOR - 1) * SHELF + i];
+      const u32 token = i < BUCKET ? bucket[i] : m.buckets[(OVERFLOW_BUCKET - 1) * BUCKET + i];
       const float odds = m.odds[token];
       const u64 digits = sort_key(odds, token, nucleus) >> shift - bits;
       if (digits >> bits != prefix) continue;
@@ -120,14 +120,7 @@ INLINE Choice choose(const Model& m, const u64 (&bins)[BINS_A_THREAD], u64 befor
 
 // One block: starts the residual stream from a token's embedding.
 INLINE void embed(const Model& m, int token, u32 tag) {
-  using Layout = Row<EmbeddingFormat, DIM>;
-  constexpr int WIDTH = EmbeddingFormat::WIDTH;
-  for (int chunk = threadIdx.x; chunk < Layout::CHUNKS; chunk += THREADS) {
-    float weights[WIDTH];
-    Layout::expand(m.embedding, token, chunk, weights);
-    UNROLL for (int i = 0; i < WIDTH; i++)
-      if (DIM % 32 == 0 || chunk * WIDTH + i < DIM) publish(mailbox(m, LAST_OP) + chunk * WIDTH + i, weights[i], tag);
-  }
+  read_embedding(m, token, [&](int column, float value) { publish(mailbox(m, LAST_OP) + column, value, tag); });
 }
 
 // One block: picks the next token, logs it with this pass's stamps, and sets up the next pass.
@@ -161,7 +154,7 @@ INLINE void sample(const Model& m) {
       }
       odds = m.odds[token];
     }
-    for (int i = threadIdx.x; i <= BINS / 4; i += THREADS) ((Words*)m.shelved)[i] = {};
+    for (int i = threadIdx.x; i <= BINS / 4; i += THREADS) ((Words*)m.bucket_counts)[i] = {};
   }
   embed(m, token, next.tag(m, 0));
 

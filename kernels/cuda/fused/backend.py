@@ -1,4 +1,4 @@
-"""The backend behind both tuned CUDA backends, which differ only in how they queue a run of tokens."""
+"""The backend behind both fused CUDA backends, which differ only in how they queue a run of tokens."""
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence

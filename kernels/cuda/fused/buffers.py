@@ -7,7 +7,7 @@ import numpy as np
 
 from ....core.model.ops import ops
 from ....core.model.weights import is_f32
-from .header import BIN_BITS, LOG_ROWS, head_row, mailbox_floats, shelf_tokens
+from .header import BIN_BITS, LOG_ROWS, bucket_tokens, head_row, mailbox_floats
 from .structs import BEST, CONTROL, MODEL, Struct, partial_struct
 from .tuning import Tuning
 from .upload import Uploaded
@@ -41,8 +41,8 @@ class Buffers:
             "logits": self.logits,
             "bests": _array_of(BEST, tuning.grid),
             "odds": cp.zeros(config.vocab, np.float32),
-            "shelves": cp.zeros(bins * shelf_tokens(config) + config.vocab, np.uint32),
-            "shelved": cp.zeros(bins + 4, np.uint32),
+            "buckets": cp.zeros(bins * bucket_tokens(config) + config.vocab, np.uint32),
+            "bucket_counts": cp.zeros(bins + 4, np.uint32),
             "histogram": cp.zeros(bins, np.uint64),
             "draws": self.draws,
             "control": self.control,

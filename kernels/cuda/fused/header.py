@@ -28,7 +28,7 @@ def mailbox_floats(config: Config) -> int:
     return round_up(max(op.output_size for op in layer_ops(config, 0)), BLOCK)
 
 
-def shelf_tokens(config: Config) -> int:
+def bucket_tokens(config: Config) -> int:
     """What the sampler lists for one bin of its histogram: enough for logits with a deviation of 1."""
     return round_up(config.vocab, 256) // 256
 
@@ -92,7 +92,7 @@ def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
         "attend": next(number for number, op in enumerate(layout.layer_ops) if isinstance(op, Attend)),
         "vector_floats": layout.vector_floats,
         "mailbox": mailbox_floats(config),
-        "shelf": shelf_tokens(config),
+        "bucket": bucket_tokens(config),
         "bin_bits": BIN_BITS,
         "log_rows": LOG_ROWS,
     } | (asdict(tuning) if tuning else {"threads": Tuning.threads})

@@ -1,4 +1,4 @@
-"""The models that the tuned CUDA backends cannot run."""
+"""The models that the fused CUDA backends cannot run."""
 
 from ....core.model.weights import Weights
 from .layout import Layout

@@ -1,4 +1,4 @@
-"""Keeps the GPU supplied with tokens to make, and brings the finished ones back to the host."""
+"""Keeps chunks of decode steps queued on the GPU, and brings the finished tokens back to the host."""
 
 import ctypes
 from collections import defaultdict, deque
@@ -21,9 +21,9 @@ from .stamper import Stamper, slots_of
 
 WAIT_RAN_OUT = "a wait inside the kernel ran out of time; another program may be holding the GPU"
 
-_PARCEL_NS, _PARCEL_TOKENS = 6_000_000, 128
+_CHUNK_NS, _CHUNK_TOKENS = 6_000_000, 128
 # Enough to outlast a frame of the window, and little enough that a pause is not noticed to lag.
-_QUEUED_NS, _QUEUED_PARCELS = 15_000_000, LOG_ROWS // _PARCEL_TOKENS - 1
+_QUEUED_NS, _MOST_IN_FLIGHT = 15_000_000, LOG_ROWS // _CHUNK_TOKENS - 1
 
 
 def _between_ns(first: Any, second: Any) -> int:
@@ -37,14 +37,14 @@ class DecodePipeline:
         """`gap` names the time between one token's end and the next one's first stamp; None if unstamped."""
         self._log, self._vocab, self._stream, self._gap = buffers.log, len(buffers.logits), stream, gap
         self._mirror = pinned(self._log.shape, np.int64)
-        self._events = [cp.cuda.Event(block=True, disable_timing=True) for _ in range(_QUEUED_PARCELS)]
+        self._events = [cp.cuda.Event(block=True, disable_timing=True) for _ in range(_MOST_IN_FLIGHT)]
         self._last_event = cp.cuda.Event(disable_timing=True)  # is waited for by spinning, which wakes sooner
-        self._copy_marks = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(_QUEUED_PARCELS)]
+        self._copy_marks = [(cp.cuda.Event(), cp.cuda.Event()) for _ in range(_MOST_IN_FLIGHT)]
         self._slots = slots_of(config, gap) if gap else []
         self._columns: dict[str, list[int]] = defaultdict(list)  # of the log's spans, by kernel
         for column, (_, name, _) in enumerate(self._slots[1:]):
             self._columns[name].append(column)
-        self._token_ns = _PARCEL_NS
+        self._token_ns = _CHUNK_NS
 
     def _fetch(self, row: int, count: int) -> None:
         pitch = self._log.strides[0]
@@ -66,27 +66,27 @@ class DecodePipeline:
         self, total: int, queue: Callable[[int], None], unit: int, calls: CallLog, stamping: bool
     ) -> Generator[TokenChunk, None, None]:
         """Yield `total` tokens. `queue(n)` queues the next n, and does best on multiples of `unit`."""
-        parcels: deque[tuple[int, int, Any, Any]] = deque()  # first step, count, event, the copy's marks
+        in_flight: deque[tuple[int, int, Any, Any]] = deque()  # first step, count, event, the copy's marks
         stamper = Stamper(self._slots, calls) if stamping and self._slots else None
         queued = delivered = sent = 0
         ended_ns = None
         try:
             while delivered < total:
-                while queued < total and len(parcels) < _QUEUED_PARCELS:
-                    if len(parcels) >= 2 and (queued - delivered) * self._token_ns > _QUEUED_NS:
+                while queued < total and len(in_flight) < _MOST_IN_FLIGHT:
+                    if len(in_flight) >= 2 and (queued - delivered) * self._token_ns > _QUEUED_NS:
                         break
-                    count = min(max(1, _PARCEL_NS // self._token_ns), _PARCEL_TOKENS)
+                    count = min(max(1, _CHUNK_NS // self._token_ns), _CHUNK_TOKENS)
                     count = min(count - count % unit or count, total - queued, LOG_ROWS - queued % LOG_ROWS)
                     queue(count)
-                    marks = self._copy_marks[sent % _QUEUED_PARCELS] if stamper else None
+                    marks = self._copy_marks[sent % _MOST_IN_FLIGHT] if stamper else None
                     calls.lap(COPY_OUT, self._send_back(queued, count, marks))
                     event = (
-                        self._last_event if queued + count == total else self._events[sent % _QUEUED_PARCELS]
+                        self._last_event if queued + count == total else self._events[sent % _MOST_IN_FLIGHT]
                     )
                     call("cuEventRecord", event.ptr, self._stream.ptr)
-                    parcels.append((queued, count, event, marks))
+                    in_flight.append((queued, count, event, marks))
                     queued, sent = queued + count, sent + 1
-                first, count, event, marks = parcels.popleft()
+                first, count, event, marks = in_flight.popleft()
                 calls.begin()
                 event.synchronize()
                 calls.lap(SYNCHRONISE)
@@ -99,7 +99,7 @@ class DecodePipeline:
                 self._token_ns = max(1, int(chunk.elapsed_ns.min()))
                 yield chunk
         finally:
-            if parcels and not driver.poisoned():
+            if in_flight and not driver.poisoned():
                 self._stream.synchronize()
 
     def _unpack(self, rows: np.ndarray, began_ns: int) -> TokenChunk:

@@ -1,4 +1,4 @@
-"""Joins the stamps of the tuned kernels and the host's calls into timelines, on the GPU's clock."""
+"""Joins the stamps of the fused kernels and the host's calls into timelines, on the GPU's clock."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -85,8 +85,8 @@ MODEL = Struct(
         "logits": "float*",
         "bests": "Best*",  # [GRID]
         "odds": "float*",  # [VOCAB]; this and the next three are the sampler's tables
-        "shelves": "u32*",
-        "shelved": "u32*",
+        "buckets": "u32*",
+        "bucket_counts": "u32*",
         "histogram": "u64*",
         "draws": "const float*",  # [step]
         "control": "Control*",

@@ -1,4 +1,4 @@
-"""Launch shapes for the tuned kernels, worked out from the GPU and the model."""
+"""Launch shapes for the fused kernels, worked out from the GPU and the model."""
 
 from dataclasses import dataclass, replace
 

@@ -6,6 +6,7 @@ window cannot take it halfway through a batch and leave the GPU with nothing que
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import cupy as cp
@@ -120,11 +121,19 @@ class Kernel:
         shared = None if static is None else static + dynamic
         return Resources(self._name, stage, blocks, threads, registers, shared, local, occupancy)
 
-    def __call__(self, blocks: int, *arguments: Any) -> None:
+    def bound(self, *arguments: Any) -> Callable[[int], None]:
+        """A function of the number of blocks. A ctypes value among `arguments` is read at each launch."""
         values = [_argument(argument) for argument in arguments]
-        self._launch.grid[0] = blocks
         pointers = (ctypes.c_uint64 * len(values))(*map(ctypes.addressof, values))
-        call("cuLaunchKernelEx", ctypes.byref(self._launch), self._function.ptr, pointers, None)
+
+        def launch(blocks: int, values: object = values) -> None:  # which keeps them alive
+            self._launch.grid[0] = blocks
+            call("cuLaunchKernelEx", ctypes.byref(self._launch), self._function.ptr, pointers, None)
+
+        return launch
+
+    def __call__(self, blocks: int, *arguments: Any) -> None:
+        self.bound(*arguments)(blocks)
 
 
 def pinned(shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -15,17 +15,22 @@ from support.data import oracle
 from support.load import others_use
 
 script = runpy.run_path(str(paths.PACKAGE / "scripts" / "check_profile.py"))
+# On any GPU: the simple backends on a small model, and the fused ones on 5 GB of f32 weights.
+CAUSES = {"cuda-naive": "bus", "cuda-cublas": "launches", "cuda": "memory", "cuda-persistent": "memory"}
 every_gpu_backend = pytest.mark.parametrize("spec", [available(spec) for spec in BACKENDS if spec.on_gpu])
 
 
 @every_gpu_backend
 def test_a_profile_accounts_for_the_token_and_names_its_limit(spec, monkeypatch):
     others_use(monkeypatch, 0)
-    plan = ProfilePlan("shape:15M", BackendOptions(spec.id), 8 if spec.dequantises else 512)
+    plan = ProfilePlan(
+        "shape:15M" if spec.dequantises else "shape:1B",
+        BackendOptions(spec.id),
+        8 if spec.dequantises else 64,
+    )
     profile = measure_profile(REGISTRY, plan, quiet)
     assert 0.9 <= profile.named_share <= 1.05
-    expected = {"cuda-naive": ["bus"], "cuda-cublas": ["launches"]}.get(spec.id)
-    assert profile.diagnosis.cause in (expected or ["memory", "latency", "arithmetic", "attention"])
+    assert profile.diagnosis.cause == CAUSES[spec.id]
     assert {span.lane for timeline in profile.timelines for span in timeline.spans} == {HOST, COPY, KERNEL}
     assert {row.name.split()[0] for row in profile.calls} == {"launch", "copy", "synchronise"}
     rates = {roof.kind: roof.rate for roof in profile.roofs}
