@@ -1,0 +1,41 @@
+"""The charts' CSV files keep the columns, metrics and units of release 258e38a. See tests/released."""
+
+from llamascope.gui.bridge import Measuring
+from support.released import require_public_names
+
+
+def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path):
+    window, found = user.window, {}
+
+    def export(page):
+        user.wait(lambda: any(True for chart in page.charts for _ in chart.rows()))
+        user.wait(lambda: not any(chart.stale for chart in page.charts))
+        rows = user.exported_rows(tmp_path / f"{page.name}.csv")
+        metrics = {f"{row['chart']}/{row['metric'].partition(':')[0]}/{row['unit']}" for row in rows}
+        found[f"chart CSV of {page.name}"] = {*rows[0], *(name.replace(" ", "_") for name in metrics)}
+
+    def measure(button):
+        before = user.heard.count(Measuring(None))
+        user.wait(button.isEnabled)
+        user.click(button)
+        user.wait(lambda: user.heard.count(Measuring(None)) > before and button.isEnabled())
+
+    user.open(stories)
+    user.wait(lambda: user.live.history.readings)
+    export(user.live)
+
+    window.turn_to(window.profile)
+    user.wait(lambda: window.profile.selection.timeline)
+    export(window.profile)
+
+    window.turn_to(window.quality)
+    measure(window.quality.measure)
+    export(window.quality)
+
+    window.turn_to(window.lab)
+    user.wait(lambda: window.lab.bar.bench)
+    window.lab.bar.sweep.setCurrentText("odd")
+    window.lab.bar.sweep.activated.emit(0)
+    measure(window.lab.editor_pane.run)
+    export(window.lab)
+    require_public_names(found)
