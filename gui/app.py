@@ -79,7 +79,7 @@ def showing(window: Window) -> Iterator[None]:
     """Show `window` and start its engine, with the interpreter set up for a window beside a busy thread.
 
     A frame takes the GIL hundreds of times, and by default would wait 5 ms for each. And the cycle collector
-    must not destroy Qt's objects on the engine's thread, nor make a full pass while a story is being timed.
+    must not destroy Qt's objects on the engine's thread, nor make a full pass while tokens are being timed.
     """
     interval_s, collecting, last_full_s = sys.getswitchinterval(), gc.isenabled(), time.monotonic()
 

@@ -87,7 +87,7 @@ def under_cupti(spec: BackendSpec, shape: str, tokens: int) -> tuple[list[TokenC
 
 
 def _kernels(chunk: TokenChunk) -> list[tuple[str, float]]:
-    """Of a simple backend's token."""
+    """Each kernel's name and microseconds, in one token of a simple backend."""
     spans = chunk.stamps.loose if chunk.stamps else ()
     return [(name, (end - start) / 1000) for lane, name, _, start, end in spans if lane == KERNEL]
 
@@ -127,7 +127,7 @@ def _pair_graph(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> lis
 
 
 def _pair_persistent(chunks: Sequence[TokenChunk], launches: Sequence[Launch]) -> list[Pair]:
-    """A launch makes a whole batch."""
+    """A launch makes a whole chunk."""
     times = [chunk.stamps.times_ns for chunk in chunks if chunk.stamps]
     ours = [int(each[-1, -1, 1] - each[0, 1, 0]) / 1000 for each in times if each is not None]
     theirs = [launch for launch in launches if launch.name == "decode"][-len(ours) :]

@@ -48,8 +48,8 @@ CHANGES = {"backend": 10, "precision": 4, "threads": 4, "model": 2}  # and how o
 
 
 @dataclass
-class Tale:
-    """One story. Its `exact` tokens are those from before the first rounding of its weights or cache."""
+class Generation:
+    """One generation. Its `exact` tokens are those from before the first rounding of its weights or cache."""
 
     source: str
     start: commands.Start
@@ -61,7 +61,7 @@ class Tale:
 
 class Witness:
     def __init__(self) -> None:
-        self.tales: list[Tale] = []
+        self.generations: list[Generation] = []
         self.faults: list[str] = []
         self.tokens = self.tokens_at_switch = 0
         self.setup = BackendOptions()
@@ -75,19 +75,21 @@ class Witness:
                 self.source = event.model.source
             case events.Switched():
                 self.setup, self.tokens_at_switch = event.setup, self.tokens
-                if self.tales and self._rounds:
-                    self.tales[-1].rounded = True
+                if self.generations and self._rounds:
+                    self.generations[-1].rounded = True
             case events.GenerationBegan():
-                self.tales.append(Tale(self.source, event.start, event.seed, rounded=self._rounds))
+                self.generations.append(
+                    Generation(self.source, event.start, event.seed, rounded=self._rounds)
+                )
                 self._prompt_tokens = event.prompt_tokens
             case events.Tokens():
-                tale, count = self.tales[-1], len(event.chunk.tokens)
-                due = tale.made, self._prompt_tokens - 1 + tale.made, self.tokens, count
+                generation, count = self.generations[-1], len(event.chunk.tokens)
+                due = generation.made, self._prompt_tokens - 1 + generation.made, self.tokens, count
                 if (came := (event.first, event.position, event.serial, len(event.texts))) != due:
                     self.faults.append(f"On {self.setup}, {came} came where {due} was due.")
-                if not tale.rounded:
-                    tale.exact.extend(event.chunk.tokens.tolist())
-                tale.made += count
+                if not generation.rounded:
+                    generation.exact.extend(event.chunk.tokens.tolist())
+                generation.made += count
                 self.tokens += count
 
     @property
@@ -176,33 +178,42 @@ def is_a_tie(weights: Weights, before: list[int], sampling: Sampling, draw: floa
 
 
 def replay(source: str, witness: Witness, seconds: float) -> tuple[int, int]:
-    """Tell each of a model's tales again on one backend. Gives the tokens that agreed, and the ties."""
+    """Repeat each of a model's generations on one backend. Returns the agreeing tokens and the ties."""
     model, agreed, ties = open_model(source, None, quiet), 0, 0
     loader = Loader(REGISTRY, model, model.context_for(None, 1024))
     session = Session(model, loader.context)
-    tales = [tale for tale in witness.tales if tale.source == source and tale.exact]
-    print(f"Replaying {sum(len(tale.exact) for tale in tales):,} tokens of {source} on cpu", flush=True)
+    generations = [
+        generation for generation in witness.generations if generation.source == source and generation.exact
+    ]
+    print(
+        f"Replaying {sum(len(generation.exact) for generation in generations):,} tokens of {source} on cpu",
+        flush=True,
+    )
     with contextlib.closing(loader.load(BackendOptions("cpu", "f32"), quiet).backend) as backend:
         session.switch(backend)
         deadline = time.monotonic() + seconds
-        for tale in itertools.takewhile(lambda _: time.monotonic() < deadline, tales):
-            sampling = Sampling(tale.start.sampling.temperature, tale.start.sampling.top_p, tale.seed)
-            session.begin(prompt := model.tokenizer.encode(tale.start.prompt), sampling, len(tale.exact))
+        for generation in itertools.takewhile(lambda _: time.monotonic() < deadline, generations):
+            sampling = Sampling(
+                generation.start.sampling.temperature, generation.start.sampling.top_p, generation.seed
+            )
+            session.begin(
+                prompt := model.tokenizer.encode(generation.start.prompt), sampling, len(generation.exact)
+            )
             again: list[int] = []
             while session.stop_reason is None:
                 again += chunk.tokens.tolist() if (chunk := session.advance()) else []
-            pairs = enumerate(zip(tale.exact, again, strict=False))
+            pairs = enumerate(zip(generation.exact, again, strict=False))
             if (at := next((k for k, (seen, due) in pairs if seen != due), None)) is None:
                 agreed += len(again)
                 continue
-            agreed, draw = agreed + at, float(Draws(tale.seed).between(at, at + 1)[0])
+            agreed, draw = agreed + at, float(Draws(generation.seed).between(at, at + 1)[0])
             if is_a_tie(
-                loader.weights("f32"), prompt + again[:at], sampling, draw, {again[at], tale.exact[at]}
+                loader.weights("f32"), prompt + again[:at], sampling, draw, {again[at], generation.exact[at]}
             ):
                 ties += 1
             else:
                 witness.faults.append(
-                    f"Token {at} of seed {tale.seed} was {tale.exact[at]}, not {again[at]}."
+                    f"Token {at} of seed {generation.seed} was {generation.exact[at]}, not {again[at]}."
                 )
     return agreed, ties
 
@@ -233,7 +244,10 @@ def main() -> int:
         with app.showing(window):
             witness, readings = soak(window, options)
     agreed, ties = np.sum([replay(source, witness, options.replay) for source in set(options.models)], axis=0)
-    print(f"{witness.tokens:,} tokens in {len(witness.tales):,} stories, through {len(readings):,} switches")
+    print(
+        f"{witness.tokens:,} tokens in {len(witness.generations):,} stories, "
+        f"through {len(readings):,} switches"
+    )
     print(f"{agreed:,} tokens at f32 agree with an undisturbed run; {ties} stories part at a rounding tie")
     if readings:
         print_tenths(readings)

@@ -19,7 +19,7 @@ Tick = tuple[float, int]
 
 class EnergyCounter(GpuSensors):
     def millijoules(self) -> int | None:
-        """Of the whole card, idle draw included, since the driver loaded."""
+        """The whole card's energy since the driver loaded, idle draw included."""
         return self._read("energy", lambda gpu: self._nvml.nvmlDeviceGetTotalEnergyConsumption(gpu))
 
 
@@ -33,7 +33,7 @@ def span_ends(ticks: Sequence[Tick]) -> list[Tick]:
 
 
 def with_energy(record: Record, millijoules: Callable[[], int | None], generate: Callable[[], int]) -> Record:
-    """`record`, with the energy of calling `generate` again and again. That gives the tokens that it made.
+    """`record` with the energy of calling `generate` repeatedly. `generate` returns its count of tokens.
 
     The counter moves in steps of up to a tenth of a second, longer than a whole repetition on a fast GPU.
     So this is a pass of its own, and power is taken from one step to another.

@@ -11,12 +11,12 @@ from .plan import Plan
 
 _UNKNOWN_PARAMETERS = 135_000_000
 _START_S, _ENERGY_S, _LLAMA_BENCH_START_S = 2.0, 0.6, 0.3
-_LOADED_A_SECOND = 1e8  # parameters
-_WARM_UP, _WITH_LIMIT = 1.3, 1.2  # in repetitions
+_LOAD_PARAMETERS_S = 1e8
+_WARM_UP, _WITH_LIMIT = 1.3, 1.2  # the cost of a warm-up, and of a repetition with its limit, in repetitions
 
 
 def _guess(registry: BackendRegistry, setup: BackendOptions, prompt: bool) -> float:
-    """Parameters a second, on a middling machine."""
+    """Tok/s times parameters, on a middling machine."""
     spec = None if setup.backend == LLAMA_BENCH else registry.spec(setup.backend)
     if spec and spec.dequantises:
         return 2e10 if spec.on_gpu and not spec.offloads_matmul else 1e9
@@ -35,7 +35,7 @@ def estimate_s(
 ) -> float:
     """`parameters` is by model, and `known` are earlier results from the same machine."""
     sizes = {model: parameters.get(model) or _UNKNOWN_PARAMETERS for model in plan.models}
-    total = _START_S + len(plan.setups) * sum(sizes.values()) / _LOADED_A_SECOND
+    total = _START_S + len(plan.setups) * sum(sizes.values()) / _LOAD_PARAMETERS_S
     rates = {
         (one, prompt): _rate(registry, one, prompt, known) for one in plan.setups for prompt in (True, False)
     }

@@ -42,7 +42,7 @@ class Experiment(NamedTuple):
     title: str
     question: str
     shape: Callable[[Sweep, Survey, int], Sweep]
-    models: Sequence[str] = ()  # its own, where one model would not do
+    models: Sequence[str] = ()  # its default models, if it needs more than one
 
     def sweep(self, models: Sequence[str], machine: Survey, context: int | None) -> Sweep:
         """`context` is the shortest among `models`, if any has a limit that is known."""

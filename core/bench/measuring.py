@@ -1,7 +1,7 @@
-"""Prompt and generation speed, measured as llama-bench measures them.
+"""Prefill and decode speed, measured as llama-bench measures them.
 
-Before each step it says which cells are at stake and how long the step should take. So whoever watches
-from another process knows what to blame for a crash or a hang, and can go on without it.
+A cell is one test of one model on one setup. Before each step, `Began` names the cells that it serves and how
+long it should take. A supervising process can then blame a crash or a hang on those cells, and run the rest.
 """
 
 import platform
@@ -62,7 +62,7 @@ def failed(record: Record, error: Exception) -> Record:
 
 
 def _fit(runner: BenchRunner, work: Work, budget_s: float) -> Work:
-    """`work`, with as many tokens as `budget_s` allows. A short run understates the speed, so it grows."""
+    """`work` cut to fit `budget_s`. A short trial understates the speed, so the trials grow longer."""
     tried = work.cut_to(FEWEST_TOKENS)
     while True:
         allowed = work.cut_to(max(FEWEST_TOKENS, int(runner.warm_up(tried) * budget_s)))
@@ -175,7 +175,7 @@ class _ModelBench:
                 turns.append((cell, steps, outcome))
 
     def _steps(self, cell: Cell, loaded: LoadedBackend | None) -> Iterator[float | Record]:
-        """After each step, the seconds that the next should take at most; after the last, the record."""
+        """Yields the most seconds that each next step should take, and finally the cell's record."""
         plan, loader, work = self._plan, self._loaders[cell.setup], cell.work
         own = loaded and BackendRunner(loader, loaded, work.positions)
         runner = own or LlamaBenchRunner(plan.llama_bench, self._model, cell.setup)
@@ -198,8 +198,8 @@ class _ModelBench:
         record = replace(record, n_prompt=work.n_prompt, n_gen=work.n_gen, n_depth=work.n_depth)
         if work != cell.work:
             record = replace(record, cut_from=cell.work.tokens)
-        tuned = loaded and not loaded.spec.dequantises
-        if plan.sample_text and own and tuned and record.precision not in self._sampled:
+        fused = loaded and not loaded.spec.dequantises
+        if plan.sample_text and own and fused and record.precision not in self._sampled:
             self._sampled.add(record.precision)
             yield token_s * _SAMPLE_POSITIONS
             record = replace(record, sample_text=own.sample_text())

@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -12,13 +11,14 @@ import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Backend, GivesLogits, Request, offers
+from ..backend.protocols import GivesLogits, offers
 from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.finite import checked_weights, require_finite_output
 from ..model.model import Model
 from ..model.quant import Floats
 from ..model.weights import weight_bytes
+from ..profile.greedy import time_decode
 from ..system.errors import UserError
 from ..system.figures import size
 from ..system.progress import Progress
@@ -68,6 +68,11 @@ def kl_divergence(expected_logs: Floats, actual_logs: Floats) -> np.ndarray:
     return (np.exp(expected_logs) * (expected_logs - actual_logs)).sum(axis=-1, dtype=np.float64)
 
 
+def _loss(log_probabilities: Floats, targets: Sequence[int]) -> float:
+    """The negative log-likelihood of `targets`, one for each row, summed."""
+    return -log_probabilities[np.arange(len(targets)), targets].sum(dtype=np.float64)
+
+
 def bundled_text() -> str:
     return resources.files("llamascope.resources").joinpath("quality.txt").read_text("utf-8")
 
@@ -93,7 +98,7 @@ def _teacher_forced(model: Model, loaded: LoadedBackend, pieces: list[list[int]]
 
 @contextlib.contextmanager
 def _scratch_file(nbytes: int) -> Iterator[IO[bytes]]:
-    """It is written and read, not mapped: a full disk would kill the process at a mapped page."""
+    """A file for the reference's logits. It is not memory-mapped, or a full disk would kill the process."""
     try:
         with tempfile.TemporaryFile() as file:
             yield file
@@ -102,13 +107,6 @@ def _scratch_file(nbytes: int) -> Iterator[IO[bytes]]:
             f"The reference's logits need {size(nbytes)} in the temporary folder: {error.strerror}. "
             "Make room there, set TMPDIR to another folder, or score fewer tokens."
         ) from error
-
-
-def _tok_s(backend: Backend, count: int) -> float:
-    backend.truncate(0)
-    start = time.perf_counter()
-    list(backend.generate(Request(0, np.zeros(count, np.float32))))
-    return count / (time.perf_counter() - start)
 
 
 def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Progress) -> Iterator[Quality]:
@@ -130,7 +128,7 @@ def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Prog
     loaders = [Loader(registry, model, context) for model in models]
     for setup in setups:
         loaders[0].require_possible(loaders[0].settle(setup))
-    targets = np.array([token for piece in pieces for token in piece[1:]])
+    targets = [token for piece in pieces for token in piece[1:]]
 
     with _scratch_file(4 * len(targets) * vocab) as file:  # a gigabyte for Llama 3's vocabulary
         reference_loss, done = 0.0, 0
@@ -139,9 +137,7 @@ def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Prog
             logits = registry.reference_logits(checked_weights(reference), piece[:-1])
             require_finite_output(reference, logits)
             file.write((expected := log_softmax(logits)).data)
-            reference_loss -= expected[np.arange(len(expected)), piece[1:]].sum(dtype=np.float64) / len(
-                targets
-            )
+            reference_loss += _loss(expected, piece[1:]) / len(targets)
             done += len(expected)
 
         for loader, setup in ((loader, setup) for loader in loaders for setup in setups):
@@ -153,11 +149,11 @@ def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Prog
                     expected = np.frombuffer(file.read(actual.nbytes), np.float32).reshape(actual.shape)
                     rows = slice(done, done := done + len(actual))
                     sums += (
-                        -actual[np.arange(len(actual)), targets[rows]].sum(dtype=np.float64),
+                        _loss(actual, targets[rows]),
                         kl_divergence(expected, actual).sum(),
                         (expected.argmax(axis=1) == actual.argmax(axis=1)).sum(),
                     )
-                tok_s = _tok_s(loaded.backend, min(_SPEED_TOKENS, context))
+                _, tok_s = time_decode(loaded.backend, 0, min(_SPEED_TOKENS, context))
             loss, kl, agreement = (sums / done).tolist()
             yield Quality(
                 model=loader.model.name,

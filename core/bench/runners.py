@@ -17,7 +17,7 @@ import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import GivesLogits, HandsOverState, Request, offers
+from ..backend.protocols import GivesLogits, HandsOverState, TokenChunk, offers
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
@@ -25,6 +25,7 @@ from ..engine.session import Session
 from ..model.model import Model
 from ..profile.cost_model import stage_costs
 from ..profile.cpu_load import CpuLoad, CpuLoadMeter
+from ..profile.greedy import time_decode
 from ..results import llama_bench
 from ..results.recording import describe
 from ..results.records import Record, deviation
@@ -35,19 +36,19 @@ from ..worker.child import how_it_ended
 from .energy import EnergyCounter, with_energy
 from .plan import Work
 
-_LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # of plain reading after a repetition, and else a fifth of it
+_LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # the limit is read for a fifth of a repetition, within these
 _ENERGY_CALL_S = 0.1
 _LOAD_POLL_S = 0.1
 _LOOPS = 50_000
-_PATTERN = 2  # positions that stand for a whole cache
+_PATTERN = 2  # positions that are copied to fill a KV cache quickly
 _SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
 
 
 class BenchRunner(Protocol):
-    """One cell's runner. A speed is in tokens a second."""
+    """Runs one test of one model on one setup. `warm_up` and `repeat` return tok/s."""
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
-        """Get ready for tests after `n_depth` tokens."""
+        """Fill the KV cache with `n_depth` tokens."""
         ...
 
     def warm_up(self, work: Work) -> float: ...
@@ -58,7 +59,7 @@ class BenchRunner(Protocol):
 
 
 def _loops_s() -> float:
-    """The rate of a fixed loop, which follows the core's clock and whatever shares the core."""
+    """The rate of a fixed Python loop: a control that shows a slower clock or a shared core."""
     start = time.perf_counter()
     sum(number * number for number in range(_LOOPS))
     return _LOOPS / (time.perf_counter() - start)
@@ -73,7 +74,7 @@ class BackendRunner:
         self._meter, self._load = CpuLoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
-        """`quickly` repeats a few real positions: their number sets a token's time, not their values."""
+        """`quickly` copies a few real positions, since speed depends on their number, not their values."""
         backend = self._backend
         backend.truncate(0)
         if quickly and n_depth > _PATTERN and offers(backend, HandsOverState):
@@ -84,13 +85,15 @@ class BackendRunner:
             backend.prefill(self._tokens[:n_depth])
 
     def warm_up(self, work: Work) -> float:
-        return self._run(work, Tally())
+        return self._run(work)[1]
 
     def repeat(self, work: Work) -> float:
-        self._tallies.append(tally := Tally())
         self._meter.lap()
-        tok_s = self._run(work, tally)
+        chunks, tok_s = self._run(work)
         self._load += self._meter.lap()
+        self._tallies.append(tally := Tally())
+        for chunk in chunks:
+            tally.add(chunk, 0)
         read_s = min(_MOST_READ_S, max(_LEAST_READ_S, work.tokens / tok_s / 5))
         if limit_gb_s := self._loaded.measure_limit_gb_s(read_s):
             self._controls["read_gb_s"].append(limit_gb_s)
@@ -98,24 +101,20 @@ class BackendRunner:
             self._controls["loops_s"].append(_loops_s())
         return tok_s
 
-    def _run(self, work: Work, tally: Tally) -> float:
-        """By the host's clock, until the last token has reached the host."""
+    def _run(self, work: Work) -> tuple[list[TokenChunk], float]:
+        """The decoded chunks, of which a prefill test has none, and tok/s."""
         backend, tokens = self._backend, self._tokens
+        if not work.n_prompt:
+            return time_decode(backend, tokens[work.n_depth], work.n_gen, work.n_depth)
+        *prompt, last = tokens[work.n_depth : work.positions]
         backend.truncate(work.n_depth)
         start = time.perf_counter()
-        if work.n_prompt:
-            *prompt, last = tokens[work.n_depth : work.positions]
-            backend.prefill(prompt)
-            if offers(backend, GivesLogits):
-                backend.logits([last])
-            else:
-                list(backend.generate(Request(last, np.zeros(1, np.float32))))
-            return work.n_prompt / (time.perf_counter() - start)
-        chunks = list(backend.generate(Request(tokens[work.n_depth], np.zeros(work.n_gen, np.float32))))
-        elapsed_s = time.perf_counter() - start
-        for chunk in chunks:
-            tally.add(chunk, 0)
-        return work.n_gen / elapsed_s
+        backend.prefill(prompt)
+        if offers(backend, GivesLogits):
+            backend.logits([last])
+        else:
+            time_decode(backend, last, 1, backend.length)
+        return [], work.n_prompt / (time.perf_counter() - start)
 
     def record(self, work: Work, samples_ts: Sequence[float]) -> Record:
         loader, loaded = self._loader, self._loaded
@@ -149,24 +148,18 @@ class BackendRunner:
         return with_energy(record, EnergyCounter(gpu.pci_bus_id).millijoules, generate)
 
     def sample_text(self) -> str | None:
-        """A few greedy tokens. The cache is then of no more use."""
-        if isinstance(self._loader.model.tokenizer, MissingTokenizer):
+        """A few greedy tokens. This overwrites the KV cache."""
+        model = self._loader.model
+        if isinstance(model.tokenizer, MissingTokenizer):
             return None
-        story, session = (
-            Conversation(self._loader.model, _SAMPLE_PROMPT),
-            Session(self._loader.model, self._loader.context),
-        )
+        conversation, session = Conversation(model, _SAMPLE_PROMPT), Session(model, self._loader.context)
         session.switch(self._backend)
-        session.begin(story.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
-        text = _SAMPLE_PROMPT
-        while session.stop_reason is None:
-            if chunk := session.advance():
-                text += "".join(story.add(chunk.tokens.tolist()))
-        return text
+        session.begin(conversation.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
+        return _SAMPLE_PROMPT + "".join("".join(step.texts) for step in session.run(conversation) if step)
 
 
 class LlamaBenchRunner:
-    """It is started anew for each repetition, so that it can take turns with the others."""
+    """Starts llama-bench anew for each repetition, so that it can take turns with the other backends."""
 
     def __init__(self, program: str | None, model: Model, setup: BackendOptions) -> None:
         if program is None:
@@ -178,7 +171,7 @@ class LlamaBenchRunner:
         self._meter, self._load = CpuLoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
-        """It fills its own cache."""
+        """llama-bench fills its own KV cache."""
 
     def warm_up(self, work: Work) -> float:
         tok_s, self._load = self.repeat(work), CpuLoad()
@@ -205,7 +198,7 @@ class LlamaBenchRunner:
             raise UserError(f"{self._program} did not answer as llama-bench does. {said}".strip()) from error
 
     def _run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
-        """The load is read while it runs, because an ended process no longer tells its CPU time."""
+        """Polls the CPU load meanwhile, because a process's CPU time cannot be read once it has ended."""
         pipe = subprocess.PIPE
         own_limits = {name: value for name, value in os.environ.items() if name != "VECLIB_MAXIMUM_THREADS"}
         with subprocess.Popen(

@@ -23,7 +23,7 @@ class Sweep:
     models: Sequence[str]
     backends: Sequence[str] = (AUTO,)
     precisions: Sequence[str] = (BackendOptions.precision,)
-    threads: Sequence[int] = ()  # none is one for each usable core
+    threads: Sequence[int] = ()  # empty means one thread for each usable core
     prompts: Sequence[int] = (512,)
     lengths: Sequence[int] = (128,)
     depths: Sequence[int] = (0,)
@@ -88,7 +88,7 @@ class RunWriter:
     run: Run | None = None  # once something has been stored
 
     def keep(self, records: Iterable[Record]) -> Generator[Record, None, None]:
-        """Pass `records` on. If the store fails, the sweep goes on, and each record tries again for all."""
+        """Store and yield `records`. If storing fails, the sweep goes on, and the next record retries."""
         uid, unsaved, complained = new_uid(), list[Record](), False
         with contextlib.ExitStack() as stack:
             if isinstance(records, Generator):

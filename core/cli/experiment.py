@@ -24,7 +24,7 @@ from .services import Services
 def _shortest_context(models: Sequence[str]) -> int | None:
     contexts = []
     for model in models:
-        with contextlib.suppress(UserError):  # It may be a file on the host. If not, the sweep will say.
+        with contextlib.suppress(UserError):  # It may be a file on the host. If not, the sweep reports it.
             contexts.append(describe(model).max_context)
     return min(filter(None, contexts), default=None)
 

@@ -1,5 +1,6 @@
 """`llamascope generate`"""
 
+import itertools
 import sys
 from dataclasses import replace
 from typing import Annotated
@@ -77,32 +78,32 @@ def generate(
         registry.settle(setup)  # A mistyped name is refused before any download.
     with options.terminal_progress() as progress:
         opened = open_model(model, tokenizer, progress)
-    story = Conversation(opened, prompt, chat)
-    loader = Loader(registry, opened, opened.context_for(positions, len(story.prompt_tokens) + length))
+    conversation = Conversation(opened, prompt, chat)
+    loader = Loader(registry, opened, opened.context_for(positions, len(conversation.prompt_tokens) + length))
     for setup in setups.values():
         loader.require_possible(loader.settle(setup))
     session = Session(opened, loader.context)
-    session.begin(story.prompt_tokens, sampling, length)
+    session.begin(conversation.prompt_tokens, sampling, length)
     for note in (*opened.notes, *(["These weights are random: the text means nothing."] * opened.random)):
         print(note, file=sys.stderr)
 
-    loaded_backends, tally, loaded, in_use = BackendCache(registry), Tally(), None, None
+    loaded_backends, tally, loaded = BackendCache(registry), Tally(), None
     text, shown, backends, token_us = prompt + "\n" * chat, 0, [], []
     try:
-        while session.stop_reason is None:
-            setup = setups[max(token for token in setups if token <= session.made)]
-            if loaded is None or setup != in_use:
-                loaded, in_use = _switch(session, loader, loaded_backends, setup), setup
-            if chunk := session.advance(
-                min((token for token in setups if token > session.made), default=None)
-            ):
-                tally.add(chunk, 0)
-                text += "".join(story.add(chunk.tokens.tolist()))
-                backends += [loaded.spec.id] * len(chunk.tokens)
-                token_us += (chunk.elapsed_ns / 1000).tolist()
-            if not as_json:
-                print(text[shown:], end="", flush=True)
-                shown = len(text)
+        for first, until in itertools.pairwise([*sorted(setups), length]):
+            if session.stop_reason:
+                break
+            if loaded is None or loaded.setup != loader.settle(setups[first]):
+                loaded = _switch(session, loader, loaded_backends, setups[first])
+            for step in session.run(conversation, until):
+                if step:
+                    tally.add(step.chunk, 0)
+                    text += "".join(step.texts)
+                    backends += [loaded.spec.id] * len(step.texts)
+                    token_us += (step.chunk.elapsed_ns / 1000).tolist()
+                if not as_json:
+                    print(text[shown:], end="", flush=True)
+                    shown = len(text)
     finally:
         session.interrupt()
         loaded_backends.clear()
@@ -110,7 +111,7 @@ def generate(
     if as_json:
         options.print_json(
             {
-                "prompt_tokens": story.prompt_tokens,
+                "prompt_tokens": conversation.prompt_tokens,
                 "tokens": session.tokens[session.prompt_length :],
                 "text": text,
                 "backends": backends[: session.made],

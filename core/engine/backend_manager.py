@@ -1,4 +1,9 @@
-"""Brings the model and backend in use into line with the ones that are wanted, without stopping the story."""
+"""Opens models and switches backends in the background, while generation goes on.
+
+Commands only record what the user wants: a model (`opening`) and backend options (`wanted`). `reconcile`
+compares that with what is in use (`active`) and starts the one job that is needed next: checking which
+backends are available, opening the model, compiling, or loading. It runs again when that job ends.
+"""
 
 import contextlib
 import functools
@@ -28,9 +33,9 @@ from .commands import Open
 from .overrun import Overrun
 from .session import Session
 
-_STAND_IN = BackendOptions("numpy")
-_STAND_IN_PARAMETERS = 200_000_000  # above this, loading it would take as long as the compile
-_READ_SECONDS = 0.03
+_STAND_IN = BackendOptions("numpy")  # generates while the chosen backend compiles
+_STAND_IN_PARAMETERS = 200_000_000  # above this, loading the stand-in would take as long as the compile
+_READ_SECONDS = 0.03  # for measuring the bandwidth limit
 
 
 def compile_in_child(spec: BackendSpec, progress: Progress) -> None:
@@ -38,7 +43,7 @@ def compile_in_child(spec: BackendSpec, progress: Progress) -> None:
 
 
 class _Job(NamedTuple):
-    key: Hashable  # equal for equal work
+    key: Hashable  # identifies the work, so that a running job is not started again
     work: Callable[[Progress], Any]  # runs in the background
     accept: Callable[[Any], None]  # takes its result, on the engine's thread
 
@@ -50,21 +55,19 @@ class BackendManager:
         self, registry: BackendRegistry, background: Background, emit: Callable[[events.Event], None]
     ) -> None:
         self._registry, self._background, self._emit = registry, background, emit
-        self._loaded_backends = BackendCache(registry)
+        self._cache = BackendCache(registry)
         self._loader: Loader | None = None
-        self._surveyed = False
+        self._availability_known = False
         self._compiled: set[Hashable] = set()
         self._announced: BackendOptions | None = None
-        self._in_use = BackendOptions()  # as it was selected, with the settings that its backend ignores
-        self._made_way = False  # it was closed to make room, and can be loaded again
+        self._in_use = BackendOptions()  # as selected, including options that the backend ignores
+        self._evicted = False  # the active backend was closed to free memory for the next
         self._meter: ThreadMeter | None = None
         self._overrun = Overrun()
         self.session: Session | None = None
         self.active: LoadedBackend | None = None
         self.opening: Open | None = None
-        self.wanted: BackendOptions | None = (
-            BackendOptions()
-        )  # None after a load was abandoned with nothing to go back to
+        self.wanted: BackendOptions | None = BackendOptions()  # None if there is nothing to fall back to
         self.unavailable_reasons: dict[str, str | None] = {}
 
     @property
@@ -73,23 +76,23 @@ class BackendManager:
 
     @property
     def settled(self) -> bool:
-        """Nothing is on its way: what is in use is what there will be."""
+        """Whether no job is running and no model is waiting to be opened."""
         return not self.busy and self.opening is None
 
     def select(self, setup: BackendOptions) -> None:
         self.wanted, self._announced = setup, None
 
     def try_again(self) -> None:
-        """Want the last setup that was selected."""
+        """If a failure or a cancel left no backend wanted, ask for the last selected one again."""
         self.wanted = self.wanted or self._announced or BackendOptions()
 
     def give_up(self) -> None:
-        """Want what is in use, or what was until it made way."""
-        self.opening, self.wanted = None, self._in_use if self.active or self._made_way else None
-        self._made_way = False
+        """Drop the pending request and keep the current backend, reloading it if it was evicted."""
+        self.opening, self.wanted = None, self._in_use if self.active or self._evicted else None
+        self._evicted = False
 
     def reconcile(self, failed: Hashable = None) -> None:
-        """Start the job that is needed next, and cancel one that no longer is. `failed` is not retried."""
+        """Start the next job, or cancel one that is no longer needed. The job `failed` is not retried."""
         try:
             job = self._next_job()
             if job and job.key == failed and self.opening:
@@ -97,46 +100,47 @@ class BackendManager:
                 job = self._next_job()
         except UserError as error:
             self._report(error)
-            self._back_down()
+            self._fall_back()
             job = None
         if job and job.key == failed:
-            self._back_down()
+            self._fall_back()
         elif job and not self.busy:
             self._background.start(job.key, job.work, functools.partial(self._finished, job))
         elif self.busy and (job is None or job.key != self._background.key):
             self._background.cancel()
 
-    def _back_down(self) -> None:
+    def _fall_back(self) -> None:
         self.give_up()
-        self._announce()
-        self._survey()
+        self._announce_selection()
+        self._check_availability()
         if self.wanted and not self.active:
             self.reconcile()
 
     def _settle(self, setup: BackendOptions) -> BackendOptions:
+        """`setup` with `auto` resolved, and the options that its backend ignores reset."""
         return (self._loader or self._registry).settle(setup)
 
-    def _announce(self) -> None:
+    def _announce_selection(self) -> None:
         named = self.wanted and replace(self.wanted, backend=self._settle(self.wanted).backend)
         if named and named != self._announced:
             self._announced = named
             self._emit(events.Selected(named))
 
     def _next_job(self) -> _Job | None:
-        """A backend that is on the shelf needs none, and is switched to at once."""
-        if not self._surveyed:  # The first look at the GPU's driver can take a second.
-            return _Job("survey", lambda progress: self._registry.available(), lambda specs: self._survey())
-        self._announce()
+        """The next job, if any. A cached backend needs none, and is switched to at once."""
+        if not self._availability_known:  # The first look at the GPU's driver can take a second.
+            return _Job("probe", lambda _: self._registry.available(), lambda _: self._check_availability())
+        self._announce_selection()
         if command := self.opening:
             return _Job(
-                command, functools.partial(self._open, command), functools.partial(self._adopt, command)
+                command, functools.partial(self._open, command), functools.partial(self._use_model, command)
             )
         if (loader := self._loader) is None or self.wanted is None:
             return None
         setup = loader.settle(self.wanted)
         if self.active and self.active.setup == setup:
             return None
-        if loaded := self._loaded_backends.get(setup):
+        if loaded := self._cache.get(setup):
             self._activate(loaded)
             return self._next_job()
         loader.require_possible(setup)
@@ -151,7 +155,7 @@ class BackendManager:
             setup = _STAND_IN
         if not self.busy:
             self._make_room(loader, setup)
-        return _Job((loader, setup), functools.partial(loader.load, setup), self._receive)
+        return _Job((loader, setup), functools.partial(loader.load, setup), self._use_backend)
 
     def _finished(self, job: _Job, result: Any, error: Exception | None) -> None:
         failed = error is not None and not isinstance(error, Cancelled)
@@ -168,8 +172,8 @@ class BackendManager:
         lacks_tokenizer = reference if isinstance(error, NeedsTokenizer) else None
         self._emit(events.Problem(log.report(error), lacks_tokenizer))
 
-    def _survey(self) -> None:
-        self._surveyed = True
+    def _check_availability(self) -> None:
+        self._availability_known = True
         loader, wanted = self._loader, self.wanted or BackendOptions()
         self.unavailable_reasons = {
             spec.id: loader.unavailable_reason(replace(wanted, backend=spec.id))
@@ -184,7 +188,7 @@ class BackendManager:
         model = open_model(command.reference, command.tokenizer, progress, reads_text=True)
         return Loader(self._registry, model, model.context_for(command.context, DEFAULT_CONTEXT))
 
-    def _adopt(self, command: Open, loader: Loader) -> None:
+    def _use_model(self, command: Open, loader: Loader) -> None:
         if command != self.opening:
             return
         self.close()
@@ -192,18 +196,19 @@ class BackendManager:
         self.session = Session(loader.model, loader.context, Detail.TIMELINES)
         self.try_again()
         self._emit(events.ModelOpened(loader.model, loader.context))
-        self._survey()
+        self._check_availability()
 
     def _make_room(self, loader: Loader, setup: BackendOptions) -> None:
+        """Evict idle backends until `setup` fits, and as a last resort the active one."""
         on_gpu = loader.need(setup).on_gpu
-        self._loaded_backends.make_room(loader, setup, self.active)
+        self._cache.make_room(loader, setup, self.active)
         if self.session and self.active and self.active.need.on_gpu == on_gpu and not loader.fits(setup):
             self.session.park()
             self._stop_meter()
-            self._loaded_backends.close(self.active)
-            self.active, self._made_way = None, True
+            self._cache.close(self.active)
+            self.active, self._evicted = None, True
 
-    def _receive(self, loaded: LoadedBackend) -> None:
+    def _use_backend(self, loaded: LoadedBackend) -> None:
         if self.wanted and (self.active is None or loaded.setup == self._settle(self.wanted)):
             self._activate(loaded)
         else:
@@ -213,11 +218,11 @@ class BackendManager:
         assert self.session and self._loader and self.wanted
         try:
             self.session.park()
-        except Exception as error:  # The story is not lost: the new backend reads it again.
+        except Exception as error:  # No token is lost: the new backend prefills them again.
             self._drop_active(error)
         self._stop_meter()
-        self.active, self._made_way, self._overrun = loaded, False, Overrun()
-        self._loaded_backends.use(loaded)
+        self.active, self._evicted, self._overrun = loaded, False, Overrun()
+        self._cache.use(loaded)
         try:
             loaded.limit_gb_s = loaded.limit_gb_s or loaded.measure_limit_gb_s(_READ_SECONDS)
             self.session.switch(loaded.backend)
@@ -230,10 +235,10 @@ class BackendManager:
         record, self._meter = describe(self._loader, loaded), meter_threads(cost_model.inspection.threads)
         self._emit(events.Switched(loaded.setup, record, standing_in, cost_model, self._meter))
         if not standing_in:
-            self._survey()
+            self._check_availability()
 
     def review_limit(self, chunk: TokenChunk, bytes_read: int) -> None:
-        """Measure the limit again if the latest tokens, these among them, have read faster."""
+        """Measure the bandwidth limit again if recent tokens, including `chunk`, have exceeded it."""
         loaded = self.active
         assert self.session and self._loader and loaded
         if loaded.limit_gb_s and self._overrun.calls_for_measuring(chunk, bytes_read, loaded.limit_gb_s):
@@ -249,24 +254,24 @@ class BackendManager:
             self._meter.stop()
 
     def fail(self, error: Exception) -> None:
-        """The backend in use has raised `error`: go on with a simpler one, if there is one."""
+        """The backend in use has raised `error`: fall back to a simpler one, if there is one."""
         assert self.active
         simpler = AUTO_ON_CPU if self.active.spec.on_gpu else _STAND_IN.backend
         last_resort = self.active.spec.id == simpler
         self._drop_active(error, "" if last_resort else f" The story goes on with {simpler}.")
         self.wanted = None if last_resort else replace(self.wanted or BackendOptions(), backend=simpler)
 
-    def _drop_active(self, error: Exception, sequel: str = "") -> None:
+    def _drop_active(self, error: Exception, outcome: str = "") -> None:
         assert self.session and self.active
         log.write(error)
-        self._emit(events.Problem(f"{self.active.spec.id} failed: {explain(error).rstrip('.')}.{sequel}"))
+        self._emit(events.Problem(f"{self.active.spec.id} failed: {explain(error).rstrip('.')}.{outcome}"))
         self.session.abandon()
         self._stop_meter()
         with contextlib.suppress(Exception):
-            self._loaded_backends.close(self.active)
-            self._loaded_backends.close_unusable()
+            self._cache.close(self.active)
+            self._cache.close_unusable()
         self.active = None
-        self._survey()
+        self._check_availability()
 
     def close(self) -> None:
         self._background.cancel()
@@ -275,5 +280,5 @@ class BackendManager:
                 self.session.interrupt()
             self.session.abandon()
         self._stop_meter()
-        self._loaded_backends.clear()
-        self.active, self._made_way = None, False
+        self._cache.clear()
+        self.active, self._evicted = None, False

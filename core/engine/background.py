@@ -1,4 +1,4 @@
-"""One piece of slow work at a time, beside the engine's loop."""
+"""Runs the engine's slow work (opening, compiling, loading) on another thread, one job at a time."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -20,7 +20,7 @@ class Background:
     def __init__(self, spawn: Callable[[Task], None], post: Callable[[Task], None], report: Progress) -> None:
         self._spawn, self._post, self._report = spawn, post, report
         self._cancelled = threading.Event()
-        self.key: Hashable | None = None  # of the work in hand
+        self.key: Hashable | None = None  # names the job that is running
 
     def start(
         self, key: Hashable, work: Callable[[Progress], Any], done: Callable[[Any, Exception | None], None]

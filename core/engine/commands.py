@@ -30,13 +30,13 @@ class CancelLoading:
 
 @dataclass(frozen=True)
 class Start:
-    """Begin a story. It waits for a model or backend that is on its way."""
+    """Begin a generation. It waits for a model or backend that is on its way."""
 
     prompt: str
     sampling: Sampling
     length: int  # new tokens
     chat: bool = False  # the prompt is a user's turn
-    follow_up: bool = False  # in the conversation so far, whose cache is reused
+    follow_up: bool = False  # it continues the conversation so far, and reuses its KV cache
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Pause:
 
 @dataclass(frozen=True)
 class Continue:
-    """Go on after a pause; after a stop, or the end of the length, make that many tokens again."""
+    """Resume after a pause. After a stop or a full length, generate up to `Start.length` more tokens."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ class Resample:
 
 @dataclass(frozen=True)
 class Pace:
-    keep_going: bool = False  # story after story
-    reading: bool = False  # short bursts, with waits between them that no figure counts
+    keep_going: bool = False  # start again with the next seed whenever a generation ends
+    reading: bool = False  # short bursts, at reading speed; the waits between them are not timed
 
 
 @dataclass(frozen=True)
 class Tour:
-    """Run `story` on every backend that can, a little while each. `Stop` or `Select` ends it."""
+    """Run `start` on every available backend, for a little while each. `Stop` or `Select` ends it."""
 
-    story: Start
+    start: Start
     seconds_each: float = 2.0
 
 

@@ -13,7 +13,7 @@ class Conversation:
         """`before` is the conversation that a chat turn follows."""
         self._asked: tuple[Message, ...] = ()
         if isinstance(model.tokenizer, MissingTokenizer):
-            # Only `generate` and `tokenize` come here without one: the window asks for it on opening.
+            # Only `generate` and `tokenize` get this far: the window asks for a tokenizer on opening.
             raise NeedsTokenizer(f"{model.tokenizer.reason} Or name a tokenizer's file with --tokenizer.")
         if not chat:
             self.prompt_tokens = model.tokenizer.encode(prompt)
@@ -44,6 +44,6 @@ class Conversation:
         self._said += texts
         return texts
 
-    def conversation(self) -> tuple[Message, ...]:
+    def messages(self) -> tuple[Message, ...]:
         """Every turn, with the reply as far as it got; nothing when this is not a chat."""
         return (*self._asked, Message("assistant", "".join(self._said))) if self._asked else ()

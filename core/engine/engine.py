@@ -1,4 +1,4 @@
-"""Commands in, events out. `step` is the whole loop, so tests can drive it without threads."""
+"""The thread behind the Live page: commands in, events out. Tests call `step` and need no thread."""
 
 import queue
 import time
@@ -17,7 +17,7 @@ from . import commands, events
 from .backend_manager import BackendManager
 from .background import Background, Task, on_a_thread
 from .conversation import Conversation
-from .session import Session
+from .session import Session, Step
 from .tour import TourProgress
 
 _BURST_TOKENS, _BURST_PERIOD_S = 4, 0.25  # the reading pace
@@ -39,9 +39,9 @@ class Engine:
         self._status = events.StateChanged("idle")
         self._pace = commands.Pace()
         self._start: commands.Start | None = None
-        self._story: Conversation | None = None
-        self._told_in: Session | None = None  # the session of `_story`
-        self._story_due = False
+        self._conversation: Conversation | None = None
+        self._begun_in: Session | None = None  # the session that `_conversation` runs in
+        self._start_pending = False  # a `Start` is waiting for a model and a backend
         self._tour: TourProgress | None = None
         self._burst_end, self._next_burst_s = 0, 0.0
         self._gpu_busy_ns, self._gpu_share = 0, 0.0
@@ -57,7 +57,7 @@ class Engine:
         self._inbox.put(lambda: None)
 
     def gpu_busy_ns(self) -> int:
-        """How long the GPU has worked for us so far, by its own time stamps."""
+        """How long the GPU has run our kernels so far, by its own timestamps."""
         return self._gpu_busy_ns
 
     def gpu(self) -> Gpu | None:
@@ -79,7 +79,7 @@ class Engine:
     def step(self, wait_s: float | None = 0.0) -> float | None:
         """Wait up to `wait_s` for a command, obey all that have come, and make some tokens.
 
-        Gives how long the next step may wait; None is until a command comes.
+        Returns how long the next step may wait; None means until a command comes.
         """
         try:
             while True:
@@ -120,7 +120,7 @@ class Engine:
                 self._begin(command)
             case commands.Tour():
                 self._tour = TourProgress(manager, command.seconds_each, self._clock)
-                self._begin(command.story)
+                self._begin(command.start)
             case commands.Pause() if state == "running":
                 self._announce("paused")
                 self._interrupt()
@@ -141,8 +141,8 @@ class Engine:
                 self._interrupt()
 
     def _session(self) -> Session | None:
-        """The session that holds the story, unless a new model has replaced it."""
-        return self._told_in if self._told_in is self._manager.session else None
+        """The session of the current generation, unless a new model has replaced it."""
+        return self._begun_in if self._begun_in is self._manager.session else None
 
     def _interrupt(self) -> None:
         if session := self._session():
@@ -154,23 +154,23 @@ class Engine:
             self._emit(status)
 
     def _begin(self, start: commands.Start) -> None:
-        self._start, self._story_due = start, True
+        self._start, self._start_pending = start, True
         self._announce("running")
         self._interrupt()
         self._manager.try_again()
 
     def _end(self, reason: str) -> None:
-        self._tour, self._story_due = None, False
+        self._tour, self._start_pending = None, False
         self._announce("ended", reason)
 
     def _work(self) -> float | None:
         manager = self._manager
-        if self._told_in and not self._session():  # A new model starts a new story.
-            self._told_in = self._story = None
-            self._story_due = self._status.state == "running"
+        if self._begun_in and not self._session():  # A new model starts a new generation.
+            self._begun_in = self._conversation = None
+            self._start_pending = self._status.state == "running"
             if self._start and manager.session and not manager.session.model.chat:
                 self._start = replace(self._start, chat=False)
-            if not self._story_due:
+            if not self._start_pending:
                 self._announce("idle")
         if self._status.state != "running":
             return None
@@ -178,36 +178,36 @@ class Engine:
             self._end("tour")
             self._interrupt()
             return None
-        if manager.session is None or manager.active is None or (self._story_due and manager.opening):
+        if manager.session is None or manager.active is None or (self._start_pending and manager.opening):
             if manager.settled:
                 self._end("error")
             return None
-        if self._story_due:
-            self._tell_new(manager.session)
+        if self._start_pending:
+            self._generate_from_prompt(manager.session)
         return self._advance(manager.session, manager.active)
 
-    def _tell_new(self, session: Session) -> None:
-        assert self._start
-        before = self._story.conversation() if self._story and self._start.follow_up else ()
-        self._tell(
-            session, self._start, Conversation(session.model, self._start.prompt, self._start.chat, before)
-        )
+    def _generate_from_prompt(self, session: Session) -> None:
+        start = self._start
+        assert start
+        before = self._conversation.messages() if self._conversation and start.follow_up else ()
+        self._generate(session, start, Conversation(session.model, start.prompt, start.chat, before))
 
-    def _tell(self, session: Session, start: commands.Start, story: Conversation) -> None:
+    def _generate(self, session: Session, start: commands.Start, conversation: Conversation) -> None:
         if start.length < 1:
             raise UserError(f"The length must be at least 1 token, not {start.length}.")
-        session.begin(story.prompt_tokens, start.sampling, start.length, reuse=start.follow_up)
-        self._story, self._told_in, self._story_due, self._burst_end = story, session, False, 0
-        self._emit(events.GenerationBegan(start, len(story.prompt_tokens), session.sampling.seed))
+        session.begin(conversation.prompt_tokens, start.sampling, start.length, reuse=start.follow_up)
+        self._conversation, self._begun_in = conversation, session
+        self._start_pending, self._burst_end = False, 0
+        self._emit(events.GenerationBegan(start, len(conversation.prompt_tokens), session.sampling.seed))
 
     def _advance(self, session: Session, active: LoadedBackend) -> float | None:
-        assert self._start and self._story
+        assert self._start and self._conversation
         if reason := session.stop_reason:
             if not (self._pace.keep_going or self._tour):
                 self._end(reason)
                 return None
             next_seed = replace(session.sampling, seed=session.sampling.seed % (2**64 - 1) + 1)
-            self._tell(session, replace(self._start, sampling=next_seed), self._story.again())
+            self._generate(session, replace(self._start, sampling=next_seed), self._conversation.again())
         until = None
         if self._pace.reading and not self._tour:
             if session.made >= self._burst_end:
@@ -216,33 +216,35 @@ class Engine:
                 self._burst_end = session.made + _BURST_TOKENS
                 self._next_burst_s = self._clock() + _BURST_PERIOD_S
             until = self._burst_end
-        first, position, epoch = session.made, len(session.tokens) - 1, session.epoch
-        if chunk := session.advance(until):
-            self._count_gpu_time(active, chunk)
-            bytes_read = active.bytes_read(position, len(chunk.tokens))
-            self._emit(
-                events.Tokens(
-                    chunk,
-                    self._story.add(chunk.tokens.tolist()),
-                    first,
-                    epoch,
-                    self._clock(),
-                    bytes_read,
-                    provisional=self._manager.busy,
-                    first_token_ns=session.prompt_ns + int(chunk.elapsed_ns[0]) if first == 0 else None,
-                    position=position,
-                    serial=self._serial,
-                )
-            )
-            self._serial += len(chunk.tokens)
-            if not self._manager.busy:
-                self._manager.review_limit(chunk, bytes_read)
-                if self._tour:
-                    self._tour.saw_tokens()
+        if step := next(session.run(self._conversation, until)):
+            self._deliver(step, session, active)
         return 0.0
 
+    def _deliver(self, step: Step, session: Session, active: LoadedBackend) -> None:
+        chunk, provisional = step.chunk, self._manager.busy
+        self._count_gpu_time(active, chunk)
+        bytes_read = active.bytes_read(step.position, len(chunk.tokens))
+        self._emit(
+            events.Tokens(
+                chunk,
+                step.texts,
+                step.first,
+                self._clock(),
+                bytes_read,
+                provisional,
+                first_token_ns=session.prompt_ns + int(chunk.elapsed_ns[0]) if step.first == 0 else None,
+                position=step.position,
+                serial=self._serial,
+            )
+        )
+        self._serial += len(chunk.tokens)
+        if not provisional:
+            self._manager.review_limit(chunk, bytes_read)
+            if self._tour:
+                self._tour.saw_tokens()
+
     def _count_gpu_time(self, active: LoadedBackend, chunk: TokenChunk) -> None:
-        """A chunk that was not timed is taken to be like the last one that was."""
+        """An untimed chunk is assumed to keep the GPU as busy as the last timed one did."""
         if active.spec.on_gpu:
             elapsed_ns = int(chunk.elapsed_ns.sum())
             if chunk.kernel_ns:

@@ -31,14 +31,14 @@ class ModelOpened:
 
 @dataclass(frozen=True)
 class Availability:
-    """For each backend, why it cannot run this model here, with the cure; None where it can."""
+    """For each backend, why it cannot run this model here, and what to do; None where it can."""
 
     reasons: Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
 class Selected:
-    """The setup that is wanted now: after a `Select`, each leg of a tour, or a failure that undid one."""
+    """The setup that is wanted now: after a `Select`, each step of a tour, or a failure that undid one."""
 
     setup: BackendOptions  # with `auto` resolved
 
@@ -56,7 +56,7 @@ class Switched:
 
 @dataclass(frozen=True)
 class LimitRaised:
-    """The tokens outran the limit of the last `Switched`, and a new plain read was faster too."""
+    """Decoding beat the bandwidth limit of the last `Switched`, and measuring again gave a higher one."""
 
     record: Record  # that event's, with the new limit
 
@@ -74,13 +74,12 @@ class Tokens:
 
     chunk: TokenChunk
     texts: Sequence[str]  # for each token; empty for a stop token or part of a character
-    first: int  # the first one's number among the story's new tokens
-    epoch: int
+    first: int  # the first one's number among the generation's new tokens
     at_s: float  # time.monotonic()
     bytes_read: int
     provisional: bool  # made while something else was loading: shown, but left out of the figures
-    first_token_ns: int | None  # with a story's first token: its time plus the prompt's
-    position: int = 0  # at which the token before the first was fed
+    first_token_ns: int | None  # TTFT, on a generation's first chunk: prefill plus the first token
+    position: int = 0  # of the token that was fed to produce the first
     serial: int = 0  # the first one's number among all that the engine has made
 
 

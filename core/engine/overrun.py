@@ -1,10 +1,10 @@
-"""Notices tokens that read faster than their limit, which was then measured in a busy moment."""
+"""Notices when decoding beats the bandwidth limit, which must then have been measured on a busy machine."""
 
 from ..backend.protocols import TokenChunk
 from ..backend.tally import Tally
 
 PERIOD_NS = 500_000_000
-TRIES = 3  # each one interrupts the backend, and a model that sits in a cache may never fit its limit
+TRIES = 3  # few, as each interrupts the backend, and a model that fits a cache may always beat its limit
 
 
 class Overrun:

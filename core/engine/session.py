@@ -1,8 +1,9 @@
-"""The one truth about a generation: its committed tokens, its sampler and the backend that continues it."""
+"""A generation in progress: its committed tokens, its sampler and the backend that continues it."""
 
 import contextlib
 import time
 from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
 
 from ..backend.protocols import Backend, Detail, HandsOverState, Request, TokenChunk, offers
 from ..backend.sampler import Draws, Sampling
@@ -10,10 +11,20 @@ from ..backend.state import SequenceState
 from ..model.finite import require_finite_output
 from ..model.model import Model
 from ..system.errors import UserError
+from .conversation import Conversation
+
+
+class Step(NamedTuple):
+    """A chunk of new tokens that has been committed."""
+
+    chunk: TokenChunk
+    texts: list[str]  # one for each token
+    first: int  # the first one's number among the generation's new tokens
+    position: int  # of the token that was fed to produce the first
 
 
 class Session:
-    """The backend's cache holds a prefix of `tokens`: all but the last, once the prompt has been read."""
+    """The backend's KV cache holds a prefix of `tokens`: all but the last, once prefill is done."""
 
     def __init__(self, model: Model, context: int, detail: Detail = Detail.TOTALS) -> None:
         self.model, self.context, self._detail = model, context, detail
@@ -22,8 +33,7 @@ class Session:
         self.prompt_length = 0
         self.sampling = Sampling()
         self.limit = 0  # new tokens wanted
-        self.prompt_ns = 0  # spent reading the prompt
-        self.epoch = 0  # rises whenever tokens that were computed ahead are dropped
+        self.prompt_ns = 0  # spent on prefill
         self.failure: Exception | None = None  # what the backend has raised
         self._draws = Draws(1)
         self._saw_stop = False
@@ -51,7 +61,7 @@ class Session:
 
     @contextlib.contextmanager
     def calling_backend(self) -> Iterator[None]:
-        """Tells the backend's faults from those of the code around it."""
+        """Note an exception in `failure`, so that a backend's fault can be told from any other."""
         try:
             yield
         except Exception as error:
@@ -59,7 +69,7 @@ class Session:
             raise
 
     def begin(self, prompt: Sequence[int], sampling: Sampling, limit: int, reuse: bool = False) -> None:
-        """Start a story. With `reuse`, keep the cache of whatever `prompt` shares with the last one."""
+        """Start a generation. With `reuse`, keep the KV cache of the prefix shared with the last one."""
         if len(prompt) > self.context:
             raise UserError(
                 f"The prompt has {len(prompt):,} tokens and the context holds {self.context:,}. "
@@ -80,7 +90,7 @@ class Session:
         self.resample(sampling.seeded())
 
     def resample(self, sampling: Sampling) -> None:
-        """Sample the rest of the story in another way. Seed 0 keeps the story's seed."""
+        """Change the sampler for the remaining tokens. Seed 0 keeps the current seed."""
         self.interrupt()
         self.sampling = Sampling(sampling.temperature, sampling.top_p, sampling.seed or self.sampling.seed)
         self._draws = Draws(self.sampling.seed)
@@ -88,7 +98,6 @@ class Session:
     def interrupt(self) -> None:
         """Stop the backend, and drop what it computed ahead."""
         stream, self._stream = self._stream, None
-        self.epoch += 1
         with self.calling_backend():
             if stream:
                 stream.close()
@@ -104,7 +113,7 @@ class Session:
         self.backend = None
 
     def abandon(self) -> None:
-        """Forget a backend that has failed. The next one reads the story again."""
+        """Forget a backend that has failed. The next one prefills all the tokens again."""
         self.backend = self._stream = self.failure = None
 
     def switch(self, backend: Backend) -> None:
@@ -116,8 +125,18 @@ class Session:
             backend.truncate(0)
         self.backend, self._parked = backend, None
 
+    def run(self, conversation: Conversation, until: int | None = None) -> Iterator[Step | None]:
+        """Generate to the end, or `until` that many new tokens. Each piece of prefill yields None.
+
+        The session holds all the state, so a caller may drop the iterator between steps and start another.
+        """
+        while self.stop_reason is None and (until is None or self.made < until):
+            first, position = self.made, len(self.tokens) - 1
+            chunk = self.advance(until)
+            yield chunk and Step(chunk, conversation.add(chunk.tokens.tolist()), first, position)
+
     def advance(self, until: int | None = None) -> TokenChunk | None:
-        """Read a piece of the prompt, giving None, or commit the next chunk of new tokens.
+        """Prefill a piece of the prompt and return None, or commit the next chunk of new tokens.
 
         The backend does not run past `until` new tokens. A stop token ends the chunk that holds it,
         but is not committed.

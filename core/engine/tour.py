@@ -15,7 +15,7 @@ class TourProgress:
         self._leave_at_s: float | None = None
 
     def saw_tokens(self) -> None:
-        """A backend's time starts with its first token that counts."""
+        """A backend's time starts with its first token that is not provisional."""
         self._leave_at_s = self._leave_at_s or self._clock() + self._seconds_each
 
     def proceed(self) -> bool:
@@ -29,9 +29,9 @@ class TourProgress:
             if manager.busy or (arrived and staying):
                 return True
         ahead = [
-            spec
-            for spec, unavailable_reason in manager.unavailable_reasons.items()
-            if not unavailable_reason and spec not in self._visited
+            backend
+            for backend, reason in manager.unavailable_reasons.items()
+            if not reason and backend not in self._visited
         ]
         self._visited += ahead[:1]
         self._leave_at_s = None

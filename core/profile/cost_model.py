@@ -1,4 +1,4 @@
-"""What is being profiled: the work in each stage of its tokens, and what runs them."""
+"""The bytes and FLOPs of each stage of a token, and the kind of backend that runs them."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -23,15 +23,17 @@ class Cost(NamedTuple):
 class CostModel:
     setup: BackendOptions = field(default_factory=BackendOptions)
     layers: int = 0
-    costs: Mapping[str, Cost] = field(default_factory=dict)  # a token, by stage; attention's are a position
+    costs: Mapping[str, Cost] = field(
+        default_factory=dict
+    )  # by stage: per token, or attention's per position
     on_gpu: bool = False
-    hosted: bool = False  # only its matmuls are on the GPU
-    expanded: bool = False  # its weights are held as f32
+    offloads_matmul: bool = False  # only its matmuls are on the GPU
+    dequantises: bool = False  # its weights are held as f32
     chain_gflop_s: float | None = None
     inspection: Inspection = field(default_factory=Inspection)
 
     def cost(self, stage: str, positions: float) -> Cost:
-        """Of one token, whose attention covers `positions`."""
+        """A stage's cost in one token, whose attention covers `positions`."""
         cost = self.costs.get(stage, Cost())
         return Cost._make(round(part * positions) for part in cost) if stage == "attention" else cost
 
@@ -46,7 +48,7 @@ class CostModel:
 
 
 def stage_costs(weights: Weights, bytes_per_position: int = 0) -> dict[str, Cost]:
-    """Of one token, by stage. Attention's are for one position."""
+    """Each stage's cost in one token. Attention's is for one position of the KV cache."""
     nbytes, flops = Counter(attention=bytes_per_position), Counter[str]()
     for op in ops(weights.config):
         flops[op.stage] += op.flops

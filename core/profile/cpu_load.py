@@ -19,20 +19,20 @@ from ..system.cores import cgroup_quota
 LEAST_S = 0.15
 """Systems count CPU time in ticks of 10 to 16 ms, so a shorter look says nothing."""
 
-_ENOUGH = 0.85  # of the cores that a run wants
-_CROWDED_FROM = 1.5  # other programs' threads a physical core, which only second hardware threads allow
+_ENOUGH = 0.85  # A run that is left less than this share of the cores that it wants was slowed.
+_CROWDED_FROM = 1.5  # other programs' busy threads per physical core; above 1 takes SMT
 _CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
 class CpuLoad:
-    """Over one or more intervals, which add up. CPU time is summed over the cores."""
+    """CPU use over one or more intervals, which `+` joins. CPU time is summed over the cores."""
 
     seconds: float = 0
-    other_s: float = 0  # that other programs used
-    left_s: float = 0  # that they left to us
-    own_s: float = 0  # that we used, in the intervals of `working_s`
-    working_s: float = 0  # the part of `seconds` in which tokens were made without a rest
+    other_s: float = 0  # CPU time that other programs used
+    left_s: float = 0  # CPU time that they left for us
+    own_s: float = 0  # CPU time that we used during `working_s`
+    working_s: float = 0  # the part of `seconds` in which we decoded without a pause
     cores: int = 0  # how many threads could run at once with no other program there
     physical_cores: float = 0
 
@@ -42,7 +42,7 @@ class CpuLoad:
         return replace(later if later.seconds else self, **totals)
 
     def resting(self) -> "CpuLoad":
-        """The same, for an interval in which we did not work throughout."""
+        """This load without our own share, for an interval in which we paused."""
         return replace(self, own_s=0, working_s=0)
 
     @property
@@ -51,7 +51,7 @@ class CpuLoad:
 
     @property
     def taken_share(self) -> float | None:
-        """Of the cores that we may use, what other programs took."""
+        """The share of our usable cores that other programs took."""
         return max(0, 1 - self.left_s / self.seconds / self.cores) if self.seconds >= LEAST_S else None
 
     def core_share(self, threads: int) -> float | None:
@@ -154,7 +154,7 @@ class CpuLoadMeter:
         )
 
     def lap(self) -> CpuLoad:
-        """Since the last lap. It is empty if a process of ours has ended, whose last work is then unknown."""
+        """The load since the last lap. Empty if one of our processes has ended, as its time is then lost."""
         pids, before = self._pids, self._last
         self._pids, self._last = self._read()
         if pids - self._pids:
@@ -162,7 +162,7 @@ class CpuLoadMeter:
         return load_between(before, self._last, len(self._allowed), self._physical_cores, self._quota)
 
     def top_up(self, load: CpuLoad) -> CpuLoad:
-        """`load`; and if that is too short to tell by, a look at the machine just after it too."""
+        """`load`, extended by watching the idle machine if it is too short to judge by."""
         if load.seconds >= LEAST_S or self._last.machine_s is None:
             return load
         self.lap()

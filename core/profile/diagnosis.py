@@ -1,8 +1,8 @@
-"""One sentence on what holds a run back. It is worked out from figures, and never told which backend ran.
+"""One sentence on what limits a run, worked out from its figures alone and never from the backend's name.
 
-Other programs are ruled out first. Then a token's time is split into what each cause could give back at most:
-all of it for copies, launches, waits and the small steps, and for the matmuls what they take beyond a plain
-read of their weights.
+Other programs are ruled out first. Then each cause is weighed by the most time that removing it could save.
+For copies, launches, waits and the small steps that is all of their time. For the matmuls it is the time that
+they take beyond a plain read of their weights.
 """
 
 from collections.abc import Mapping
@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from ..model.stages import COPIES, MATMULS, stage_us
 from ..system.figures import duration, number, percent
 
-MEMORY_BOUND_FROM = 0.6  # of the limit
-_NEAR_CHAIN = 0.4, 2.0  # a core overlaps the end of one row's chain with the start of the next
+MEMORY_BOUND_FROM = 0.6  # the share of the bandwidth limit
+_NEAR_CHAIN = 0.4, 2.0  # multiples of one scalar chain's rate that count as scalar; a core overlaps rows
 _SHORT_KERNEL_US = 10  # a GPU takes microseconds to start a kernel and get its first loads back
-_FULL_FROM, _SPILLED_BELOW = 0.95, 0.5  # of the GPU's memory, and of the rate at which that is read
-_Q4_BYTES = 18 / 32  # a weight
+_FULL_FROM, _SPILLED_BELOW = 0.95, 0.5  # shares of VRAM's size, and of its bandwidth
+_Q4_BYTES = 18 / 32  # bytes per weight
 _NORMAL_THROTTLING = "power cap"  # a card is meant to raise its clock until it meets this
-_IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "wake-ups")  # causes, on a GPU
+_IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "wake-ups")  # not the host's doing
 
-# cause: its stages, and what is found when they take the most
+# For each cause: its stages, and how the finding begins when they dominate.
 OVERHEADS = {
     "bus": (COPIES, "Bound by the bus: copies take"),
     "launches": (("launch",), "Bound by launches: the GPU waits for the host for"),
@@ -42,20 +42,20 @@ class Evidence:
     limit_gb_s: float | None = None
     matmul_bytes: int = 0
     matmul_flops: int = 0
-    matmuls: int = 0  # stages of a token that are one
+    matmuls: int = 0  # how many matmul stages a token has
     threads: int = 1
-    idle_share: float = 0  # of a pool's time, if its leader goes on without a thread that is late
+    idle_share: float = 0  # the share of the time in which the mean worker of a spinning pool does no work
     chain_gflop_s: float | None = None
-    expanded: bool = False  # the pass is Python, and reads weights as f32 whatever precision is chosen
+    dequantises: bool = False  # a simple backend, whose pass is Python and always reads f32
     on_gpu: bool = False
     on_battery: bool | None = None
     throttling: str | None = None  # the reasons that NVML gives
     memory_share: float | None = None  # of the GPU's memory, in use
-    memory_gb_s: float | None = None  # a plain read of the GPU's memory, if the weights should be there
-    cores: int | None = None  # that are worth a thread each
+    memory_gb_s: float | None = None  # VRAM's bandwidth, if the weights are meant to be resident there
+    cores: int | None = None  # usable cores, each worth one thread
     busy: bool | None = None  # other programs took CPU time that the run wanted
-    other_cores: float | None = None  # that they used
-    core_share: float | None = None  # that each of our threads got
+    other_cores: float | None = None  # how many cores those programs used
+    core_share: float | None = None  # the share of a core that each of our threads got
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ class Totals:
 
     overhead_shares: Mapping[str, float]  # of a token, by cause
     matmul_share: float
-    limit_share: float | None  # of the whole token's GB/s
+    limit_share: float | None  # the whole token's GB/s, as a share of the limit
     matmul_limit_share: float | None
     matmul_stage_us: float | None
-    thread_gflop_s: float | None  # in the matmuls, of each thread that can run at once
+    thread_gflop_s: float | None  # in the matmuls, per thread that can run at once
     chain_gflop_s: float | None
     idle_share: float | None
-    vram_rate_share: float | None  # the rate at which the weights read, of that of the GPU's memory
+    vram_rate_share: float | None  # the weights' read rate, as a share of VRAM's bandwidth
     other_cores: float | None
     core_share: float | None
 
@@ -89,8 +89,8 @@ class Diagnosis:
 
     @property
     def sentence(self) -> str:
-        prize = f", for at most {self.gain} the speed from that alone" if self.gain else ""
-        return f"{self.finding}; {self.next_step}{prize}."
+        gain = f", for at most {self.gain} the speed from that alone" if self.gain else ""
+        return f"{self.finding}; {self.next_step}{gain}."
 
 
 def share_of_limit(gb_s: float | None, limit_gb_s: float | None) -> float | None:
@@ -161,9 +161,9 @@ def _spilling(evidence: Evidence, totals: Totals) -> Diagnosis | None:
 
 
 def _throttled(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
-    """The cores' clock matters only when they are the limit.
+    """A lowered GPU clock matters only when the kernels are bound by something other than memory.
 
-    No gain is given: the top of a card's table of clocks is far above what it holds when all is well.
+    No gain is given: a card's highest listed clock is far above what even a healthy one sustains.
     """
     reasons = [one for one in (evidence.throttling or "").split(", ") if one and one != _NORMAL_THROTTLING]
     if not reasons or found.cause == "memory" or found.cause not in _IN_GPU_KERNELS:
@@ -183,7 +183,7 @@ def _gain(saved_share: float) -> float | None:
     return 1 / (1 - saved_share) if 0 < saved_share < 1 else None
 
 
-def _tuned(evidence: Evidence) -> str:
+def _fused_backend(evidence: Evidence) -> str:
     """The fused backend for the same hardware."""
     return f"the {'cuda' if evidence.on_gpu else 'threads' if evidence.threads > 1 else 'cpu'} backend"
 
@@ -199,11 +199,11 @@ def _q4_share(evidence: Evidence) -> float | None:
 
 
 def _try_q4(evidence: Evidence) -> str:
-    return f"try q4_0 on {_tuned(evidence)}" if evidence.expanded else "try q4_0"
+    return f"try q4_0 on {_fused_backend(evidence)}" if evidence.dequantises else "try q4_0"
 
 
 def _bottleneck(evidence: Evidence, totals: Totals) -> Diagnosis:
-    """Every time here is a share of the token."""
+    """The cause that costs the most. All times here are shares of a token."""
     lost, matmuls = dict(totals.overhead_shares), totals.matmul_share
     # While a thread is absent, the others do its share, and the matmuls only look slow.
     absent = max(0, evidence.idle_share - lost["wake-ups"])
@@ -216,22 +216,22 @@ def _bottleneck(evidence: Evidence, totals: Totals) -> Diagnosis:
     finding = f"{OVERHEADS[cause][1]} {percent(totals.overhead_shares[cause])} of a token"
     if cause == "wake-ups" and absent:
         finding = f"Bound by idle threads: the mean worker waits for {percent(totals.idle_share)} of a token"
-    if cure := _cure(cause, evidence):
-        return Diagnosis(cause, finding, cure, _gain(lost[cause]))
+    if advice := _advice(cause, evidence):
+        return Diagnosis(cause, finding, advice, _gain(lost[cause]))
     return Diagnosis(cause, finding, "this would matter less in a larger model", None)
 
 
-def _cure(cause: str, evidence: Evidence) -> str | None:
+def _advice(cause: str, evidence: Evidence) -> str | None:
     """What the user can do about one of `OVERHEADS`, if anything."""
     if cause == "wake-ups" and evidence.threads > (evidence.cores or evidence.threads):
         return "use no more threads than there are cores"
-    if evidence.expanded:
-        virtues = {
+    if evidence.dequantises:
+        benefits = {
             "bus": "keeps weights and activations on the GPU",
             "launches": "launches fused kernels as one graph",
             "wake-ups": "never sleeps between matmuls",
         }
-        return f"try {_tuned(evidence)}, which {virtues.get(cause, 'compiles the whole token')}"
+        return f"try {_fused_backend(evidence)}, which {benefits.get(cause, 'compiles the whole token')}"
     return {
         "launches": "make longer runs, on the cuda-persistent backend",
         "wake-ups": "use fewer threads" if evidence.threads > 1 else None,
@@ -250,24 +250,24 @@ def _memory_bound(evidence: Evidence, totals: Totals) -> Diagnosis:
 
 def _slow_matmuls(evidence: Evidence, totals: Totals, gain: float | None) -> Diagnosis:
     rate, chain, each_us = totals.thread_gflop_s, totals.chain_gflop_s, totals.matmul_stage_us
-    tuned = f"try {_tuned(evidence)}"
+    try_fused = f"try {_fused_backend(evidence)}"
     # A fused backend is vectorised, whatever its speed.
-    if evidence.expanded and rate and chain and _NEAR_CHAIN[0] <= rate / chain <= _NEAR_CHAIN[1]:
+    if evidence.dequantises and rate and chain and _NEAR_CHAIN[0] <= rate / chain <= _NEAR_CHAIN[1]:
         finding = (
             f"Bound by arithmetic at scalar speed: matmuls do {number(rate)} GFLOP/s a thread, "
             f"and one scalar chain {number(chain)}"
         )
-        return Diagnosis("arithmetic", finding, f"{tuned}, which is compiled and vectorised", gain)
+        return Diagnosis("arithmetic", finding, f"{try_fused}, which is compiled and vectorised", gain)
     if evidence.on_gpu and each_us and each_us < _SHORT_KERNEL_US:
         finding = f"Bound by latency: a matmul stage lasts {duration(each_us)}, too short to fill the GPU"
-        if evidence.expanded:
-            return Diagnosis("latency", finding, f"{tuned}, which starts each kernel early", gain)
+        if evidence.dequantises:
+            return Diagnosis("latency", finding, f"{try_fused}, which starts each kernel early", gain)
         return Diagnosis("latency", finding, "a larger model would come nearer the limit", None)
     finding = f"Bound by arithmetic or slow loads: matmuls take {percent(totals.matmul_share)} of a token"
     if totals.matmul_limit_share:
         finding += f", and read at {percent(totals.matmul_limit_share)} of the limit"
-    if evidence.expanded:
-        return Diagnosis("arithmetic", finding, f"{tuned}, whose matmuls are tuned for decoding", gain)
-    # Either would move the limit itself, so the gain is not known.
+    if evidence.dequantises:
+        return Diagnosis("arithmetic", finding, f"{try_fused}, whose matmuls are tuned for decoding", gain)
+    # More threads or another precision would move the limit itself, so the gain is not known.
     more = "more threads on the threads backend, or " if _spare_cores(evidence) else ""
     return Diagnosis("arithmetic", finding, f"try {more}another precision", None)

@@ -1,4 +1,4 @@
-"""A profile of its own: a model is loaded, run with every stamp on, and set beside the machine's limits."""
+"""Takes a profile: loads a model, decodes with every timestamp on, and measures the machine's limits."""
 
 import contextlib
 import statistics
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Detail, Profilable, Request, TokenChunk, offers
+from ..backend.protocols import Detail, Profilable, TokenChunk, offers
 from ..backend.registry import BackendRegistry
 from ..hub.opening import open_model
 from ..model.model import Model
@@ -28,18 +28,19 @@ from ..system.progress import Progress
 from ..text.tokenizer import TextStream
 from .cost_model import cost_model_of
 from .cpu_load import CpuLoadMeter
+from .greedy import time_decode
 from .recorder import Recorder
 from .report import Profile, TimingCost
 from .telemetry import Reading, TelemetrySampler
 from .threads import meter_threads
 
 TRACED_SPANS = 200_000
-"""About as many as the timelines of a fresh profile have together."""
+"""Roughly the most spans that a fresh profile keeps, over all its timelines."""
 
-_SECONDS = 1.0  # The tokens are made again until they have taken this long. NVML averages over up to as long.
-_PAIRS = 9  # The second least and second greatest of nine hold the true median 96 times in 100.
+_SECONDS = 1.0  # Decoding is repeated for this long, which is also NVML's longest averaging period.
+_PAIRS = 9  # The second lowest and second highest of nine are a 96% confidence interval for the median.
 _FEWEST_TOK_S = 5
-_REPORT_PERIOD_S = 0.25  # On a simple backend, a report's time falls to the next token.
+_REPORT_PERIOD_S = 0.25  # Rare, because on a simple backend a report's time counts towards the next token.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class ProfilePlan:
 
     @staticmethod
     def repeating(record: Record, device: int) -> "ProfilePlan":
-        """A record names the precision that a file held, where it ran as stored."""
+        """The plan that repeats `record`. A precision that cannot be chosen means the file as stored."""
         precision = record.precision if record.precision in PRECISIONS else BackendOptions.precision
         setup = BackendOptions(record.backend, precision, record.n_threads, device, record.tunables)
         return ProfilePlan(record.model_filename, setup, n_depth=record.n_depth)
@@ -70,11 +71,11 @@ def device_of(profile: Profile, gpus: Sequence[Gpu]) -> int:
 
 
 class _Trial:
-    """The same greedy tokens, as often as they are asked for."""
+    """Decodes the same greedy tokens at one depth, as often as they are asked for."""
 
     def __init__(self, model: Model, loaded: LoadedBackend, plan: ProfilePlan, progress: Progress) -> None:
         self._loaded, self._plan, self._progress = loaded, plan, progress
-        self._texts, self._told_s = TextStream(model.tokenizer), 0.0
+        self._texts, self._reported_s = TextStream(model.tokenizer), 0.0
         backend, depth = loaded.backend, plan.n_depth
         filler = np.random.default_rng(0).integers(0, model.config.vocab, depth).tolist()
         for start in range(0, depth, backend.prefill_chunk):
@@ -84,21 +85,17 @@ class _Trial:
         self._run(min(plan.n_gen, 3), Detail.EVERYTHING, "Warming up")
 
     def _run(self, count: int, detail: Detail, doing: str, done: float = 0) -> list[TokenChunk]:
-        """`done` is the share of the time that earlier runs have filled."""
-        backend, chunks, made = self._loaded.backend, [], 0
-        backend.truncate(self._plan.n_depth)
-        request = Request(self._token, np.zeros(count, np.float32), detail=detail)
-        with contextlib.closing(backend.generate(request)) as stream:
-            for chunk in stream:
-                chunks.append(chunk)
-                made += len(chunk.tokens)
-                if time.monotonic() - self._told_s > _REPORT_PERIOD_S:
-                    self._told_s = time.monotonic()
-                    self._progress(doing, done or made / count)
-        return chunks
+        """Progress is reported as `done`, or if that is 0, as the share of `count` that is made."""
+
+        def report(made: int) -> None:
+            if time.monotonic() - self._reported_s > _REPORT_PERIOD_S:
+                self._reported_s = time.monotonic()
+                self._progress(doing, done or made / count)
+
+        return time_decode(self._loaded.backend, self._token, count, self._plan.n_depth, detail, report)[0]
 
     def watch_gpu(self, gpu: Gpu | None) -> Reading:
-        """NVML is read over plain tokens, since it takes a kernel that waits to stamp for work."""
+        """Read NVML while timelines are off, since it counts a kernel that waits to timestamp as work."""
         sampler, plan, spent_s = TelemetrySampler(gpu, lambda: 0), self._plan, 0.0
         while spent_s < _SECONDS:
             done = spent_s / _SECONDS
@@ -107,7 +104,7 @@ class _Trial:
         return sampler.read()
 
     def record(self, recorder: Recorder) -> float:
-        """Gives the limit: the median of readings among the passes, since a machine's bandwidth drifts."""
+        """Fill `recorder`, and return the limit: a median of reads between passes, as bandwidth drifts."""
         if not offers(backend := self._loaded.backend, Profilable):
             raise UserError(f"{self._loaded.spec.id} cannot be profiled. Choose another backend.")
         tally, read_gb_s = recorder.tally, partial(backend.measure_read_gb_s, _SECONDS / 25)
@@ -132,7 +129,7 @@ class _Trial:
             position += count
 
     def timing_cost(self, tok_s: float) -> TimingCost | None:
-        """From short runs with and without timelines, in turn. None where that would take too long."""
+        """What timelines cost, from alternating runs with and without. None if that would take too long."""
         if tok_s < _FEWEST_TOK_S:
             return None
         count = min(self._plan.n_gen, max(1, int(tok_s * _SECONDS / 2 / _PAIRS)))
@@ -165,7 +162,7 @@ def measure_profile(registry: BackendRegistry, plan: ProfilePlan, progress: Prog
         )
     loader = Loader(registry, model, max(2, positions))
     loader.require_possible(settled := loader.settle(setup))
-    roofs = registry.spec(settled.backend).probe.roofs(settled, progress)  # while there is room
+    roofs = registry.spec(settled.backend).probe.roofs(settled, progress)  # while memory is still free
     loaded = loader.load(setup, progress)
     with contextlib.closing(loaded.backend):
         if loaded.setup != settled:  # `auto` has fallen back to the CPU.

@@ -1,4 +1,4 @@
-"""Collects a run's tokens as they come, live or in a measurement of its own, and makes a profile of them."""
+"""Accumulates a run's tokens, from Live or from `profile`, and makes a record or a profile of them."""
 
 import copy
 import functools
@@ -22,7 +22,7 @@ from .cpu_load import CpuLoad
 from .diagnosis import Evidence, diagnose, totals_of
 from .report import STORED_SPANS, CallRow, GpuState, Profile
 from .telemetry import Reading
-from .threads import Charge, PoolWork, ThreadMeter
+from .threads import CpuTime, PoolWork, ThreadMeter
 from .trace_buffer import TraceBuffer, TracedChunk
 
 _MOST_LATENCIES = 200_000
@@ -49,12 +49,12 @@ class Recorder:
         self._meters.append(meter)
 
     def pass_over(self, chunk: TokenChunk) -> None:
-        """These tokens are in no figure, but the threads have been charged for them."""
+        """Count tokens that are left out of the figures, since the threads' CPU times include them."""
         self._metered_tokens += len(chunk.tokens)
         self._metered_ns += int(chunk.elapsed_ns.sum())
 
     def add(self, chunk: TokenChunk, position: int, texts: Sequence[str], bytes_read: int) -> None:
-        """The chunk's first token came of feeding the one at `position`."""
+        """`position` is that of the token which was fed to produce the chunk's first."""
         tally, count, elapsed_ns = self.tally, len(chunk.tokens), chunk.elapsed_ns.tolist()
         if stamps := chunk.stamps:
             self.traces.add(TracedChunk(tally.tokens, position, tally.elapsed_ns, texts, elapsed_ns, stamps))
@@ -71,13 +71,12 @@ class Recorder:
             del self._latencies_ns[: _MOST_LATENCIES // 4]
 
     def thin_out(self) -> None:
-        """Keep the totals, and of single tokens only enough for one view."""
+        """Keep the totals, but only enough latencies and timelines to fill the Profile page once."""
         self._latencies_ns = self._latencies_ns[-_SHOWN:]
-        self.traces.budget_bytes = _THIN_BYTES
-        self.traces.trim()
+        self.traces.trim(_THIN_BYTES)
 
     def snapshot(self) -> "Recorder":
-        """A quick copy, of which another thread can make a profile while this one goes on."""
+        """A cheap copy, from which another thread can make a profile while recording goes on."""
         twin = copy.copy(self)
         vars(twin).update({name: copy.copy(held) for name, held in vars(self).items()})
         twin.tally, twin._meters = copy.deepcopy(self.tally), [*map(copy.copy, self._meters)]
@@ -94,7 +93,7 @@ class Recorder:
         return rows.gpu_state(self.readings) if self.cost_model.on_gpu else None
 
     def evidence(self, load: CpuLoad | None = None) -> Evidence:
-        """`load` stands in for that of the whole run."""
+        """The figures for a diagnosis, with `load` in place of the whole run's CPU load if it is given."""
         load, waiting = load or self.load, self._pool.waiting_shares()
         cost_model, record, gpu = self.cost_model, self.record, self._gpu() or GpuState()
         resident = cost_model.on_gpu and not cost_model.ships_weights
@@ -107,7 +106,7 @@ class Recorder:
             threads=record.n_threads,
             idle_share=statistics.fmean(waiting.values()) if waiting else 0,
             chain_gflop_s=cost_model.chain_gflop_s,
-            expanded=cost_model.expanded,
+            dequantises=cost_model.dequantises,
             on_gpu=cost_model.on_gpu,
             on_battery=record.on_battery,
             throttling=gpu.throttling,
@@ -119,18 +118,18 @@ class Recorder:
             core_share=load.core_share(record.n_threads),
         )
 
-    def _charges(self) -> dict[str, Charge]:
+    def _cpu_times(self) -> dict[str, CpuTime]:
         readings = [meter.read() for meter in self._meters]
         names = dict.fromkeys(name for reading in readings for name in reading)
         return {
-            name: functools.reduce(Charge.plus, (reading.get(name, Charge()) for reading in readings))
+            name: functools.reduce(CpuTime.plus, (reading.get(name, CpuTime()) for reading in readings))
             for name in names
         }
 
     def profile(
         self, around: int | None = None, shown: int = _SHOWN, most_spans: int = STORED_SPANS
     ) -> Profile:
-        """Of at least one token. It lists `shown` of them: the latest, or those `around` one."""
+        """Needs at least one token. It lists `shown` latencies: the latest, or those `around` a token."""
         record, tokens = self.result(), self.tally.tokens
         latencies_us = np.array(self._latencies_ns) / 1000
         oldest = tokens - len(latencies_us)
@@ -156,7 +155,7 @@ class Recorder:
             diagnosis=diagnose(evidence),
             kernels=kernels,
             threads=rows.thread_rows(
-                self._charges(), self._metered_tokens, self._metered_ns, waiting, token_us
+                self._cpu_times(), self._metered_tokens, self._metered_ns, waiting, token_us
             ),
             calls=[
                 CallRow(name, self._calls[name] / tokens, ns / tokens / 1000)

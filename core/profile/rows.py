@@ -13,7 +13,7 @@ from .cost_model import Cost, CostModel
 from .diagnosis import share_of_limit
 from .report import GpuState, KernelRow, Profile, ThreadRow
 from .telemetry import Reading
-from .threads import Charge
+from .threads import CpuTime
 
 _NO_CALLS = ("launch", "wait", "other")
 _TIMELINES_COUNTED = 20
@@ -27,13 +27,13 @@ def _limit_gb_s(stage: str, record: Record, cost_model: CostModel, roofs: Sequen
     """The limit of the memory, or the bus, that a stage's bytes come through."""
     if stage in COPIES:
         return record.limit_gb_s if cost_model.ships_weights else roof_rate(roofs, "bus")
-    if cost_model.hosted and stage not in MATMULS:
+    if cost_model.offloads_matmul and stage not in MATMULS:
         return None
     return roof_rate(roofs, "memory") if cost_model.ships_weights else record.limit_gb_s
 
 
 def _calls(kernels: Iterable[str], timelines: Sequence[Timeline]) -> dict[str, int]:
-    """How often each kernel ran in a token: the most in any lane. One stamped in parts runs once a layer."""
+    """Calls of each kernel in a token, in its busiest lane. One timed in parts counts once per layer."""
     exact, parts = Counter[str](), set[tuple[str, int]]()
     for timeline in timelines[:_TIMELINES_COUNTED]:
         parts |= {(span.name, span.layer) for span in timeline.spans}
@@ -71,7 +71,7 @@ def named_share(kernels: Sequence[KernelRow], token_us: float) -> float | None:
 
 
 def profile_of_totals(record: Record) -> Profile:
-    """What a benchmark's record tells: it has each kernel's time and bytes, but no single token."""
+    """A profile from a benchmark's record, which has each kernel's time and bytes but no timelines."""
     assert record.avg_ts
     costs = {stage: Cost(nbytes) for stage, nbytes in record.stage_bytes.items()}
     shipped = replace(record, limit_gb_s=None) if "copy_in" in record.kernel_us else record
@@ -88,26 +88,30 @@ def waiting_shares(timelines: Sequence[Timeline]) -> dict[str, float]:
 
 
 def thread_rows(
-    charges: Mapping[str, Charge], tokens: int, elapsed_ns: int, waiting: Mapping[str, float], token_us: float
+    cpu_times: Mapping[str, CpuTime],
+    tokens: int,
+    elapsed_ns: int,
+    waiting: Mapping[str, float],
+    token_us: float,
 ) -> list[ThreadRow]:
-    """The charges are for `tokens` that took `elapsed_ns`. Times are given as shares of `token_us`.
+    """Each thread's CPU time over `tokens` that took `elapsed_ns`, scaled to one token of `token_us`.
 
     A thread that is not in `waiting` waits whenever it is not on a core.
     """
 
-    def row(name: str, charge: Charge) -> ThreadRow:
+    def row(name: str, used: CpuTime) -> ThreadRow:
         user_us = system_us = waiting_us = None
-        if charge.user_s is not None and charge.system_s is not None:
+        if used.user_s is not None and used.system_s is not None:
             # Prompts and whole clock ticks are charged too, which can come to more than the tokens' time.
-            whole_s = max(elapsed_ns / 1e9, charge.user_s + charge.system_s)
-            user_us, system_us = (token_us * part / whole_s for part in (charge.user_s, charge.system_s))
+            whole_s = max(elapsed_ns / 1e9, used.user_s + used.system_s)
+            user_us, system_us = (token_us * part / whole_s for part in (used.user_s, used.system_s))
             waiting_us = max(0.0, token_us - user_us - system_us)
         if name in waiting:
             waiting_us = token_us * waiting[name]
-        switches = charge.voluntary_switches, charge.involuntary_switches
+        switches = used.voluntary_switches, used.involuntary_switches
         return ThreadRow(name, user_us, system_us, waiting_us, *(one and one / tokens for one in switches))
 
-    return [row(name, charges[name]) for name in sorted(charges, key=lane_order)]
+    return [row(name, cpu_times[name]) for name in sorted(cpu_times, key=lane_order)]
 
 
 def gpu_state(readings: Sequence[Reading]) -> GpuState:

@@ -23,12 +23,12 @@ class Reading:
     at_s: float  # time.monotonic()
     cpu_percent: float  # this process, of the cores that it may use; second hardware threads can pass 100
     gpu: Gpu | None = None
-    gpu_percent: float | None = None  # from our own time stamps where NVML refuses "utilisation"
+    gpu_percent: float | None = None  # from our own timestamps where NVML refuses "utilisation"
     gpu_memory_bytes: int | None = None
     gpu_power_w: float | None = None
     gpu_power_limit_w: float | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
-    gpu_clock_share: float | None = None  # of the highest in its table, which a GeForce never reaches
+    gpu_clock_share: float | None = None  # of its highest listed clock, which a GeForce never reaches
     gpu_throttling: str | None = None
     gpm_percent: Mapping[str, float] = field(default_factory=dict)
     gpm_refusal: str | None = None

@@ -1,4 +1,4 @@
-"""The stamps of a run's tokens, within a budget: all of the latest, and a few a second of earlier ones."""
+"""A run's timestamps within a memory budget: all of the latest tokens, and five a second before that."""
 
 import bisect
 import itertools
@@ -14,7 +14,7 @@ _EARLIER_EVERY_NS = 200_000_000
 
 
 class TracedChunk(NamedTuple):
-    """A chunk, as far as its timelines need it."""
+    """The parts of a chunk that its timelines are built from."""
 
     first: int  # the number of its first token
     position: int
@@ -46,21 +46,23 @@ class TraceBuffer:
         vars(twin).update(vars(self), _earlier=self._earlier.copy(), _latest=self._latest.copy())
         return twin
 
-    def add(self, take: TracedChunk) -> None:
-        self._latest.append(take)
-        self._latest_bytes += take.nbytes
-        self.trim()
+    def add(self, chunk: TracedChunk) -> None:
+        self._latest.append(chunk)
+        self._latest_bytes += chunk.nbytes
+        self.trim(self.budget_bytes)
 
-    def trim(self) -> None:
+    def trim(self, budget_bytes: int) -> None:
+        """Drop timelines until the rest fit `budget_bytes`, which is the budget from now on."""
+        self.budget_bytes = budget_bytes
         earlier, latest = self._earlier, self._latest
         while self._latest_bytes > (1 - _EARLIER_SHARE) * self.budget_bytes:
             if len(latest) == 1 and len(latest[0].texts) == 1:  # One token is kept, however large.
                 break
-            take = latest.popleft()
-            self._latest_bytes -= take.nbytes
-            if not earlier or take.at_ns - earlier[-1].at_ns >= _EARLIER_EVERY_NS:
+            chunk = latest.popleft()
+            self._latest_bytes -= chunk.nbytes
+            if not earlier or chunk.at_ns - earlier[-1].at_ns >= _EARLIER_EVERY_NS:
                 earlier.append(
-                    TracedChunk(*take[:3], take.texts[:1], take.elapsed_ns[:1], take.stamps.first(1))
+                    TracedChunk(*chunk[:3], chunk.texts[:1], chunk.elapsed_ns[:1], chunk.stamps.first(1))
                 )
                 self._earlier_bytes += earlier[-1].nbytes
         while self._earlier_bytes > _EARLIER_SHARE * self.budget_bytes:
@@ -68,19 +70,19 @@ class TraceBuffer:
 
     def nearest(self, token: int) -> Timeline | None:
         """The timeline of `token` if it is still kept, and otherwise that of the nearest that is."""
-        takes = [*self._earlier, *self._latest]
-        after = bisect.bisect(takes, token, key=lambda take: take.first)
-        around = takes[max(0, after - 1) : after + 1]
-        places = [(take, min(max(token - take.first, 0), len(take.texts) - 1)) for take in around]
+        chunks = [*self._earlier, *self._latest]
+        after = bisect.bisect(chunks, token, key=lambda chunk: chunk.first)
+        around = chunks[max(0, after - 1) : after + 1]
+        places = [(chunk, min(max(token - chunk.first, 0), len(chunk.texts) - 1)) for chunk in around]
         if not places:
             return None
-        take, index = min(places, key=lambda place: abs(place[0].first + place[1] - token))
-        return take.timeline(index)
+        chunk, index = min(places, key=lambda place: abs(place[0].first + place[1] - token))
+        return chunk.timeline(index)
 
     def latest(self, most_spans: int) -> Iterator[Timeline]:
         """From the last token backwards, until they have that many spans."""
-        for take in itertools.chain(reversed(self._latest), reversed(self._earlier)):
-            for index in reversed(range(len(take.texts))):
-                yield (timeline := take.timeline(index))
+        for chunk in itertools.chain(reversed(self._latest), reversed(self._earlier)):
+            for index in reversed(range(len(chunk.texts))):
+                yield (timeline := chunk.timeline(index))
                 if (most_spans := most_spans - len(timeline.spans) - 1) <= 0:
                     return

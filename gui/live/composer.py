@@ -1,4 +1,4 @@
-"""The prompt, the sampling settings, and the buttons that run a story."""
+"""The prompt, the sampling settings, and the buttons that start and stop generation."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent
@@ -35,7 +35,7 @@ def _fraction(high: float, value: float, tip: str) -> QDoubleSpinBox:
 
 
 class Composer(QWidget):
-    asked = Signal()  # for a story
+    asked = Signal()  # the user has started a generation
     cleared = Signal()
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
@@ -113,7 +113,7 @@ class Composer(QWidget):
     def _sampling(self) -> Sampling:
         return Sampling(self.temperature.value(), self.top_p.value(), self.seed.value())
 
-    def _story(self, follow_up: bool) -> commands.Start:
+    def _start_command(self, follow_up: bool) -> commands.Start:
         prompt = self.prompt.toPlainText()
         if self.chatting and not prompt.strip():
             prompt = "Go on." if follow_up else _OPENINGS[True]
@@ -121,11 +121,11 @@ class Composer(QWidget):
 
     def start(self) -> None:
         self.asked.emit()
-        self._bridge.send(self._story(self._in_conversation))
+        self._bridge.send(self._start_command(self._in_conversation))
 
     def _start_tour(self) -> None:
         self.asked.emit()
-        self._bridge.send(commands.Tour(self._story(follow_up=False)))
+        self._bridge.send(commands.Tour(self._start_command(follow_up=False)))
 
     def _pause_or_continue(self) -> None:
         self._bridge.send(commands.Pause() if self._state.state == "running" else commands.Continue())

@@ -1,4 +1,4 @@
-"""The Live page: a story on the left, and on the right what it costs."""
+"""The Live page: the generated text on the left, and on the right what it costs."""
 
 import time
 from collections.abc import Callable
@@ -63,14 +63,14 @@ class LivePage(Splitter):
         )
         self._due_s = dict.fromkeys((*self.charts, self.tiles, self.story), 0.0)
         self._state = events.StateChanged("idle")
-        self._made = self._story_ns = self._text_end = 0
+        self._made = self._generation_ns = self._text_end = 0
         self._lay_out()
 
         self.story.token_picked.connect(self.token_picked)
         self.speed_chart.token_picked.connect(self.token_picked)
-        self.composer.asked.connect(self._expect_story)
+        self.composer.asked.connect(self._expect_start)
         self.composer.cleared.connect(self.transcript.clear)
-        self.copy.clicked.connect(lambda: QApplication.clipboard().setText(self.transcript.story()))
+        self.copy.clicked.connect(lambda: QApplication.clipboard().setText(self.transcript.text()))
         self.size_chart.sweep.clicked.connect(lambda: bridge.sweep_sizes(setups(), self._add_swept))
         bridge.listeners += [self.history.hear, self.transcript.hear, self._hear]
         bridge.frame.connect(self._draw_frame)
@@ -91,8 +91,8 @@ class LivePage(Splitter):
         self.hint.hide()
         composer.restart.hide()
 
-    def _expect_story(self) -> None:
-        self.transcript.expect_story()
+    def _expect_start(self) -> None:
+        self.transcript.expect_start()
         if not self.composer.chatting:
             self.setFocus()  # so that the number keys switch backend
 
@@ -115,9 +115,9 @@ class LivePage(Splitter):
         match event:
             case events.Tokens():
                 self._made = event.first + len(event.texts)
-                self._story_ns += int(event.chunk.elapsed_ns.sum())
+                self._generation_ns += int(event.chunk.elapsed_ns.sum())
             case events.GenerationBegan():
-                self._made = self._story_ns = 0
+                self._made = self._generation_ns = 0
             case events.StateChanged():
                 self._state = event
                 self._point_to_pace()
@@ -126,17 +126,17 @@ class LivePage(Splitter):
 
     def _point_to_pace(self) -> None:
         over = self._state.reason in ("length", "eos", "context")
-        too_quick = over and self._story_ns < _TOO_QUICK_S * 1e9 and not self.composer.reading.isChecked()
+        quick = self._generation_ns < _TOO_QUICK_S * 1e9 and not self.composer.reading.isChecked()
         self.hint.setText(
             tr(
                 "That took {time}. For time to switch backend, turn on Keep going or Reading pace.",
-                time=figures.duration(self._story_ns / 1000),
+                time=figures.duration(self._generation_ns / 1000),
             )
         )
-        self.hint.setVisible(too_quick)
+        self.hint.setVisible(over and quick)
 
     def _draw_frame(self) -> None:
-        """The text, and at most one other thing: what the window draws, the engine waits for."""
+        """Draw the text and at most one other thing, because drawing holds the GIL and stalls the engine."""
         if not self.isVisible() or self.window().isMinimized():
             return
         now, due_s = time.monotonic(), self._due_s

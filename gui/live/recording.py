@@ -1,9 +1,7 @@
 """Puts each of the Live page's runs in the store when it ends."""
 
-from collections.abc import Sequence
-
 from ...core.bench.live_log import LiveLog
-from ...core.results.records import Record
+from ...core.engine import events
 from ...core.results.store import Store
 from ...core.system.errors import UserError
 from ..bridge import Bridge
@@ -15,15 +13,17 @@ class LiveRunWriter:
     def __init__(self, bridge: Bridge, history: History) -> None:
         self._bridge, self._history, self._log = bridge, history, LiveLog()
         self._failing = False
-        bridge.listeners.append(lambda event: self._keep(self._log.hear(event)))
+        bridge.listeners.append(self._hear)
+
+    def _hear(self, event: object) -> None:
+        self._log.hear(event)
+        match event:
+            case events.StateChanged(state="ended" | "idle") | events.ModelOpened():
+                self.finish()
 
     def finish(self) -> None:
-        """Keep the story that is under way."""
-        self._keep(self._log.finish())
-
-    def _keep(self, records: Sequence[Record]) -> None:
-        """With them goes the profile of the setup that ran last."""
-        if not records:
+        """Store what was generated since the last call, with the profile of the setup that ran last."""
+        if not (records := self._log.finish()):
             return
         ran = {record.identity for record in records}
         runs = [run for run in self._history.runs() if run.record.identity in ran]

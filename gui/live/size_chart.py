@@ -35,7 +35,7 @@ def _describe(record: Record, stage: str | None) -> str:
 
 
 def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
-    """Colour is the backend, shape is the precision, and random weights are hollow. Gives the legend."""
+    """Colour is the backend, shape is the precision, and random weights are hollow. Returns the legend."""
     records = [record for record in records if record.model_n_params and _value(record, stage)]
     if not records:
         return []

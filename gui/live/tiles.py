@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from ...core.backend.tally import Tally
+from ...core.bench.live_log import LiveRun
 from ...core.profile.diagnosis import diagnose, share_of_limit
 from ...core.system import figures
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, Elided, Sentence, as_tooltip, column, holding, row
-from .history import History, LiveRun
+from .history import History
 
 _TILES = (
     (
@@ -30,7 +31,7 @@ _TILES = (
 
 
 def _explain(run: LiveRun, recent: Tally) -> str:
-    """The bandwidth and the load are those of the last second, and the kernels' times the whole run's."""
+    """A diagnosis from the last second's bandwidth and CPU load, and the whole run's kernel times."""
     evidence = replace(run.recorder.evidence(run.recent_load()), gb_s=recent.gb_s)
     if (found := diagnose(evidence)) is None:
         return tr("This backend has not timed its kernels yet.")
@@ -58,7 +59,7 @@ class Tiles(Card):
 
     def refresh(self, reading_pace: bool) -> None:
         history, run = self._history, self._history.run
-        recent, limit_gb_s = (run.recent(), run.record.limit_gb_s) if run else (Tally(), None)
+        recent, limit_gb_s = history.recent(), run.record.limit_gb_s if run else None
         first_ns, first_by = history.first_token or (None, None)
         self.speed.setText(figures.number(recent.tok_s))
         self.first_token.setText(figures.duration(first_ns and first_ns / 1000))

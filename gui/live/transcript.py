@@ -1,4 +1,4 @@
-"""The text so far, and which token made each character. No Qt, and no work for each token."""
+"""The text so far, and which token made each character. It has no Qt, and works a chunk at a time."""
 
 import bisect
 import itertools
@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from ...core.engine import events
 from ...core.results.records import Record
 
-EARLIER_STORIES = 6000
-"""The characters kept from before the current story, when one follows another."""
+EARLIER_CHARACTERS = 6000
+"""How many characters of earlier generations stay in view under Keep going."""
 
 
 def qt_length(text: str) -> int:
@@ -21,7 +21,7 @@ def qt_length(text: str) -> int:
 class Passage:
     """A prompt, a gap, or a chunk of tokens."""
 
-    start: int  # as Qt counts, from the first passage there ever was
+    start: int  # in UTF-16 units, from the transcript's very first passage
     text: str
     tokens: events.Tokens | None = None
     record: Record | None = None
@@ -36,7 +36,7 @@ class Transcript:
     def __init__(self) -> None:
         self.passages: deque[Passage] = deque()
         self.end = 0
-        self.story_start = 0  # of the current story or conversation
+        self.text_start = 0  # of the current generation or chat
         self.seed: int | None = None
         self._record: Record | None = None
         self._asked = False
@@ -59,10 +59,10 @@ class Transcript:
 
     def clear(self) -> None:
         self.passages.clear()
-        self.story_start, self.seed = self.end, None
+        self.text_start, self.seed = self.end, None
 
-    def expect_story(self) -> None:
-        """The next story is one that the user asked for, not a repeat."""
+    def expect_start(self) -> None:
+        """Note that the user asked for the next generation, as opposed to Keep going repeating one."""
         self._asked = True
 
     def _begin(self, began: events.GenerationBegan) -> None:
@@ -72,8 +72,8 @@ class Transcript:
         self.seed = began.seed
         self._add("\n\n" if self.passages else "")
         if not asked:
-            self.story_start = self.end
-            while self.start < self.end - EARLIER_STORIES:
+            self.text_start = self.end
+            while self.start < self.end - EARLIER_CHARACTERS:
                 self.passages.popleft()
         self._add(began.start.prompt + ("\n\n" if began.start.chat else ""))
 
@@ -91,11 +91,11 @@ class Transcript:
                 break
         return found[::-1]
 
-    def story(self) -> str:
-        return "".join(passage.text for passage in self.since(self.story_start))
+    def text(self) -> str:
+        return "".join(passage.text for passage in self.since(self.text_start))
 
     def token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
-        """The batch that made the character at `position`, the token's index in it, and what ran."""
+        """The chunk that made the character at `position`, the token's index in it, and what ran."""
         if not self.start <= position < self.end:
             return None
         passage = self.passages[bisect.bisect(self.passages, position, key=lambda one: one.start) - 1]

@@ -1,6 +1,7 @@
 """The engine, stepped by hand: no threads, and a clock that the test moves."""
 
 import threading
+from collections import deque
 from dataclasses import replace
 
 import pytest
@@ -151,6 +152,46 @@ def test_pause_stop_and_continue_lose_nothing(rig):
     rig.send(commands.Continue())
     rig.run()
     assert rig.tokens() == story["tokens"]
+
+
+class RunningAhead(Spy):
+    """It computes eight tokens more than it has delivered, as the threaded and CUDA backends may."""
+
+    running = False
+
+    def generate(self, request):
+        self.running, self.stream = True, self._deliver(request)  # Held, so that only `close` ends it.
+        return self.stream
+
+    def _deliver(self, request):
+        ahead = deque()
+        try:
+            for chunk in self.backend.generate(request):
+                ahead.append(chunk)
+                if len(ahead) > 8:
+                    yield ahead.popleft()
+            yield from ahead
+        finally:
+            self.running = False
+
+
+@pytest.mark.parametrize("halt", [commands.Pause(), commands.Stop()], ids=["pause", "stop"])
+@pytest.mark.parametrize("resumed_on", ["eager", "other"])
+def test_a_halt_stops_a_backend_that_ran_ahead_and_drops_its_extra_tokens(halt, resumed_on):
+    def load(*arguments):
+        rig.spies["eager"] = RunningAhead(NUMPY.load(*arguments))
+        return rig.spies["eager"]
+
+    rig = Rig(replace(NUMPY, id="eager", load=load))
+    story = rig.begin("eager")
+    rig.run(20)
+    eager, committed = rig.spies["eager"], rig.of(events.GenerationBegan)[0].prompt_tokens + 20
+    assert (eager.running, eager.length) == (True, committed - 1 + 8)
+    rig.obey(halt)
+    assert (eager.running, eager.length, len(rig.tokens())) == (False, committed - 1, 20)
+    rig.send(commands.Select(BackendOptions(resumed_on)), commands.Continue())
+    rig.run(len(story["tokens"]))
+    assert rig.tokens() == story["tokens"] and not rig.of(events.Problem)
 
 
 def test_a_change_of_sampler_takes_hold_at_the_next_token(rig):

@@ -26,7 +26,7 @@ def on_gpu(evidence, **more):
 
 
 def teaching(evidence, **more):
-    return replace(evidence, expanded=True, **more)
+    return replace(evidence, dequantises=True, **more)
 
 
 def busy(evidence, **more):

@@ -23,7 +23,7 @@ from llamascope.core.profile.recorder import Recorder
 from llamascope.core.profile.report import VERSION, Profile
 from llamascope.core.profile.rows import thread_rows
 from llamascope.core.profile.telemetry import Reading
-from llamascope.core.profile.threads import Charge, ThreadMeter
+from llamascope.core.profile.threads import CpuTime, ThreadMeter
 from llamascope.core.results.records import Record
 from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
@@ -89,7 +89,7 @@ def test_the_waiting_in_the_headline_is_the_mean_of_the_threads_table_and_fits_i
 
 
 def test_a_thread_that_also_read_a_prompt_is_not_charged_more_than_the_token():
-    (row,) = thread_rows({"main": Charge(3, 1)}, 100, 10**9, {}, 10_000)
+    (row,) = thread_rows({"main": CpuTime(3, 1)}, 100, 10**9, {}, 10_000)
     assert (row.user_us, row.system_us, row.waiting_us) == (7500, 2500, 0)
 
 
@@ -141,7 +141,9 @@ def test_within_its_budget_the_traces_keeps_the_latest_tokens_and_samples_of_the
 def test_when_weights_cross_the_bus_each_kernel_stands_beside_the_limit_of_its_own_memory():
     costs = {**COST_MODEL.costs, "copy_in": Cost(4100)}
     shipped = replace(chunk(2000), kernel_ns={"copy_in": 820, "down": 100, "attention": 100})
-    recorder = recorded(shipped, cost_model=replace(COST_MODEL, costs=costs, on_gpu=True, hosted=True))
+    recorder = recorded(
+        shipped, cost_model=replace(COST_MODEL, costs=costs, on_gpu=True, offloads_matmul=True)
+    )
     recorder.roofs = [Roof("GPU memory", "memory", 400)]
     shares = {row.name: row.limit_share for row in recorder.profile().kernels}
     assert shares == {

@@ -21,7 +21,7 @@ from llamascope.gui.charts import scales
 from llamascope.gui.live.history import History
 from llamascope.gui.live.text_view import TAIL_RUNNING, TextView, describe
 from llamascope.gui.live.tiles import Tiles
-from llamascope.gui.live.transcript import EARLIER_STORIES, Transcript
+from llamascope.gui.live.transcript import EARLIER_CHARACTERS, Transcript
 from llamascope.gui.live.utilisation_chart import UtilisationChart
 from llamascope.kernels.registry import REGISTRY
 from support.load import two_cores
@@ -35,7 +35,7 @@ def tokens(texts, at_s=100.0, each_ms=10, provisional=False, first_token_ns=None
     count = len(texts)
     elapsed_ns = np.full(count, each_ms * 10**6)
     chunk = TokenChunk(np.arange(count, dtype=np.int32), np.full(count, 0.25, np.float32), elapsed_ns, {})
-    return events.Tokens(chunk, texts, 0, 0, at_s, count * 4 * 10**7, provisional, first_token_ns)
+    return events.Tokens(chunk, texts, 0, at_s, count * 4 * 10**7, provisional, first_token_ns)
 
 
 def hearing(listener, *heard):
@@ -94,9 +94,9 @@ def test_the_utilisation_legend_gives_the_load_that_the_sentence_quotes(qtbot):
 
 def test_a_stored_story_has_the_load_beside_its_own_tokens_however_short_it_was():
     ended, log = events.StateChanged("ended"), LiveLog()
-    (short,) = hearing(log, SWITCHED, *beside(2, 1), tokens("a")).hear(ended)
+    (short,) = hearing(log, SWITCHED, *beside(2, 1), tokens("a"), ended).finish()
     loading = tokens("b", provisional=True), *beside(2, 9)
-    (long,) = hearing(log, *beside(2, 9), *beside(0.5, 1), tokens("a"), *beside(0.5, 3), *loading).hear(ended)
+    (long,) = hearing(log, *beside(2, 9), *beside(0.5, 1), tokens("a"), *beside(0.5, 3), *loading).finish()
     assert (short.busy, short.other_load, long.busy, long.other_load) == (True, 2, False, pytest.approx(0.5))
 
 
@@ -110,6 +110,15 @@ def test_an_edited_lab_kernel_is_not_averaged_with_its_predecessor():
         ("aa", 100),
         ("bb", 500),
     ]
+
+
+def test_a_finished_log_gives_each_setup_in_order_with_its_samples_and_starts_afresh():
+    other = replace(SWITCHED, record=replace(RECORD, backend="numpy"))
+    slow, fast = tokens("ab", each_ms=10), replace(tokens("ef", each_ms=2), serial=4)
+    log = hearing(LiveLog(), SWITCHED, slow, other, replace(tokens("cd"), serial=2), SWITCHED, fast)
+    stored = [(one.backend, one.method, one.n_gen, one.samples_ts, one.seconds) for one in log.finish()]
+    assert stored == [("cpu", "live", 4, [100, 500], 0.024), ("numpy", "live", 2, [100], 0.02)]
+    assert [(one.backend, one.n_gen) for one in hearing(log, tokens("g")).finish()] == [("cpu", 1)]
 
 
 def test_a_token_is_found_in_the_run_that_counted_it():
@@ -141,7 +150,7 @@ def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
         transcript.hear(tokens(words[start : start + 100]))
         view.refresh(running=True)
         assert view.document().characterCount() < 2 * TAIL_RUNNING
-    assert transcript.story() == "Hi" + "".join(words)
+    assert transcript.text() == "Hi" + "".join(words)
     assert view.toPlainText().endswith("".join(words[-200:]).replace("\r", " "))
     view.show()
     view.setTextCursor(found := view.document().find("8998"))
@@ -149,7 +158,7 @@ def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
     hint = view.hint_at(view.cursorRect(found).center())
     assert "8998" in hint and "id 98" in hint and "10.0 ms, probability 25%" in hint
     hearing(transcript, BEGAN)
-    assert transcript.story() == "Hi" and transcript.end - transcript.start <= EARLIER_STORIES + 2
+    assert transcript.text() == "Hi" and transcript.end - transcript.start <= EARLIER_CHARACTERS + 2
 
 
 def test_provisional_words_look_different(qtbot):
