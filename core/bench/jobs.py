@@ -1,7 +1,6 @@
 """The window's short measurements, each in a child process."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import asdict
 
 from ..backend.options import BackendOptions
 from ..results.records import Record
@@ -17,10 +16,9 @@ SIZES = ("shape:15M", "shape:42M", "shape:110M")
 def sweep_sizes(
     setups: Sequence[BackendOptions], progress: Progress, models: Sequence[str] = SIZES
 ) -> Generator[Record, None, None]:
-    """A short generation test of each of `models` on each of `setups`."""
+    """A short decode test of each of `models` on each of `setups`."""
     return isolation.sweep(Plan(models, setups, [Work(n_gen=128)], repetitions=3, budget_s=0.25), progress)
 
 
 def sweep_quality(plan: QualityPlan, progress: Progress) -> Generator[Quality, None, None]:
-    for fields in run("quality", asdict(plan), progress):
-        yield Quality(**fields)
+    return run("quality", plan, progress, kind=Quality)

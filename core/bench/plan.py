@@ -1,18 +1,16 @@
 """What a benchmark is asked to measure."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from pydantic import TypeAdapter
+from typing import NamedTuple
 
 from ..backend.options import BackendOptions
 
 
 @dataclass(frozen=True)
 class Work:
-    """One test: a prompt or a generation, after `n_depth` untimed tokens."""
+    """One test: prefill or decode, after `n_depth` untimed tokens."""
 
     n_prompt: int = 0
     n_gen: int = 0
@@ -20,7 +18,7 @@ class Work:
 
     @property
     def tokens(self) -> int:
-        """That are timed."""
+        """The number of tokens that are timed."""
         return self.n_prompt + self.n_gen
 
     @property
@@ -49,11 +47,6 @@ class Plan:
     budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short
     llama_bench: str | None = None  # the program, for setups that name it as their backend
     sample_text: bool = False  # also write a few words with each model at each precision
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Plan":
-        """From what `asdict` gave."""
-        return TypeAdapter(cls).validate_python(fields)
 
     def cells(self) -> list[Cell]:
         every = itertools.product(self.models, self.setups, self.works)

@@ -1,7 +1,6 @@
 """`llamascope worker`: the child process behind long jobs, here or over ssh. It is not for people to run."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import typer
@@ -11,30 +10,30 @@ from ..backend.registry import BackendRegistry
 from ..bench.isolation import bench_job
 from ..bench.quality import QualityPlan, measure_quality
 from ..bench.survey import survey_job
-from ..lab.experiment import lab_job
 from ..profile.measuring import profile_job, roofs_job
 from ..system import log
+from ..system.decoding import decode
 from ..system.progress import Progress
 from ..worker.child import receive_job, say
 from .services import Services
 
 
 def _compile(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterable[Any]:
-    warm(registry.spec(arguments["backend"]), progress)
+    warm(registry.spec(decode(str, arguments["backend"])), progress)
     return ()
 
 
-def _quality(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
-    return map(asdict, measure_quality(registry, QualityPlan(**arguments), progress))
+def _quality(registry: BackendRegistry, plan: object, progress: Progress) -> Iterable[Any]:
+    return measure_quality(registry, decode(QualityPlan, plan), progress)
 
 
-# A job takes JSON and yields JSON.
-_JOBS: dict[str, Callable[[BackendRegistry, dict[str, Any], Progress], Iterable[Any]]] = {
+# A job decodes its own arguments from parsed JSON, and yields dataclasses or whatever else JSON can hold.
+_JOBS: dict[str, Callable[[BackendRegistry, Any, Progress], Iterable[Any]]] = {
     "compile": _compile,
     "survey": survey_job,
     "bench": bench_job,
     "quality": _quality,
-    "lab": lab_job,
+    "lab": lambda registry, arguments, progress: registry.lab(arguments, progress),
     "profile": profile_job,
     "roofs": roofs_job,
 }

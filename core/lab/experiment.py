@@ -1,14 +1,15 @@
-"""Has a child process run kernels. One that kills or hangs it is marked, and a new child does the rest."""
+"""Has a child process compile, check and time kernels. Its side is in `kernels/lab/job.py`."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+import contextlib
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from ..backend.registry import BackendRegistry
 from ..system.errors import UserError
 from ..system.progress import Progress
 from ..worker import jobs
-from ..worker.child import Child, ChildDied
+from ..worker.child import ChildDied, ChildHung, ChildQuit
+from ..worker.supervisor import Notice, Outcome, supervise
 from . import storage
 from .listing import CodeListing
 from .rows import LabResult
@@ -16,8 +17,6 @@ from .sources import Source
 from .studies import Size, Study
 
 TIMEOUT_S = 30.0
-_PREPARING_S = 600  # for inputs, references and compiles
-_LOADING_S = 90  # for a kernel's imports, and copies of its inputs
 
 Mode = Literal["run", "tune", "registers"]
 
@@ -28,7 +27,7 @@ class LabMachine:
 
     hardware: str
     architecture: int | None  # None without a GPU that can be used
-    no_gpu: str | None  # why
+    no_gpu: str | None  # the reason, if there is none
 
 
 @dataclass(frozen=True)
@@ -43,26 +42,10 @@ class LabRun:
     counters: bool = True  # ask ncu, where there is one
     tuned: Mapping[str, Mapping[str, int]] = field(default_factory=storage.tuned)
 
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "LabRun":
-        sources = [Source(**one) for one in fields["sources"]]
-        return cls(**{**fields, "study": Source(**fields["study"]), "sources": sources})
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something that the user should know, which is not a result."""
-
-    words: str
-
-
-def lab_job(registry: BackendRegistry, arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
-    yield from registry.lab(arguments, progress)
-
 
 def survey(progress: Progress, host: str | None = None, device: int = 0) -> LabMachine:
-    (fields,) = jobs.run("lab", {"task": "survey", "device": device}, progress, host)
-    return LabMachine(**fields)
+    (machine,) = jobs.run("lab", {"task": "survey", "device": device}, progress, host, LabMachine)
+    return machine
 
 
 def ladder_for(study: Study, has_gpu: bool) -> list[Source]:
@@ -73,59 +56,16 @@ def inspect(
     experiment: LabRun, architecture: int | None, progress: Progress, host: str | None = None
 ) -> CodeListing:
     """Compile the first source at the first size that suits it, for `architecture` or else the GPU."""
-    arguments = {"task": "inspect", "experiment": asdict(experiment), "architecture": architecture}
-    (fields,) = jobs.run("lab", arguments, progress, host)
-    return CodeListing.of(fields)
+    arguments = {"task": "inspect", "experiment": experiment, "architecture": architecture}
+    (listing,) = jobs.run("lab", arguments, progress, host, CodeListing)
+    return listing
 
 
-class _Supervisor:
-    def __init__(self, experiment: LabRun, progress: Progress, host: str | None) -> None:
-        self._experiment, self._progress, self._host = experiment, progress, host
-        self._done: set[int] = set()
-        self._dropped: set[str] = set()  # variants that are not tried at another size
-        self.rows: dict[int, LabResult] = {}
-        self.finished = False
-
-    def _note(self, cell: int, row: LabResult, fatal: bool) -> LabResult:
-        self._done.add(cell)
-        self.rows[cell] = row
-        if fatal and self._experiment.mode == "run":
-            self._dropped.add(row.variant)
-        return row
-
-    def run_one_child(self) -> Iterator[LabResult | Notice]:
-        """It finishes at least one cell, or the experiment, or raises."""
-        experiment, at_stake = self._experiment, None
-        arguments = {"experiment": asdict(experiment), "done": [*self._done], "dropped": [*self._dropped]}
-        arguments["passed"] = [(cell, asdict(row)) for cell, row in self.rows.items() if row.us]
-        child = Child("lab", {"task": "run", **arguments}, _PREPARING_S, self._host)
-        try:
-            for news in child.results(self._progress):
-                match news:
-                    case {"began": cell, "row": fields}:
-                        at_stake, child.limit_s = (
-                            (cell, LabResult(**fields)),
-                            max(experiment.timeout_s, _LOADING_S),
-                        )
-                    case {"calling": _}:
-                        child.limit_s = experiment.timeout_s
-                    case {"ended": cell, "row": fields, "fatal": fatal, "spoiled": spoiled}:
-                        at_stake, child.limit_s = None, _PREPARING_S
-                        yield self._note(cell, LabResult(**fields), fatal)
-                        if spoiled:
-                            return
-                    case {"notice": words}:
-                        yield Notice(words)
-            if at_stake:
-                raise ChildDied("The kernel ended its process.")
-            self.finished = True
-        except ChildDied as error:
-            if at_stake is None:
-                raise
-            words = str(error).replace("The work gave no sign for", "It timed out: one call took over")
-            yield self._note(at_stake[0], replace(at_stake[1], correct=False, error=words), True)
-        finally:
-            child.kill()
+def _failed(row: LabResult, error: ChildDied) -> LabResult:
+    words = "The kernel ended its process." if isinstance(error, ChildQuit) else str(error)
+    if isinstance(error, ChildHung):
+        words = f"It timed out: one call took over {error.limit_s:.0f} s, and was stopped."
+    return replace(row, correct=False, error=words)
 
 
 def run(
@@ -136,11 +76,16 @@ def run(
         raise UserError(
             "Auto-tuning and the register sweep compile a kernel again, so they need its .cu file."
         )
-    supervisor = _Supervisor(experiment, progress, host)
-    while not supervisor.finished:
-        yield from supervisor.run_one_child()
+    task, rows = {"task": "run", "experiment": experiment}, dict[int, LabResult]()
+    messages = supervise("lab", lambda done: {**task, "done": done}, LabResult, _failed, progress, host)
+    with contextlib.closing(messages):
+        for message in messages:
+            match message:
+                case Outcome(cell, row):
+                    rows[cell] = row
+                    yield row
+                case Notice():
+                    yield message
     if experiment.mode == "tune":
         for source in experiment.sources:
-            storage.remember_winners(
-                source, (r for r in supervisor.rows.values() if r.variant == source.name)
-            )
+            storage.remember_winners(source, (row for row in rows.values() if row.variant == source.name))

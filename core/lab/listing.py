@@ -1,9 +1,9 @@
 """What a kernel compiled to: its PTX, its machine code, and the scheduling bits of each instruction."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..system.errors import UserError
 from .sources import Source
@@ -34,7 +34,7 @@ class Control(NamedTuple):
     reuse: int  # a bit for each operand slot that is kept for the next instruction
 
     @classmethod
-    def of(cls, word: int) -> "Control":
+    def from_word(cls, word: int) -> "Control":
         write, read = (None if (n := word >> at & 7) == _NO_BARRIER else n for at in (_WRITE, _READ))
         return cls(
             word >> _STALL & 15, not word >> _YIELD & 1, write, read, word >> _WAIT & 63, word >> _REUSE & 15
@@ -46,7 +46,7 @@ class Control(NamedTuple):
         return word & ~mask | self.stall << _STALL | (not self.yields) << _YIELD | self.reuse << _REUSE
 
     def columns(self) -> tuple[str, ...]:
-        """As `CONTROL_COLUMNS`."""
+        """One cell for each of `CONTROL_COLUMNS`."""
         return (
             str(self.stall),
             "Y" * self.yields,
@@ -73,7 +73,7 @@ class Instruction(NamedTuple):
 
     @property
     def control(self) -> Control:
-        return Control.of(self.word)
+        return Control.from_word(self.word)
 
 
 class Fault(NamedTuple):
@@ -90,7 +90,7 @@ class Usage(NamedTuple):
     function: str
     registers: int
     shared_bytes: int  # static
-    spilled_bytes: int  # a thread, in local memory
+    spilled_bytes: int  # of local memory, for each thread
 
 
 @dataclass(frozen=True)
@@ -101,16 +101,9 @@ class CodeListing:
     ptx_lines: Sequence[int | None] = ()  # for each line of the PTX, that of the source
     cubin: str = ""  # in base 64
     launch: str = ""  # the `lab:` comments that go with the PTX and the cubin
-    usage: Sequence[Usage] = field(default_factory=list)
+    usage: Sequence[Usage] = ()
     instructions: Sequence[Instruction] = ()
     no_sass: str = ""  # why there are no instructions
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "CodeListing":
-        kinds = {"faults": Fault, "usage": Usage, "instructions": Instruction}
-        return cls(
-            **{**fields, **{name: [kind(*one) for one in fields[name]] for name, kind in kinds.items()}}
-        )
 
     def failure(self, filename: str) -> str:
         """Its errors, as a compiler writes them; empty if it compiled."""
@@ -123,7 +116,7 @@ class CodeListing:
         return Source(origin.name, kind, self.launch, self.cubin)
 
     def mix(self) -> dict[str, int]:
-        """Instructions in the code, not as executed."""
+        """A static count of instructions by kind: a loop's body counts once."""
         counts = Counter(one.opcode for one in self.instructions if one.opcode != "NOP")
 
         def total(*families: str, having: str = "") -> int:

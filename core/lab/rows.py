@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from .studies import Size
+
 
 @dataclass(frozen=True)
 class LabResult:
@@ -30,7 +32,7 @@ class LabResult:
     efficiency_from: str | None = None  # "ncu" or "calculated"
     parameters: dict[str, int] = field(default_factory=dict)
     max_registers: int | None = None
-    dimensions: dict[str, float] = field(default_factory=dict)
+    dimensions: Size = field(default_factory=dict)
     format: str | None = None  # of its inputs, if not the study's own
     hardware: str = ""
 
@@ -40,7 +42,7 @@ class LabResult:
 
     @property
     def share_of_limit(self) -> float | None:
-        """Of bandwidth or of arithmetic, whichever is nearer."""
+        """The share of the bandwidth limit or of the arithmetic limit, whichever is greater."""
         pairs = (self.gb_s, self.limit_gb_s), (self.tflops, self.limit_tflops)
         return max((rate / limit for rate, limit in pairs if rate and limit), default=None)
 
@@ -56,7 +58,7 @@ def verdict_of(rows: Iterable[LabResult]) -> bool | None:
 
 
 def with_speedups(rows: Sequence[LabResult], peers: Sequence[str]) -> list[LabResult]:
-    """Against the first of `peers` that was timed at each size, or else against the first variant."""
+    """The baseline at each size is the first of `peers` that was timed there, or else the first variant."""
     timed: dict[str, dict[str, LabResult]] = {}
     for row in rows:
         if row.us:
@@ -73,7 +75,7 @@ def with_speedups(rows: Sequence[LabResult], peers: Sequence[str]) -> list[LabRe
 
 
 def fastest(rows: Iterable[LabResult]) -> dict[str, LabResult]:
-    """At each size."""
+    """The fastest row at each size."""
     best: dict[str, LabResult] = {}
     for row in rows:
         if row.us and (row.size not in best or row.us < (best[row.size].us or 0)):
@@ -82,7 +84,10 @@ def fastest(rows: Iterable[LabResult]) -> dict[str, LabResult]:
 
 
 def crossover(rows: Sequence[LabResult], prefix: str) -> tuple[str, str] | None:
-    """The size from which on a variant named `prefix`… beats all at the study's own precision; and which."""
+    """The size from which variants whose names begin with `prefix` always win, and the winner there.
+
+    Rows in another format than the study's own do not compete.
+    """
     found = None
     for size, row in fastest(row for row in rows if not row.format).items():
         found = (found or (size, row.variant)) if prefix and row.variant.startswith(prefix) else None

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,10 +24,7 @@ class Source:
     cubin: str = ""  # in base 64
     folder: str = ""  # where its headers and modules are
     built_in: bool = False
-    headers: Sequence[tuple[str, str]] = ()  # the name and text of each file beside it that it includes
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "headers", tuple(map(tuple, self.headers)))  # JSON gives lists
+    headers: tuple[tuple[str, str], ...] = ()  # the name and text of each file beside it that it includes
 
     @property
     def filename(self) -> str:
@@ -36,9 +32,8 @@ class Source:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.kind, self.text, self.cubin, self.headers)).encode()).hexdigest()[
-            :16
-        ]
+        content = repr((self.kind, self.text, self.cubin, self.headers))
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     @property
     def machine_code(self) -> bytes:
@@ -79,7 +74,7 @@ def read_source(path: Path, built_in: bool = False) -> Source:
     if kind != "cubin":
         text = read_text(path)
         headers = _headers(text, path.parent, {}) if kind == "cu" else {}
-        return Source(path.stem, kind, text, "", folder, built_in, list(headers.items()))
+        return Source(path.stem, kind, text, "", folder, built_in, tuple(headers.items()))
     try:
         machine_code = path.read_bytes()
     except OSError as error:

@@ -8,11 +8,12 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..system import paths
+from ..system.decoding import decode
 from ..system.errors import UserError
 from .rows import LabResult, fastest, verdict_of
 from .sources import KINDS, Source
@@ -21,10 +22,19 @@ _VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
 
 
-def _path(loaded_backends: str, *key: str) -> Path:
-    return (
-        paths.home() / "lab" / loaded_backends / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
-    )
+@dataclass(frozen=True)
+class _Entry:
+    """A draft has a `study` and a `source`, a backend a `source`, and a tuning a `key` and `parameters`."""
+
+    version: int
+    study: str = ""
+    source: Source | None = None
+    key: str = ""
+    parameters: dict[str, int] | None = None
+
+
+def _path(folder: str, *key: str) -> Path:
+    return paths.home() / "lab" / folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
 
 
 def _write(path: Path, **fields: Any) -> None:
@@ -33,11 +43,11 @@ def _write(path: Path, **fields: Any) -> None:
     paths.write_text(path, json.dumps({"version": _VERSION, **fields}, indent=1))
 
 
-def _read(loaded_backends: str) -> Iterator[dict[str, Any]]:
-    for path in _path(loaded_backends).parent.glob("*.json"):
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            if (fields := json.loads(path.read_bytes()))["version"] == _VERSION:
-                yield fields
+def _read(folder: str) -> Iterator[_Entry]:
+    for path in _path(folder).parent.glob("*.json"):
+        with contextlib.suppress(OSError, ValueError):
+            if (entry := decode(_Entry, json.loads(path.read_bytes()))).version == _VERSION:
+                yield entry
 
 
 def _remove(path: Path) -> None:
@@ -47,18 +57,13 @@ def _remove(path: Path) -> None:
         raise UserError(f"Could not remove {path}: {error.strerror}.") from error
 
 
-def _sources(entries: Iterable[dict[str, Any]]) -> list[Source]:
-    found = []
-    for fields in entries:
-        with contextlib.suppress(KeyError, TypeError):
-            source = Source(**fields["source"])
-            if source.kind in KINDS and isinstance(source.name, str) and isinstance(source.text, str):
-                found.append(source)
+def _sources(entries: Iterable[_Entry]) -> list[Source]:
+    found = (entry.source for entry in entries if entry.source and entry.source.kind in KINDS)
     return sorted(found, key=lambda source: source.name)
 
 
 def require_name(name: str, taken: Collection[str]) -> str:
-    """One that can stand in a file's name, and in a list on the command line."""
+    """A name must be safe in a file name, and in a comma-separated list on the command line."""
     if not _NAME.fullmatch(name):
         raise UserError(f"'{name}' will not do as a name. Use up to 40 letters, digits and - _ . +")
     if name in taken:
@@ -67,7 +72,7 @@ def require_name(name: str, taken: Collection[str]) -> str:
 
 
 def drafts(study: str) -> list[Source]:
-    return _sources(fields for fields in _read("drafts") if fields.get("study") == study)
+    return _sources(entry for entry in _read("drafts") if entry.study == study)
 
 
 def save_draft(study: str, source: Source) -> None:
@@ -102,8 +107,7 @@ def tuning_key(hardware: str, source: Source, dimensions: dict[str, float]) -> s
 
 def tuned() -> dict[str, dict[str, int]]:
     """The winning parameters, by `tuning_key`."""
-    whole = (fields for fields in _read("tuned") if isinstance(fields.get("parameters"), dict))
-    return {str(fields.get("key")): fields["parameters"] for fields in whole}
+    return {entry.key: entry.parameters for entry in _read("tuned") if entry.parameters is not None}
 
 
 def remember_winners(source: Source, rows: Iterable[LabResult]) -> None:

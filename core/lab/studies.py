@@ -20,7 +20,7 @@ _THOUSANDS = re.compile(
     r"(?:^|=)\s*(?:(?!(?:8|16|32|64),(?:128|256|512))\d{1,2},\d{3}|\d{3},0\d\d)\s*(?:$|,)|,0\d"
 )
 
-Size = dict[str, float]
+Size = dict[str, int | float]  # A kernel takes an int as an int, so decoding must not widen it.
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,8 @@ class Study:
 
 
 def _constants(tree: ast.Module, path: Path) -> dict[str, Any]:
-    wanted, found = (
-        ("DIMENSIONS", "SWEEPS", "CPU_SWEEP", "VARIANTS", "CPU_VARIANTS", "PEERS", "CROSSOVER"),
-        {},
-    )
+    wanted = "DIMENSIONS", "SWEEPS", "CPU_SWEEP", "VARIANTS", "CPU_VARIANTS", "PEERS", "CROSSOVER"
+    found = {}
     for node in tree.body:
         match node:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):

@@ -1,6 +1,5 @@
 """A profile: all that is known of where one run's time went, as the page shows it and the store keeps it."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,22 +9,23 @@ from ..backend.inspection import Resources
 from ..backend.spec import Roof
 from ..backend.traces import Timeline
 from ..results.records import Record
+from ..system.decoding import decode
 from ..system.errors import UserError
 from .diagnosis import Diagnosis, Totals
 
 VERSION = 1
 STORED_SPANS = 20_000
-"""About as many as the timelines of a stored profile have together."""
+"""Roughly the most spans that a stored profile keeps, over all its timelines."""
 
 _DAMAGED = "This profile is damaged. Profile the run again."
 
 
 @dataclass(frozen=True)
 class KernelRow:
-    """One entry of a mean token."""
+    """What one kernel, or one kind of waiting, takes of the mean token."""
 
     name: str
-    calls: int | None  # None for what is no call, such as waiting
+    calls: int | None  # None for waiting, and anything else that is not a call
     us: float
     share: float
     bytes: int
@@ -58,7 +58,7 @@ class CallRow:
 
 @dataclass(frozen=True)
 class GpuState:
-    """While tokens were being made. `refusals` says why a figure is missing."""
+    """The GPU's sensors during decode. `refusals` says why a figure is missing."""
 
     utilisation_percent: float | None = None
     gpm_percent: Mapping[str, float] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class TimingCost:
 class Profile:
     record: Record
     n_tokens: int
-    token_us: float  # the mean of those whose kernels were timed
+    token_us: float  # the mean over the tokens whose kernels were timed
     kernels: Sequence[KernelRow]
     p50_us: float | None = None
     p95_us: float | None = None
@@ -130,21 +130,11 @@ class Profile:
         if isinstance(version, int) and version > VERSION:
             raise UserError(f"This profile has version {version}. Update Llamascope to open it.")
         try:
-            profile: Profile = _reader().validate_python(document)
+            profile = decode(Profile, document)
         except ValueError as error:
             raise UserError(_DAMAGED) from error
-        divisors = [
-            profile.token_us,
-            *(row.us for row in profile.kernels),
-            *(roof.rate for roof in profile.roofs),
-        ]
-        if not all(0 < one < math.inf for one in (*divisors, *(one.elapsed_ns for one in profile.timelines))):
+        divisors = [profile.token_us, *(row.us for row in profile.kernels)]
+        divisors += [*(roof.rate for roof in profile.roofs), *(one.elapsed_ns for one in profile.timelines)]
+        if not all(0 < one < math.inf for one in divisors):
             raise UserError(_DAMAGED)
         return profile
-
-
-@functools.cache
-def _reader() -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(Profile)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backend.registry import LLAMA_BENCH
+from ..system.decoding import decode
 from ..system.errors import UserError
 from ..text.files import read_text
 from . import llama_bench, sheets
@@ -106,7 +107,7 @@ def _record(row: dict[str, Any]) -> Record:
     )
     if lacking := [name for name in needed if name not in row]:
         raise ValueError(f"it has no {lacking[0]}")
-    record = Record.of(row) if ours else llama_bench.to_record(row)
+    record = decode(Record, row) if ours else llama_bench.to_record(row)
     if (
         record.avg_ts == 0
         or 0 in record.samples_ts

@@ -11,6 +11,7 @@ from typing import Any
 from ..backend.registry import LLAMA_BENCH
 from ..formats.checkpoint import labelled
 from ..formats.gguf_names import gguf_stem
+from ..system.decoding import decode
 from . import sheets
 from .records import Record
 
@@ -115,7 +116,7 @@ def to_record(row: Mapping[str, Any]) -> Record:
         "settings": settings,
         "versions": {"llama.cpp": build} if build else {},
     }
-    record = Record.of(fields).with_spread(row["avg_ts"], row.get("stddev_ts") or None)
+    record = decode(Record, fields).with_spread(row["avg_ts"], row.get("stddev_ts") or None)
     return replace(record, gpu_info=None) if _on_cpu(settings) else record
 
 

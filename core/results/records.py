@@ -10,6 +10,7 @@ from typing import Any
 
 from ..backend.options import Tunables, tunable_labels
 from ..backend.registry import LLAMA_BENCH
+from ..system.decoding import decode
 
 NOISY_ABOVE = 0.1
 """A run is flagged when the deviation of its samples is more than this share of their mean."""
@@ -44,9 +45,9 @@ class Record:
     stddev_ts: float | None = None
     samples_ts: Sequence[float] = ()
     noisy: bool | None = None
-    gb_s: float | None = None  # weights and KV cache read; generation only
+    gb_s: float | None = None  # weights and KV cache read; decode only
     limit_gb_s: float | None = None
-    kernel_us: Mapping[str, float] = field(default_factory=dict)  # a token
+    kernel_us: Mapping[str, float] = field(default_factory=dict)  # for each token
     error: str | None = None
     method: str = "bench"  # or "live", "window" or "profile"
     model_size: int | None = None  # bytes of weights, as this backend holds them
@@ -71,7 +72,7 @@ class Record:
     test_time: str = ""  # UTC
     cut_from: int | None = None  # the tokens that were asked for, where a time budget allowed fewer
     kernel_stddev_us: Mapping[str, float] = field(default_factory=dict)  # over the repetitions
-    stage_bytes: Mapping[str, int] = field(default_factory=dict)  # of weights that each matmul reads, a token
+    stage_bytes: Mapping[str, int] = field(default_factory=dict)  # the weights that each matmul reads a token
     gpu_power_w: float | None = None
     tok_j: float | None = None  # tokens for a joule of the whole GPU's energy
     stddev_tok_j: float | None = None
@@ -81,11 +82,6 @@ class Record:
     other_load: float | None = None  # the mean number of cores that other programs used during the run
     busy: bool | None = None  # whether they took time that this run wanted
     revision: str = ""  # of a kernel from the lab, which can change under one name
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Record":
-        """From what `asdict` gave, without any field that a later release added."""
-        return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
 
     def _label(self, n_prompt: int, n_gen: int) -> str:
         name = "+".join([f"pp{n_prompt}"] * bool(n_prompt) + [f"tg{n_gen}"] * bool(n_gen))
@@ -105,7 +101,7 @@ class Record:
 
     @property
     def model_key(self) -> str:
-        """The same for one model in any file or format, whose counts differ a little."""
+        """The same for one model in any format: the parameter count is rounded, as it differs a little."""
         return f"{self.model_n_params:.3g}" if self.model_n_params else self.model
 
     @property
@@ -129,9 +125,7 @@ class Record:
 
     @property
     def tunables(self) -> Tunables:
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(Tunables).validate_python(self._tunable_values())
+        return decode(Tunables, self._tunable_values())
 
     def with_tunables(self, values: Mapping[str, Any]) -> "Record":
         own = {name: value for name, value in values.items() if hasattr(self, name)}

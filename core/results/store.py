@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..system import paths
+from ..system.decoding import decode
 from ..system.errors import UserError
 from .records import Record, now
 
@@ -250,7 +251,7 @@ def _require_sound(db: sqlite3.Connection) -> None:
 
 def _records(db: sqlite3.Connection, condition: str, value: object) -> list[Record]:
     rows = db.execute(f"SELECT record FROM results WHERE {condition} ORDER BY id", [value])
-    return [Record.of(json.loads(text)) for (text,) in rows]
+    return [decode(Record, json.loads(text)) for (text,) in rows]
 
 
 def _add(db: sqlite3.Connection, heading: Heading, records: Sequence[Record]) -> int:

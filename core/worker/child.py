@@ -10,15 +10,19 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
 from ..system import lifetime
+from ..system.decoding import decode, encode
 from ..system.errors import UserError
 from ..system.progress import Progress
 from . import hosts
+
+SILENCE_S = 600  # the usual limit on the time between two messages
 
 _SHELL_SIGNAL = 128  # a shell adds this to the number of the signal that killed its command
 _SIGKILL = 9  # Python on Windows has no name for it, and a host may still send it
@@ -44,8 +48,29 @@ class ChildDied(UserError):
     """The job had begun, and then its process crashed or fell silent. Another child could go on."""
 
 
+class ChildHung(ChildDied):
+    def __init__(self, limit_s: float) -> None:
+        super().__init__(f"The work gave no sign for {limit_s:.0f} s, and was stopped.")
+        self.limit_s = limit_s
+
+
+class ChildQuit(ChildDied):
+    def __init__(self) -> None:
+        super().__init__("The child process ended before its work did.")
+
+
+@dataclass(frozen=True)
+class _Line:
+    """What the child writes with `say`. One field is set, and the first line sets `build`."""
+
+    build: str | None = None
+    progress: tuple[str, float | None] | None = None
+    error: str | None = None
+    result: Any = None
+
+
 def how_it_ended(code: int) -> str:
-    """What an exit code says, to follow a subject."""
+    """Describe an exit code, in words that can follow "The process"."""
     if code >= 1 << 31:
         return f"crashed ({_WINDOWS_FAULTS.get(code, 'Windows error')}, 0x{code:08X})"
     if (number := -code if code < 0 else code - _SHELL_SIGNAL) == _SIGKILL:
@@ -56,7 +81,7 @@ def how_it_ended(code: int) -> str:
 
 
 def _kill_descendants(pid: int) -> None:
-    """Such as a llama-bench that a job has started."""
+    """A job may have started processes of its own, such as llama-bench."""
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -69,18 +94,18 @@ class Child:
     def __init__(
         self,
         job: str,
-        arguments: Mapping[str, Any],
+        arguments: object,
         limit_s: float,
         host: str | None = None,
         wrapper: Sequence[str] = (),
     ) -> None:
         """`wrapper` is a command that starts a local child, such as a profiler."""
-        self.limit_s = limit_s  # the longest that it may go without a word
+        self.limit_s = limit_s  # the longest that it may stay silent
         self._host, self._greeted = host, False
-        self._messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
-        self._noise: deque[str] = deque(maxlen=1)
+        self._messages: queue.SimpleQueue[_Line | None] = queue.SimpleQueue()
+        self._noise: deque[str] = deque(maxlen=1)  # its last line of other output, which may explain a crash
         command, preamble = hosts.remote_worker(host) if host else ([*wrapper, *hosts.local_worker()], "")
-        self._request = preamble + json.dumps({"job": job, "arguments": arguments}) + "\n"
+        self._request = preamble + encode({"job": job, "arguments": arguments}) + "\n"
         # Ctrl-C is for the parent alone, or the child's death would be stored as a cell that crashed.
         self._process = subprocess.Popen(
             command,
@@ -103,7 +128,7 @@ class Child:
                     process.stdin.flush()
                 for line in process.stdout:
                     try:
-                        self._messages.put(json.loads(line)["llamascope"])
+                        self._messages.put(decode(_Line, json.loads(line)["llamascope"]))
                         self._heard_at = time.monotonic()
                     except (ValueError, KeyError, TypeError):
                         if words := line.decode(errors="replace").strip():
@@ -124,22 +149,19 @@ class Child:
             except queue.Empty:
                 if time.monotonic() - self._heard_at > self.limit_s:
                     self.kill()
-                    raise ChildDied(
-                        f"The work gave no sign for {self.limit_s:.0f} s, and was stopped."
-                    ) from None
+                    raise ChildHung(self.limit_s) from None
                 continue
-            match message:
-                case None:
-                    self._messages.put(None)
-                    return self._require_good_end()
-                case _ if not self._greeted:
-                    self._greet(message.get("build"))
-                case {"progress": [text, fraction]}:
-                    doing = text, fraction
-                case {"result": result}:
-                    yield result
-                case {"error": text}:
-                    raise UserError(f"On {self._host}: {text}" if self._host else text)
+            if message is None:
+                self._messages.put(None)
+                return self._require_good_end()
+            if not self._greeted:
+                self._greet(message.build)
+            elif message.progress:
+                doing = message.progress
+            elif message.error is not None:
+                raise UserError(f"On {self._host}: {message.error}" if self._host else message.error)
+            else:
+                yield message.result
 
     def _greet(self, build: object) -> None:
         if self._host and build != hosts.build():
@@ -169,11 +191,11 @@ class Child:
 
 def say(**message: Any) -> None:
     """The child's side: send one message."""
-    sys.stdout.write("\n" + json.dumps({"llamascope": message}) + "\n")
+    sys.stdout.write("\n" + encode({"llamascope": message}) + "\n")
     sys.stdout.flush()
 
 
-def receive_job() -> tuple[str, dict[str, Any]]:
+def receive_job() -> tuple[str, Any]:
     """The child's side: read the job, and from then on exit as soon as the parent has gone."""
     request = json.loads(sys.stdin.readline())
     lifetime.end_when_input_closes()

@@ -1,20 +1,19 @@
 """Long measurements. Each runs in a child process, which ends when the iterator is closed."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any
 
+from ..system.decoding import decode
 from ..system.progress import Progress
-from .child import Child
-
-_SILENCE_S = 600
+from .child import SILENCE_S, Child
 
 
 def run(
-    job: str, arguments: Mapping[str, Any], progress: Progress, host: str | None = None
+    job: str, arguments: object, progress: Progress, host: str | None = None, kind: Any = Any
 ) -> Generator[Any, None, None]:
-    """What one of the jobs in `cli/worker.py` yields, on `host` or else on this machine."""
-    child = Child(job, arguments, _SILENCE_S, host)
+    """Run one of the jobs in `cli/worker.py`, on `host` or else here, and yield each result as a `kind`."""
+    child = Child(job, arguments, SILENCE_S, host)
     try:
-        yield from child.results(progress)
+        yield from (decode(kind, result) for result in child.results(progress))
     finally:
         child.kill()

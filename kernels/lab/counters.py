@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...core.lab.experiment import LabRun
 from ...core.system.errors import UserError
 from ...core.system.progress import Progress, quiet
 from ...core.worker.child import Child
@@ -16,7 +17,7 @@ _METRICS = {
     "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct": "load_efficiency",
     "smsp__sass_average_data_bytes_per_sector_mem_global_op_st.pct": "store_efficiency",
 }
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
 def program() -> str | None:
@@ -24,7 +25,7 @@ def program() -> str | None:
 
 
 def parse(report: str) -> list[dict[str, float]]:
-    """For each launch in ncu's CSV, fields of a `Row`."""
+    """For each launch in ncu's CSV, fields of a `LabResult`."""
     launches: dict[str, dict[str, float]] = {}
     for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         fields = launches.setdefault(row.get("ID", ""), {})
@@ -41,7 +42,7 @@ def _count_once(
         log = Path(folder, "ncu.csv")
         options = ["--csv", "--log-file", str(log), "--metrics", ",".join(_METRICS)]
         options += ["--profile-from-start", "off", "--clock-control", "none"]
-        child, launched, failure = Child("lab", arguments, _PATIENCE_S, wrapper=[ncu, *options]), [], ""
+        child, launched, failure = Child("lab", arguments, _TIMEOUT_S, wrapper=[ncu, *options]), [], ""
         try:
             launched.extend(child.results(lambda *_: progress("Reading the counters with ncu", None)))
         except UserError as error:
@@ -60,7 +61,7 @@ def _count_once(
 
 
 def count(
-    ncu: str, experiment: Mapping[str, Any], cells: Sequence[int], progress: Progress
+    ncu: str, experiment: LabRun, cells: Sequence[int], progress: Progress
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Launches each cell once, and gives its last kernel's figures. If ncu breaks off, another goes on."""
     while cells:

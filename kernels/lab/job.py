@@ -8,19 +8,24 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...core.backend.options import BackendOptions
 from ...core.lab.experiment import LabMachine, LabRun
 from ...core.lab.launch_spec import DoesNotApply, LaunchPlan, LaunchSpecError, efficiency
+from ...core.lab.listing import CodeListing
 from ...core.lab.rows import LabResult
 from ...core.lab.sources import Source
 from ...core.lab.storage import tuning_key
 from ...core.lab.studies import Size
 from ...core.system.cores import usable_cores
+from ...core.system.decoding import decode
 from ...core.system.environment import cpu_info
 from ...core.system.errors import UserError
 from ...core.system.progress import Progress
+from ...core.worker.child import SILENCE_S
+from ...core.worker.supervisor import Message, Notice, Outcome, Step
 from ..cuda.runtime import driver
 from . import counters, scripts
 from .build import DidNotCompile
@@ -29,6 +34,7 @@ from .disassembly import listing_of
 from .harness import Trial
 from .problems import StudyCase, StudyCases, Wrong
 
+_LOADING_S = 90  # for a kernel's imports, and copies of its inputs
 _REGISTER_CAPS = (24, 32, 40, 48, 64, 80, 96, 128, 168, 255)
 _MOST_CANDIDATES, _MOST_CONSIDERED = 64, 100_000
 _COUNTED_UP_TO_US = 5000  # Counting slows a kernel many times over.
@@ -46,10 +52,8 @@ _TYPICAL = {  # multiprocessors, and kB of shared memory a block, for compiling 
 
 def survey(device: int) -> LabMachine:
     found = driver.gpu(device)
-    if unavailable_reason := driver.unavailable_reason() or (
-        None if found else f"There is no CUDA device {device}."
-    ):
-        return LabMachine(cpu_info(), None, unavailable_reason)
+    if reason := driver.unavailable_reason() or (None if found else f"There is no CUDA device {device}."):
+        return LabMachine(cpu_info(), None, reason)
     assert found
     return LabMachine(found.name, 10 * found.compute_capability[0] + found.compute_capability[1], None)
 
@@ -152,7 +156,7 @@ class _Run:
             row = replace(row, efficiency_from="calculated", **shares)
         return plan, row
 
-    def _measure(self, number: int) -> Iterator[dict[str, Any]]:
+    def _measure(self, number: int) -> Iterator[Message[LabResult]]:
         cell, began, fatal = self.cells[number], False, False
         row = LabResult(
             cell.source.name, self._problems.label(cell.size), max_registers=cell.cap, dimensions=cell.size
@@ -170,10 +174,11 @@ class _Run:
             plan, row = self._planned(cell, row)
             gb_s, tflops = self._device(cell.source).limits(self._problem(cell, plan).nbytes)
             row, began = replace(row, limit_gb_s=gb_s, limit_tflops=tflops), True
-            yield {"began": number, "row": asdict(row)}
+            at_stake = {number: row}
+            yield Step(at_stake, max(self._experiment.timeout_s, _LOADING_S))
             trial, runner = self._trial(cell, plan)
             row = replace(row, **runner.facts())
-            yield {"calling": number}
+            yield Step(at_stake, self._experiment.timeout_s)
             row = replace(row, **trial.measure(alive))
         except (DoesNotApply, MemoryError) as error:
             row = replace(row, error=str(error) or "There is not enough memory.")
@@ -183,37 +188,36 @@ class _Run:
             row = replace(row, correct=False, error=words)
         scripts.record_compiled()
         spoiled = began and row.error is not None and self._device(cell.source).spoiled()
-        yield {"ended": number, "row": asdict(row), "fatal": fatal or spoiled, "spoiled": spoiled}
+        yield Outcome(number, row, spoiled, fatal or spoiled)
+        yield Step({}, SILENCE_S)  # Inputs, references and compiles may take long.
 
-    def measure(
-        self, done: set[int], dropped: set[str], passed: dict[int, LabResult]
-    ) -> Iterator[dict[str, Any]]:
+    def measure(self, done: list[Outcome[LabResult]]) -> Iterator[Message[LabResult]]:
+        """Measure the cells that are not `done`. A fatal error spares a variant the remaining sizes."""
+        outcomes = {one.cell: one for one in done}
         for _, group in itertools.groupby(range(len(self.cells)), lambda number: self.cells[number].size):
-            waiting = [n for n in group if n not in done and self.cells[n].source.name not in dropped]
+            fatal = {one.result.variant for one in outcomes.values() if one.fatal}
+            dropped = fatal if self._experiment.mode == "run" else ()
+            waiting = [n for n in group if n not in outcomes and self.cells[n].source.name not in dropped]
             self._compile_ahead([self.cells[number] for number in waiting])
-            for number in waiting:
-                for news in self._measure(number):
-                    yield news
-                    if news.get("spoiled"):
+            for message in itertools.chain.from_iterable(map(self._measure, waiting)):
+                yield message
+                if isinstance(message, Outcome):
+                    if message.spoiled:
                         return
-                    if news.get("fatal") and self._experiment.mode == "run":
-                        dropped.add(self.cells[number].source.name)
-                    if "ended" in news and news["row"]["us"]:
-                        passed[number] = LabResult(**news["row"])
-        yield from self._count(passed)
+                    outcomes[message.cell] = message
+        yield from self._count({cell: one.result for cell, one in outcomes.items() if one.result.us})
 
-    def _count(self, passed: Mapping[int, LabResult]) -> Iterator[dict[str, Any]]:
+    def _count(self, passed: Mapping[int, LabResult]) -> Iterator[Message[LabResult]]:
         experiment, ncu = self._experiment, counters.program()
         cells = [n for n, row in passed.items() if row.registers and (row.us or 0) < _COUNTED_UP_TO_US]
         if not (ncu and cells and experiment.counters and experiment.mode == "run"):
             return
         try:
-            for number, fields in counters.count(ncu, asdict(experiment), cells, self._progress):
+            for number, fields in counters.count(ncu, experiment, cells, self._progress):
                 shares: dict[str, Any] = {"load_efficiency": None, "store_efficiency": None} | fields
-                row = replace(passed[number], efficiency_from="ncu", **shares)
-                yield {"ended": number, "row": asdict(row), "fatal": False, "spoiled": False}
+                yield Outcome(number, replace(passed[number], efficiency_from="ncu", **shares))
         except UserError as error:
-            yield {"notice": f"ncu could not read the GPU's counters: {error}"}
+            yield Notice(f"ncu could not read the GPU's counters: {error}")
 
     def launch(self, numbers: list[int]) -> Iterator[int]:
         """Under ncu: run each cell once, and give its number for each kernel that it launched."""
@@ -231,13 +235,13 @@ class _Run:
             yield from [number] * len(plan.launches)
 
 
-def _inspect(experiment: LabRun, architecture: int | None) -> dict[str, Any]:
-    source, bench = experiment.sources[0], survey(experiment.device)
+def _inspect(experiment: LabRun, architecture: int | None) -> CodeListing:
+    source, machine = experiment.sources[0], survey(experiment.device)
     sizes = StudyCases(experiment.study, experiment.data).sizes(experiment.sizes)
-    architecture = architecture or bench.architecture or _USUAL_ARCHITECTURE
+    architecture = architecture or machine.architecture or _USUAL_ARCHITECTURE
     multiprocessors, shared_kb = _TYPICAL.get(architecture, _TYPICAL[_USUAL_ARCHITECTURE])
     values = {"multiprocessors": multiprocessors, "shared_limit": shared_kb << 10}
-    if architecture == bench.architecture and source.on_gpu:
+    if architecture == machine.architecture and source.on_gpu:
         values = open_device(True, experiment.device).values
 
     def applies(size: Size) -> bool:
@@ -248,24 +252,25 @@ def _inspect(experiment: LabRun, architecture: int | None) -> dict[str, Any]:
         return True
 
     size = next(filter(applies, sizes), sizes[0])
-    chosen = dict(experiment.tuned.get(tuning_key(bench.hardware, source, size), {}))
-    return asdict(listing_of(source, architecture, {**size, **values}, chosen))
+    chosen = dict(experiment.tuned.get(tuning_key(machine.hardware, source, size), {}))
+    return listing_of(source, architecture, {**size, **values}, chosen)
 
 
 def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
     match arguments:
         case {"task": "survey", "device": device}:
-            yield asdict(survey(device))
-        case {"task": "inspect", "experiment": fields, "architecture": architecture}:
+            yield survey(decode(int, device))
+        case {"task": "inspect", "experiment": experiment, "architecture": architecture}:
             progress("Compiling", None)
-            yield _inspect(LabRun.of(fields), architecture)
-        case {"task": "run", "experiment": fields, "done": done, "dropped": dropped, "passed": passed}:
-            rows = {number: LabResult(**row) for number, row in passed}
-            yield from _Run(LabRun.of(fields), progress).measure(set(done), set(dropped), rows)
-        case {"task": "launch", "experiment": fields, "cells": cells}:
-            yield from _Run(LabRun.of(fields), progress).launch(cells)
-        case {"task": "serve", "source": fields, "device": device, "threads": threads, "key": key}:
+            yield _inspect(*decode(tuple[LabRun, int | None], (experiment, architecture)))
+        case {"task": "run", "experiment": experiment, "done": done}:
+            run = _Run(decode(LabRun, experiment), progress)
+            yield from run.measure(decode(list[Outcome[LabResult]], done))
+        case {"task": "launch", "experiment": experiment, "cells": cells}:
+            yield from _Run(decode(LabRun, experiment), progress).launch(decode(list[int], cells))
+        case {"task": "serve", "source": source, "setup": setup, "key": key}:
             from .serving import serve
 
-            source = Source(**fields)
-            yield from serve(source, open_device(source.on_gpu, device, threads), bytes.fromhex(key))
+            source, setup = decode(Source, source), decode(BackendOptions, setup)
+            device = open_device(source.on_gpu, setup.device, setup.threads)
+            yield from serve(source, device, bytes.fromhex(key))

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from multiprocessing.connection import Client
 from typing import Any
 
@@ -37,20 +37,19 @@ class Proxy:
     def __init__(
         self, source: Source, weights: Weights, setup: BackendOptions, context: int, progress: Progress
     ) -> None:
-        key, self.length, self._patience_s = secrets.token_bytes(32), 0, _STARTING_S
-        arguments = {"task": "serve", "source": asdict(source), "device": setup.device, "key": key.hex()}
-        arguments["threads"] = setup.threads
-        self._child = Child("lab", arguments, _STARTING_S)
+        key, self.length, self._timeout_s = secrets.token_bytes(32), 0, _STARTING_S
+        task = {"task": "serve", "source": source, "setup": setup, "key": key.hex()}
+        self._child = Child("lab", task, _STARTING_S)
         try:
             address = next(self._child.results(lambda *_: progress(f"Starting {source.name}", None)))
-            self._line = Client(address, authkey=key)
+            self._pipe = Client(address, authkey=key)
             self._send_model(weights, context, progress)
         except BaseException as error:
             self._child.kill()
             if isinstance(error, KernelFailed):
                 raise UserError(f"{source.name} failed: {error}") from None
             raise
-        self._patience_s = experiment.TIMEOUT_S
+        self._timeout_s = experiment.TIMEOUT_S
 
     def _send_model(self, weights: Weights, context: int, progress: Progress) -> None:
         numbers, expand = dict[Tensor, int](), with_progress(weights, progress, Tensor.expanded)
@@ -67,15 +66,15 @@ class Proxy:
 
     def _ask(self, method: str, *arguments: Any, progress: Progress | None = None) -> Any:
         try:
-            self._line.send((method, arguments, self.length))
-            deadline = time.monotonic() + self._patience_s
-            while not self._line.poll(0.1):
+            self._pipe.send((method, arguments, self.length))
+            deadline = time.monotonic() + self._timeout_s
+            while not self._pipe.poll(0.1):
                 if progress:
                     progress("Loading weights", None)
                 if time.monotonic() > deadline:
                     self._child.kill()
-                    raise KernelFailed(f"It timed out: one step took over {self._patience_s:.0f} s.")
-            self.length, answer = self._line.recv()
+                    raise KernelFailed(f"It timed out: one step took over {self._timeout_s:.0f} s.")
+            self.length, answer = self._pipe.recv()
         except (EOFError, OSError):
             raise KernelFailed(self._last_words()) from None
         return answer
@@ -124,5 +123,5 @@ class Proxy:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._line.close()
+            self._pipe.close()
         self._child.kill()

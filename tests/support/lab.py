@@ -1,15 +1,16 @@
 """Running the lab in tests."""
 
+import json
 import textwrap
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from llamascope.core.lab import experiment
 from llamascope.core.lab.experiment import LabRun
-from llamascope.core.lab.listing import CodeListing
-from llamascope.core.lab.rows import LabResult
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
+from llamascope.core.system.decoding import encode
 from llamascope.core.system.progress import quiet
+from llamascope.core.worker.supervisor import Outcome
 from llamascope.kernels.lab.job import lab_job
 
 GOOD = "def kernel(out, weights, x):\n    out[:] = weights @ x\n"
@@ -29,11 +30,14 @@ def wanted(study, sources, sizes, **more):
     return replace(LabRun(study.source, sources, sizes, counters=False), **more)
 
 
+def job(**arguments):
+    return lab_job(json.loads(encode(arguments)), quiet)
+
+
 def here(*arguments, **more):
     """The rows, from this process: quicker, for kernels that do no harm."""
-    task = {"task": "run", "done": [], "dropped": [], "passed": []}
-    news = lab_job(task | {"experiment": asdict(wanted(*arguments, **more))}, quiet)
-    return [LabResult(**one["row"]) for one in news if "ended" in one]
+    messages = job(task="run", experiment=wanted(*arguments, **more), done=[])
+    return [one.result for one in messages if isinstance(one, Outcome)]
 
 
 def in_child(*arguments, **more):
@@ -41,6 +45,5 @@ def in_child(*arguments, **more):
 
 
 def listing(study, source, size, architecture=None):
-    fields = asdict(wanted(study, [source], [size]))
-    (found,) = lab_job({"task": "inspect", "experiment": fields, "architecture": architecture}, quiet)
-    return CodeListing.of(found)
+    (found,) = job(task="inspect", experiment=wanted(study, [source], [size]), architecture=architecture)
+    return found

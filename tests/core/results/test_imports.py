@@ -11,6 +11,7 @@ from llamascope.core.results.imports import import_file, read_runs
 from llamascope.core.results.records import Record
 from llamascope.core.results.store import Store
 from llamascope.core.system import paths
+from llamascope.core.system.decoding import decode
 from llamascope.core.system.errors import UserError
 from support.results import LLAMA_BENCH_ROWS, llama_bench_row, llama_bench_text, record
 
@@ -199,7 +200,7 @@ def test_what_the_first_release_imported_is_not_imported_again(take):
     row = llama_bench_row(0, 8, 50, model_type="llama 8B IQ3_S mix - 3.66 bpw", n_gpu_layers=0, no_host=False)
     kept = {"backends": "CUDA", "n_gpu_layers": "0", "tensor_split": "0", "n_batch": "2048"}
     as_stored = {"model": "café IQ3_S", "precision": "IQ3_S", "backend": "llama-bench", "settings": kept}
-    Store().keep("import", [Record.of(row | as_stored)])
+    Store().keep("import", [decode(Record, row | as_stored)])
     assert take(llama_bench_text("csv", [row])) == 0
 
 

@@ -85,9 +85,9 @@ def test_a_file_that_cannot_be_read_is_left_alone(file):
 
 
 def test_the_folder_is_made_when_needed_and_a_failure_is_explained(tmp_path):
-    Settings(path=tmp_path / "new" / "settings.json").save()
+    Settings().kept_at(tmp_path / "new" / "settings.json").save()
     with pytest.raises(UserError, match="Could not make"):
-        Settings(path=tmp_path / "new" / "settings.json" / "below" / "settings.json").save()
+        Settings().kept_at(tmp_path / "new" / "settings.json" / "below" / "settings.json").save()
 
 
 def test_recent_models_are_few_and_distinct_and_the_best_rate_is_kept():
@@ -98,3 +98,14 @@ def test_recent_models_are_few_and_distinct_and_the_best_rate_is_kept():
         settings.note_limit(on_gpu, gb_s)
     assert "".join(settings.recent) == "enmlkjihgfdc"
     assert settings.best_gb_s == {"cpu": 20, "gpu": 500}
+
+
+def test_a_file_name_that_is_not_utf_8_and_keys_named_like_attributes_survive(file):
+    odd = "/models/caf\udce9.bin"
+    stored = {"version": 1, "recent": [odd], "tokenizers": {odd: odd}, "_path": "a", "complaint": "b"}
+    file.write_text(json.dumps(stored))
+    settings = Settings.load()
+    settings.length = 7
+    settings.save()
+    assert settings.complaint is None
+    assert json.loads(file.read_text()).items() >= (stored | {"length": 7}).items()
