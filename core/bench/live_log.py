@@ -132,7 +132,8 @@ class LiveLog:
             self.run.recorder.meter_with(switched.meter)
         for age, run in enumerate(reversed(self._runs.values())):
             if age < _DETAILED_RUNS:  # Each keeps half the timelines of the next, down to enough for a tour.
-                run.recorder.traces.trim(BUDGET_BYTES >> min(age, 5))
+                run.recorder.traces.budget_bytes = BUDGET_BYTES >> min(age, 5)
+                run.recorder.traces.trim()
             elif age == _DETAILED_RUNS:
                 run.recorder.thin_out()
 

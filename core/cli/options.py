@@ -105,6 +105,8 @@ def terminal_progress() -> Iterator[Progress]:
 
 
 class _SlowLines:
+    """Prints each message once, when its work has lasted a second."""
+
     def __init__(self) -> None:
         self._since: dict[str, float | None] = {}
 

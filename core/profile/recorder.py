@@ -73,7 +73,8 @@ class Recorder:
     def thin_out(self) -> None:
         """Keep the totals, but only enough latencies and timelines to fill the Profile page once."""
         self._latencies_ns = self._latencies_ns[-_SHOWN:]
-        self.traces.trim(_THIN_BYTES)
+        self.traces.budget_bytes = _THIN_BYTES
+        self.traces.trim()
 
     def snapshot(self) -> "Recorder":
         """A cheap copy, from which another thread can make a profile while recording goes on."""

@@ -49,11 +49,9 @@ class TraceBuffer:
     def add(self, chunk: TracedChunk) -> None:
         self._latest.append(chunk)
         self._latest_bytes += chunk.nbytes
-        self.trim(self.budget_bytes)
+        self.trim()
 
-    def trim(self, budget_bytes: int) -> None:
-        """Drop timelines until the rest fit `budget_bytes`, which is the budget from now on."""
-        self.budget_bytes = budget_bytes
+    def trim(self) -> None:
         earlier, latest = self._earlier, self._latest
         while self._latest_bytes > (1 - _EARLIER_SHARE) * self.budget_bytes:
             if len(latest) == 1 and len(latest[0].texts) == 1:  # One token is kept, however large.

@@ -15,7 +15,7 @@ from ..system.figures import DASH, duration, number, percent
 from .diagnosis import OVERHEADS
 from .report import KernelRow, Profile
 
-_COARSE_FROM = 0.2  # of a typical stage: a stamp at each end can then be out by that much
+_COARSE_FROM = 0.2  # A clock tick of this share of a typical stage makes one token's timeline unreliable.
 _GPM = {
     "sm_busy": "GPM: multiprocessors busy",
     "sm_occupancy": "GPM: warps resident, of the most",

@@ -120,9 +120,12 @@ class History(LiveLog):
 
     def recent(self) -> Tally:
         """The last second or so of the run in use."""
-        own = (point.tally for point in reversed(self.points) if point.run is self.run)
-        parts = [(one.tokens, one.elapsed_ns, one.bytes_read) for one in itertools.islice(own, _RECENT)]
-        return Tally(*map(sum, zip(*parts, strict=True)))
+        total, own = Tally(), (point.tally for point in reversed(self.points) if point.run is self.run)
+        for part in itertools.islice(own, _RECENT):
+            total.tokens += part.tokens
+            total.elapsed_ns += part.elapsed_ns
+            total.bytes_read += part.bytes_read
+        return total
 
     def find(self, serial: int) -> tuple[LiveRun, int] | None:
         """The run that counted one of the engine's tokens, and the token's number in it."""

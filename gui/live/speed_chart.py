@@ -134,8 +134,4 @@ class SpeedChart(Chart):
                 ("tokens", point.tally.tokens, "tokens"),
             ):
                 if value is not None:
-                    yield (
-                        CsvRow(metric, value, unit, round(point.end_s, 3))
-                        .of(point.record)
-                        ._replace(method="live")
-                    )
+                    yield CsvRow(metric, value, unit, round(point.end_s, 3)).of(point.record)
