@@ -49,10 +49,8 @@ class _Command:
         return open_study(self.study), own
 
     def run(self, study: Study, own: list[Source], only_own: bool = False) -> None:
-        named = [
-            *(study.variant(name) for name in self.variants if name not in (one.name for one in own)),
-            *own,
-        ]
+        own_names = {source.name for source in own}
+        named = [*(study.variant(name) for name in self.variants if name not in own_names), *own]
         listing_only = self.show or self.save
         if (listing_only or self.use_as or self.mode != "run") and len(own or named) != 1:
             raise UserError("Name one kernel for that, with --kernel FILE or --variant NAME.")
@@ -76,11 +74,11 @@ class _Command:
         if self.mode != "run":
             wanted = replace(wanted, sources=named[-1:])
         elif not (self.variants or self.show or self.save or (no_gpu and any(one.on_gpu for one in named))):
-            ladder = [
+            variants = [
                 one for one in experiment.ladder_for(study, on_gpu) if one.name in study.peers or not only_own
             ]
             names = {source.name for source in named}
-            wanted = replace(wanted, sources=[*(one for one in ladder if one.name not in names), *named])
+            wanted = replace(wanted, sources=[*(one for one in variants if one.name not in names), *named])
         if not wanted.sources:
             cure = "--variant NAME --show sass still compiles one." if no_gpu else "Give one with --kernel."
             raise UserError(
@@ -116,11 +114,11 @@ class _Command:
     def _measure(self, study: Study, wanted: LabRun, subject: list[Source], progress: Progress) -> None:
         found: dict[Hashable, LabResult] = {}
         try:
-            for news in experiment.run(wanted, progress, self.host):
-                if isinstance(news, Notice):
-                    options.warn(news.words)
+            for message in experiment.run(wanted, progress, self.host):
+                if isinstance(message, Notice):
+                    options.warn(message.words)
                 else:
-                    found[news.key] = news
+                    found[message.key] = message
             if self.use_as:  # before the table, which a closed pipe would cut short
                 storage.keep_backend(subject[0], self.use_as, found.values(), self.taken)
         finally:  # What finished is printed even if the connection is lost, or the user interrupts.
@@ -138,7 +136,7 @@ class _Command:
             options.warn(f"It is now a backend: llamascope generate MODEL --backend {self.use_as}")
 
     def watch(self) -> None:
-        """An editor may remove a file for a moment as it saves, so only what is read twice alike counts."""
+        """An editor may remove a file for a moment as it saves, so a change counts once two reads agree."""
         ran, before, measured = None, None, False
         options.warn("Watching for saves. Ctrl+C ends it.")
         while True:
@@ -193,27 +191,23 @@ def lab(
     if forget:
         return storage.forget_backend(forget)
     number, taken = (arch or "").lower().removeprefix("sm_"), services.registry.reserved()
-    for mistake, words in (
-        (not 0 < timeout < math.inf, f"--timeout takes a number of seconds above 0, not {timeout}."),
-        (
-            tune + registers + bool(show or save) > 1,
-            "Give only one of --tune, --registers and --show or --save.",
-        ),
-        (
-            arch and not (number.isdecimal() and len(number) in (2, 3)),
-            f"--arch takes such as sm_90, not {arch}.",
-        ),
-        (arch and not (show or save), "--arch goes with --show or --save. A run uses the GPU that is there."),
-        (
-            save and save.suffix.lower() not in (".cubin", ".ptx"),
-            f"--save takes a .cubin or .ptx, not {save}.",
-        ),
-        (use_as and (study != "matvec" or show or save), "--use-as takes a kernel that passes a matvec run."),
-        (as_json and (show or save), "--json is for results, and --show and --save run nothing."),
-        (sweep and size, "Give --sweep or --size, not both."),
-    ):
-        if mistake:
-            raise UserError(words)
+    listing_only = bool(show or save)
+    if not 0 < timeout < math.inf:
+        raise UserError(f"--timeout takes a number of seconds above 0, not {timeout}.")
+    if tune + registers + listing_only > 1:
+        raise UserError("Give only one of --tune, --registers and --show or --save.")
+    if arch and not (number.isdecimal() and len(number) in (2, 3)):
+        raise UserError(f"--arch takes such as sm_90, not {arch}.")
+    if arch and not listing_only:
+        raise UserError("--arch goes with --show or --save. A run uses the GPU that is there.")
+    if save and save.suffix.lower() not in (".cubin", ".ptx"):
+        raise UserError(f"--save takes a .cubin or .ptx, not {save}.")
+    if use_as and (study != "matvec" or listing_only):
+        raise UserError("--use-as takes a kernel that passes a matvec run.")
+    if as_json and listing_only:
+        raise UserError("--json is for results, and --show and --save run nothing.")
+    if sweep and size:
+        raise UserError("Give --sweep or --size, not both.")
     command = _Command(
         study,
         kernel or [],

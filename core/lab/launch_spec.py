@@ -40,7 +40,7 @@ class LaunchSpecError(UserError):
 
 
 class DoesNotApply(UserError):
-    """A `require` is false. That is no fault of the kernel's."""
+    """The kernel cannot run at this size or on this machine, as when a `require` is false."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class LaunchPlan:
     defines: dict[str, int] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=lambda: [Launch()])
     scratch: int = 0  # floats
-    nbytes: int = 0  # that it moves, if not the problem's
+    nbytes: int = 0  # that the kernel moves; 0 takes the study's figure
     patterns: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by `load` and `store`
 
 
@@ -151,8 +151,7 @@ class LaunchSpec:
             case "load" | "store":
                 plan.patterns[one.word] = numbers
             case "grid" | "block" | "shared":
-                value: Any = numbers[0] if one.word == "shared" else numbers
-                setattr(plan.launches[-1], one.word, value)
+                setattr(plan.launches[-1], one.word, numbers[0] if one.word == "shared" else numbers)
 
     def comments(self) -> str:
         return "".join(

@@ -80,9 +80,8 @@ def read_source(path: Path, built_in: bool = False) -> Source:
     except OSError as error:
         raise UserError(f"Could not read {path}: {error.strerror}.") from error
     beside = path.with_suffix(BESIDE_A_CUBIN)
-    return Source(
-        path.stem, kind, read_text(beside) if beside.exists() else "", encoded(machine_code), folder
-    )
+    text = read_text(beside) if beside.exists() else ""
+    return Source(path.stem, kind, text, encoded(machine_code), folder)
 
 
 def write_source(path: Path, source: Source) -> None:

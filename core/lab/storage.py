@@ -17,6 +17,7 @@ from ..system.decoding import decode
 from ..system.errors import UserError
 from .rows import LabResult, fastest, verdict_of
 from .sources import KINDS, Source
+from .studies import Size
 
 _VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
@@ -101,7 +102,7 @@ def forget_backend(name: str) -> None:
     _remove(_path("backends", name))
 
 
-def tuning_key(hardware: str, source: Source, dimensions: dict[str, float]) -> str:
+def tuning_key(hardware: str, source: Source, dimensions: Size) -> str:
     return json.dumps([hardware, source.digest, dimensions], sort_keys=True)
 
 

@@ -33,7 +33,7 @@ class Study:
     variants: Sequence[Source]
     cpu_variants: Sequence[Source]
     peers: Sequence[str]  # the first of these to run at a size is what speed-ups are against
-    crossover: str  # how a variant's name begins: the size from which it is the fastest is marked
+    crossover: str  # a prefix of variants' names; the size from which they are the fastest is marked
 
     @property
     def name(self) -> str:
@@ -57,7 +57,7 @@ class Study:
         return list(self.sweeps[sweep])
 
     def size(self, text: str) -> Size:
-        """From `4096x4096` or `rows=4096,columns=4096`. What is left out is as in the first size."""
+        """Parse `4096x4096` or `rows=4096,columns=4096`. What is left out is as in the first size."""
         size = dict(self.sizes("")[0])
         named = "=" in text
         if _THOUSANDS.search(text) or (not named and "," in text and re.search("[xX×]", text)):

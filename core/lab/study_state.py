@@ -25,12 +25,10 @@ class StudyState:
         return {source.name: source for source in self.study.every_variant} | self.drafts
 
     def add(self, source: Source) -> Source:
-        """As a new draft, under the first name like its own that is free."""
+        """Add `source` as a new draft, with a number after its name if that is taken."""
         names = itertools.chain([source.name], (f"{source.name}-{n}" for n in itertools.count(2)))
-        taken = self.sources
-        return self.put(
-            replace(source, name=next(name for name in names if name not in taken), built_in=False)
-        )
+        free = next(name for name in names if name not in self.sources)
+        return self.put(replace(source, name=free, built_in=False))
 
     def put(self, draft: Source) -> Source:
         self.drafts[draft.name] = draft
@@ -76,7 +74,7 @@ class StudyState:
         return with_speedups(rows, self.study.peers) if mode == "run" else rows
 
     def current_rows(self, source: Source) -> list[LabResult]:
-        """None, if it has been edited since it was run."""
+        """The rows of `source`; none if it has been edited since it was run."""
         fresh = self._ran.get(source.name) == source.digest
         return [row for row in self._rows["run"].values() if fresh and row.variant == source.name]
 

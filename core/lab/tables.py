@@ -60,28 +60,18 @@ def footnote(rows: Sequence[LabResult]) -> str:
 
 
 def results_text(rows: Sequence[LabResult], with_parameters: bool) -> str:
-    """Without the columns that no row has; each error is said once, below."""
+    """A table without the columns that no row has, and below it each variant's first error."""
     shown = [column for column in COLUMNS if any(column.value(row) is not None for row in rows)]
-    names = [
-        "Variant",
-        "Size",
-        *["Parameters"] * with_parameters,
-        "Check",
-        *(column.name for column in shown),
-    ]
-    cells = (
-        [
-            row.variant,
-            row.size,
-            *[row.setting] * with_parameters,
-            verdict(row),
-            *(cell(one, row) for one in shown),
-        ]
-        for row in rows
-    )
+    figure_names = [column.name for column in shown]
+    names = ["Variant", "Size", *["Parameters"] * with_parameters, "Check", *figure_names]
+
+    def cells(row: LabResult) -> list[str]:
+        what = [row.variant, row.size, *[row.setting] * with_parameters]
+        return [*what, verdict(row), *(cell(column, row) for column in shown)]
+
     firsts = {(row.variant, row.correct): row for row in reversed(rows) if row.error}
     errors = [f"{row.variant} at {row.size}: {row.error}" for row in reversed(firsts.values())]
-    table = to_markdown(names, cells, [column.name for column in shown])
+    table = to_markdown(names, map(cells, rows), figure_names)
     return "\n".join([table, *filter(None, [footnote(rows)]), *errors])
 
 
@@ -103,6 +93,5 @@ def sass_text(listing: CodeListing) -> str:
         [f"{one.address:04x}", str(one.line or ""), *one.control.columns()[: len(controls)], one.text]
         for one in listing.instructions
     )
-    return to_markdown(["Address", "Line", *controls, "Instruction"], rows) + (
-        f"{reason}\n" if reason else ""
-    )
+    table = to_markdown(["Address", "Line", *controls, "Instruction"], rows)
+    return f"{table}{reason}\n" if reason else table

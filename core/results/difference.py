@@ -36,7 +36,7 @@ class Difference(NamedTuple):
 
     @property
     def settings(self) -> dict[str, tuple[str | None, str | None]]:
-        """Those that differ, with None where a result does not report one. Two backends share no settings."""
+        """Settings that differ, with None where a result does not report one. Two backends share none."""
         if self.first.backend != self.second.backend:
             return {}
         first, second = (one.all_settings for one in (self.first, self.second))
@@ -67,7 +67,7 @@ class Difference(NamedTuple):
         return {"verdict": self.verdict} | figures | pair | {"settings": self.settings}
 
     def cells(self) -> list[str]:
-        """For `COLUMNS`."""
+        """One cell for each of `COLUMNS`."""
         pair = self.first, self.second
         what = ((one.model, one.asked_test, f"{one.variant} {one.precision}") for one in pair)
         return [

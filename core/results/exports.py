@@ -40,7 +40,7 @@ def note(record: Record) -> str:
 
 
 def cells(record: Record) -> list[str]:
-    """For `COLUMNS`."""
+    """One cell for each of `COLUMNS`."""
     what = [record.model, record.backend, record.precision, str(record.n_threads or ""), record.test]
     if record.avg_ts is None:
         return [*what, "", "", "", note(record)]
@@ -49,11 +49,9 @@ def cells(record: Record) -> list[str]:
     return [*what, speed, f"{gb_s:,.1f}" if gb_s else "", f"{share:.0%}" if share else "", note(record)]
 
 
-def _fields(result: Result) -> dict[str, Any]:
-    record, run = result
-    return asdict(record) | (
-        {"run_uid": run.uid, "run_name": run.name, "run_command": run.command} if run else {}
-    )
+def _fields(record: Record, run: Run | None) -> dict[str, Any]:
+    of_run = {"run_uid": run.uid, "run_name": run.name, "run_command": run.command} if run else {}
+    return asdict(record) | of_run
 
 
 def to_text(results: Sequence[Result], form: str) -> str:
@@ -63,7 +61,7 @@ def to_text(results: Sequence[Result], form: str) -> str:
             return to_markdown(COLUMNS, (cells(record) for record, _ in results), FIGURES)
         rows = ([run.title if run else "", *cells(record)] for record, run in results)
         return to_markdown(("run", *COLUMNS), rows, FIGURES)
-    rows = [_fields(result) for result in results]
+    rows = [_fields(*result) for result in results]
     if form == "csv":
         columns = list(dict.fromkeys([*FIELDS, *(name for row in rows for name in row)]))
         return to_csv(columns, (list(map(row.get, columns)) for row in rows))

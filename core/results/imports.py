@@ -39,11 +39,8 @@ class Imported(NamedTuple):
         new = sum(self.added.values())
         if not new:
             return f"{self.path.name}: nothing new; its results are in the store already."
-        runs = (
-            ", ".join(f"#{run_id}" for run_id in self.added)
-            if len(self.added) < 6
-            else f"{len(self.added)} runs"
-        )
+        many = len(self.added) > 5
+        runs = f"{len(self.added)} runs" if many else ", ".join(f"#{run_id}" for run_id in self.added)
         old = f"; {self.results - new:,} were there already" if new < self.results else ""
         return f"{self.path.name}: added {new:,} {'result' if new == 1 else 'results'} as {runs}{old}."
 
@@ -100,21 +97,16 @@ def _typed(cells: Mapping[str, Any], mark: str | None) -> dict[str, Any]:
 
 def _record(row: dict[str, Any]) -> Record:
     ours = "backend" in row and "model_type" not in row
-    needed = (
-        *_NEEDED,
-        *(("model", "precision") if ours else ()),
-        *(() if ours and "error" in row else ("avg_ts",)),
-    )
+    needed = [*_NEEDED, "model", "precision"] if ours else [*_NEEDED]
+    if not (ours and "error" in row):
+        needed.append("avg_ts")
     if lacking := [name for name in needed if name not in row]:
         raise ValueError(f"it has no {lacking[0]}")
     record = decode(Record, row) if ours else llama_bench.to_record(row)
-    if (
-        record.avg_ts == 0
-        or 0 in record.samples_ts
-        or not (record.n_threads or record.backend == LLAMA_BENCH)
-    ):
+    no_threads = not record.n_threads and record.backend != LLAMA_BENCH
+    if no_threads or 0 in (record.avg_ts, *record.samples_ts):
         raise ValueError("a speed or the thread count is 0")
-    check = _speed_another_way(record, row.get("avg_ns"))
+    check = _speed_from_timings(record, row.get("avg_ns"))
     if record.avg_ts and check and not check / 30 < record.avg_ts < check * 30:
         raise ValueError(
             f"avg_ts is {record.avg_ts:g}, but the row's own timings give {check:g}. A spreadsheet may "
@@ -125,7 +117,7 @@ def _record(row: dict[str, Any]) -> Record:
     return record
 
 
-def _speed_another_way(record: Record, avg_ns: float | None) -> float | None:
+def _speed_from_timings(record: Record, avg_ns: float | None) -> float | None:
     if record.samples_ts:
         return statistics.median(record.samples_ts)
     return avg_ns and 1e9 * (record.n_prompt + record.n_gen) / avg_ns
@@ -168,14 +160,8 @@ def read_runs(path: Path) -> tuple[dict[Heading, list[Record]], list[str]]:
         for place, cells, _ in lines:
             try:
                 row = _typed(cells, mark)
-                named = (
-                    row.get("run_uid"),
-                    row.get("run_name", ""),
-                    "import",
-                    None,
-                    row.get("run_command", ""),
-                )
-                runs[Heading._make(named) if named[0] else unnamed].append(_record(row))
+                uid, name, command = (row.get(f"run_{key}", "") for key in ("uid", "name", "command"))
+                runs[Heading(uid, name, "import", None, command) if uid else unnamed].append(_record(row))
             except ValueError as error:
                 raise ValueError(f"{place}: {error}") from error
     except (ValueError, RecursionError) as error:

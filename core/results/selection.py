@@ -16,7 +16,7 @@ def kind_of_test(record: Record) -> str:
 
 
 def slice_of(record: Record) -> str:
-    """Tests of any length go on one chart."""
+    """The name of the chart that `record` goes on. Tests of any length share one."""
     return kind_of_test(record) + (f" at depth {record.n_depth:,}" if record.n_depth else "")
 
 
@@ -49,7 +49,10 @@ def _by_setting(name: str) -> Facet:
 
 
 def name_each(results: Sequence[Result], first: Facet, *others: Facet) -> list[str]:
-    """`first`; the precision and the run if there are several; and then only what tells namesakes apart."""
+    """A label for each result, which starts with its `first` facet.
+
+    The precision and the run are added if there are several; other facets only to tell equal labels apart.
+    """
     names = [first(result) for result in results]
     settings = dict.fromkeys(name for result in results for name in result.record.settings)
     spelt = {result.record.precision.lower(): result.record.precision for result in results}
@@ -84,12 +87,10 @@ class Selection:
         alike: dict[str, dict[str, Record]] = defaultdict(dict)
         for record in records:
             alike[record.model_key][figures.model_name(record.model, record.random_weights)] = record
-        self.models = {
-            key: next(iter(named))
-            if len(named) == 1
-            else f"{figures.count(next(iter(named.values())).model_n_params)} parameters"
-            for key, named in alike.items()
-        }
+        self.models = {}
+        for key, named in alike.items():
+            (name, record), *others = named.items()
+            self.models[key] = f"{figures.count(record.model_n_params)} parameters" if others else name
         records.sort(key=lambda one: (not one.generates, one.n_depth))
         self.tests = list(dict.fromkeys(map(slice_of, records)))
         self.choose(*self._chosen)

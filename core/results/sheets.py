@@ -162,7 +162,7 @@ def to_truth(text: str) -> bool:
 
 
 def to_time(text: str) -> str:
-    """As a record has it. A time with no zone is UTC."""
+    """Rewrite `text` in `TIME_FORMAT`. A time with no zone is UTC."""
     moments, text = set[datetime](), text.strip()
     with contextlib.suppress(ValueError):
         moments.add(datetime.fromisoformat(text))

@@ -44,7 +44,7 @@ _STEPS = (
 
 
 class Heading(NamedTuple):
-    """What a new run is given. The fields are `Run`'s."""
+    """The fields of `Run` that the caller chooses."""
 
     uid: str
     name: str
@@ -74,12 +74,11 @@ class Run(NamedTuple):
         return f"#{self.id} {self.name}".strip()
 
     def cells(self) -> list[str]:
-        """For `RUN_COLUMNS`."""
+        """One cell for each of `RUN_COLUMNS`."""
         when = self.started_at[:16].replace("T", " ")
-        lists = (
-            names.replace("\n", ", ") for names in (self.models, self.backends, self.host or self.machine)
-        )
-        return [str(self.id), self.name, when, self.kind, str(self.n_results), *lists]
+        lists = self.models, self.backends, self.host or self.machine
+        what = [str(self.id), self.name, when, self.kind, str(self.n_results)]
+        return [*what, *(names.replace("\n", ", ") for names in lists)]
 
     def matches(self, words: Iterable[str]) -> bool:
         text = "\n".join((*self.cells(), self.machine)).casefold()
@@ -97,7 +96,7 @@ class Store:
         self.path = path or paths.home() / "runs.sqlite"
 
     def runs(self, ids: Sequence[int] | None = None) -> list[Run]:
-        """All of them, the latest first; or those with `ids`, in that order."""
+        """Every run, the latest first; or those with `ids`, in that order."""
         query = (
             "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, command, "
             "id IN (SELECT run_id FROM profiles) FROM runs"
@@ -116,9 +115,8 @@ class Store:
     def profile(self, run_id: int) -> Any:
         """The document that was kept with the run, or None."""
         with self._transaction() as db:
-            row = db.execute(
-                "SELECT document FROM profiles WHERE run_id = ?", [_known(db, run_id)]
-            ).fetchone()
+            query = "SELECT document FROM profiles WHERE run_id = ?"
+            row = db.execute(query, [_known(db, run_id)]).fetchone()
             return row and json.loads(zlib.decompress(row[0]))
 
     def keep(
@@ -165,7 +163,7 @@ class Store:
             db.execute("UPDATE runs SET name = ? WHERE id = ?", [_text(name.strip()), _known(db, run_id)])
 
     def delete(self, ids: Iterable[int]) -> None:
-        """All of them, or if one is not there, none."""
+        """If any of `ids` is unknown, nothing is deleted."""
         with self._transaction(writing=True) as db:
             db.executemany("DELETE FROM runs WHERE id = ?", [[_known(db, one)] for one in ids])
 

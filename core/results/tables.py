@@ -58,9 +58,7 @@ def to_markdown(columns: Sequence[str], rows: Iterable[Sequence[str]], right: Se
     table.insert(1, ["-" * (width - 1) + (":" if to_right else "-") for width, to_right in layout])
 
     def line(row: list[str]) -> str:
-        pairs = zip(row, layout, strict=True)
-        return " | ".join(
-            cell.rjust(width) if to_right else cell.ljust(width) for cell, (width, to_right) in pairs
-        )
+        cells = zip(row, layout, strict=True)
+        return " | ".join(f"{cell:{'>' if to_right else '<'}{width}}" for cell, (width, to_right) in cells)
 
     return "".join(f"| {line(row)} |\n" for row in table)

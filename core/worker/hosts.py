@@ -31,7 +31,7 @@ _START_WORKER = (
 
 
 def require_host(text: str) -> str:
-    """`text` as ssh takes it. Nothing that ssh could read as an option, or a shell as a command, passes."""
+    """Give `text` as ssh takes it. Refuse what ssh could read as an option, or a shell as a command."""
     if not _HOST.fullmatch(host := text.strip()):
         raise UserError(
             f"'{text}' is not a host. Give USER@BOX, a name from your ssh configuration, "

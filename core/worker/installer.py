@@ -12,7 +12,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-_OLDEST_GPU = (7, 5)  # as in kernels/cuda/driver.py
+_OLDEST_GPU = (7, 5)  # as in kernels/cuda/runtime/driver.py
 _COMPUTE_CAPABILITY = (75, 76)  # CUdevice_attribute: the major and the minor number
 _PIP_FAILED = "pip failed; its reason is above."
 
@@ -29,7 +29,7 @@ def cuda_extras() -> list[str]:
         return []
 
     def ask(function: str, *arguments: int) -> int:
-        """0 if the call fails."""
+        """Call a driver function that fills in an int. A failure gives 0."""
         answer = ctypes.c_int()
         getattr(driver, function)(ctypes.pointer(answer), *arguments)
         return answer.value

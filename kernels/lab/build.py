@@ -14,9 +14,8 @@ from .cubin import Cubin
 
 MAIN = "llamascope-kernel"  # what the compiler knows the source as, whatever the user calls it
 _HEADER = Path(__file__).with_name("lab.cuh")
-_UNBOUNDED = (
-    "#undef __launch_bounds__\n#define __launch_bounds__(...)\n#line 1\n"  # They would overrule the cap.
-)
+# Launch bounds would overrule a cap on registers.
+_UNBOUNDED = "#undef __launch_bounds__\n#define __launch_bounds__(...)\n#line 1\n"
 _COMPLAINT = re.compile(
     r"(?:(?P<file>.+?)(?:\((?P<line>\d+)\):|, line (?P<ptx>\d+);)|ptxas\b.*?)\s*"
     r"(?P<grade>(?:catastrophic )?error|warning|fatal)(?: #[\w-]+)?\s*: (?P<words>.*)"

@@ -27,7 +27,7 @@ class Runner(Protocol):
     def bind(self, out: Any, inputs: Sequence[Any]) -> Call: ...
 
     def facts(self) -> dict[str, Any]:
-        """Fields of a `Row`."""
+        """Gives fields of a `LabResult`."""
         ...
 
 
@@ -47,13 +47,13 @@ class Device(Protocol):
     def runner(self, source: Source, plan: LaunchPlan, size: Size, cap: int | None = None) -> Runner: ...
 
     def compile(self, source: Source, plan: LaunchPlan, cap: int | None) -> None:
-        """Get ahead with `runner`'s work, on any thread."""
+        """Compile now what `runner` will need. Any thread may call this."""
         ...
 
     def time_us(self, call: Call) -> float: ...
 
     def limits(self, nbytes: int) -> tuple[float, float]:
-        """GB/s for that many bytes, and TFLOPS."""
+        """The bandwidth limit in GB/s for a working set of `nbytes`, and the peak TFLOPS."""
         ...
 
     def spoiled(self) -> bool:

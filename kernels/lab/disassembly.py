@@ -16,7 +16,7 @@ from ...core.system.errors import UserError
 from .build import MAIN, NO_TOOLS, DidNotCompile, build
 from .cubin import Cubin
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 _SASS = re.compile(
     r"^\s*\.section\s+\.text\.(?P<function>[^,]+),"
     r'|^\s*//## File "(?P<file>[^"]*)", line (?P<line>\d+)'
@@ -37,7 +37,7 @@ def _nvdisasm(cubin: Cubin) -> str:
         (path := Path(folder, "kernel.cubin")).write_bytes(cubin.data)
         command = [program, "--print-code", "--print-instruction-encoding", "--print-line-info-inline", path]
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S, check=False
         )
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -25,15 +25,12 @@ from .devices import Call, PythonRunner, Runner
 _FLUSHED_L2S = 3
 
 
-class _Shaped(Kernel):
-    """With a grid and a block of up to three dimensions."""
+class _UserKernel(Kernel):
+    """A kernel with a grid and a block of up to three dimensions."""
 
     def __init__(self, module: Any, cubin: Cubin, launch: Launch) -> None:
-        self.name, self.grid, self.threads = (
-            cubin.function(launch.function),
-            launch.grid,
-            math.prod(launch.block),
-        )
+        self.name, self.grid = cubin.function(launch.function), launch.grid
+        self.threads = math.prod(launch.block)
         if self.threads > 1024:
             raise UserError(f"A block has at most 1,024 threads, not {self.threads:,}.")
         function = module.get_function(self.name)
@@ -58,7 +55,7 @@ class CudaRunner:
     def __init__(self, cubin: Cubin, plan: LaunchPlan, size: Size) -> None:
         self._module, self._size = cp.cuda.Module(), size
         self._module.load(cubin.data)
-        self._kernels = [_Shaped(self._module, cubin, launch) for launch in plan.launches]
+        self._kernels = [_UserKernel(self._module, cubin, launch) for launch in plan.launches]
         self._scratch = [cp.empty(plan.scratch, np.float32)] if plan.scratch else []
 
     def bind(self, out: Any, inputs: Sequence[Any]) -> Call:
@@ -73,7 +70,7 @@ class CudaRunner:
         return launch
 
     def facts(self) -> dict[str, Any]:
-        """Of the last kernel that it launches."""
+        """The resources of the last kernel that it launches."""
         names = ("registers", "shared_bytes", "spilled_bytes", "occupancy")
         return {name: getattr(self._kernels[-1].used, name) for name in names}
 
@@ -92,7 +89,7 @@ class _Clock:
     def time_us(self, run: Call) -> float:
         self._opened[0] = 0
         self._gate(1, ctypes.c_uint64(self._opened.ctypes.data), 0, self._times)
-        # By reading: lines left dirty would be written back in the kernel's time.
+        # L2 is flushed by reading, since dirty lines would be written back in the kernel's time.
         self._read(self._blocks, self._flushed, ctypes.c_uint64(self._flushed.size // 16), 1, self._times)
         self._start.record()
         try:

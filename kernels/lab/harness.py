@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from .cases import GUARD_WORDS, POISON, StudyCase, Wrong
 from .devices import Call, Device, Runner, to_host
-from .problems import GUARD_WORDS, POISON, StudyCase, Wrong
 
 _WARM_UP_S, _BUDGET_S, _SLOW_S = 0.02, 0.1, 1.0
 _FEWEST = 3  # repetitions, unless a call is slow
 
 
-class _GuardedOutput:
+class _GuardedArray:
     """An array between two stretches of poison. Reading them gives NaN, and writing them shows."""
 
     def __init__(self, device: Device, like: np.ndarray) -> None:
@@ -23,10 +23,8 @@ class _GuardedOutput:
         self.array = self._bytes[4 * GUARD_WORDS :][: like.nbytes].view(like.dtype).reshape(like.shape)
 
     def require_intact(self, name: str) -> None:
-        poison, end = (
-            np.full(GUARD_WORDS + 1, POISON, np.uint32).view(np.uint8),
-            4 * GUARD_WORDS + self._nbytes,
-        )
+        poison = np.full(GUARD_WORDS + 1, POISON, np.uint32).view(np.uint8)
+        end = 4 * GUARD_WORDS + self._nbytes
         for where, first, last in (("past the end", end, None), ("before the start", 0, 4 * GUARD_WORDS)):
             guard = to_host(self._bytes[first:last])
             if (guard != poison[first % 4 :][: len(guard)]).any():
@@ -34,13 +32,13 @@ class _GuardedOutput:
 
 
 class Trial:
-    """One kernel on its own copy of a problem."""
+    """One kernel on its own copy of a case."""
 
-    def __init__(self, device: Device, runner: Runner, problem: StudyCase) -> None:
-        self._device, self._problem = device, problem
-        self._out = _GuardedOutput(device, problem.expected)
-        self._inputs = [_GuardedOutput(device, array) for array in problem.inputs]
-        for guarded, array in zip(self._inputs, problem.inputs, strict=True):
+    def __init__(self, device: Device, runner: Runner, case: StudyCase) -> None:
+        self._device, self._case = device, case
+        self._out = _GuardedArray(device, case.expected)
+        self._inputs = [_GuardedArray(device, array) for array in case.inputs]
+        for guarded, array in zip(self._inputs, case.inputs, strict=True):
             device.put(guarded.array, array)
         self.call: Call = runner.bind(self._out.array, [one.array for one in self._inputs])
 
@@ -50,7 +48,7 @@ class Trial:
         own = self.call()
         out = to_host(self._out.array if own is None else own)
         self._require_guards()
-        return self._problem.error_of(out)
+        return self._case.error_of(out)
 
     def _require_guards(self) -> None:
         self._out.require_intact("its output")
@@ -71,7 +69,7 @@ class Trial:
         return repeat(_BUDGET_S, _FEWEST, self._device.most_repetitions)
 
     def measure(self, alive: Callable[[], None]) -> dict[str, Any]:
-        """Fields of a `Row`. `alive` is called between any two calls of the kernel."""
+        """Gives fields of a `LabResult`. `alive` is called between any two calls of the kernel."""
         error = self._check()
         times_us = self._times_us(alive)
         alive()
@@ -85,6 +83,6 @@ class Trial:
             "relative_error": error,
             "us": us,
             "spread_us": (high - low) / 2 if len(times_us) > 1 else None,
-            "gb_s": self._problem.nbytes / us / 1e3,
-            "tflops": self._problem.flops / us / 1e6,
+            "gb_s": self._case.nbytes / us / 1e3,
+            "tflops": self._case.flops / us / 1e6,
         }

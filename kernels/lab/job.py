@@ -29,10 +29,10 @@ from ...core.worker.supervisor import Message, Notice, Outcome, Step
 from ..cuda.runtime import driver
 from . import counters, scripts
 from .build import DidNotCompile
+from .cases import StudyCase, StudyCases, Wrong
 from .devices import CpuDevice, Device, Runner
 from .disassembly import listing_of
 from .harness import Trial
-from .problems import StudyCase, StudyCases, Wrong
 
 _LOADING_S = 90  # for a kernel's imports, and copies of its inputs
 _REGISTER_CAPS = (24, 32, 40, 48, 64, 80, 96, 128, 168, 255)
@@ -62,8 +62,8 @@ def survey(device: int) -> LabMachine:
 def open_device(on_gpu: bool, number: int, threads: int = 0) -> Device:
     if not on_gpu:
         return CpuDevice(threads or usable_cores())
-    if unavailable_reason := survey(number).no_gpu:
-        raise DoesNotApply(unavailable_reason)
+    if reason := survey(number).no_gpu:
+        raise DoesNotApply(reason)
     from .gpu import GpuDevice
 
     return GpuDevice(number)
@@ -80,9 +80,9 @@ class _Cell:
 class _Run:
     def __init__(self, experiment: LabRun, progress: Progress) -> None:
         self._experiment, self._progress = experiment, progress
-        self._problems = StudyCases(experiment.study, experiment.data)
+        self._study = StudyCases(experiment.study, experiment.data)
         self._said_at = 0.0
-        sizes = self._problems.sizes(experiment.sizes)
+        sizes = self._study.sizes(experiment.sizes)
         self.cells = [cell for size in sizes for one in experiment.sources for cell in self._cells(one, size)]
 
     def _device(self, source: Source) -> Device:
@@ -98,12 +98,11 @@ class _Run:
         with contextlib.suppress(DoesNotApply):
             key = tuning_key(self._device(source).hardware, source, size)
             cell = replace(cell, chosen=self._experiment.tuned.get(key, {}))
-        return (
-            [replace(cell, cap=cap) for cap in _REGISTER_CAPS] if self._experiment.mode != "run" else [cell]
-        )
+        caps = _REGISTER_CAPS if self._experiment.mode == "registers" else [None]
+        return [replace(cell, cap=cap) for cap in caps]
 
     def _candidates(self, untuned: _Cell) -> list[_Cell]:
-        """The defaults; then, if there are too many, those that differ least, and a sample of the rest."""
+        """Up to a limit: the defaults, those that differ from them in one value, then others at random."""
         launch_spec, defaults = untuned.source.launch_spec, self._plan(untuned).defines
         if not launch_spec.tunables():
             raise UserError(f"{untuned.source.name} has nothing to tune. Add `// lab: tune NAME = 1, 2, 4`.")
@@ -130,19 +129,19 @@ class _Run:
         with ThreadPoolExecutor(usable_cores()) as pool:
             compiled = [cell for cell in cells if cell.source.kind != "py"]
             for number, _ in enumerate(pool.map(compile_one, compiled)):
-                self._progress(f"Compiling for {self._problems.label(cells[0].size)}", number / len(compiled))
+                self._progress(f"Compiling for {self._study.label(cells[0].size)}", number / len(compiled))
 
     def _trial(self, cell: _Cell, plan: LaunchPlan) -> tuple[Trial, Runner]:
-        device, problem = self._device(cell.source), self._problem(cell, plan)
+        device, case = self._device(cell.source), self._case(cell, plan)
         runner = device.runner(cell.source, plan, cell.size, cell.cap)
-        return Trial(device, runner, problem), runner
+        return Trial(device, runner, case), runner
 
-    def _problem(self, cell: _Cell, plan: LaunchPlan) -> StudyCase:
-        problem = self._problems.problem(cell.size, cell.source.launch_spec.word("format"))
-        return replace(problem, nbytes=plan.nbytes) if plan.nbytes else problem
+    def _case(self, cell: _Cell, plan: LaunchPlan) -> StudyCase:
+        case = self._study.case(cell.size, cell.source.launch_spec.word("format"))
+        return replace(case, nbytes=plan.nbytes) if plan.nbytes else case
 
     def _planned(self, cell: _Cell, row: LabResult) -> tuple[LaunchPlan, LabResult]:
-        """All that comes before any of the kernel's own code is run."""
+        """Plan the launch, and fill in what is known before any of the kernel's own code runs."""
         launch_spec, device = cell.source.launch_spec, self._device(cell.source)
         if (package := launch_spec.word("needs")) and not importlib.util.find_spec(package):
             raise DoesNotApply(f"It needs {package}, which is not installed.")
@@ -159,7 +158,7 @@ class _Run:
     def _measure(self, number: int) -> Iterator[Message[LabResult]]:
         cell, began, fatal = self.cells[number], False, False
         row = LabResult(
-            cell.source.name, self._problems.label(cell.size), max_registers=cell.cap, dimensions=cell.size
+            cell.source.name, self._study.label(cell.size), max_registers=cell.cap, dimensions=cell.size
         )
         doing = f"{row.variant} at {row.size}", number / len(self.cells)
 
@@ -169,10 +168,10 @@ class _Run:
                 self._progress(*doing)
 
         self._progress(*doing)
-        self._problems.problem(cell.size)  # If this fails, the fault is the study's, and ends the run.
+        self._study.case(cell.size)  # If this fails, the fault is the study's, and ends the run.
         try:
             plan, row = self._planned(cell, row)
-            gb_s, tflops = self._device(cell.source).limits(self._problem(cell, plan).nbytes)
+            gb_s, tflops = self._device(cell.source).limits(self._case(cell, plan).nbytes)
             row, began = replace(row, limit_gb_s=gb_s, limit_tflops=tflops), True
             at_stake = {number: row}
             yield Step(at_stake, max(self._experiment.timeout_s, _LOADING_S))

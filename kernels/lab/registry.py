@@ -1,4 +1,4 @@
-"""Adds the lab to the ladder: its job, and the kernels that the user has kept as backends."""
+"""Adds the lab to the backend registry: its job, and the kernels that the user has kept as backends."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The far side of `Proxy`: the reference pass, with a user's matvec kernel for each of its matmuls."""
+"""The child's side of `Proxy`: the reference pass, with a user's matvec kernel for each of its matmuls."""
 
 import contextlib
 import functools
@@ -14,19 +14,19 @@ import numpy as np
 from ...core.backend.protocols import Request, TokenChunk
 from ...core.lab import storage
 from ...core.lab.sources import Source
-from ...core.lab.studies import open_study
+from ...core.lab.studies import Size, open_study
 from ...core.model.quant import Floats
 from ...core.model.weights import Network
 from ...core.system.errors import UserError
 from ..reference.backend import ReferenceBackend
 from . import scripts
+from .cases import StudyCases
 from .devices import Device, Runner, to_host
-from .problems import StudyCases
 
 
 @dataclass(frozen=True, eq=False)
 class _KernelMatrix:
-    """In the kernel's format, where the kernel runs."""
+    """A weight matrix in the kernel's format, on the kernel's device."""
 
     arrays: Sequence[Any]
     rows: int
@@ -44,13 +44,13 @@ class _Server:
             import cupy
 
             self._xp: Any = cupy
-        self._problems, self._tuned = StudyCases(open_study("matvec").source), storage.tuned()
+        self._study, self._tuned = StudyCases(open_study("matvec").source), storage.tuned()
         self._runner = functools.cache(self._make_runner)
         self._matrices: list[Any] = []
         self.backend: ReferenceBackend | None = None
 
     def _make_runner(self, rows: int, columns: int) -> Runner:
-        size: dict[str, float] = {"rows": rows, "columns": columns}
+        size: Size = {"rows": rows, "columns": columns}
         chosen = self._tuned.get(storage.tuning_key(self._device.hardware, self._source, size))
         plan = self._source.launch_spec.plan({**size, **self._device.values}, chosen)
         return self._device.runner(self._source, plan, size)
@@ -58,7 +58,7 @@ class _Server:
     def add(self, floats: Floats, multiplied: bool, looked_up: bool) -> int:
         matrix, plain = None, None
         if multiplied:
-            (*arrays, _), _ = self._problems.encode(self._source.launch_spec.word("format"), (floats, None))
+            (*arrays, _), _ = self._study.encode(self._source.launch_spec.word("format"), (floats, None))
             matrix = _KernelMatrix(
                 list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape)
             )
@@ -123,17 +123,17 @@ def serve(source: Source, device: Device, key: bytes) -> Iterator[str]:
         address = None if sys.platform == "win32" else f"{folder}/line"
         with Listener(address, authkey=key) as listener:
             yield str(listener.address)
-            line = listener.accept()
+            pipe = listener.accept()
     try:
         server = _Server(source, device)
         with contextlib.suppress(EOFError):
             while True:
-                method, arguments, length = line.recv()
+                method, arguments, length = pipe.recv()
                 if server.backend:
                     server.backend.truncate(length)
                 answer = getattr(server if hasattr(server, method) else server.backend, method)(*arguments)
-                line.send((server.backend.length if server.backend else 0, answer))
+                pipe.send((server.backend.length if server.backend else 0, answer))
     except (Exception, SystemExit) as error:
         raise UserError(scripts.blame(source, error)) from error
     finally:
-        line.close()
+        pipe.close()

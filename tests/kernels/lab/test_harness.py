@@ -12,7 +12,7 @@ from llamascope.core.lab.studies import open_study
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.lab import counters
-from llamascope.kernels.lab.problems import StudyCases
+from llamascope.kernels.lab.cases import StudyCases
 from support.lab import here, in_child, python
 
 RIGHT = "out[:] = weights @ x"
@@ -74,7 +74,7 @@ def test_the_convolution_and_the_formats_match_independent_answers():
     from scipy.signal import correlate
 
     size = open_study("conv").size("2x3x9x3x1x2x4")
-    problem = StudyCases(open_study("conv").source).problem(size)
+    problem = StudyCases(open_study("conv").source).case(size)
     images, weights = problem.inputs
     padded = np.pad(images[1], ((0, 0), (1, 1), (1, 1)))
     assert problem.expected[1, 2] == pytest.approx(
@@ -82,7 +82,7 @@ def test_the_convolution_and_the_formats_match_independent_answers():
     )
     assert problem.flops == 2 * problem.expected.size * 27
     matvec = StudyCases(open_study("matvec").source)
-    plain, small = (matvec.problem({"rows": 64, "columns": 256}, form) for form in ("", "int8"))
+    plain, small = (matvec.case({"rows": 64, "columns": 256}, form) for form in ("", "int8"))
     assert small.nbytes == 64 * 256 + 4 * (64 + 256 + 64)
     assert 0 < np.abs(small.expected - plain.expected).max() < 0.02 * np.abs(plain.expected).max()
 
@@ -106,7 +106,7 @@ def test_the_users_matrix_is_the_one_that_is_multiplied(name, tmp_path):
         save(file, whole if name == "dense.MTX" else scipy.sparse.coo_array(whole))
     problems = StudyCases(open_study("spmv").source, str(tmp_path / name))
     (size,) = problems.sizes(open_study("spmv").sizes("density"))
-    problem = problems.problem(size)
+    problem = problems.case(size)
     assert size == {"rows": 3, "columns": 3, "vectors": 1, "density": 4 / 9}
     assert problem.expected == pytest.approx(whole @ problem.inputs[-1], abs=1e-6)
 

@@ -119,8 +119,8 @@ class StudyCases:
             )
         return self._call(f"as_{form}", inputs, {})
 
-    def problem(self, size: Size, form: str = "") -> StudyCase:
-        """Only one size is held at a time."""
+    def case(self, size: Size, form: str = "") -> StudyCase:
+        """The inputs and the answer at `size`. Only one size is cached, to save memory."""
         if size != self._size:
             self._size, self._inputs, self._made = None, [], {}
             made = self._call("inputs", [np.random.default_rng(0)], size)
@@ -133,9 +133,7 @@ class StudyCases:
             nbytes = sum(one.nbytes for one in (*given, expected))
             if hasattr(self._module, "nbytes"):
                 nbytes = int(self._call("nbytes", given, size))
-            flops, tolerance = (
-                self._call("flops", meant, size),
-                getattr(self._module, "TOLERANCE", _TOLERANCE),
-            )
-            self._made[form] = StudyCase(given, expected, nbytes, int(flops), tolerance)
+            flops = int(self._call("flops", meant, size))
+            tolerance = getattr(self._module, "TOLERANCE", _TOLERANCE)
+            self._made[form] = StudyCase(given, expected, nbytes, flops, tolerance)
         return self._made[form]
