@@ -1,23 +1,25 @@
 """The menu bar, which also holds the keyboard shortcuts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMainWindow, QMenu
 
-from .help import about, keys, manual
+from ..core.system.settings import Settings
+from .help import keys
 from .language import tr
+from .live.page import LivePage
+from .models.opening import Opener
 from .widgets import files
+from .widgets.backend_controls import BackendControls
 from .widgets.basics import as_caption
 
-if TYPE_CHECKING:
-    from .window import Window
+Act = Callable[[], object]
 
 
-def _add(menu: QMenu, text: str, shortcut: str, act: Callable[[], object]) -> QAction:
+def _add(menu: QMenu, text: str, shortcut: str, act: Act) -> QAction:
     action = menu.addAction(text)
     action.setShortcut(QKeySequence(shortcut))
     action.triggered.connect(lambda: act())
@@ -30,43 +32,41 @@ def _tick(action: QAction, menu: QMenu, is_on: Callable[[], bool]) -> None:
 
 
 class Menus(QObject):
-    def __init__(self, window: "Window") -> None:
+    """The window adds each menu in turn, and gives it what its entries act on."""
+
+    def __init__(self, window: QMainWindow, settings: Settings) -> None:
         super().__init__(window)
-        self._window, bar = window, window.menuBar()
-        self.story = QActionGroup(self)  # of no use until a model is open
-        self.story.setExclusive(False)
-        self.story.setEnabled(False)
-        self._fill_file(bar.addMenu(tr("&File")))
-        self._fill_run(bar.addMenu(tr("&Run")))
-        self._fill_view(bar.addMenu(tr("&View")))
-        self._fill_help(bar.addMenu(tr("&Help")))
+        self._window, self._settings, self._bar = window, settings, window.menuBar()
+        self.needing_model = QActionGroup(self)
+        self.needing_model.setExclusive(False)
+        self.needing_model.setEnabled(False)
 
-    def _fill_file(self, menu: QMenu) -> None:
-        window = self._window
-        _add(menu, tr("Model &library…"), "Ctrl+L", window.opener.browse)
-        _add(menu, tr("&Open file…"), "Ctrl+O", window.opener.ask_file)
-        _add(menu, tr("Open &folder…"), "Ctrl+Shift+O", window.opener.ask_folder)
+    def add_file(self, opener: Opener, ask_import: Act, export: Callable[[str], None]) -> None:
+        menu = self._bar.addMenu(tr("&File"))
+        _add(menu, tr("Model &library…"), "Ctrl+L", opener.browse)
+        _add(menu, tr("&Open file…"), "Ctrl+O", opener.ask_file)
+        _add(menu, tr("Open &folder…"), "Ctrl+Shift+O", opener.ask_folder)
         self.recent = menu.addMenu(tr("Open &recent"))
-        menu.aboutToShow.connect(self._list_recent)
-        _add(menu, tr("&Import results…"), "Ctrl+I", window.compare.ask_import)
+        menu.aboutToShow.connect(partial(self._list_recent, opener))
+        _add(menu, tr("&Import results…"), "Ctrl+I", ask_import)
         menu.addSeparator()
-        _add(menu, tr("Export all charts as &PNG…"), "Ctrl+E", partial(window.export_page, "png"))
-        _add(menu, tr("Export all charts as &SVG…"), "", partial(window.export_page, "svg"))
-        _add(menu, tr("Export all charts as &CSV…"), "Ctrl+Shift+E", partial(window.export_page, "csv"))
+        _add(menu, tr("Export all charts as &PNG…"), "Ctrl+E", partial(export, "png"))
+        _add(menu, tr("Export all charts as &SVG…"), "", partial(export, "svg"))
+        _add(menu, tr("Export all charts as &CSV…"), "Ctrl+Shift+E", partial(export, "csv"))
         menu.addSeparator()
-        _add(menu, tr("&Quit"), "Ctrl+Q", window.close)
+        _add(menu, tr("&Quit"), "Ctrl+Q", self._window.close)
 
-    def _list_recent(self) -> None:
+    def _list_recent(self, opener: Opener) -> None:
         self.recent.clear()
-        for reference in self._window.settings.recent:
+        for reference in self._settings.recent:
             name = as_caption(files.model_name(reference))
-            _add(self.recent, name, "", partial(self._window.open_model, reference))
+            _add(self.recent, name, "", partial(opener.open, reference))
         self.recent.setEnabled(not self.recent.isEmpty())
 
-    def _fill_run(self, menu: QMenu) -> None:
-        window, composer = self._window, self._window.live.composer
-        _add(menu, tr("&Run this page"), "Ctrl+R", self._run_page)
-        _add(menu, tr("&Cancel loading or measuring"), "Ctrl+.", self._cancel)
+    def add_run(self, live: LivePage, controls: BackendControls, run_page: Act, cancel: Act) -> None:
+        menu, composer = self._bar.addMenu(tr("&Run")), live.composer
+        _add(menu, tr("&Run this page"), "Ctrl+R", run_page)
+        _add(menu, tr("&Cancel loading or measuring"), "Ctrl+.", cancel)
         menu.addSeparator()
         for text, shortcut, control in (
             (tr("&Pause or continue"), "Ctrl+P", composer.pause),
@@ -75,48 +75,43 @@ class Menus(QObject):
             (tr("Rea&ding pace"), "Ctrl+D", composer.reading),
             (tr("&Tour"), "Ctrl+T", composer.tour),
             (tr("&New conversation"), "Ctrl+N", composer.restart),
-            (tr("S&weep sizes"), "", window.live.size_chart.sweep),
+            (tr("S&weep sizes"), "", live.size_chart.sweep),
         ):
-            action = self.story.addAction(_add(menu, text, shortcut, control.click))
+            action = self.needing_model.addAction(_add(menu, text, shortcut, control.click))
             if control.isCheckable():
                 _tick(action, menu, control.isChecked)
         self.backends = menu.addMenu(tr("&Backend"))
-        self.backends.aboutToShow.connect(self._list_backends)
-        self.story.addAction(self.backends.menuAction())
+        self.backends.aboutToShow.connect(partial(self._list_backends, controls))
+        self.needing_model.addAction(self.backends.menuAction())
 
-    def _run_page(self) -> None:
-        if (main := self._window.page.main).isVisible():
-            main.click()
-
-    def _cancel(self) -> None:
-        if self._window.activity.busy:
-            self._window.bridge.cancel()
-
-    def _list_backends(self) -> None:
+    def _list_backends(self, controls: BackendControls) -> None:
         """The number keys belong to the buttons; here they are only shown."""
         self.backends.clear()
-        for name, one in self._window.controls.buttons.items():
+        for name, one in controls.buttons.items():
             if not one.isHidden():
                 action = _add(self.backends, f"{as_caption(name)}\t{one.key}", "", one.click)
                 action.setCheckable(True)
                 action.setChecked(one.selected)
                 action.setEnabled(not one.unavailable_reason)
 
-    def _fill_view(self, menu: QMenu) -> None:
-        window = self._window
-        for number, page in enumerate(window.pages, 1):
-            _add(menu, tr(page.heading), f"Alt+{number}", partial(window.turn_to, page))
+    def add_view(
+        self, pages: Mapping[str, Act], use_scheme: Callable[[str], None], clear: Act, reset: Act
+    ) -> None:
+        """`pages` maps each page's heading to what turns to it."""
+        menu = self._bar.addMenu(tr("&View"))
+        for number, (heading, turn) in enumerate(pages.items(), 1):
+            _add(menu, heading, f"Alt+{number}", turn)
         menu.addSeparator()
         schemes = {"system": tr("Follow the &system"), "light": tr("&Light"), "dark": tr("&Dark")}
         for scheme, text in schemes.items():
-            action = _add(menu, text, "", partial(window.use_scheme, scheme))
-            _tick(action, menu, lambda scheme=scheme: window.settings.scheme == scheme)
+            action = _add(menu, text, "", partial(use_scheme, scheme))
+            _tick(action, menu, lambda scheme=scheme: self._settings.scheme == scheme)
         menu.addSeparator()
-        _add(menu, tr("&Clear the charts"), "Ctrl+K", window.live.history.clear)
-        _add(menu, tr("&Reset the layout"), "", window.arrangement.reset)
+        _add(menu, tr("&Clear the charts"), "Ctrl+K", clear)
+        _add(menu, tr("&Reset the layout"), "", reset)
 
-    def _fill_help(self, menu: QMenu) -> None:
-        window = self._window
-        _add(menu, tr("&Manual"), "F1", lambda: manual.show(window, window.page.manual))
-        _add(menu, tr("&Keys"), "Ctrl+/", partial(keys.show, window))
-        _add(menu, tr("&About Llamascope"), "", lambda: about.show(window, window.bridge.machine.caption))
+    def add_help(self, show_manual: Act, show_about: Act) -> None:
+        menu = self._bar.addMenu(tr("&Help"))
+        _add(menu, tr("&Manual"), "F1", show_manual)
+        _add(menu, tr("&Keys"), "Ctrl+/", partial(keys.show, self._window))
+        _add(menu, tr("&About Llamascope"), "", show_about)

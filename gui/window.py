@@ -21,6 +21,7 @@ from .bridge import Bridge, Machine
 from .charts.chart import Chart
 from .charts.exporter import Exporter
 from .compare.page import ComparePage
+from .help import about, manual
 from .lab.page import LabPage
 from .language import tr
 from .live.page import LivePage
@@ -65,7 +66,8 @@ class Window(QMainWindow):
         self._exporter = Exporter(self.bridge, self.banner, self)
         self._lay_out()
         self.arrangement = Arrangement(self, settings)
-        self.menus = Menus(self)
+        self.menus = Menus(self, settings)
+        self._fill_menus()
         self._connect()
         self.turn_to(next((page for page in self.pages if page.name == settings.page), self.live))
         if settings.complaint:
@@ -97,6 +99,23 @@ class Window(QMainWindow):
         self._explorer.hide()
         self.welcome.show()
 
+    def _fill_menus(self) -> None:
+        menus, pages = self.menus, {tr(page.heading): partial(self.turn_to, page) for page in self.pages}
+        menus.add_file(self.opener, self.compare.ask_import, self.export_page)
+        menus.add_run(self.live, self.controls, self._run_page, self._cancel)
+        menus.add_view(pages, self.use_scheme, self.live.history.clear, self.arrangement.reset)
+        menus.add_help(
+            lambda: manual.show(self, self.page.manual), lambda: about.show(self, self.bridge.machine.caption)
+        )
+
+    def _run_page(self) -> None:
+        if self.page.main.isVisible():
+            self.page.main.click()
+
+    def _cancel(self) -> None:
+        if self.activity.busy:
+            self.bridge.cancel()
+
     def _connect(self) -> None:
         self.tabs.currentChanged.connect(self._show_page)
         self.welcome.compare.clicked.connect(partial(self.turn_to, self.compare))
@@ -112,7 +131,7 @@ class Window(QMainWindow):
         self.model_button.clicked.connect(self.opener.browse)
         self.opener.opened.connect(self._opened)
         self.controls.refused.connect(self.banner.say)
-        self.controls.changed.connect(self._teach)
+        self.controls.changed.connect(self._describe_backend)
         for chart in self.findChildren(Chart):
             chart.export_asked.connect(partial(self._exporter.send, [chart], chart.name))
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
@@ -155,9 +174,9 @@ class Window(QMainWindow):
         self.statusBar().setVisible(usable)
         if usable and not on_tabs:
             page.setFocus()  # so that the number keys switch backend, and Tab goes to its first control
-        self._teach()
+        self._describe_backend()
 
-    def _teach(self) -> None:
+    def _describe_backend(self) -> None:
         shown = self.model and self.page not in (self.compare, self.lab)
         self.activity.rest_with(self.controls.lesson() if shown else "")
 
@@ -175,7 +194,7 @@ class Window(QMainWindow):
         )
         tip = tr("Context of {tokens:,}\nChoose another (Ctrl+L)", tokens=event.context)
         self.model_button.setToolTip(as_tooltip(f"{model.source}\n{tip}"))
-        self.menus.story.setEnabled(True)
+        self.menus.needing_model.setEnabled(True)
         self._show_page()
         if model.notes:
             self.banner.say(" ".join(model.notes))
