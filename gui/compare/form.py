@@ -1,6 +1,5 @@
 """The left side of the Compare page: what to sweep, where, and how long that will take."""
 
-from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 
@@ -17,13 +16,12 @@ from ...core.hub.catalogue import DEFAULT_MODEL
 from ...core.model.quant import PRECISIONS
 from ...core.results.records import Record
 from ...core.system.errors import UserError
-from ...core.system.progress import Progress
 from ...core.system.settings import Settings
 from .. import glossary
-from ..bridge import Bridge, Job, Measuring
+from ..bridge import BackendsChanged, Bridge, Measuring
+from ..job import Job
 from ..language import tr
 from ..widgets import files
-from ..widgets.backend_controls import BackendsChanged
 from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row
 from ..widgets.hosts import HostPicker
 from ..widgets.ticks import Ticks
@@ -48,7 +46,7 @@ class SweepForm(Card):
         super().__init__()
         self._bridge, self._settings = bridge, settings
         self.machine: Survey | None = None
-        self._surveying: Job | None = None
+        self._surveying = Job(bridge.threads, self._survey_ended)
         self._known: list[Record] = []
         self._busy = False
         self.experiments = {name: button(one.title, "tick") for name, one in EXPERIMENTS.items()}
@@ -124,21 +122,12 @@ class SweepForm(Card):
     def _survey(self) -> None:
         host, registry = self.picker.host, self._bridge.registry
         program = None if host else self._settings.llama_bench or None
-
-        def work(progress: Progress) -> Generator[Survey, None, None]:
-            yield survey(registry, progress, host, program)
-
-        def ended(problem: str | None) -> None:
-            if not job.cancelled:
-                self._surveying = None
-                self._bridge.complain(problem)
-                self._update()
-
-        if self._surveying:
-            self._surveying.cancel()
-        self._surveying = job = Job(self._surveyed, ended)
         self.machine = None
-        self._bridge.begin(work, job)
+        self._surveying.call(lambda progress: survey(registry, progress, host, program), self._surveyed)
+        self._update()
+
+    def _survey_ended(self, problem: str | None) -> None:
+        self._bridge.complain(problem)
         self._update()
 
     def _surveyed(self, machine: Survey) -> None:
@@ -231,7 +220,7 @@ class SweepForm(Card):
             return
         self.models.look_up()
         machine, host, ready = self.machine, self.picker.host, False
-        if machine is None and self._surveying:
+        if machine is None and self._surveying.running:
             words = (
                 tr("Asking {host} what it can run…", host=host)
                 if host
@@ -248,7 +237,7 @@ class SweepForm(Card):
             except UserError as error:
                 words = str(error)
         self.estimate.setText(words)
-        unanswered = machine is None and self._surveying is None
+        unanswered = machine is None and not self._surveying.running
         self.run.setText(tr("Cancel") if self._busy else tr("Try again") if unanswered else tr("Run sweep"))
         self.run.setEnabled(ready or self._busy or unanswered)
         self.picker.setEnabled(not self._busy)

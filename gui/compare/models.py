@@ -11,8 +11,10 @@ from ...core.formats.shapes import PREFIX, SHAPES
 from ...core.hub.catalogue import CATALOGUE
 from ...core.hub.listing import ModelListing
 from ...core.system.settings import Settings
-from ..bridge import Bridge, Job
+from ..bridge import Bridge
+from ..job import Job
 from ..language import tr
+from ..models.listing import describe
 from ..widgets import files
 from ..widgets.basics import as_caption, as_tooltip, button, column, label, row
 from ..widgets.ticks import Ticks
@@ -49,12 +51,11 @@ class ModelTicks(QWidget):
 
     def look_up(self) -> None:
         """Find the size and context of any model that may be swept, and is not known yet."""
-        if new := [one for one in (*self.values(), self.open_model) if one and one not in self._asked]:
-            self._asked.update(new)
-            for reference in new:
-                self._bridge.list_models(
-                    [reference], False, Job(partial(self._listed, reference), self._bridge.complain)
-                )
+        for reference in {*self.values(), self.open_model or ""} - self._asked - {""}:
+            self._asked.add(reference)
+            Job(self._bridge.threads).call(
+                lambda progress, reference=reference: describe(reference), partial(self._listed, reference)
+            )
 
     def _listed(self, reference: str, listing: ModelListing) -> None:
         self.listings[reference] = listing

@@ -9,9 +9,9 @@ from ...core.lab import experiment
 from ...core.lab.listing import CodeListing, Control, Fault, Instruction, patched
 from ...core.lab.sources import Source, encoded
 from ..bridge import Bridge
+from ..job import Job
 from ..language import tr
 from .editor_pane import EditorPane
-from .latest_job import LatestJob
 from .study_bar import StudyBar
 from .views import Views
 
@@ -24,7 +24,7 @@ class ListingUpdater(QObject):
     def __init__(self, bridge: Bridge, bar: StudyBar, editor_pane: EditorPane, views: Views) -> None:
         super().__init__(views)
         self._bridge, self._bar, self._editor_pane, self._views = bridge, bar, editor_pane, views
-        self._inspecting = LatestJob(bridge)
+        self._inspecting = Job(bridge.threads)
         self._compiled: Source | None = None  # what the listing is of
         self._timer = QTimer(self, singleShot=True)
 
@@ -48,7 +48,7 @@ class ListingUpdater(QObject):
     def _inspect(self, source: Source, found: Callable[[CodeListing], None]) -> None:
         wanted = self._bar.experiment([source], "run", self._views.size_box.currentIndex())
         architecture, host = self._views.architecture.currentData(), self._bar.host.host
-        self._inspecting.start(
+        self._inspecting.call(
             lambda progress: experiment.inspect(wanted, architecture, progress, host), found
         )
 

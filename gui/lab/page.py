@@ -9,10 +9,9 @@ from PySide6.QtWidgets import QInputDialog, QWidget
 from ...core.lab import storage
 from ...core.system.settings import Settings
 from .. import theme
-from ..bridge import Bridge
+from ..bridge import BackendsChanged, Bridge
 from ..charts.chart import Chart, refresh_one
 from ..language import QT_TR_NOOP, tr
-from ..widgets.backend_controls import BackendsChanged
 from ..widgets.basics import Splitter, as_tooltip, column
 from .compiling import ListingUpdater
 from .editor_pane import EditorPane

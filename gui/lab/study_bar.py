@@ -13,11 +13,11 @@ from ...core.lab.study_state import StudyState
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
 from ..bridge import Bridge
+from ..job import Job
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, as_caption, button, choice, label, row
 from ..widgets.hosts import HostPicker
-from .latest_job import LatestJob
 
 _STUDIES = QT_TR_NOOP("Studies (*.py)")
 _MATRICES = QT_TR_NOOP("Sparse matrices (*.npz *.mtx *.mtx.gz);;All files (*)")
@@ -30,7 +30,7 @@ class StudyBar(Card):
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
-        self._bridge, self._settings, self._surveying = bridge, settings, LatestJob(bridge)
+        self._bridge, self._settings, self._surveying = bridge, settings, Job(bridge.threads)
         self.bench: LabMachine | None = None
         self.study = choice({name: name for name in BUILT_IN} | {tr("Your own…"): None})
         self.sweep = choice({}, tip=tr("The sizes to run"))
@@ -65,7 +65,7 @@ class StudyBar(Card):
             self.resized.emit()
 
         self.bench, host = None, self.host.host
-        self._surveying.start(lambda progress: experiment.survey(progress, host), found)
+        self._surveying.call(lambda progress: experiment.survey(progress, host), found)
 
     def _study_picked(self) -> None:
         asked = self.study.currentData() or files.ask_file(self, tr("Open a study"), _STUDIES)

@@ -1,5 +1,7 @@
 """The model library: what there is to open, and what each would cost, before any is loaded."""
 
+from collections.abc import Generator
+
 import psutil
 from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
@@ -7,18 +9,22 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from ...core.engine import events
 from ...core.hub.downloads import use_mirror
+from ...core.hub.library import discover
 from ...core.hub.listing import ModelListing
 from ...core.model.model import DEFAULT_CONTEXT
 from ...core.system import figures
 from ...core.system.errors import UserError
+from ...core.system.progress import Progress
 from ...core.system.settings import Settings
 from .. import theme
-from ..bridge import Bridge, Job
+from ..bridge import Bridge
+from ..job import Job
 from ..language import tr
 from ..widgets import files
 from ..widgets.basics import as_tooltip, button, choice, column, label, row
 from ..widgets.notices import Activity
 from ..widgets.table import Table
+from .listing import describe
 
 COLUMNS = ("Model", "From", "Format", "Precision", "Params", "Size", "RAM", "VRAM", "CPU limit", "GPU limit")
 _CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
@@ -43,7 +49,7 @@ class LibraryDialog(QDialog):
         super().__init__(parent)
         self._bridge, self._settings = bridge, settings
         self.listings: list[ModelListing] = []
-        self.searching: Job | None = None
+        self.searching = Job(bridge.threads, self._show_problem)
         self.table, self.details, self.limits = (
             Table(COLUMNS, 4),
             label(wrap=True),
@@ -97,18 +103,19 @@ class LibraryDialog(QDialog):
 
     def browse(self) -> None:
         """Show the dialog, and look again for what is on this machine."""
-        if self.searching:
-            self.searching.cancel()
+        recent = list(self._settings.recent)
+
+        def search(progress: Progress) -> Generator[ModelListing, None, None]:
+            yield from map(describe, recent)
+            yield from discover()
+
         self.listings.clear()
         self._fill()
-        self.searching = job = Job(self._add_found, lambda problem: self._searched(job, problem))
-        self._bridge.list_models(list(self._settings.recent), True, job)
+        self.searching.stream(search, self._add_found)
         self.show()
         self.raise_()
 
-    def _searched(self, job: Job, problem: str | None) -> None:
-        if job is self.searching:
-            self.searching = None
+    def _show_problem(self, problem: str | None) -> None:
         if problem:
             self.details.setText(problem)
 
@@ -120,8 +127,8 @@ class LibraryDialog(QDialog):
     def _look_up(self) -> None:
         if reference := self.reference.text().strip():
             self.details.setText(tr("Looking up {reference}…", reference=reference))
-            job = Job(self._add_first, lambda problem: self._searched(job, problem))
-            self._bridge.list_models([reference], False, job)
+            job = Job(self._bridge.threads, self._show_problem)
+            job.call(lambda progress: describe(reference), self._add_first)
 
     def _add_first(self, listing: ModelListing) -> None:
         self.listings = [listing, *(known for known in self.listings if known.reference != listing.reference)]

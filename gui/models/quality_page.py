@@ -1,11 +1,13 @@
 """The Quality page: what lower precision costs the open model, beside the speed that it buys."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
 from ...core.backend.options import BackendOptions
+from ...core.bench import jobs
 from ...core.bench.quality import Quality, QualityPlan
 from ...core.engine import events
 from ...core.model.model import Model
@@ -158,7 +160,7 @@ class QualityPage(QWidget):
         except UserError as error:
             return self._bridge.complain(str(error))
         self._replacing = True
-        self._bridge.sweep_quality(plan, self._add)
+        self._bridge.measure(partial(jobs.sweep_quality, plan), self._add)
 
     def _start_afresh(self) -> None:
         self._replacing = False

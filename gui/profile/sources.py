@@ -1,7 +1,6 @@
 """Chooses what to profile: one of Live's runs, or a stored one."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QWidget
@@ -13,6 +12,7 @@ from ...core.profile.rows import profile_of_totals
 from ...core.results.store import Run, Store
 from ...core.system.errors import UserError
 from ..bridge import Bridge
+from ..job import Job
 from ..language import tr
 from ..widgets.basics import choice, row
 from .selection import Source
@@ -63,7 +63,7 @@ class SourcePicker(QWidget):
         self._stored: Sequence[Run] = ()
         self._keys: list[_Key] = []
         self._profiles: Sequence[Profile] = ()
-        self._asked: _Key = None
+        self._loading = Job(bridge.threads, queued=True)
         self.setLayout(row(self.runs, self.results, spacing=4))
         self.results.hide()
         self.runs.activated.connect(lambda index: self.choose(self._keys[index]))
@@ -91,17 +91,16 @@ class SourcePicker(QWidget):
         self.runs.setCurrentIndex(self._keys.index(chosen))
 
     def choose(self, key: _Key) -> None:
-        self._asked = key
+        self._loading.cancel()
         if not isinstance(key, int):
             self.show_profiles(None, (), key)
         elif key >= 0:
             self._list()  # Until it has loaded, and if it cannot, what is shown stays chosen.
-            self._bridge.with_store(partial(_load, key), self._loaded)
+            self._loading.call(lambda progress: _load(key, self._bridge.store), self._loaded)
 
     def _loaded(self, found: tuple[Run, list[Profile]]) -> None:
         run, profiles = found
-        if run.id == self._asked:
-            self.show_profiles(run, profiles, profiles[0])
+        self.show_profiles(run, profiles, profiles[0])
 
     def show_profiles(self, run: Run | None, profiles: Sequence[Profile], source: Source | None) -> None:
         self.run, self._profiles = run, profiles

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
@@ -19,17 +19,12 @@ from ...core.system.cores import threads_beside_window, usable_cores
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
 from .. import glossary, theme
-from ..bridge import Bridge, Measuring
+from ..bridge import BackendsChanged, Bridge, Measuring
 from ..language import tr
 from ..style import font
 from .basics import as_tooltip, button, choice, column, holding, label, row, tab_through, whole_number
 
 _KEPT_A_ROW = 5
-
-
-@dataclass(frozen=True)
-class BackendsChanged:
-    """An event: a kernel from the lab has become a backend, or has ceased to be one."""
 
 
 class BackendButton(QAbstractButton):

@@ -85,7 +85,7 @@ def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
         assert window.size().toTuple() == (1280, 720), view
         found[view] = faults(window)
     user.menu("Model library")
-    user.wait(lambda: window.opener.library.searching is None)
+    user.wait(lambda: not window.opener.library.searching.running)
     found["library"] = faults(window.opener.library)
     assert len(found) == 13 and {view: some for view, some in found.items() if some} == {}
 

@@ -23,7 +23,7 @@ def hub(tmp_path, monkeypatch):
 
 def browse(user):
     user.menu("Model library")
-    user.wait(lambda: user.window.opener.library.searching is None)
+    user.wait(lambda: not user.window.opener.library.searching.running)
     return user.window.opener.library
 
 
