@@ -80,9 +80,11 @@ def main(purpose: str) -> None:
             missing.append("fonts-dejavu-core")
         if missing:
             apt_install(missing, "The window")
-        ssh_server = shutil.which("sshd") or Path("/usr/sbin/sshd").exists()
-        if purpose == "test" and os.environ.get("CI") and not (ssh_server and shutil.which("ssh")):
-            apt_install(["openssh-client", "openssh-server"], "The tests of --host")
+        if purpose == "test" and os.environ.get("CI"):
+            if not ((shutil.which("sshd") or Path("/usr/sbin/sshd").exists()) and shutil.which("ssh")):
+                apt_install(["openssh-client", "openssh-server"], "The tests of --host")
+            if not any(Path("/usr/share/fonts").rglob("NotoSansCJK*")):
+                apt_install(["fonts-noto-cjk"], "The test of Chinese text")
     make_venv()
     extras = extras_for(purpose)
     target = f".[{','.join(extras)}]" if extras else "."

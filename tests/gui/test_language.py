@@ -20,6 +20,7 @@ from llamascope.gui import language
 from llamascope.gui.charts.legend import Legend
 from llamascope.gui.widgets.basics import Elided
 from llamascope.kernels.registry import REGISTRY
+from support.data import missing
 
 GUI = paths.PACKAGE / "gui"
 SPOILT = "Saved {path}"
@@ -97,7 +98,7 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     profile, form, bar = window.profile, window.compare.form, window.lab.bar
     allowed = {*STAGES, *PRECISIONS, *(spec.id for spec in REGISTRY.specs), "llama-bench", "stories260K"}
     allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
-    allowed |= {profile.sentence.text(), profile.sheets.note.text(), *bar.study_state.study.sweeps}
+    allowed |= {profile.sentence.text(), profile.tables.note.text(), *bar.study_state.study.sweeps}
     allowed |= {one.text() for one in form.experiments.values()} | set(
         form.machine.unavailable_reasons.values()
     )
@@ -115,13 +116,15 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
 
 
 def test_chinese_is_drawn_from_a_chinese_font_and_english_as_before(user):
+    if "Noto Sans CJK SC" not in QFontDatabase.families():
+        missing("The font Noto Sans CJK SC is not installed; Debian calls it fonts-noto-cjk")
     layout = QTextLayout("a关门", user.window.model_button.font())
     layout.beginLayout()
     layout.createLine()
     layout.endLayout()
     latin, han = (layout.glyphRuns(at, 1)[0].rawFont().familyName() for at in (0, 1))
     assert "CJK" not in latin
-    assert han == "Noto Sans CJK SC" or "Noto Sans CJK SC" not in QFontDatabase.families()
+    assert han == "Noto Sans CJK SC"
 
 
 def test_a_language_with_no_translation_leaves_qt_in_english_too(qapp, catalogue):
