@@ -23,7 +23,7 @@ from ..charts.results import ResultChart
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, Splitter, button, column, row, tab_bar
-from ..widgets.sorted_table import SortedTable
+from ..widgets.table import Table
 from .chart_grid import ChartGrid
 from .exports import ExportMenu
 from .form import SweepForm
@@ -51,8 +51,8 @@ class ComparePage(QWidget):
             RunList(bridge),
         )
         self.table, self.differences = (
-            SortedTable(RESULTS, lambda one: id(one.record)),
-            SortedTable(DIFFERENCES),
+            Table(RESULTS, lambda one: id(one.record)),
+            Table(DIFFERENCES),
         )
         self.table.empty = tr("Results appear here as they are measured.")
         self.main, self.summary = self.form.run, Elided("small")

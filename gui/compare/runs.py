@@ -11,12 +11,12 @@ from ...core.results.store import RUN_COLUMNS, Run
 from ..bridge import Bridge
 from ..language import tr
 from ..widgets.basics import button, holding, row
-from ..widgets.sorted_table import Columns, SortedTable
+from ..widgets.table import Columns, Table
 
 _COLUMNS = Columns(RUN_COLUMNS, Run.cells, {"id": attrgetter("id"), "results": attrgetter("n_results")})
 
 
-class RunList(SortedTable):
+class RunList(Table):
     """`tools` is a row of controls, which the page places."""
 
     chosen = Signal()  # `runs` has changed

@@ -4,7 +4,7 @@ from ...core.results import difference, exports
 from ...core.results.difference import Difference
 from ...core.results.exports import Result
 from ...core.system import figures
-from ..widgets.sorted_table import Columns
+from ..widgets.table import Columns
 
 
 def _result_cells(result: Result) -> list[str]:

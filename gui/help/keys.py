@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu
 
 from ..language import tr
 from ..widgets.basics import column, row
-from ..widgets.table import Table
+from ..widgets.table import plain_table
 
 
 def _native(keys: str) -> str:
@@ -44,10 +44,9 @@ class Keys(QDialog):
     def __init__(self, window: QMainWindow) -> None:
         super().__init__(window)
         self.setWindowTitle(tr("Keys"))
-        self.tables = [Table(("Action", "Key"), 1) for _ in range(2)]
+        self.tables = [plain_table(("Action", "Key"), 1) for _ in range(2)]
         for table, lines in zip(self.tables, (_of_menus(window), _of_controls()), strict=True):
-            for line in lines:
-                table.add(line)
+            table.fill(list(lines))
         self.setLayout(column(row(*self.tables), margin=14))
         self.resize(760, 620)
 

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.lab.listing import CONTROL_COLUMNS, CodeListing, Control, Instruction, unverified
 from ..language import tr
-from ..widgets import sorted_table as tables
 from ..widgets.basics import button, column, holding, label, row, whole_number
+from ..widgets.table import Columns, Table
 from .editor import code_font
 
 _CONTROLS = tuple({"Write": "Wr", "Read": "Rd"}.get(name, name) for name in CONTROL_COLUMNS)
@@ -15,15 +15,18 @@ _COLUMNS = ("Addr", "Line", *_CONTROLS, "Instruction")
 _DIGITS = {"Addr": 4, "Line": 3, "Wait": 3, "Reuse": 3}
 
 
-class _Table(tables.SortedTable):
-    def _fit_columns(self) -> None:
-        """Tighter than for figures, and with all of the longest instruction."""
-        digit = QFontMetrics(code_font()).horizontalAdvance("0")
-        for index, name in enumerate(_COLUMNS[:-1]):
-            heading = self.header().fontMetrics().horizontalAdvance(tr(name))
-            self.setColumnWidth(index, max(heading, digit * _DIGITS.get(name, 2)) + 10)
-        longest = max((one.text for one in self.items), key=len, default=_COLUMNS[-1])
-        self.setColumnWidth(len(_COLUMNS) - 1, QFontMetrics(code_font()).horizontalAdvance(longest) + 24)
+def _cells(one: Instruction) -> tuple[str, ...]:
+    return f"{one.address:04x}", str(one.line or ""), *one.control.columns(), one.text
+
+
+def _fit(table: Table) -> None:
+    """Narrow columns for the control codes leave room for the whole of the longest instruction."""
+    width_of = QFontMetrics(code_font()).horizontalAdvance
+    for index, name in enumerate(_COLUMNS[:-1]):
+        heading = table.header().fontMetrics().horizontalAdvance(tr(name))
+        table.setColumnWidth(index, max(heading, width_of("0") * _DIGITS.get(name, 2)) + 10)
+    longest = max((one.text for one in table.items), key=len, default=_COLUMNS[-1])
+    table.setColumnWidth(len(_COLUMNS) - 1, width_of(longest) + 24)
 
 
 class SassView(QWidget):
@@ -32,13 +35,8 @@ class SassView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._listing = CodeListing()
-        self.table = _Table(tables.Columns(_COLUMNS, self._cells, {}), lambda one: one.offset)
-        self.table.setProperty("role", "code")
+        self.table = Table(Columns(_COLUMNS, _cells, fit=_fit), lambda one: one.offset, "code")
         self.table.setFont(code_font())
-        self.table.header().setSectionsClickable(False)
-        self.table.header().setStretchLastSection(False)
-        self.table.header().setSortIndicatorShown(False)
         self.table.header().setMinimumSectionSize(10)
         self.stall = whole_number(0, 15, 0, tr("Cycles before this warp may issue its next instruction"))
         self.yields = button(
@@ -56,11 +54,8 @@ class SassView(QWidget):
         self.table.picked.connect(self._picked)
         self.patch.clicked.connect(self._ask)
 
-    def _cells(self, one: Instruction) -> tuple[str, ...]:
-        return f"{one.address:04x}", str(one.line or ""), *one.control.columns(), one.text
-
     def show_listing(self, listing: CodeListing, empty: str) -> None:
-        self._listing, reason = listing, unverified(listing.architecture) if listing.instructions else None
+        reason = unverified(listing.architecture) if listing.instructions else None
         self.table.empty = listing.no_sass or empty
         self.table.fill(listing.instructions)
         for name in _CONTROLS:
@@ -72,7 +67,7 @@ class SassView(QWidget):
 
     def link(self, line: int) -> None:
         """Select the instructions that a line of the source became."""
-        rows = [row for row, one in enumerate(self._listing.instructions) if one.line == line]
+        rows = [row for row, one in enumerate(self.table.items) if one.line == line]
         self.table.fill(self.table.items, {self.table.items[row].offset for row in rows})
         if rows:
             self.table.scrollTo(self.table.model().index(rows[0], 0), self.table.ScrollHint.PositionAtCenter)

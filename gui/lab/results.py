@@ -6,7 +6,7 @@ from ...core.lab import tables
 from ...core.lab.rows import LabResult
 from ..language import tr
 from ..widgets.basics import Card, Elided, column
-from ..widgets.sorted_table import Columns, SortedTable
+from ..widgets.table import Columns, Table
 
 _NAMES = ("Variant", "Size", "Check", *(one.name for one in tables.COLUMNS), "Note")
 
@@ -20,8 +20,8 @@ class Results(Card):
     def __init__(self) -> None:
         super().__init__()
         figures = {one.name: one.value for one in tables.COLUMNS}
-        columns = Columns(_NAMES, _cells, figures, lambda row: row.correct is False)
-        self.table, self.footnote = SortedTable(columns, lambda row: row.key), Elided("small")
+        columns = Columns(_NAMES, _cells, figures, troubled=lambda row: row.correct is False)
+        self.table, self.footnote = Table(columns, lambda row: row.key), Elided("small")
         self.table.empty = tr("Each kernel is checked against a float64 reference before it is timed.")
         self.setLayout(column(self.table, self.footnote, spacing=2, margin=6))
         self.setMinimumHeight(110)

@@ -3,8 +3,8 @@
 from collections.abc import Generator
 
 import psutil
-from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QColor, QDragEnterEvent, QDropEvent
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from ...core.engine import events
@@ -16,14 +16,13 @@ from ...core.system import figures
 from ...core.system.errors import UserError
 from ...core.system.progress import Progress
 from ...core.system.settings import Settings
-from .. import theme
 from ..bridge import Bridge
 from ..job import Job
 from ..language import tr
 from ..widgets import files
 from ..widgets.basics import as_tooltip, button, choice, column, label, row
 from ..widgets.notices import Activity
-from ..widgets.table import Table
+from ..widgets.table import Cell, plain_table
 from .listing import describe
 
 COLUMNS = ("Model", "From", "Format", "Precision", "Params", "Size", "RAM", "VRAM", "CPU limit", "GPU limit")
@@ -31,8 +30,10 @@ _CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
 _DEVICES = ("cpu", "gpu")
 
 
-def _fits(need: int | None, total: int | None) -> bool | None:
-    return None if need is None or total is None else need <= total
+def _fits(need: int | None, total: int | None) -> Cell:
+    if need is None or total is None:
+        return Cell(figures.DASH)
+    return Cell(tr("fits")) if need <= total else Cell(tr("too big"), troubled=True)
 
 
 def _repeats(listing: ModelListing, known: ModelListing) -> bool:
@@ -50,11 +51,8 @@ class LibraryDialog(QDialog):
         self._bridge, self._settings = bridge, settings
         self.listings: list[ModelListing] = []
         self.searching = Job(bridge.threads, self._show_problem)
-        self.table, self.details, self.limits = (
-            Table(COLUMNS, 4),
-            label(wrap=True),
-            label("", "small", wrap=True),
-        )
+        self.table = plain_table(COLUMNS, 4, self._cells)
+        self.details, self.limits = label(wrap=True), label("", "small", wrap=True)
         self.reference = QLineEdit(placeholderText=tr("A path, or a Hugging Face owner/name[:file]"))
         self.look_up = button(tr("Look up"), tip=tr("Read its header, without downloading the weights"))
         self.open_file, self.open_folder = button(tr("Open file…")), button(tr("Open folder…"))
@@ -81,8 +79,8 @@ class LibraryDialog(QDialog):
         )
         self.open_folder.clicked.connect(lambda: self._pick(files.ask_folder(self)))
         self.confirm.clicked.connect(self._open_selected)
-        self.table.itemActivated.connect(self._open_selected)
-        self.table.currentItemChanged.connect(self._show_details)
+        self.table.activated.connect(self._open_selected)
+        self.table.picked.connect(self._show_details)
         self.context.activated.connect(self._change_context)
         self.mirror.editingFinished.connect(self._change_mirror)
         bridge.listeners.append(self._hear)
@@ -122,7 +120,7 @@ class LibraryDialog(QDialog):
     def _add_found(self, listing: ModelListing) -> None:
         if not any(_repeats(listing, known) for known in self.listings):
             self.listings.append(listing)
-            self._add_row(listing)
+            self._fill()
 
     def _look_up(self) -> None:
         if reference := self.reference.text().strip():
@@ -132,52 +130,37 @@ class LibraryDialog(QDialog):
 
     def _add_first(self, listing: ModelListing) -> None:
         self.listings = [listing, *(known for known in self.listings if known.reference != listing.reference)]
-        self._fill()
+        self._fill(listing)
         self.table.setFocus()
 
     def _memory(self, listing: ModelListing) -> int | None:
         return listing.memory_bytes(self._settings.context or DEFAULT_CONTEXT)
 
-    def _add_row(self, listing: ModelListing) -> None:
+    def _cells(self, listing: ModelListing) -> list[Cell]:
         gpu, need = self._bridge.machine.gpu, self._memory(listing)
         rates = [self._settings.best_gb_s.get(device) for device in _DEVICES]
         limits = [gb_s and listing.tok_s_limit(gb_s) for gb_s in rates]
-        fits = {
-            "RAM": _fits(need, psutil.virtual_memory().total),
-            "VRAM": _fits(need, gpu and gpu.memory_bytes),
-        }
-        verdicts = {True: tr("fits"), False: tr("too big"), None: figures.DASH}
-        recent = listing.reference in self._settings.recent
-        origin = tr("Recent") if recent else listing.origin
-        item = self.table.add(
-            (
-                figures.model_name(listing.name, listing.format == "random"),
-                origin if listing.downloaded else tr("To download"),
-                listing.format or figures.DASH,
-                listing.precision or figures.DASH,
-                figures.count(listing.parameters),
-                figures.size(listing.size_bytes),
-                *(verdicts[one] for one in fits.values()),
-                *(f"{figures.number(limit)} tok/s" if limit else figures.DASH for limit in limits),
-            )
+        name = figures.model_name(listing.name, listing.format == "random")
+        origin = tr("Recent") if listing.reference in self._settings.recent else listing.origin
+        cells = (
+            Cell(name, tip=listing.problem or listing.reference),
+            Cell(origin if listing.downloaded else tr("To download")),
+            Cell(listing.format or figures.DASH),
+            Cell(listing.precision or figures.DASH),
+            Cell(figures.count(listing.parameters)),
+            Cell(figures.size(listing.size_bytes)),
+            _fits(need, psutil.virtual_memory().total),
+            _fits(need, gpu and gpu.memory_bytes),
+            *(Cell(f"{figures.number(limit)} tok/s" if limit else figures.DASH) for limit in limits),
         )
-        item.setToolTip(0, as_tooltip(listing.problem or listing.reference))
-        for index, name in enumerate(COLUMNS):
-            if listing.problem or fits.get(name) is False:
-                item.setForeground(index, QColor(theme.current().trouble))
-        if self.table.currentItem() is None:
-            self.table.setCurrentItem(item)
+        return [cell._replace(troubled=cell.troubled or bool(listing.problem)) for cell in cells]
 
-    def _fill(self, selected: int = 0) -> None:
-        self.table.clear()
-        for listing in self.listings:
-            self._add_row(listing)
-        if item := self.table.topLevelItem(selected):
-            self.table.setCurrentItem(item)
-        best, parts = (
-            self._settings.best_gb_s,
-            [tr("A limit is the most that the best memory bandwidth seen here allows.")],
-        )
+    def _fill(self, select: ModelListing | None = None) -> None:
+        """By default the selection stays, or goes to the first row."""
+        selected = [select] if select else self.table.selected() or self.listings[:1]
+        self.table.fill(self.listings, list(map(id, selected)))
+        best = self._settings.best_gb_s
+        parts = [tr("A limit is the most that the best memory bandwidth seen here allows.")]
         for device in _DEVICES:
             if device in best:
                 parts.append(
@@ -197,8 +180,7 @@ class LibraryDialog(QDialog):
         self._show_details()
 
     def _selected(self) -> ModelListing | None:
-        index = self.table.currentIndex().row()
-        return self.listings[index] if 0 <= index < len(self.listings) else None
+        return next(iter(self.table.selected()), None)
 
     def _show_details(self) -> None:
         listing = self._selected()
@@ -212,7 +194,7 @@ class LibraryDialog(QDialog):
 
     def _change_context(self) -> None:
         self._settings.context = self.context.currentData()
-        self._fill(self.table.currentIndex().row())
+        self._fill()
 
     def _change_mirror(self) -> None:
         try:
@@ -235,11 +217,6 @@ class LibraryDialog(QDialog):
                 self.hide()
             case events.Problem():
                 self.details.setText(event.message)
-
-    def changeEvent(self, event: QEvent) -> None:
-        super().changeEvent(event)
-        if event.type() == QEvent.Type.StyleChange and self.isVisible():  # rows hold the scheme's colours
-            self._fill(self.table.currentIndex().row())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(files.dropped(event.mimeData())))

@@ -21,7 +21,7 @@ from ..charts.chart import refresh_one
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
 from ..widgets.basics import Card, Elided, button, choice, column, label, row
-from ..widgets.table import Table
+from ..widgets.table import plain_table
 from .quality_chart import METRICS, QualityChart, written
 
 _TEXTS = QT_TR_NOOP("Text (*.txt *.md);;All files (*)")
@@ -38,6 +38,20 @@ _COLUMNS = (
 )
 
 
+def _cells(result: Quality) -> tuple[str, ...]:
+    return (
+        figures.model_name(result.model, result.random_weights),
+        result.precision,
+        result.backend,
+        figures.size(result.model_size),
+        figures.number(result.tok_s),
+        written("perplexity", result.perplexity),
+        f"{result.perplexity / result.reference_perplexity - 1:+z.2%}",
+        written("kl", result.kl),
+        written("top1_agreement", result.top1_agreement),
+    )
+
+
 class QualityPage(QWidget):
     name, heading, manual = "quality", QT_TR_NOOP("Quality"), "window.md"
 
@@ -47,7 +61,7 @@ class QualityPage(QWidget):
         self._model: Model | None = None
         self.results: list[Quality] = []
         self.charts = tuple(QualityChart(metric, self.results) for metric in METRICS)
-        self.table, self.summary = Table(_COLUMNS, 3), Elided("muted")
+        self.table, self.summary = plain_table(_COLUMNS, 3, _cells), Elided("muted")
         self.precisions = {
             name: button(glossary.precision_name(name), tip=glossary.of_precision(name), checkable=True)
             for name in PRECISIONS
@@ -165,7 +179,7 @@ class QualityPage(QWidget):
     def _start_afresh(self) -> None:
         self._replacing = False
         self.results.clear()
-        self.table.clear()
+        self.table.fill([])
         self.summary.setText(
             tr("Each precision predicts the same text, and is compared with the reference's predictions.")
         )
@@ -174,19 +188,7 @@ class QualityPage(QWidget):
         if self._replacing:  # only now, so that a run that fails loses nothing
             self._start_afresh()
         self.results.append(result)
-        self.table.add(
-            (
-                figures.model_name(result.model, result.random_weights),
-                result.precision,
-                result.backend,
-                figures.size(result.model_size),
-                figures.number(result.tok_s),
-                written("perplexity", result.perplexity),
-                f"{result.perplexity / result.reference_perplexity - 1:+z.2%}",
-                written("kl", result.kl),
-                written("top1_agreement", result.top1_agreement),
-            )
-        )
+        self.table.fill(self.results)
         self.summary.setText(
             tr(
                 "{count:,} tokens predicted. The reference, {model} in f32 arithmetic, has a perplexity of "

@@ -60,7 +60,7 @@ class ProfilePage(QWidget):
         self.trace = button(tr("Export trace…"), tip=tr("Save the timelines for Perfetto"))
         self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
         self.timeline, self.latency = TimelineChart(self.selection), LatencyChart(self.selection)
-        self.roofline, self.sheets = RooflineChart(self.selection), ProfileTables()
+        self.roofline, self.tables = RooflineChart(self.selection), ProfileTables()
         self.charts = self.timeline, self.latency, self.roofline
         self._model: str | None = None
         self._stored: Sequence[Run] = ()
@@ -88,7 +88,7 @@ class ProfilePage(QWidget):
         head = column(controls, column(self.sentence, self.overview, spacing=2))
         head.setContentsMargins(12, 9, 12, 8)
         top = Splitter("profile.timeline").hold(self.timeline, self.latency, [7000, 3000])
-        bottom = Splitter("profile.kernels").hold(self.sheets, self.roofline, [6000, 4000])
+        bottom = Splitter("profile.kernels").hold(self.tables, self.roofline, [6000, 4000])
         grid = Splitter("profile.halves", down=True).hold(top, bottom, [4200, 5800])
         layout = column(Card(head), grid)
         layout.setStretch(1, 1)
@@ -194,11 +194,11 @@ class ProfilePage(QWidget):
                 with_model if self._model else tr("Choose a stored run, or a model to profile.")
             )
             note = tr("Each kernel's time, bytes and share of the limit appear here.")
-            return self.sheets.show_sheets([wording.ProfileTable("Kernels", (), (), note)])
+            return self.tables.show_tables([wording.ProfileTable("Kernels", (), (), note)])
         unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
         self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
         self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
-        self.sheets.show_sheets(wording.sheets(profile, profile_of(self.beside.source)))
+        self.tables.show_tables(wording.sheets(profile, profile_of(self.beside.source)))
 
     def _measure_roofs(self) -> None:
         if setup := self._roofless():

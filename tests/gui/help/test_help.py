@@ -27,7 +27,7 @@ def test_the_manual_opens_at_the_page_in_view_and_its_links_work(user):
 def test_each_shortcut_does_one_thing_and_is_listed_in_the_window_and_the_manual(user):
     user.menu("Keys")
     tables = user.window.findChild(Keys).tables
-    listed = [table.topLevelItem(row).text(1) for table in tables for row in range(table.topLevelItemCount())]
+    listed = [table.model().index(row, 1).data() for table in tables for row in range(len(table.items))]
     shortcuts = {action.shortcut().toString() for action in user.window.findChildren(QAction)} - {""}
     assert "Ctrl+R" in shortcuts and shortcuts < set(listed) and max(Counter(listed).values()) == 1
     manual = (paths.PACKAGE / "docs/window.md").read_text("utf-8")
@@ -72,8 +72,9 @@ def test_every_chart_and_every_metric_says_what_it_means(user):
         *window.quality.charts,
     ]
     assert [chart.name for chart in charts if not chart.title.toolTip()] == []
-    head = window.quality.table.headerItem()
-    tips = {head.text(index): head.toolTip(index) for index in range(head.columnCount())}
+    model, across, role = window.quality.table.model(), Qt.Orientation.Horizontal, Qt.ItemDataRole.ToolTipRole
+    tips = {
+        model.headerData(at, across): model.headerData(at, across, role) for at in range(model.columnCount())
+    }
     assert "how far" in QTextDocumentFragment.fromHtml(tips["KL, nats"]).toPlainText().lower()
-    across, role = Qt.Orientation.Horizontal, Qt.ItemDataRole.ToolTipRole
     assert "pp reads a prompt" in window.compare.table.model().headerData(5, across, role)

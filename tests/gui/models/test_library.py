@@ -28,10 +28,15 @@ def browse(user):
 
 
 def rows(library):
-    items = map(library.table.topLevelItem, range(library.table.topLevelItemCount()))
-    return {
-        item.text(0): dict(zip(COLUMNS, map(item.text, range(len(COLUMNS))), strict=True)) for item in items
-    }
+    model = library.table.model()
+    texts = [[model.index(row, at).data() for at in range(len(COLUMNS))] for row in range(model.rowCount())]
+    return {row[0]: dict(zip(COLUMNS, row, strict=True)) for row in texts}
+
+
+def find(library, name):
+    model = library.table.model()
+    (index,) = model.match(model.index(0, 0), Qt.ItemDataRole.DisplayRole, name, -1)
+    return index
 
 
 def test_models_on_this_machine_are_listed_with_what_they_would_cost(user, stories, tmp_path):
@@ -43,7 +48,7 @@ def test_models_on_this_machine_are_listed_with_what_they_would_cost(user, stori
     assert rows(library)["stories15M"]["From"] == "To download"
     assert rows(library)["110M (random)"]["CPU limit"] == figures.DASH
     assert "not measured until" in library.limits.text()
-    library.table.setCurrentItem(library.table.findItems("torn", Qt.MatchFlag.MatchStartsWith)[0])
+    library.table.setCurrentIndex(find(library, "torn"))
     assert "torn.gguf" in library.details.text() and not library.confirm.isEnabled()
 
     user.open(stories)
@@ -61,15 +66,22 @@ def test_an_open_library_follows_the_colour_scheme(user, tmp_path):
     library = browse(user)
     for scheme, colours in (("dark", theme.DARK), ("light", theme.LIGHT)):
         user.window.use_scheme(scheme)
-        (torn,) = library.table.findItems("torn", Qt.MatchFlag.MatchStartsWith)
-        assert torn.foreground(0).color().name() == colours.trouble
+        assert find(library, "torn").data(Qt.ItemDataRole.ForegroundRole).name() == colours.trouble
+
+
+def test_the_arrow_keys_carry_on_from_the_selected_row_after_a_refill(user):
+    library = browse(user)
+    library.table.setCurrentIndex(library.table.model().index(2, 0))
+    user.qtbot.keyClicks(library.context, "512")
+    user.qtbot.keyClick(library.table, Qt.Key.Key_Down)
+    assert library.details.text().startswith(f"{library.listings[3].reference}\n")
 
 
 def test_the_chosen_context_is_used(user):
     library = browse(user)
     library.context.setFocus()
     user.qtbot.keyClicks(library.context, "512")
-    library.table.setCurrentItem(library.table.findItems("15M (random)", Qt.MatchFlag.MatchExactly)[0])
+    library.table.setCurrentIndex(find(library, "15M (random)"))
     assert "67.8 MB" in library.details.text()  # 60.8 MB, and 512 positions of 2 × 6 × 288 floats
     user.composer.length.setValue(1)
     user.until_ended(lambda: user.click(library.confirm))

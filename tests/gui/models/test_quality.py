@@ -25,7 +25,7 @@ def test_files_and_precisions_are_scored_on_the_users_text_and_exported(user, pa
     user.click(page.measure)
     user.wait(lambda: Measuring(None) in user.heard and not any(chart.stale for chart in page.charts))
     assert not user.all(events.Problem)
-    assert page.table.topLevelItemCount() == 4 and all(chart.plot.isVisible() for chart in page.charts)
+    assert page.table.model().rowCount() == 4 and all(chart.plot.isVisible() for chart in page.charts)
 
     rows = user.exported_rows(tmp_path / "quality.csv")
     value = {(row["model"], row["precision"], row["metric"]): float(row["value"]) for row in rows}

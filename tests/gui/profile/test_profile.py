@@ -14,7 +14,6 @@ from llamascope.core.engine import events
 from llamascope.core.results.records import Record
 from llamascope.core.worker import jobs
 from llamascope.gui.bridge import Measuring
-from llamascope.gui.profile.tables import BAR
 from support.load import others_use
 
 LEFT = Qt.MouseButton.LeftButton
@@ -47,8 +46,8 @@ def settle(user, page):
 
 
 def column(page, index):
-    table = page.sheets.table
-    return [table.topLevelItem(row).text(index) for row in range(table.topLevelItemCount())]
+    model = page.tables.table.model()
+    return [model.index(row, index).data() for row in range(model.rowCount())]
 
 
 def click_plot(user, chart, across):
@@ -69,10 +68,8 @@ def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_pa
         ("Bound", "On batt")
     )
     assert page.roofline.plot.isVisible() and "qkv" in column(page, 0)
-    table = page.sheets.table
-    assert sum(table.topLevelItem(row).data(3, BAR) for row in range(table.topLevelItemCount())) == (
-        pytest.approx(1)
-    )
+    model = page.tables.table.model()
+    assert sum(model.cell(model.index(row, 3)).bar for row in range(model.rowCount())) == pytest.approx(1)
     hints = {page.timeline.plot.hint_at(point) for point in user.points_over(page.timeline.plot)}
     assert any(hint.startswith("attention of layer") for hint in hints)
 
@@ -103,7 +100,7 @@ def test_a_click_on_the_speed_chart_opens_a_token_and_two_backends_stand_side_by
     user.wait(lambda: column(page, 0)[0] == "whole token")
     rows = dict(zip(column(page, 0), zip(column(page, 1), column(page, 2), strict=True), strict=True))
     assert rows["rope"][0] == "–" != rows["rope"][1] and rows["qkv"][0].endswith("+")
-    user.click(page.sheets.copy)
+    user.click(page.tables.copy)
     assert QApplication.clipboard().text().startswith("| Stage")
 
 
