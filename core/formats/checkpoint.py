@@ -15,7 +15,7 @@ from .tensor_table import TensorTable
 
 
 @dataclass(frozen=True)
-class Text:
+class ModelText:
     """What a model needs to read and write text. Timing it needs none of this."""
 
     tokenizer: PieceTokenizer
@@ -24,7 +24,7 @@ class Text:
 
 
 class Checkpoint(ABC):
-    """A model whose header has been read. That much works for a model that cannot be run, too."""
+    """A model whose header has been read. Even one that cannot be run gets this far, so it can be listed."""
 
     name: str  # short, and different for each quantisation
     format: str
@@ -37,19 +37,18 @@ class Checkpoint(ABC):
         """Its sizes, whatever its architecture."""
 
     @abstractmethod
-    def layout(self) -> TensorTable:
+    def tensor_table(self) -> TensorTable:
         """Its tensors, checked; or a `UserError` that says why it cannot be run."""
 
-    def check(self) -> None:
-        """Raise whatever the header shows to be in the way of running it."""
-        self.layout()
+    def check_tokenizer(self) -> None:  # noqa: B027 - only a GGUF header describes the tokenizer
+        """Raise if the header names a tokenizer that cannot be used."""
 
     def files(self) -> tuple[File, ...]:
-        """Those that hold its tensors."""
+        """The files that hold its tensors."""
         return tuple(dict.fromkeys(stored.file for stored in self.tensors.values()))
 
     def share_read(self, name: str, present: Collection[str]) -> float:
-        """How much of the tensor `name` one token reads: of an untied embedding, next to nothing."""
+        """The fraction of tensor `name` that decoding a token reads: about 0 for an untied embedding."""
         return float(name != self.naming["embedding"] or self.naming["lm_head"] not in present)
 
     @abstractmethod
@@ -57,8 +56,8 @@ class Checkpoint(ABC):
         """Its weights, and what the user should be told about them."""
 
     @abstractmethod
-    def text(self, path: Path, tokenizer: Path | None) -> Text:
-        """For the model at `path`, with its own tokenizer unless another is given."""
+    def text(self, path: Path, tokenizer: Path | None) -> ModelText:
+        """Read the tokenizer and chat template of the model at `path`. `tokenizer` replaces its own."""
 
 
 def labelled(name: str, precision: str) -> str:

@@ -9,21 +9,21 @@ from ..system.errors import UserError
 from ..system.paths import matching
 from . import huggingface as hf
 from .checkpoint import Checkpoint
-from .files import Folder, LocalFolder, NotAModel
+from .files import Folder, LocalFolder
 from .gguf_names import gguf_parts, gguf_stem
 from .huggingface_text import text_files
 from .llama2c import Llama2c
-from .side_files import kind_by_name
+from .side_files import NotAModel, kind_by_name
 from .tokenizer_files import is_tokenizer_name
 
 WHOLE_FOLDER = ""
-"""In place of a file's name: the Hugging Face model that the folder is."""
+"""Stands in for a file's name when the model is a whole Hugging Face folder."""
 
 _BESIDE_CONFIG = (".json", ".safetensors", ".jinja", ".model", ".txt", ".md")
 
 
 def models_among(names: Collection[str]) -> list[str]:
-    """Going by names alone."""
+    """The models among these files, judging by their names alone."""
     names = [name for name in names if not kind_by_name(name)]
     ggufs = {gguf_parts(name)[0] for name in names if name.lower().endswith(".gguf")}
     if hf.CONFIG in names:
@@ -57,7 +57,7 @@ def choose(where: str, names: Collection[str], wanted: str | None) -> str:
 
 
 def files_of(folder: Folder, model: str) -> list[str]:
-    """Every file that `model` needs, present or not. The one that makes it look like a model comes last."""
+    """Every file that `model` needs. The one that identifies it is last, so half a download is not listed."""
     names = folder.names()
     if model == WHOLE_FOLDER:
         weights = hf.weight_files(folder, names) or [hf.WEIGHTS]
@@ -69,7 +69,7 @@ def files_of(folder: Folder, model: str) -> list[str]:
 
 
 def read_checkpoint(folder: Folder, model: str) -> Checkpoint:
-    """Read the header of `model`, knowing its format by content rather than by name where it can."""
+    """Read the header of `model`, telling its format from its content where possible."""
     if model == WHOLE_FOLDER:
         return hf.HuggingFace(folder)
     if _is_gguf(folder, model):
@@ -85,7 +85,7 @@ def read_checkpoint(folder: Folder, model: str) -> Checkpoint:
 
 
 def _is_gguf(folder: Folder, name: str) -> bool:
-    """A GGUF's header says what it is. Any other file that is named as a side file is refused."""
+    """Also refuses a side file by its name, unless it is a GGUF, whose header is a better guide."""
     if name.lower().endswith(".gguf"):
         return True
     if kind := kind_by_name(name):
@@ -94,7 +94,7 @@ def _is_gguf(folder: Folder, name: str) -> bool:
 
 
 def read_local(path: Path) -> tuple[Checkpoint, Path]:
-    """The header of the model that `path` is, holds or is part of; and that model's own path."""
+    """The checkpoint at `path`, which may be its folder or any of its files, and its own path."""
     if os.path.isdir(path):  # noqa: PTH112
         folder = LocalFolder(path)
         model = choose(str(path), _without_side_files(folder), None)
@@ -106,7 +106,7 @@ def read_local(path: Path) -> tuple[Checkpoint, Path]:
 
 
 def _without_side_files(folder: Folder) -> list[str]:
-    """Its names, less the files that only their content shows not to be models."""
+    """The folder's names, without files that are named like models but turn out not to be."""
     names = folder.names()
     models = models_among(names)
     if len(models) < 2 or WHOLE_FOLDER in models:

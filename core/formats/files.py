@@ -1,8 +1,7 @@
-"""The bytes of a checkpoint, wherever they are, and the words for a file that is not what it should be."""
+"""The files and folders of a checkpoint, on this machine or on the Hub, read a range of bytes at a time."""
 
 import contextlib
 import os
-import re
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from ..system.errors import UserError
 from ..system.paths import matching
 from ..text.files import decode
+from .side_files import refuse_by_content
 
 Bytes = NDArray[np.uint8]
 
@@ -23,28 +23,6 @@ MAX_VOCABULARY_BYTES = 64 * 10**6
 
 MAX_TEXT_BYTES = 10 * 10**6
 """For a safetensors header, and for a model's other text files."""
-
-_FAILED_DOWNLOADS = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": (
-        "an HTML page, probably an error from a download. Download the file itself"
-    ),
-}
-_OTHER_FORMATS = {
-    rb"PK\x03\x04|\x80[\x02-\x05][\x8a\x95}c\](](?!\0{5})": (
-        "a PyTorch pickle (or a zip), which is never loaded because it can run code. Use the model's "
-        "safetensors or GGUF version"
-    ),
-    rb"tjgg|lmgg|fmgg": "a GGML file, the format before GGUF. Use the model's GGUF version",
-    rb"algg": "a LoRA adapter in the format before GGUF. Merge it into its model, and open the result",
-    rb"(?s)..\0\0.\0\0\0(blk\.\d|output\.w|token_embd\.w)": (
-        "an importance matrix (imatrix), which guides quantisation. Choose a model that was made with it"
-    ),
-}
-
-
-class NotAModel(UserError):
-    """A file that is whole, and is something other than a model that can be read."""
 
 
 class File(ABC):
@@ -59,7 +37,7 @@ class File(ABC):
         return self._read(offset, count)
 
     def require_unchanged(self) -> None:  # noqa: B027 - only a local file can be written over
-        """Refuse a file that was written over: what is left to read no longer fits its header."""
+        """Raise if the file was overwritten since its header was read."""
 
     def head(self, count: int) -> bytes:
         return self.read(0, min(count, self.size)).tobytes()
@@ -74,18 +52,17 @@ class File(ABC):
     def damaged(self, cause: str) -> UserError:
         return UserError(f"{self.name} is damaged: {cause}. Download it again.")
 
-    def refuse_impostor(self) -> None:
-        """Say what the file is, if it is one of the things that turn up in place of a model."""
-        if not self.size:
-            raise UserError(f"{self.name} is empty. Download it again.")
-        start = self.head(256)
-        for error, verdicts in ((UserError, _FAILED_DOWNLOADS), (NotAModel, _OTHER_FORMATS)):
-            for mark, verdict in verdicts.items():
-                if re.match(mark, start):
-                    raise error(f"{self.name} is {verdict}.")
+    def checked(self) -> "File":
+        """Itself, unless its first bytes show a failed download or a format that cannot be read."""
+        refuse_by_content(self.name, self.head(256))
+        return self
+
+    def require_at_most(self, count: int, limit: int, what: str) -> None:
+        """Bound a count in the header before anything is allocated for it."""
+        if count > limit:
+            raise self.damaged(f"its header claims {count:,} {what}, and the limit is {limit:,}")
 
     def whole(self, limit: int = MAX_VOCABULARY_BYTES) -> bytes:
-        """All of a small file."""
         if self.size > limit:
             raise UserError(
                 f"{self.name} has {self.size:,} bytes, and the limit for it is {limit:,}. Choose another."
@@ -93,7 +70,7 @@ class File(ABC):
         return self.head(self.size)
 
     def text(self, limit: int = MAX_TEXT_BYTES) -> str:
-        """All of a small text file. One bad byte must not turn a vocabulary into another encoding's."""
+        """Only Unicode is accepted, or one bad byte would have a whole vocabulary read as Windows-1252."""
         data = self.whole(limit)
         try:
             return decode(data, self.name, unicode_only=True)
@@ -136,7 +113,7 @@ class LocalFile(File):
         return data
 
     def _read_into(self, buffer: memoryview, offset: int) -> int:
-        if hasattr(os, "preadv"):  # which threads can call side by side; Windows lacks it
+        if hasattr(os, "preadv"):  # Threads can call it at the same time; Windows lacks it
             return os.preadv(self._file.fileno(), [buffer], offset)
         with self._seeking:
             self._file.seek(offset)
@@ -147,9 +124,7 @@ def open_file(path: Path) -> File:
     with _reading(str(path)):
         if not path.is_file():
             raise UserError(f"There is no file {path}. Check the path, or download it again.")
-        file = LocalFile(path)
-    file.refuse_impostor()
-    return file
+        return LocalFile(path).checked()
 
 
 @contextlib.contextmanager
@@ -176,7 +151,7 @@ class Folder(ABC):
 
 class LocalFolder(Folder):
     def __init__(self, path: Path, nested: bool = False) -> None:
-        """With `nested`, its names take in the folders one level down, where repositories keep variants."""
+        """With `nested`, its names include the files one level down, where repositories keep variants."""
         self.path, self._nested = path, nested
         in_hub_cache = path.parent.name == "snapshots" and path.parents[1].name.startswith("models--")
         self.name = path.parents[1].name.split("--", 2)[-1] if in_hub_cache else path.name
@@ -184,7 +159,7 @@ class LocalFolder(Folder):
     def names(self) -> list[str]:
         with _reading(str(self.path)):
             paths = [*self.path.iterdir(), *(matching(self.path, "*/*") if self._nested else ())]
-        # Hidden files are drafts of downloads, or the "._NAME" that macOS leaves on a foreign drive.
+        # Hidden files are partial downloads, or the "._NAME" that macOS leaves on a foreign drive.
         files = (path for path in paths if path.name[0] != "." and not os.path.isdir(path))  # noqa: PTH112
         return sorted(path.relative_to(self.path).as_posix() for path in files)
 

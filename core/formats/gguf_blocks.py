@@ -1,6 +1,6 @@
 """GGUF's quantised blocks, unpacked exactly into the encodings that the backends multiply.
 
-Each function takes blocks (count, bytes a block), and gives their codes, scales and minimums.
+Each function takes blocks (count, bytes a block), and gives their integer codes, scales and minimums.
 """
 
 from collections.abc import Callable

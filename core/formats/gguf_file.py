@@ -16,13 +16,13 @@ from ..model.quant import Floats
 from ..model.weights import Weights
 from ..system.errors import UserError
 from . import gguf_text
-from .checkpoint import Checkpoint, Text, labelled
+from .checkpoint import Checkpoint, ModelText, labelled
 from .files import Folder
 from .gguf_blocks import converted_tensor
 from .gguf_header import read_header, refuse_side_file
 from .gguf_names import gguf_parts, gguf_stem
 from .stored import float_tensor
-from .tensor_table import TensorTable, check_ranges, main_kind, unsupported
+from .tensor_table import TensorTable, check_ranges, main_kind, require_tensor, unsupported
 
 _ROPE_DIVISORS = "rope_freqs.weight"
 
@@ -34,8 +34,8 @@ class Gguf(Checkpoint):
         first, *others = gguf_parts(name)
         file = folder.open(first)
         refuse_side_file(file)
-        self._fields, tensors = read_header(file)
-        fields = self._fields
+        fields, tensors = read_header(file)
+        self._fields = fields
         if (parts := fields.get("split.count", int, 1)) > 1 + len(others):
             raise UserError(
                 f"{fields.name} is one of {parts} parts. Keep them together, named "
@@ -60,9 +60,7 @@ class Gguf(Checkpoint):
         return None
 
     def _vocab(self) -> int:
-        if (embedding := self.tensors.get(name := self.naming["embedding"])) is None:
-            raise UserError(f"{self._fields.name} lacks the tensor {name}. Choose a complete language model.")
-        return embedding.shape[0]
+        return require_tensor(self._fields.name, self.tensors, self.naming["embedding"]).shape[0]
 
     def config(self) -> Config:
         return gguf_sizes(self._fields, self._vocab())
@@ -74,7 +72,7 @@ class Gguf(Checkpoint):
         used, experts = map(self._fields.count, keys)
         return used / experts
 
-    def layout(self) -> TensorTable:
+    def tensor_table(self) -> TensorTable:
         fields, family = self._fields, self._family
         if family is None:
             raise unsupported(fields.name, f"has the architecture {brief(self._architecture)}")
@@ -86,10 +84,9 @@ class Gguf(Checkpoint):
         tied = self.naming["lm_head"] not in tensors
         return TensorTable(fields.name, config, tensors, self.naming, tied, family.gguf_half_split)
 
-    def check(self) -> None:
-        super().check()
+    def check_tokenizer(self) -> None:
         if gguf_text.holds_tokenizer(self._fields):
-            gguf_text.splitting_of(self._fields)
+            gguf_text.pre_tokenizer_of(self._fields)
 
     def _rope_divisors(self, config: Config) -> Floats | None:
         if (stored := self.tensors.get(_ROPE_DIVISORS)) is None:
@@ -101,14 +98,14 @@ class Gguf(Checkpoint):
         return divisors
 
     def weights(self) -> tuple[Weights, list[str]]:
-        layout = self.layout()
+        table = self.tensor_table()
         converted = Counter(
             stored.kind for stored in self.tensors.values() if stored.reader is converted_tensor
         )
-        return layout.weights(self._rope_divisors(layout.config)), [
+        return table.weights(self._rope_divisors(table.config)), [
             f"{kind} has no kernel here, so {count} of the tensors run converted to q8_0, which is larger."
             for kind, count in sorted(converted.items())
         ]
 
-    def text(self, path: Path, tokenizer: Path | None) -> Text:
+    def text(self, path: Path, tokenizer: Path | None) -> ModelText:
         return gguf_text.HeaderText(self._fields).read(self._vocab(), tokenizer)

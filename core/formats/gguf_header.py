@@ -12,14 +12,13 @@ import gguf
 from ..model.fields import Fields, brief
 from ..model.quant import round_up
 from ..system.errors import UserError
-from .files import MAX_VOCABULARY_BYTES, File, NotAModel
+from .files import MAX_VOCABULARY_BYTES, File
 from .gguf_blocks import reader_of
-from .side_files import VOCABULARY, refuse_by_header
+from .side_files import VOCABULARY, NotAModel, refuse_by_header
 from .stored import MAX_TENSORS, StoredTensor
 
 MAX_KEYS = 10_000
-MAX_ITEMS = 2_000_000
-"""In all arrays together."""
+MAX_ITEMS = 2_000_000  # in all arrays together
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -27,16 +26,23 @@ _LENGTH = struct.Struct("<Q")
 
 
 class _Cursor:
-    """Reads on through the header, taking more of the file only as it is needed."""
+    """Reads the header in order, fetching more of the file only when needed."""
 
     def __init__(self, file: File) -> None:
         self.at = 0
         self._file, self._data, self._items = file, b"", 0
+        magic, version, self.tensor_count, self.key_count = self.numbers("4sIQQ")
+        if magic != b"GGUF":
+            raise file.damaged("it does not begin as a GGUF file does")
+        if version not in (2, 3):
+            which = "big-endian" if version in (2 << 24, 3 << 24) else f"version {version}"
+            raise UserError(f"{file.name} is a {which} GGUF. Choose a little-endian one of version 2 or 3.")
+        file.require_at_most(self.tensor_count, MAX_TENSORS, "tensors")
+        file.require_at_most(self.key_count, MAX_KEYS, "keys")
 
     def _reach(self, end: int) -> bytes:
         file, have = self._file, len(self._data)
-        if end > MAX_VOCABULARY_BYTES:
-            raise file.damaged(f"its header claims {end:,} bytes, and the limit is {MAX_VOCABULARY_BYTES:,}")
+        file.require_at_most(end, MAX_VOCABULARY_BYTES, "bytes")
         if end > have:
             file.require(end)
             ahead = min(max(end, 2 * have, 1 << 20), file.size, MAX_VOCABULARY_BYTES)
@@ -65,8 +71,7 @@ class _Cursor:
             return self._values(kind, 1)[0]
         kind, count = self.numbers("IQ")
         self._items += count
-        if self._items > MAX_ITEMS:
-            raise self._file.damaged(f"its lists claim {self._items:,} items, and the limit is {MAX_ITEMS:,}")
+        self._file.require_at_most(self._items, MAX_ITEMS, "items in lists")
         return self._values(kind, count)
 
     def _values(self, kind: int, count: int) -> list[Any]:
@@ -77,41 +82,25 @@ class _Cursor:
         return list(self.numbers(f"{count}{_NUMBERS[kind]}"))
 
 
-def _read_counts(file: File, cursor: _Cursor) -> tuple[int, int]:
-    """Of tensors and of keys."""
-    magic, version, tensor_count, key_count = cursor.numbers("4sIQQ")
-    if magic != b"GGUF":
-        raise file.damaged("it does not begin as a GGUF file does")
-    if version not in (2, 3):
-        which = "big-endian" if version in (2 << 24, 3 << 24) else f"version {version}"
-        raise UserError(f"{file.name} is a {which} GGUF. Choose a little-endian one of version 2 or 3.")
-    for count, limit, what in ((tensor_count, MAX_TENSORS, "tensors"), (key_count, MAX_KEYS, "keys")):
-        if count > limit:
-            raise file.damaged(f"its header claims {count:,} {what}, and the limit is {limit:,}")
-    return tensor_count, key_count
-
-
 def refuse_side_file(file: File) -> None:
     """Raise `NotAModel` for an adapter or the like. Only the keys before the vocabulary are read."""
     cursor, values = _Cursor(file), {}
-    tensor_count, key_count = _read_counts(file, cursor)
-    for _ in range(key_count):
+    for _ in range(cursor.key_count):
         (key,) = cursor.strings(1)
-        if tensor_count and key.startswith("tokenizer."):
+        if cursor.tensor_count and key.startswith("tokenizer."):
             break
         values[key] = cursor.value()
     refuse_by_header(Fields(file.name, values))
-    if not tensor_count and "split.count" not in values:  # the first part of a split file may hold none
+    if not cursor.tensor_count and "split.count" not in values:  # A split file's first part may have none.
         kind = VOCABULARY if "tokenizer.ggml.tokens" in values else "a GGUF with no tensors. Choose a model"
         raise NotAModel(f"{file.name} is {kind}.")
 
 
 def read_header(file: File) -> tuple[Fields, dict[str, StoredTensor]]:
     cursor = _Cursor(file)
-    tensor_count, key_count = _read_counts(file, cursor)
-    fields = Fields(file.name, {cursor.strings(1)[0]: cursor.value() for _ in range(key_count)})
+    fields = Fields(file.name, {cursor.strings(1)[0]: cursor.value() for _ in range(cursor.key_count)})
     table = {}
-    for _ in range(tensor_count):
+    for _ in range(cursor.tensor_count):
         (name,), (rank,) = cursor.strings(1), cursor.numbers("I")
         if not 1 <= rank <= 4:
             raise file.damaged(f"its tensor {brief(name)} has {rank:,} dimensions")

@@ -4,35 +4,36 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..model.fields import Fields, brief
-from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, Splitting
+from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, PreTokenizer
 from ..text.chat import ChatTemplate
 from ..text.sentence_pieces import ScoredTokenizer
 from ..text.tokenizer import NeedsTokenizer
 from ..text.vocabulary import PieceTokenizer, Vocabulary
-from .checkpoint import Text
-from .token_settings import Entry, TokenSettings, vocabulary_with
+from .checkpoint import ModelText
+from .token_settings import AddedToken, TokenSettings, vocabulary_with
 from .tokenizer_files import check_fit, read_tokenizer
 
 _KEY = "tokenizer.ggml."
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 
 _LLAMA3_NAMES = ("llama-bpe", "llama3", "llama-v3", "falcon3")
-_SPLITTINGS = {
-    **dict.fromkeys(_LLAMA3_NAMES, Splitting((LLAMA3_WORDS,), whole_words=True)),
-    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), Splitting((QWEN_WORDS,))),
-    "smaug-bpe": Splitting((LLAMA3_WORDS,)),
-    "smollm": Splitting((DIGIT, GPT2_WORDS)),
-    "gpt-2": Splitting((GPT2_WORDS,)),
+_PRE_TOKENIZERS = {
+    **dict.fromkeys(_LLAMA3_NAMES, PreTokenizer((LLAMA3_WORDS,), whole_words=True)),
+    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), PreTokenizer((QWEN_WORDS,))),
+    "smaug-bpe": PreTokenizer((LLAMA3_WORDS,)),
+    "smollm": PreTokenizer((DIGIT, GPT2_WORDS)),
+    "gpt-2": PreTokenizer((GPT2_WORDS,)),
 }
 _BOS_BY_DEFAULT = (*_LLAMA3_NAMES, "tekken", "pixtral", "midm-2.0")
 
-# A header has room for one EOS, and converters mistype tokens, so these are known by their text.
-_ENDINGS = (
+# A header has room for one EOS, and converters mistype tokens, so stop tokens are also found by their text.
+_STOP_TEXTS = (
     *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>"),
     *("<end_of_turn>", "<end_of_utterance>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<eos>", "</s>"),
     "<｜end▁of▁sentence｜>",
 )
-_FILL_IN = {  # The markers of fill-in-the-middle, where the header does not give the id of that role.
+# Fill-in-the-middle markers, also recognised by their text where the header gives no id for the role.
+_FILL_IN = {
     "fim_pre": ("<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"),
     "fim_suf": ("<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>"),
     "fim_mid": ("<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>"),
@@ -50,8 +51,8 @@ def holds_tokenizer(fields: Fields) -> bool:
     return fields.get(_KEY + "model", str, "none") not in ("none", "no_vocab")
 
 
-def splitting_of(fields: Fields) -> Splitting | None:
-    """How a BPE tokenizer cuts words; None for SentencePiece. Any other kind is refused."""
+def pre_tokenizer_of(fields: Fields) -> PreTokenizer | None:
+    """The pre-tokenizer of a BPE tokenizer; None for SentencePiece. Any other kind is refused."""
     kind = fields.get(_KEY + "model", str, "none")
     if kind == "llama":
         return None
@@ -59,21 +60,22 @@ def splitting_of(fields: Fields) -> Splitting | None:
     if not holds_tokenizer(fields):
         raise NeedsTokenizer(f"{fields.name} holds no tokenizer. {cure}")
     pre = fields.get(_KEY + "pre", str, "default")
-    if kind == "gpt2" and pre in _SPLITTINGS:
-        return replace(_SPLITTINGS[pre], compose=fields.get(_KEY + "normalizer.nfc", bool, False))
+    if kind == "gpt2" and pre in _PRE_TOKENIZERS:
+        return replace(_PRE_TOKENIZERS[pre], compose=fields.get(_KEY + "normalizer.nfc", bool, False))
     what = f"pre-tokenizer {brief(pre)}" if kind == "gpt2" else f"tokenizer {brief(kind)}"
     raise NeedsTokenizer(f"{fields.name} uses the {what}, which Llamascope does not know. {cure}")
 
 
 class HeaderText:
-    """What a header says of its tokens. That holds too when another tokenizer splits the text."""
+    """Reads a header's token settings, which also apply when the user gives another tokenizer."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields, self._pieces = fields, fields.list_of(_KEY + "tokens", str, [])
         self._is_spm = fields.get(_KEY + "model", str, "none") == "llama"
-        self._kinds = self._one_each("token_type", int, _NORMAL)
+        self._space_prefix = not self._is_spm or fields.get(_KEY + "add_space_prefix", bool, True)
+        self._kinds = self._per_token("token_type", int, _NORMAL)
 
-    def _one_each(self, key: str, kind: type, default: object) -> list:
+    def _per_token(self, key: str, kind: type, default: object) -> list:
         count = len(self._pieces)
         if len(values := self._fields.list_of(_KEY + key, kind, [default] * count)) < count:
             raise self._fields.wrong(_KEY + key, f"a list of {count:,} values")
@@ -84,9 +86,9 @@ class HeaderText:
         given = self._fields.get(f"{_KEY}{role}_token_id", int, default)
         return next((token for token in (given, default) if 0 <= token < size), None)
 
-    def _added(self) -> list[Entry]:
+    def _added(self) -> list[AddedToken]:
         fields, pieces = self._fields, self._pieces
-        controls = {*_ENDINGS}.union(
+        controls = {*_STOP_TEXTS}.union(
             *(texts for role, texts in _FILL_IN.items() if self._id(role, len(pieces)) is None)
         )
         eos = self._id("eos", len(pieces))
@@ -108,52 +110,44 @@ class HeaderText:
 
     def _embedded(self, vocab: int) -> PieceTokenizer:
         fields, pieces = self._fields, self._pieces
-        splitting = splitting_of(fields)
+        pre_tokenizer = pre_tokenizer_of(fields)
         check_fit(f"The tokenizer in {fields.name}", len(pieces), vocab, own=True)
-        vocabulary = vocabulary_with(self._added(), pieces, self._id("eos", len(pieces)) or 0, False)
-        unused = {token for token, kind in enumerate(self._kinds) if kind == _UNUSED}
-        vocabulary = replace(vocabulary, hidden=vocabulary.hidden | unused)
-        if splitting:
-            return BytePairTokenizer(vocabulary, fields.list_of(_KEY + "merges", str), splitting)
+        unused = (token for token, kind in enumerate(self._kinds) if kind == _UNUSED)
+        vocabulary = vocabulary_with(self._added(), pieces, self._id("eos", len(pieces)) or 0, False, unused)
+        if pre_tokenizer:
+            return BytePairTokenizer(vocabulary, fields.list_of(_KEY + "merges", str), pre_tokenizer)
         whole_numbers = any(type(score) is int for score in fields.get(_KEY + "scores", list, [])[:1])
-        scores = self._one_each("scores", int if whole_numbers else float, 0.0)
-        return ScoredTokenizer(vocabulary, scores, fields.get(_KEY + "add_space_prefix", bool, True))
+        scores = self._per_token("scores", int if whole_numbers else float, 0.0)
+        return ScoredTokenizer(vocabulary, scores, self._space_prefix)
 
     def _given(self, path: Path, vocab: int) -> PieceTokenizer:
-        spacing = {
-            "legacy": True,
-            "add_prefix_space": self._fields.get(_KEY + "add_space_prefix", bool, True),
-        }
-        options = Fields(self._fields.name, spacing if self._is_spm else {})
-        return read_tokenizer(
-            path, vocab, TokenSettings(options, "llama" * self._is_spm, added=self._added())
-        )
+        spacing = {"legacy": True, "add_prefix_space": self._space_prefix} if self._is_spm else {}
+        options, family = Fields(self._fields.name, spacing), "llama" if self._is_spm else ""
+        return read_tokenizer(path, vocab, TokenSettings(options, family, added=self._added()))
 
     def _with_bos_and_eos(self, vocabulary: Vocabulary) -> Vocabulary:
         fields, size = self._fields, len(vocabulary.pieces)
         pre = fields.get(_KEY + "pre", str, "default")
-        usual = self._is_spm or pre in _BOS_BY_DEFAULT or (pre not in _SPLITTINGS and vocabulary.add_bos)
+        usual = self._is_spm or pre in _BOS_BY_DEFAULT or (pre not in _PRE_TOKENIZERS and vocabulary.add_bos)
         add_bos, bos = fields.get(_KEY + "add_bos_token", bool, usual), self._id("bos", size)
         if bos is None and add_bos and _KEY + "bos_token_id" in fields:
             raise fields.wrong(_KEY + "bos_token_id", f"below {size:,}")
-        closing = self._id("eos", size) if fields.get(_KEY + "add_eos_token", bool, False) else None
-        return replace(
-            vocabulary, bos=vocabulary.bos if bos is None else bos, add_bos=add_bos, closing=closing
-        )
+        suffix = self._id("eos", size) if fields.get(_KEY + "add_eos_token", bool, False) else None
+        return replace(vocabulary, bos=vocabulary.bos if bos is None else bos, add_bos=add_bos, suffix=suffix)
 
-    def read(self, vocab: int, path: Path | None) -> Text:
+    def read(self, vocab: int, path: Path | None) -> ModelText:
         """With the embedded tokenizer, or else the one at `path`."""
         tokenizer = self._given(path, vocab) if path else self._embedded(vocab)
         tokenizer.vocabulary = vocabulary = self._with_bos_and_eos(tokenizer.vocabulary)
         pieces, size = vocabulary.pieces, tokenizer.size
         stops = [self._id(role, size) for role in ("eos", "eot", "eom")]
-        stops += map(vocabulary.added.get, _ENDINGS)
+        stops += map(vocabulary.added.get, _STOP_TEXTS)
         stop_tokens = frozenset(token for token in stops if token is not None)
         source = self._fields.get("tokenizer.chat_template", str, "")
         if source in ("", "chatml"):
             source = self._fields.get("tokenizer.chat_template.tool_use", str, source and _CHATML)
         if not source:
-            return Text(tokenizer, stop_tokens)
+            return ModelText(tokenizer, stop_tokens)
         eos = self._id("eos", size)
         variables = {
             "bos_token": pieces[vocabulary.bos],
@@ -161,4 +155,4 @@ class HeaderText:
             "enable_thinking": True,
         }
         opening = vocabulary.bos if vocabulary.add_bos else None
-        return Text(tokenizer, stop_tokens, ChatTemplate(source, variables, opening))
+        return ModelText(tokenizer, stop_tokens, ChatTemplate(source, variables, opening))

@@ -13,12 +13,12 @@ from ..model.families.registry import FAMILIES
 from ..model.fields import Fields, brief
 from ..model.weights import Weights
 from ..system.errors import UserError
-from .checkpoint import Checkpoint, Text
-from .files import Folder, NotAModel
+from .checkpoint import Checkpoint, ModelText
+from .files import Folder
 from .huggingface_text import read_folder_text
 from .json_file import parse_json
 from .safetensors_header import read_safetensors
-from .side_files import ADAPTER, kind_by_name
+from .side_files import ADAPTER, NotAModel, kind_by_name
 from .stored import StoredTensor
 from .tensor_table import TensorTable, check_ranges, main_kind, unsupported
 
@@ -51,9 +51,8 @@ class HuggingFace(Checkpoint):
     def __init__(self, folder: Folder) -> None:
         self._folder, self._names, self.name = folder, folder.names(), folder.name
         values = parse_json(folder.open(CONFIG)).values
-        self._family = family = next(
-            (one for one in FAMILIES if one.model_type == values.get("model_type")), None
-        )
+        family = next((one for one in FAMILIES if one.model_type == values.get("model_type")), None)
+        self._family = family
         self._config = Fields(CONFIG, {**(family.hf_defaults if family else {}), **values})
         self.naming = family.hf_tensors if family else HF_TENSORS
         tensors: dict[str, StoredTensor] = {}
@@ -66,7 +65,7 @@ class HuggingFace(Checkpoint):
         return hf_sizes(self._config)
 
     def share_read(self, name: str, present: Collection[str]) -> float:
-        self._require_family()  # another's tensors have names whose meaning is not known
+        self._require_family()  # In an unknown family, the tensors' roles are unknown too.
         return super().share_read(name, present)
 
     def _require_family(self) -> Family:
@@ -91,8 +90,9 @@ class HuggingFace(Checkpoint):
         cause = f" {pickle} is a pickle, which is never loaded because it can run code." if pickle else ""
         raise UserError(f"{self.name} has no {WEIGHTS}.{cause} Download its safetensors or GGUF version.")
 
-    def layout(self) -> TensorTable:
-        tensors = {  # A model that was saved without its head has no prefix.
+    def tensor_table(self) -> TensorTable:
+        # A model that was saved without its lm_head has no "model." prefix.
+        tensors = {
             re.sub(r"^(?=(embed_tokens|layers|norm)\.)", "model.", name): stored
             for name, stored in self.tensors.items()
             if not name.endswith(".inv_freq")
@@ -111,15 +111,15 @@ class HuggingFace(Checkpoint):
         return TensorTable(self.name, config, tensors, self.naming, tied, half_split=True, allows_unused=True)
 
     def weights(self) -> tuple[Weights, list[str]]:
-        layout, notes = self.layout(), []
-        if unused := layout.unused():
+        table, notes = self.tensor_table(), []
+        if unused := table.unused():
             notes.append(
                 f"{CONFIG} has no place for {len(unused):,} of the tensors, such as {brief(min(unused))}, "
                 "so they are not used."
             )
-        return layout.weights(), notes
+        return table.weights(), notes
 
-    def text(self, path: Path, tokenizer: Path | None) -> Text:
+    def text(self, path: Path, tokenizer: Path | None) -> ModelText:
         return read_folder_text(self._folder, path, self._config, self.config().vocab, tokenizer)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..model.fields import Fields
 from ..text.chat import ChatTemplate
 from ..text.tokenizer import NeedsTokenizer
-from .checkpoint import Text
+from .checkpoint import ModelText
 from .files import Folder
 from .json_file import parse_json
 from .token_settings import read_settings
@@ -22,12 +22,12 @@ def _tokenizer_files(names: Collection[str]) -> list[str]:
 
 
 def text_files(names: Collection[str]) -> list[str]:
-    """Those that `read_folder_text` needs, present or not."""
+    """The files that `read_folder_text` needs, present or not."""
     optional = [name for name in (*_SETTINGS, _GENERATION, _TEMPLATE) if name in names]
     return optional + (_tokenizer_files(names) or _TOKENIZERS[0])
 
 
-def read_folder_text(folder: Folder, path: Path, config: Fields, vocab: int, given: Path | None) -> Text:
+def read_folder_text(folder: Folder, path: Path, config: Fields, vocab: int, given: Path | None) -> ModelText:
     names = folder.names()
 
     def optional(name: str) -> Fields:
@@ -45,7 +45,7 @@ def read_folder_text(folder: Folder, path: Path, config: Fields, vocab: int, giv
         several = isinstance(fields.values.get(key), list)
         stops += fields.list_of(key, int) if several else [fields.get(key, int, -1)]
     source = folder.open(_TEMPLATE).text() if _TEMPLATE in names else _default_template(options)
-    return Text(
+    return ModelText(
         tokenizer,
         frozenset(token for token in stops if 0 <= token < tokenizer.size),
         ChatTemplate(source, settings.named) if source else None,

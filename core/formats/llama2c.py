@@ -14,14 +14,15 @@ from ..model.quant import BLOCK, Codes
 from ..model.tensors import Rows, Tensor
 from ..model.weights import Weights
 from ..system.errors import UserError
-from .checkpoint import Checkpoint, Text, labelled
-from .files import File, NotAModel
+from .checkpoint import Checkpoint, ModelText, labelled
+from .files import File
+from .side_files import NotAModel
 from .stored import StoredTensor, float_tensor
 from .tensor_table import TensorTable, check_config, outer_shapes
 from .tokenizer_files import find_tokenizer, read_tokenizer
 
 _MAGIC = b"24ka"
-_BOS = 1  # a story ends where the next would begin
+_BOS = 1  # These models have no EOS: they end a text by starting the next.
 
 _ATTENTION, _FEED_FORWARD = ("wq", "wk", "wv", "wo"), ("gate", "down", "up")
 _V0_ORDER = ("embedding", "attention_norm", *_ATTENTION, "ffn_norm", *_FEED_FORWARD, "final_norm", "rope")
@@ -110,16 +111,16 @@ class Llama2c(Checkpoint):
     def config(self) -> Config:
         return self._config
 
-    def layout(self) -> TensorTable:
+    def tensor_table(self) -> TensorTable:
         return TensorTable(self._file.name, self._config, self.tensors, _NAMING, self._tied)
 
     def weights(self) -> tuple[Weights, list[str]]:
-        weights = self.layout().weights()
+        weights = self.tensor_table().weights()
         expanded = sum(tensor.encoding == "f32" for tensor in weights.matrices()) if self._group else 0
         note = f"{expanded} matrices run as f32, because their groups do not line up with blocks of 32."
         return weights, [note] if expanded else []
 
-    def text(self, path: Path, tokenizer: Path | None) -> Text:
+    def text(self, path: Path, tokenizer: Path | None) -> ModelText:
         vocab = self._config.vocab
         pieces = read_tokenizer(tokenizer, vocab) if tokenizer else find_tokenizer(path, vocab)
-        return Text(pieces, frozenset({_BOS}))
+        return ModelText(pieces, frozenset({_BOS}))

@@ -14,21 +14,16 @@ from .stored import MAX_TENSORS, StoredTensor, float_tensor
 
 def read_safetensors(file: File) -> dict[str, StoredTensor]:
     length = int.from_bytes(file.read(0, 8), "little")
-    if length > MAX_TEXT_BYTES:
-        raise file.damaged(f"its header claims {length:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
+    file.require_at_most(length, MAX_TEXT_BYTES, "bytes")
     header = parse_json(file, file.read(8, length).tobytes())
-    if len(header.values) > MAX_TENSORS:
-        raise file.damaged(f"it lists {len(header.values):,} tensors, and the limit is {MAX_TENSORS:,}")
+    file.require_at_most(len(header.values), MAX_TENSORS, "tensors")
     names = (name for name in header.values if name != "__metadata__")
     return {name: _stored(file, 8 + length, name, header.section(name)) for name in names}
 
 
 def _stored(file: File, start: int, name: str, entry: Fields) -> StoredTensor:
-    shape, span, kind = (
-        entry.list_of("shape", int),
-        entry.list_of("data_offsets", int),
-        entry.get("dtype", str),
-    )
+    shape, span = entry.list_of("shape", int), entry.list_of("data_offsets", int)
+    kind = entry.get("dtype", str)
     if len(span) != 2 or len(shape) > 8 or span[0] > span[1] or not all(0 <= n < 2**63 for n in shape + span):
         raise file.damaged(f"its tensor {brief(name)} has an impossible shape or place")
     nbytes, dtype = span[1] - span[0], FLOAT_TYPES.get(kind.lower())

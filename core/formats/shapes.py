@@ -29,7 +29,7 @@ SHAPES = {
 
 
 class RandomTensor(Tensor):
-    """Uniform weights that scale a vector by `gain`. They are made as they are read, the same every time."""
+    """Uniform random weights that scale a vector's norm by `gain`, generated from the seed on each read."""
 
     def __init__(
         self, rows: int, columns: int, seed: tuple[int, int], encoding: str = "f32", gain: float = 1
@@ -85,10 +85,9 @@ def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
         return rng.uniform(0.5, 1.5, shape).astype(np.float32)
 
     def layer(number: int) -> Layer[Tensor]:
-        shapes = layer_shapes(config, number).items()
-        parts: dict[str, Any] = {
-            name: (matrix if name in MATRICES else vector)(*shape) for name, shape in shapes
-        }
+        parts: dict[str, Any] = {}
+        for name, shape in layer_shapes(config, number).items():
+            parts[name] = matrix(*shape) if name in MATRICES else vector(*shape)
         return Layer(**parts)
 
     embedding = matrix(config.vocab, config.dim)

@@ -47,19 +47,18 @@ class FileTensor(Tensor):
 
 
 def float_tensor(stored: StoredTensor) -> Tensor:
-    """F32, F16 or BF16."""
     encoding = stored.kind.lower()
     return FileTensor(stored, encoding, lambda data: data.view(FLOAT_TYPES[encoding]))
 
 
-def paired_order(rows: np.ndarray, head_size: int) -> np.ndarray:
-    """For each of `rows` in adjacent-pair order, the row of the half-split order that belongs there."""
+def half_split_rows(rows: np.ndarray, head_size: int) -> np.ndarray:
+    """Map row numbers in RoPE's interleaved order to those in its half-split order."""
     within = rows % head_size
     return rows - within + within // 2 + within % 2 * (head_size // 2)
 
 
-class Paired(Tensor):
-    """Queries or keys whose RoPE partners lie half a head apart, reordered to be neighbours."""
+class InterleavedRope(Tensor):
+    """A query or key matrix whose RoPE pairs are half a head apart, reordered to be adjacent."""
 
     def __init__(self, source: Tensor, head_size: int) -> None:
         super().__init__(source.rows, source.columns, source.encoding)
@@ -69,4 +68,4 @@ class Paired(Tensor):
         size, stop = self._head_size, min(stop, self.rows)
         first = start - start % size
         whole_heads = self._source.read(first, stop + -stop % size)
-        return whole_heads[paired_order(np.arange(start, stop), size) - first]
+        return whole_heads[half_split_rows(np.arange(start, stop), size) - first]

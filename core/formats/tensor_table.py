@@ -16,7 +16,7 @@ from ..model.tensors import Tensor
 from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
 from .files import File
-from .stored import Paired, StoredTensor, paired_order
+from .stored import InterleavedRope, StoredTensor, half_split_rows
 
 
 def unsupported(name: str, what: object) -> UserError:
@@ -24,6 +24,12 @@ def unsupported(name: str, what: object) -> UserError:
     return UserError(
         f"{name} {what}, which Llamascope cannot run. Choose a dense {', '.join(others)} or {last} model."
     )
+
+
+def require_tensor(model: str, tensors: Mapping[str, StoredTensor], name: str) -> StoredTensor:
+    if name not in tensors:
+        raise UserError(f"{model} lacks the tensor {name}. Choose a complete language model.")
+    return tensors[name]
 
 
 def check_ranges(tensors: Mapping[str, StoredTensor]) -> None:
@@ -52,20 +58,19 @@ def check_config(name: str, config: Config) -> None:
     }
     for mixer in {layer.mixer for layer in config.layers}:
         rules[f"its heads have an odd size, {mixer.head_size}"] = mixer.head_size % 2 == 0
-        rules[f"{mixer.heads} heads cannot share {mixer.kv_heads} key heads"] = (
-            mixer.heads % mixer.kv_heads == 0
-        )
+        heads, kv_heads = mixer.heads, mixer.kv_heads
+        rules[f"{heads} heads cannot share {kv_heads} key heads"] = heads % kv_heads == 0
     for cause, holds in rules.items():
         if not holds:
             raise UserError(f"{name} cannot be run: {cause}. Choose another model.")
 
 
 def outer_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """Of the weights that belong to no layer."""
+    """The shapes of the weights that belong to no layer."""
     return {"embedding": (config.vocab, config.dim), **lm_head_op(config).weight_shapes()}
 
 
-def _pieces(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+def _file_tensors(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """The role and shape of each tensor in which a file keeps one of a layer's weights."""
     match weight:
         case "qkv_bias":
@@ -77,7 +82,7 @@ def _pieces(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, 
 
 @dataclass(frozen=True)
 class TensorTable:
-    """The tensors of a model that can be run. Making one checks them, and reads none."""
+    """The tensors of a model that can be run. Their types and shapes are checked, but no data is read."""
 
     name: str
     config: Config
@@ -85,13 +90,12 @@ class TensorTable:
     naming: Mapping[str, str]  # role: the tensor's name, with {} for the layer
     tied: bool
     half_split: bool = False  # RoPE pairs element i of a head with i + head_size / 2
-    allows_unused: bool = False  # the config says what the model is, so other tensors change nothing
+    allows_unused: bool = False  # config.json defines the model, so extra tensors can be ignored
 
     def __post_init__(self) -> None:
         check_config(self.name, self.config)
         for name, shape in self._needed():
-            if (stored := self.tensors.get(name)) is None:
-                raise UserError(f"{self.name} lacks the tensor {name}. Choose a complete language model.")
+            stored = require_tensor(self.name, self.tensors, name)
             if stored.reader is None:
                 raise UserError(
                     f"{self.name} holds {name} as {stored.kind}, a type that Llamascope cannot read. "
@@ -115,7 +119,7 @@ class TensorTable:
                 yield self.naming[role], shape
         for layer, spec in enumerate(self.config.layers):
             for weight, whole in layer_shapes(self.config, layer).items():
-                for role, shape in _pieces(spec.mixer, weight, whole).items():
+                for role, shape in _file_tensors(spec.mixer, weight, whole).items():
                     yield self.naming[role].format(layer), shape
 
     def weights(self, rope_divisors: Floats | None = None) -> Weights:
@@ -130,18 +134,18 @@ class TensorTable:
             if weight in MATRICES:
                 weights[weight] = self._matrix(weight, layer)
             else:
-                roles = _pieces(self.config.layers[layer].mixer, weight, shape)
+                roles = _file_tensors(self.config.layers[layer].mixer, weight, shape)
                 weights[weight] = np.concatenate([self._vector(role, layer) for role in roles]).reshape(shape)
         return Layer(**weights)
 
     def _matrix(self, role: str, layer: int = 0) -> Tensor:
         tensor = self.tensors[self.naming[role].format(layer)].tensor()
         if self.half_split and role in ("wq", "wk"):
-            return Paired(tensor, self.config.layers[layer].mixer.head_size)
+            return InterleavedRope(tensor, self.config.layers[layer].mixer.head_size)
         return tensor
 
     def _vector(self, role: str, layer: int = 0) -> Floats:
         vector = self._matrix(role, layer).floats()[0]
         if self.half_split and role in ("q_bias", "k_bias", "q_norm", "k_norm"):
-            return vector[paired_order(np.arange(len(vector)), self.config.layers[layer].mixer.head_size)]
+            return vector[half_split_rows(np.arange(len(vector)), self.config.layers[layer].mixer.head_size)]
         return vector

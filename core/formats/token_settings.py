@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..text.vocabulary import Vocabulary
 
 MAX_TOKENS = 1_000_000
 
-Entry = dict[str, Any]
+AddedToken = dict[str, Any]
 """An added token as tokenizer.json lists one: its `id`, its `content`, and flags such as `special`."""
 
 _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
@@ -27,8 +27,8 @@ class TokenSettings:
     options: Fields = field(default_factory=lambda: Fields("", {}))  # as in tokenizer_config.json
     family: str = ""  # transformers' tokenizer class, such as "llama" or "qwen2"
     named: Mapping[str, str] = field(default_factory=dict)  # "bos_token": "<s>", as a template sees them
-    special: Sequence[str] = ()  # those and the special tokens that have no name
-    added: Sequence[Entry] = ()
+    special: Sequence[str] = ()  # the named tokens and the other special ones
+    added: Sequence[AddedToken] = ()
 
 
 def read_settings(config: Fields, token_map: Fields, added_ids: Fields, usual: str) -> TokenSettings:
@@ -66,7 +66,7 @@ def _text_of(token: object) -> str:
     return text if isinstance(text, str) else ""
 
 
-def _checked(name: str, entries: Sequence[Entry]) -> list[Entry]:
+def _checked(name: str, entries: Sequence[AddedToken]) -> list[AddedToken]:
     return [
         {"id": one.get("id", int), "content": one.get("content", str)}
         | {flag: one.get(flag, bool, False) for flag in _FLAGS}
@@ -75,15 +75,15 @@ def _checked(name: str, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def add_tokens(
-    name: str, own: Sequence[Entry], settings: TokenSettings, pieces: list[str], vocab: int
-) -> list[Entry]:
+    name: str, own: Sequence[AddedToken], settings: TokenSettings, pieces: list[str], vocab: int
+) -> list[AddedToken]:
     """The added tokens of the file `name` and of `settings` together. New ones are put into `pieces`.
 
     One that has no row in the model, as happens to a padding token added for training, is left out.
     """
-    entries: dict[int, Entry] = {}
+    entries: dict[int, AddedToken] = {}
 
-    def add(entry: Entry) -> None:
+    def add(entry: AddedToken) -> None:
         if 0 <= (token := entry["id"]) < min(vocab, MAX_TOKENS):
             pieces.extend([""] * (token + 1 - len(pieces)))
             pieces[token], entries[token] = entry["content"], entry
@@ -103,12 +103,12 @@ def add_tokens(
 
 
 def vocabulary_with(
-    entries: Sequence[Entry], pieces: Sequence[str], bos: int, add_bos: bool, closing: int | None = None
+    entries: Sequence[AddedToken], pieces: Sequence[str], bos: int, add_bos: bool, special: Iterable[int] = ()
 ) -> Vocabulary:
+    """`special` adds to the ids that `entries` flag as special."""
+
     def flagged(flag: str) -> frozenset[int]:
         return frozenset(entry["id"] for entry in entries if entry[flag])
 
-    added = {entry["content"]: entry["id"] for entry in entries}
-    return Vocabulary(
-        pieces, bos, add_bos, added, flagged("special"), flagged("lstrip"), flagged("rstrip"), closing
-    )
+    added, special = {entry["content"]: entry["id"] for entry in entries}, flagged("special").union(special)
+    return Vocabulary(pieces, bos, add_bos, added, special, flagged("lstrip"), flagged("rstrip"))

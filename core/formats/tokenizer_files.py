@@ -26,12 +26,12 @@ def is_tokenizer_name(name: str) -> bool:
 
 
 def is_near(tokens: int, vocab: int) -> bool:
-    """An embedding may have some spare rows, to round its size up."""
+    """Whether a tokenizer fits an embedding, which may be padded to a round size."""
     return vocab - max(64, vocab // 16) <= tokens <= vocab
 
 
 def check_fit(name: str, tokens: int, vocab: int, own: bool = False) -> None:
-    """A tokenizer that came with the model, its `own`, may leave any number of rows spare."""
+    """A tokenizer that came with the model, its `own`, may leave any number of embedding rows unused."""
     if not (0 < tokens <= vocab if own else is_near(tokens, vocab)):
         raise NeedsTokenizer(
             f"{name} has {tokens:,} tokens and the model has {vocab:,}. Choose the model's own tokenizer."
@@ -69,18 +69,16 @@ def _no_tokenizer(file: File) -> UserError:
 def find_tokenizer(model: Path, vocab: int) -> PieceTokenizer:
     """The tokenizer beside `model` that fits it best; llama2.c's own format wins a tie."""
     names = sorted(filter(is_tokenizer_name, LocalFolder(model.parent).names()), key=lambda n: Path(n).suffix)
-    padded, refusals = [], []
+    fitting, refusals = [], []
     for name in names:
         try:
-            tokenizer = read_tokenizer(model.with_name(name), vocab)
+            fitting.append(read_tokenizer(model.with_name(name), vocab))
+            if fitting[-1].size == vocab:
+                return fitting[-1]
         except UserError as error:
             refusals.append(f"{error} ")
-            continue
-        if tokenizer.size == vocab:
-            return tokenizer
-        padded.append(tokenizer)
-    if padded:
-        return padded[0]
+    if fitting:
+        return fitting[0]
     raise NeedsTokenizer(
         f"{model.name} needs a tokenizer of {vocab:,} tokens, and there is none beside it. "
         f"{''.join(refusals[:3])}Put its tokenizer.bin or tokenizer.model there."
@@ -88,7 +86,7 @@ def find_tokenizer(model: Path, vocab: int) -> PieceTokenizer:
 
 
 def _read_bin(file: File, vocab: int, settings: TokenSettings) -> PieceTokenizer:
-    """The length of the longest piece; then each piece's score, length and bytes."""
+    """llama2.c's format: the length of the longest piece, then each piece's score, length and bytes."""
     longest, _, first = struct.unpack("<IfI", file.head(12).ljust(12, b"\0"))
     if not 0 < first <= longest < 1 << 16:
         raise _no_tokenizer(file)
@@ -101,9 +99,9 @@ def _read_bin(file: File, vocab: int, settings: TokenSettings) -> PieceTokenizer
         scores.append(score)
     if offset != len(data) or len(pieces) < 3:
         raise file.damaged("it ends in the middle of a token")
-    vocabulary = vocabulary_with(add_tokens(file.name, [], settings, pieces, vocab), pieces, 1, True)
+    entries = add_tokens(file.name, [], settings, pieces, vocab)
     scores += [0.0] * (len(pieces) - len(scores))
-    return ScoredTokenizer(replace(vocabulary, hidden=vocabulary.hidden | {0, 1, 2}), scores)
+    return ScoredTokenizer(vocabulary_with(entries, pieces, 1, True, special=(0, 1, 2)), scores)
 
 
 def _read_model_file(file: File, vocab: int, settings: TokenSettings) -> PieceTokenizer:
@@ -126,8 +124,8 @@ def _read_model_file(file: File, vocab: int, settings: TokenSettings) -> PieceTo
     bos = ids.get(settings.named.get("bos_token"), spaced.bos_id())
     eos = ids.get(settings.named.get("eos_token"), spaced.eos_id())
     add_bos = options.get("add_bos_token", bool, True) and bos >= 0
-    closing = eos if options.get("add_eos_token", bool, False) and eos >= 0 else None
-    vocabulary = vocabulary_with(entries, pieces, max(bos, 0), add_bos, closing)
+    suffix = eos if options.get("add_eos_token", bool, False) and eos >= 0 else None
+    vocabulary = vocabulary_with(entries, pieces, max(bos, 0), add_bos, controls)
     llama_class = settings.family == "llama" and "tokenizer_class" in options
     prefix, legacy = options.get("add_prefix_space", bool, True), options.get("legacy", bool, not llama_class)
 
@@ -136,4 +134,4 @@ def _read_model_file(file: File, vocab: int, settings: TokenSettings) -> PieceTo
         wants_space = prefix and (first or legacy) and not (llama_class and text.startswith(" "))
         return (spaced if wants_space else unspaced).EncodeAsIds(text)
 
-    return ModelFileTokenizer(replace(vocabulary, hidden=vocabulary.hidden.union(controls)), encode)
+    return ModelFileTokenizer(replace(vocabulary, suffix=suffix), encode)

@@ -1,9 +1,10 @@
 """Hugging Face's tokenizer.json."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..model.fields import Fields
-from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, Splitting
+from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, PreTokenizer
 from ..text.sentence_pieces import SPACE
 from ..text.vocabulary import PieceTokenizer
 from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
@@ -17,11 +18,11 @@ def read_tokenizer_json(file: Fields, vocab: int, settings: TokenSettings) -> Pi
     named = (opener, settings.named.get("bos_token"), settings.named.get("eos_token"))
     bos = next((pieces.index(text) for text in named if text and text in pieces), 0)
     asked = "post_processor" not in file and settings.options.get("add_bos_token", bool, False)
-    closing = pieces.index(closer) if closer and closer in pieces else None
-    vocabulary = vocabulary_with(entries, pieces, bos, bool(opener) or asked, closing)
-    fussy = any(entry[rule] for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
-    if not fussy and (splitting := _known_splitting(file)):
-        return BytePairTokenizer(vocabulary, _merges(model), splitting)
+    suffix = pieces.index(closer) if closer and closer in pieces else None
+    vocabulary = replace(vocabulary_with(entries, pieces, bos, bool(opener) or asked), suffix=suffix)
+    has_space_rules = any(entry[rule] for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
+    if not has_space_rules and (pre_tokenizer := _known_pre_tokenizer(file)):
+        return BytePairTokenizer(vocabulary, _merges(model), pre_tokenizer)
 
     from ..text.pipelines import PipelineTokenizer
 
@@ -96,17 +97,14 @@ def _surrounding_tokens(file: Fields) -> tuple[str, str]:
     return "", ""
 
 
-def _known_splitting(file: Fields) -> Splitting | None:
-    """How the file cuts words, if it is a byte-level BPE that `BytePairTokenizer` does in the same way."""
+def _known_pre_tokenizer(file: Fields) -> PreTokenizer | None:
+    """The file's pre-tokenizer, if it is a byte-level BPE that `BytePairTokenizer` reproduces exactly."""
     model = file.section("model")
     extras = ("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
     normalizers = [step.values.get("type") for step in _steps(file, "normalizer", "normalizers")]
     steps = [step.values for step in _steps(file, "pre_tokenizer", "pretokenizers")]
-    if (
-        model.values.get("type") != "BPE"
-        or any(map(model.values.get, extras))
-        or normalizers not in ([], ["NFC"])
-    ):
+    is_plain_bpe = model.values.get("type") == "BPE" and not any(map(model.values.get, extras))
+    if not is_plain_bpe or normalizers not in ([], ["NFC"]):
         return None
     if not steps or steps[-1].get("type") != "ByteLevel" or steps[-1].get("add_prefix_space", True):
         return None
@@ -118,4 +116,4 @@ def _known_splitting(file: Fields) -> Splitting | None:
         return None
     if steps[-1].get("use_regex", True):
         patterns.append(GPT2_WORDS)
-    return Splitting(tuple(patterns), model.get("ignore_merges", bool, False), bool(normalizers))
+    return PreTokenizer(tuple(patterns), model.get("ignore_merges", bool, False), bool(normalizers))

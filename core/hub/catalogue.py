@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..system.paths import PACKAGE
 from ..system.progress import Progress
@@ -17,7 +18,7 @@ class Entry:
     name: str  # a reference that `open_model` takes
     description: str
     repository: str
-    files: tuple[Remote, ...]  # in the order of download: the one that makes the model visible comes last
+    files: tuple[Remote, ...]  # in the order of download: the file that identifies the model is last
     opens: str  # the file to open; empty for the folder
     format: str
     precision: str
@@ -45,16 +46,12 @@ class Entry:
         return folder / self.opens
 
 
-def _read() -> tuple[Entry, ...]:
-    entries = []
-    for entry in json.loads((PACKAGE / "resources" / "catalogue.json").read_bytes()):
-        revision = entry.pop("revision")
-        files = tuple(Remote(entry["repository"], revision, **file) for file in entry.pop("files"))
-        entries.append(Entry(files=files, **entry))
-    return tuple(entries)
+def _entry(repository: str, revision: str, files: list[dict[str, Any]], **fields: Any) -> Entry:
+    remotes = tuple(Remote(repository, revision, **file) for file in files)
+    return Entry(repository=repository, files=remotes, **fields)
 
 
-CATALOGUE = _read()
+CATALOGUE = tuple(_entry(**one) for one in json.loads((PACKAGE / "resources/catalogue.json").read_bytes()))
 
 
 def find_entry(name: str) -> Entry | None:

@@ -1,4 +1,4 @@
-"""Fetching a file: resumable, quick to cancel, and under its own name only once it is whole and checked.
+"""Resumable, cancellable downloads. A file gets its real name only after its hash is checked.
 
 `huggingface_hub` starts a file afresh after a cancel and cannot be interrupted while it waits.
 """
@@ -17,7 +17,7 @@ from ..system.progress import Progress
 from .network import POLL_S, explaining, in_background, request_options
 
 _CHUNK_BYTES = 1 << 16
-_ATTEMPTS = 3  # in a row that break off before they bring anything new
+_ATTEMPTS = 3  # consecutive broken connections that brought no new bytes
 
 _mirror: str | None = None
 
@@ -47,7 +47,7 @@ class Remote:
     name: str
     size: int
     sha256: str | None = None
-    git_sha1: str | None = None  # what the Hub gives for a small file
+    git_sha1: str | None = None  # the only hash that the Hub gives for a small file
     elsewhere: str | None = None  # its address, if it is not on the Hub
 
     @property
@@ -91,10 +91,7 @@ class Remote:
 def download(
     files: Sequence[Remote], folder: Path, label: str, progress: Progress, recheck: bool = False
 ) -> None:
-    """Bring those of `files` that are missing from `folder`, in order.
-
-    One of the wrong size counts as missing and so, with `recheck`, does one with the wrong hash.
-    """
+    """Download, in order, each file that is missing or has the wrong size or (with `recheck`) hash."""
     total, done = max(1, sum(file.size for file in files)), 0
 
     def report(received: int) -> None:
@@ -105,7 +102,7 @@ def download(
         target = folder / file.name
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with _alone(target, lambda: report(0)):
+            with _locked(target, lambda: report(0)):
                 if not has_size(target, file.size) or (recheck and not _is_intact(file, target, report)):
                     _fetch(file, target, report)
         except OSError as error:
@@ -124,7 +121,7 @@ def has_size(path: Path, size: int) -> bool:
 
 
 @contextlib.contextmanager
-def _alone(target: Path, waiting: Callable[[], None]) -> Iterator[None]:
+def _locked(target: Path, waiting: Callable[[], None]) -> Iterator[None]:
     """Wait for any other process that is fetching `target`."""
     import filelock
 
@@ -155,9 +152,9 @@ def _is_intact(file: Remote, target: Path, report: Callable[[int], None]) -> boo
 
 def _fetch(file: Remote, target: Path, report: Callable[[int], None]) -> None:
     expected = file.sha256 or file.git_sha1
-    # The draft is named for its content, so that a new revision never continues an old one.
-    draft = target.with_name(f".{target.name}.{(expected or file.revision)[:12]}.part")
-    with draft.open("a+b") as output:
+    # The partial file is named for its hash, so that a new revision never continues an old one.
+    partial = target.with_name(f".{target.name}.{(expected or file.revision)[:12]}.part")
+    with partial.open("a+b") as output:
         digest = _digest_so_far(file, output, report)
         for chunk in file.stream(output.tell(), file.size, lambda: report(output.tell())):
             output.write(chunk)
@@ -165,9 +162,9 @@ def _fetch(file: Remote, target: Path, report: Callable[[int], None]) -> None:
             report(output.tell())
         output.flush()
         os.fsync(output.fileno())
-    if not has_size(draft, file.size) or (expected and digest.hexdigest() != expected):
-        draft.unlink()
+    if not has_size(partial, file.size) or (expected and digest.hexdigest() != expected):
+        partial.unlink()
         raise UserError(
             f"{file.name} arrived with the wrong hash, and was deleted. Try again, or change the mirror."
         )
-    draft.replace(target)
+    partial.replace(target)

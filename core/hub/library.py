@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..formats.contents import WHOLE_FOLDER, choose, models_among, read_checkpoint, read_local
-from ..formats.files import LocalFolder, NotAModel, open_file
+from ..formats.files import LocalFolder, open_file
 from ..formats.json_file import parse_json
 from ..formats.shapes import PREFIX, SHAPES
+from ..formats.side_files import NotAModel
 from ..system.errors import UserError
 from ..system.progress import quiet
 from ..text.files import read_text
@@ -19,14 +20,12 @@ from .listing import ModelListing, list_checkpoint, list_entry, list_shape
 from .references import resolve
 from .repository import HubName, Repository
 
-__all__ = ["ModelListing", "describe", "discover"]
-
 Found = tuple[Path, str, str | None]
 """A model's path, its origin, and its name if the path does not give one."""
 
 
 def describe(reference: str) -> ModelListing:
-    """Slow for a repository that is not downloaded, whose headers are read over the network."""
+    """If the model is not downloaded, its headers are read over the network, which is slow."""
     target = resolve(reference)
     if isinstance(target, str):
         return list_shape(target)
@@ -34,9 +33,8 @@ def describe(reference: str) -> ModelListing:
         return list_entry(target)
     if isinstance(target, Path):
         return _list_path(target, "File")
-    if path := target.local_path():
-        return _list_path(path, "Hugging Face")
-    return _list_remote(target)
+    path = target.local_path()
+    return _list_path(path, "Hugging Face") if path else _list_remote(target)
 
 
 def discover() -> Iterator[ModelListing]:
@@ -94,24 +92,15 @@ def _in_hub_cache(cache: Path, origin: str) -> Iterator[Found]:
 
 
 def _in_folder(path: Path, origin: str) -> Iterator[Found]:
-    """Such folders hold all kinds of files, so a `.bin` that is not a model is passed over in silence."""
+    """A `.bin` that is not a model is skipped silently, since these folders hold all kinds of files."""
     with contextlib.suppress(UserError):
         names = LocalFolder(path, nested=True).names()
         for model in models_among(names):
-            if model == WHOLE_FOLDER:
-                worth_listing = any(name.endswith(".safetensors") for name in names)
-            else:
-                worth_listing = model.lower().endswith(".gguf") or _has_header(path / model)
-            if worth_listing:
-                yield path / model, origin, None
-
-
-def _has_header(path: Path) -> bool:
-    try:
-        read_local(path)
-    except UserError:
-        return False
-    return True
+            with contextlib.suppress(UserError):
+                if model.lower().endswith(".bin"):
+                    read_local(path / model)
+                if model != WHOLE_FOLDER or any(name.endswith(".safetensors") for name in names):
+                    yield path / model, origin, None
 
 
 def _lm_studio_folders(home: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""What can be said of a model without loading it."""
+"""A model's row in the library: its size, memory needs and speed limit, without loading it."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -26,8 +26,8 @@ class ModelListing:
     downloaded: bool = True
     problem: str | None = None  # why it cannot run
     weight_bytes: int | None = None  # as a fused backend holds them
-    token_bytes: int | None = None  # of weights that one token reads
-    position_bytes: int | None = None  # of KV cache
+    token_bytes: int | None = None  # of weights, read to decode one token
+    position_bytes: int | None = None  # of KV cache, for one position
     max_context: int | None = None
 
     def memory_bytes(self, context: int) -> int | None:
@@ -37,7 +37,7 @@ class ModelListing:
         return self.weight_bytes + self.position_bytes * min(context, self.max_context or context)
 
     def tok_s_limit(self, gb_s: float) -> float | None:
-        """The most tokens a second that a bandwidth of `gb_s` allows, while the cache is still short."""
+        """The most tokens a second that a bandwidth of `gb_s` allows, while the KV cache is small."""
         return gb_s * 1e9 / self.token_bytes if self.token_bytes else None
 
 
@@ -76,9 +76,9 @@ def list_entry(entry: Entry) -> ModelListing:
 def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> ModelListing:
     tensors, problem = checkpoint.tensors, None
     try:
-        checkpoint.check()
-        layout = checkpoint.layout()
-        tensors = {name: layout.tensors[name] for name in layout.tensors.keys() - layout.unused()}
+        table = checkpoint.tensor_table()
+        checkpoint.check_tokenizer()
+        tensors = {name: table.tensors[name] for name in table.tensors.keys() - table.unused()}
     except UserError as error:
         problem = str(error)
     listing = ModelListing(
@@ -88,7 +88,7 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> Mode
         format=checkpoint.format,
         precision=checkpoint.precision,
         parameters=sum(stored.count for stored in tensors.values()) or None,
-        size_bytes=sum(file.size for file in {stored.file for stored in checkpoint.tensors.values()}) or None,
+        size_bytes=sum(file.size for file in checkpoint.files()) or None,
         problem=problem,
     )
     held = {name: stored.nbytes if problem else _held_bytes(stored) for name, stored in tensors.items()}

@@ -29,7 +29,7 @@ def request_options(authorised: bool, headers: dict[str, str] | None = None) -> 
 
 
 def in_background(items: Generator[T, None, None], waiting: Callable[[], None]) -> Generator[T, None, None]:
-    """`items`, made on another thread. The library cannot be interrupted, but `waiting` can always raise."""
+    """Produce `items` on another thread, so that `waiting` can cancel even a blocked request by raising."""
     made: queue.Queue[tuple[T] | Exception | None] = queue.Queue(64)
     abandoned = threading.Event()
 

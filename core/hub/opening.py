@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..formats.checkpoint import Text
+from ..formats.checkpoint import ModelText
 from ..formats.contents import read_local
 from ..formats.files import LocalFolder
 from ..formats.shapes import open_shape
@@ -58,13 +58,13 @@ def open_model(
         return replace(without_text, tokenizer=MissingTokenizer(without_text.config.vocab, str(error)))
 
 
-def _with_text(model: Model, text: Text) -> Model:
+def _with_text(model: Model, text: ModelText) -> Model:
     notes, size, vocab = list(model.notes), text.tokenizer.size, model.config.vocab
     if not is_near(size, vocab):
         notes.append(
             f"The tokenizer has only {size:,} of the model's {vocab:,} tokens, so it may be another's."
         )
-    if text.tokenizer.vocabulary.closing is not None:
+    if text.tokenizer.vocabulary.suffix is not None:
         notes.append(
             "The tokenizer asks for EOS after a prompt, so the model may start a new text. Chat adds none."
         )

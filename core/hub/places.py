@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import os
-import platform
 import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..system.environment import is_wsl2
 from ..system.paths import cache, matching
 
 _MOUNTS = Path("/proc/mounts")
@@ -90,7 +90,7 @@ def _chosen_in_ollamas_app(home: Path) -> Iterator[Path]:
 @functools.cache
 def windows_drives() -> tuple[Path, ...]:
     """Where Windows' drives are mounted, under WSL2."""
-    if "microsoft" not in platform.release().lower():
+    if not is_wsl2():
         return ()
     try:
         return drives_among(_MOUNTS.read_text(errors="replace"))

@@ -1,4 +1,4 @@
-"""What a reference means, however it was typed, pasted or dropped."""
+"""Resolves a MODEL argument, however it was typed, pasted or dropped."""
 
 import os
 import re
@@ -59,7 +59,7 @@ def _addressed(address: re.Match[str]) -> HubName:
 
 
 def existing_path(typed: str) -> Path | None:
-    """Tried as it is, then without what shells and file managers put around and into a path."""
+    """Tried as typed, then without the quotes, escapes and file:// that shells and file managers add."""
     bare = typed.strip().strip(_QUOTES)
     from_url = unquote(re.sub(r"^file://(/(?=[A-Za-z]:))?", "", bare))
     for text in (typed, bare, from_url, re.sub(r"\\(.)", r"\1", bare), from_windows(bare)):
@@ -71,5 +71,5 @@ def existing_path(typed: str) -> Path | None:
 
 
 def last_part(reference: str) -> str:
-    """Of a path on any system, or of a name."""
+    """The last component of a reference, with either kind of slash."""
     return reference.replace("\\", "/").rstrip("/").rpartition("/")[2] or reference

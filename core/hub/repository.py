@@ -42,7 +42,7 @@ class HubName:
             return path
         repository = Repository(self.repository, progress)
         model = choose(self.repository, repository.names(), self.wanted)
-        read_checkpoint(repository, model).layout()  # so that a model that cannot run is not downloaded
+        read_checkpoint(repository, model).tensor_table()  # so that a model that cannot run is not downloaded
         folder = download_folder(self.repository, repository.revision)
         download(repository.needed_by(model), folder, Path(model).name or repository.name, progress)
         return folder / model
@@ -69,9 +69,7 @@ class Repository(Folder):
     def open(self, name: str) -> File:
         if name not in self._files:
             raise UserError(f"{self._repository} has no file {name}. Choose another repository.")
-        file = _RemoteFile(self, self._files[name])
-        file.refuse_impostor()
-        return file
+        return _RemoteFile(self, self._files[name]).checked()
 
     def needed_by(self, model: str) -> list[Remote]:
         return [self._files[name] for name in files_of(self, model) if name in self._files]
@@ -80,7 +78,7 @@ class Repository(Folder):
         self._progress(f"Looking up {self._repository}", None)
 
     def _list(self, hub: str) -> Generator[Remote, None, None]:
-        """Also pins `revision` to its commit."""
+        """List the files, and pin `revision` to its commit."""
         from huggingface_hub import HfApi, RepoFile
         from huggingface_hub.errors import HfHubHTTPError, HFValidationError
         from huggingface_hub.utils import hf_raise_for_status, http_backoff
@@ -128,7 +126,7 @@ def _not_a_hub() -> UserError:
 
 
 def _digest(text: str) -> str:
-    """A hash from the server, which becomes part of a path."""
+    """Check a hash from the server, because it becomes part of a path."""
     if not re.fullmatch("[0-9a-f]{40,64}", text):
         raise _not_a_hub()
     return text

@@ -1,4 +1,4 @@
-"""A download that was damaged on disk is fetched again; where it cannot be, its place is named."""
+"""Fetches a download again if it was damaged on disk, or tells the user where the bad copy is."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,12 +15,12 @@ from .repository import Repository
 
 T = TypeVar("T")
 
-# Faults that intact files have, such as a tokenizer of an unknown kind. They are not hashed on every opening.
+# Errors that intact files gave, such as an unknown tokenizer, so that they are not hashed at every opening.
 _NOT_DAMAGE = DiskCache("intact-downloads", most_entries=64)
 
 
 def open_or_restore(path: Path, open_path: Callable[[], T], progress: Progress) -> T:
-    """`open_path()`. Hashes are checked only once that has failed, as they take seconds."""
+    """Call `open_path`. Hashing takes seconds, so it is done only if that fails."""
     snapshot = places.snapshot_holding(path)
     try:
         return open_path()

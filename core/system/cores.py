@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-# With fewer, such as an i5-1235U's two beside eight efficiency cores, most of the processor would be idle.
+# Using fewer alone, such as an i5-1235U's two beside eight efficiency cores, leaves most of the CPU idle.
 _ENOUGH_PERFORMANCE_CORES = 4
 # SYSTEM_CPU_SET_INFORMATION: Size, Type, Group, LogicalProcessorIndex, CoreIndex and EfficiencyClass.
 _CPU_SET = struct.Struct("<II4xHBB2xB")
@@ -58,10 +58,10 @@ def _linux_cores(allowed: list[int], devices: Path) -> tuple[int, int]:
     return count(fast.intersection(allowed)), count(allowed)
 
 
-def _macos_cores() -> tuple[int, int]:
-    ask = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
-    answer = subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip()
-    return int(answer) if answer.isdigit() else 0, 0
+def sysctl(name: str) -> str:
+    """A fact about a Mac; empty if it is not known."""
+    command = ["/usr/sbin/sysctl", "-n", name]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
 
 def _windows_cores(allowed: list[int]) -> tuple[int, int]:
@@ -81,7 +81,8 @@ def physical_cores(allowed: list[int], devices: Path = Path("/sys/devices")) -> 
     """Cores among `allowed`: the performance cores if there are enough of them, and otherwise all."""
     # Each system gives the number of performance cores and of all cores, or 0 where it does not say.
     if sys.platform == "darwin":
-        fast, every = _macos_cores()
+        answer = sysctl("hw.perflevel0.physicalcpu")
+        fast, every = int(answer) if answer.isdigit() else 0, 0
     elif sys.platform == "win32":
         fast, every = _windows_cores(allowed)
     else:

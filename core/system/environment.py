@@ -1,9 +1,8 @@
-"""The machine and the software, as a record needs them to be repeated."""
+"""Describes the machine and the software, for records and bug reports."""
 
 import contextlib
 import functools
 import platform
-import subprocess
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from .cores import usable_cores
+from .cores import sysctl, usable_cores
 
 CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -20,8 +19,7 @@ CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 def processor() -> str:
     with contextlib.suppress(OSError):
         if sys.platform == "darwin":
-            ask = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-            return subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip()
+            return sysctl("machdep.cpu.brand_string")
         if sys.platform == "win32":
             import winreg
 
@@ -52,7 +50,7 @@ def on_battery() -> bool | None:
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of Python and of each installed package that affects a speed."""
+    """The versions of Python and of each installed package that affects a speed."""
     found = {"python": platform.python_version()}
     for package in ("llamascope", "numpy", "numba", *CUPY_PACKAGES):
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -13,7 +13,7 @@ EXPECTED = UserError, Cancelled, MemoryError
 
 
 def explain(error: BaseException) -> str:
-    """A `UserError`'s own words; for anything else, its kind as well."""
+    """The message to show: a `UserError`'s own, and for other errors their type as well."""
     if isinstance(error, MemoryError):
         cause = str(error).rstrip(".") or "there is none left"
         return (

@@ -1,4 +1,4 @@
-"""Numbers and names as people read them. What was not measured is a dash."""
+"""Formats numbers and names for display. What was not measured is a dash."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Keeps glibc from sitting on freed memory. Elsewhere these do nothing.
+"""Makes glibc's malloc return freed memory to the system. Elsewhere these functions do nothing.
 
 It gives each new thread an arena of its own, up to eight a core, and each keeps what was once loaded there.
 Every load has a new thread, so a long day of switching would otherwise hold on to gigabytes.
@@ -16,7 +16,7 @@ def _call(name: str, *arguments: int) -> None:
 
 
 def share_one_arena() -> None:
-    """For threads that start from now on. They take turns at the GIL anyway."""
+    """Make later threads share one arena. The GIL serialises them anyway."""
     _call("mallopt", _M_ARENA_MAX, 1)
 
 

@@ -13,7 +13,7 @@ _AGAIN_S = 0.02
 
 @contextlib.contextmanager
 def ending_quietly() -> Iterator[None]:
-    """Python drops an exception raised in a callback from C, and LLVM makes many: so it is raised again."""
+    """Python drops a KeyboardInterrupt inside a callback from C, which LLVM often makes. Raise it again."""
     usual = sys.unraisablehook
 
     def hook(dropped: Any) -> None:

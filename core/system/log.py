@@ -1,4 +1,4 @@
-"""The log of what nobody expected, and nothing else."""
+"""The log file, which holds only the tracebacks of unexpected errors."""
 
 import contextlib
 import logging
@@ -24,7 +24,7 @@ def path() -> Path:
 
 
 def write(error: BaseException) -> bool:
-    """Whether the log took `error`'s traceback."""
+    """Append `error`'s traceback, and say whether that worked."""
     software = ", ".join(f"{name} {version}" for name, version in versions().items())
     words = f"{platform.platform()}, {software}\n{''.join(traceback.format_exception(error))}"
     with _lock, contextlib.suppress(OSError):

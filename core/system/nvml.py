@@ -25,12 +25,12 @@ class GpuSensors:
         except nvml.NVMLError as error:
             self._failure = f"NVML did not start: {error}"
 
-    def _read(self, reading: str, query: Callable[[Any], Value]) -> Value | None:
+    def _read(self, reading: str, query: Callable[..., Value], *arguments: int) -> Value | None:
         if self._handle is None:
             self.refusals[reading] = self._failure
             return None
         try:
-            value = query(self._handle)
+            value = query(self._handle, *arguments)
         except self._nvml.NVMLError as error:
             self.refusals[reading] = f"NVML answers: {error}"
             return None
@@ -51,17 +51,13 @@ class GpuSensors:
         return self._read("power limit", lambda gpu: self._nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000)
 
     def clock_mhz(self) -> int | None:
-        return self._read(
-            "clock", lambda gpu: self._nvml.nvmlDeviceGetClockInfo(gpu, self._nvml.NVML_CLOCK_SM)
-        )
+        return self._read("clock", self._nvml.nvmlDeviceGetClockInfo, self._nvml.NVML_CLOCK_SM)
 
     def top_clock_mhz(self) -> int | None:
-        return self._read(
-            "top clock", lambda gpu: self._nvml.nvmlDeviceGetMaxClockInfo(gpu, self._nvml.NVML_CLOCK_SM)
-        )
+        return self._read("top clock", self._nvml.nvmlDeviceGetMaxClockInfo, self._nvml.NVML_CLOCK_SM)
 
     def gpm_percent(self) -> dict[str, float] | None:
-        """How busy the GPU's parts were since the last call, at least 100 ms ago. The first gives none."""
+        """How busy each GPU unit was since the last call, at least 100 ms ago. The first call gives {}."""
         return self._read("gpm", self._sample_gpm)
 
     def _sample_gpm(self, gpu: Any) -> dict[str, float]:
@@ -86,11 +82,9 @@ class GpuSensors:
     def throttling(self) -> str | None:
         """What holds the clock down: empty when nothing does."""
         bits = self._read("throttling", self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-        return (
-            None
-            if bits is None
-            else ", ".join(sorted({why for bit, why in _THROTTLES.items() if bits & bit}))
-        )
+        if bits is None:
+            return None
+        return ", ".join(sorted({why for bit, why in _THROTTLES.items() if bits & bit}))
 
     def driver(self) -> str | None:
         return self._read("driver", lambda gpu: self._nvml.nvmlSystemGetDriverVersion())

@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def home() -> Path:
-    """The folder of what the user would miss: settings and runs."""
+    """The folder of the user's own data: settings, runs and the lab's files."""
     return Path(os.environ.get("LLAMASCOPE_HOME") or platformdirs.user_data_dir("llamascope", False))
 
 
@@ -27,17 +27,17 @@ def cache() -> Path:
 def _replace(path: Path, data: bytes) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "the file is read-only")
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         with contextlib.suppress(OSError):  # there is no old file, or the drive has no modes
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -57,7 +57,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
-    """Nothing, where the folder is missing or may not be read."""
+    """A sorted glob, which is empty if the folder is missing or unreadable."""
     try:
         return sorted(folder.glob(pattern))
     except (OSError, ValueError):

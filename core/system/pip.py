@@ -1,4 +1,4 @@
-"""The pip commands that messages offer as a cure. They name this Python, whose pip may be off the PATH."""
+"""The pip commands that messages suggest. They name this Python, whose pip may be off the PATH."""
 
 import re
 import shlex

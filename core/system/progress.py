@@ -1,4 +1,4 @@
-"""How long work says where it is, and is told to stop."""
+"""The callback through which a long job reports progress and is cancelled."""
 
 from collections.abc import Callable
 

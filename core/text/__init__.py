@@ -1,1 +1,1 @@
-"""Tokenizers, chat templates and the sampler."""
+"""Tokenizers, chat templates and reading text files."""

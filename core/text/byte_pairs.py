@@ -27,29 +27,29 @@ DIGIT = r"\p{N}"
 
 
 @dataclass(frozen=True)
-class Splitting:
-    """How a text is cut into the words within which pairs merge."""
+class PreTokenizer:
+    """How a text is split into words. BPE merges only within a word."""
 
     patterns: tuple[str, ...]  # applied in turn; what lies between matches is kept as words too
     whole_words: bool = False  # a word that is in the vocabulary skips merging
     compose: bool = False  # Unicode NFC first
 
 
-def spell_bytes(piece: str) -> bytes:
+def decode_byte_level(piece: str) -> bytes:
     return piece.translate(_BYTES).encode("latin-1", errors="ignore")
 
 
 class BytePairTokenizer(PieceTokenizer):
-    def __init__(self, vocabulary: Vocabulary, merges: Sequence[str], splitting: Splitting) -> None:
-        """`merges` are "left right", the most eager first."""
+    def __init__(self, vocabulary: Vocabulary, merges: Sequence[str], pre_tokenizer: PreTokenizer) -> None:
+        """`merges` are "left right", in order of priority."""
         super().__init__(vocabulary)
         self._ids = {piece: token for token, piece in enumerate(vocabulary.pieces)}
         self._ranks = {pair: rank for rank, pair in enumerate(merges)}
-        self._splitting = splitting
-        self._patterns = [regex.compile(f"({pattern})") for pattern in splitting.patterns]
+        self._pre_tokenizer = pre_tokenizer
+        self._patterns = [regex.compile(f"({pattern})") for pattern in pre_tokenizer.patterns]
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
-        words = [unicodedata.normalize("NFC", text) if self._splitting.compose else text]
+        words = [unicodedata.normalize("NFC", text) if self._pre_tokenizer.compose else text]
         for pattern in self._patterns:
             words = [part for word in words for part in pattern.split(word) if part]
         known = {word: list(self._encode_word(word)) for word in set(words)}
@@ -58,12 +58,12 @@ class BytePairTokenizer(PieceTokenizer):
     def _encode_word(self, word: str) -> Iterator[int]:
         """A byte that the vocabulary lacks is dropped, as it was in training."""
         spelt = word.encode().decode("latin-1").translate(_STAND_INS)
-        if self._splitting.whole_words and spelt in self._ids:
+        if self._pre_tokenizer.whole_words and spelt in self._ids:
             yield self._ids[spelt]
             return
         spelt = "".join(filter(self._ids.__contains__, spelt))
         for piece in merge(spelt, lambda left, right: self._ranks.get(f"{left} {right}")):
             yield from [self._ids[piece]] if piece in self._ids else map(self._ids.__getitem__, piece)
 
-    def _spell(self, piece: str, first: bool) -> bytes:
-        return spell_bytes(piece)
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
+        return decode_byte_level(piece)

@@ -21,7 +21,7 @@ from .tokenizer import Tokenizer
 from .vocabulary import MAX_CHARACTERS
 
 MAX_SECONDS = 5.0
-"""Of processor time once Python has started, so that it does not matter how busy the machine is."""
+"""CPU time after Python has started, so that a busy machine does not count against the template."""
 
 MAX_WAIT_SECONDS = 300.0
 MAX_MEMORY_BYTES = 400 * 10**6

@@ -26,7 +26,7 @@ def decode(data: bytes, name: str, unicode_only: bool = False) -> str:
 
 
 def read_text(path: Path, most_bytes: int | None = 64 << 20, unicode_only: bool = False) -> str:
-    """The text of a file, with Unix line ends. Of a longer file, the whole characters in `most_bytes`."""
+    """The text of a file, with Unix line ends. A longer one is cut to `most_bytes`, between characters."""
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes and most_bytes + 2)

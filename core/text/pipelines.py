@@ -1,4 +1,4 @@
-"""Any other tokenizer.json, run by the `tokenizers` package."""
+"""Runs, with the `tokenizers` package, any tokenizer.json that `byte_pairs` cannot reproduce."""
 
 import json
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from typing import Any
 import tokenizers
 
 from ..system.errors import UserError
-from .byte_pairs import spell_bytes
-from .sentence_pieces import spell_sentence_piece
+from .byte_pairs import decode_byte_level
+from .sentence_pieces import decode_sentence_piece
 from .vocabulary import PieceTokenizer, Vocabulary
 
 
@@ -34,8 +34,8 @@ class PipelineTokenizer(PieceTokenizer):
             ids = self._pipeline.encode(text, add_special_tokens=False).ids
         return [token for token in ids if token < self.size]
 
-    def _spell(self, piece: str, first: bool) -> bytes:
-        return spell_bytes(piece) if self._byte_level else spell_sentence_piece(piece, first)
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
+        return decode_byte_level(piece) if self._byte_level else decode_sentence_piece(piece, first)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ SPACE = "▁"
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
-def spell_sentence_piece(piece: str, drop_space: bool) -> bytes:
+def decode_sentence_piece(piece: str, drop_space: bool) -> bytes:
     """`<0x41>` is that byte, unless it is a control code. `drop_space` undoes the space put before a text."""
     if match := _BYTE.fullmatch(piece):
         byte = bytes.fromhex(match[1])
@@ -19,12 +19,12 @@ def spell_sentence_piece(piece: str, drop_space: bool) -> bytes:
 
 
 class ScoredTokenizer(PieceTokenizer):
-    """Joins the neighbours that make the piece with the best score, as llama2.c and llama.cpp do."""
+    """Merges the pair that makes the highest-scoring piece, as llama2.c and llama.cpp do."""
 
     def __init__(self, vocabulary: Vocabulary, scores: Sequence[float], space_prefix: bool = True) -> None:
         super().__init__(vocabulary)
         numbered = enumerate(vocabulary.pieces)
-        self._ids = {piece: token for token, piece in numbered if token not in vocabulary.hidden}
+        self._ids = {piece: token for token, piece in numbered if token not in vocabulary.special}
         self._scores, self._space_prefix = scores, space_prefix
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
@@ -38,8 +38,8 @@ class ScoredTokenizer(PieceTokenizer):
         token = self._ids.get(left + right)
         return None if token is None else -self._scores[token]
 
-    def _spell(self, piece: str, first: bool) -> bytes:
-        return spell_sentence_piece(piece, first and self._space_prefix)
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
+        return decode_sentence_piece(piece, first and self._space_prefix)
 
 
 class ModelFileTokenizer(PieceTokenizer):
@@ -52,5 +52,5 @@ class ModelFileTokenizer(PieceTokenizer):
     def _encode_plain(self, text: str, first: bool) -> list[int]:
         return self._encode(text, first)
 
-    def _spell(self, piece: str, first: bool) -> bytes:
-        return spell_sentence_piece(piece, first)
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
+        return decode_sentence_piece(piece, first)

@@ -18,14 +18,14 @@ class Vocabulary:
     bos: int  # also stands in for an empty prompt
     add_bos: bool
     added: Mapping[str, int] = field(default_factory=dict)  # found whole in a text, before any merging
-    hidden: frozenset[int] = frozenset()  # special ids, which add nothing to the text
-    lstrip: frozenset[int] = frozenset()  # added ids that swallow the white space before them
+    special: frozenset[int] = frozenset()  # ids that add nothing to the decoded text
+    lstrip: frozenset[int] = frozenset()  # added ids that absorb the white space before them
     rstrip: frozenset[int] = frozenset()  # and after them
-    closing: int | None = None  # put after a raw prompt, where a file asks for that
+    suffix: int | None = None  # appended to a raw prompt, if the tokenizer asks for that
 
 
 class PieceTokenizer(ABC):
-    """A `Tokenizer`, given the way from plain text to pieces and the way from a piece to its bytes."""
+    """A `Tokenizer` that handles BOS and added tokens. Subclasses encode and decode ordinary text."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary, self.size = vocabulary, len(vocabulary.pieces)
@@ -35,13 +35,13 @@ class PieceTokenizer(ABC):
         """The ids of a stretch between added tokens; `first` if nothing comes before it."""
 
     @abstractmethod
-    def _spell(self, piece: str, first: bool) -> bytes:
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
         """The bytes of an ordinary piece; `first` if it opens the text."""
 
     def encode(self, text: str) -> list[int]:
         vocabulary, ids = self.vocabulary, self.encode_chat(text)
-        closing = [] if vocabulary.closing is None else [vocabulary.closing]
-        return [vocabulary.bos] * (vocabulary.add_bos or not ids) + ids + closing
+        suffix = [] if vocabulary.suffix is None else [vocabulary.suffix]
+        return [vocabulary.bos] * (vocabulary.add_bos or not ids) + ids + suffix
 
     def encode_chat(self, text: str) -> list[int]:
         if len(text) > MAX_CHARACTERS:
@@ -59,15 +59,15 @@ class PieceTokenizer(ABC):
 
     def piece(self, token: int, previous: int | None) -> bytes:
         vocabulary = self.vocabulary
-        if not 0 <= token < self.size or token in vocabulary.hidden:
+        if not 0 <= token < self.size or token in vocabulary.special:
             return b""
         piece = vocabulary.pieces[token]
         if piece in vocabulary.added:
             return piece.replace("▁", " ").encode(errors="replace")
-        return self._spell(piece, previous in (None, vocabulary.bos))
+        return self._decode_piece(piece, previous in (None, vocabulary.bos))
 
     def _cut_at_added(self, text: str) -> list[str]:
-        """Plain stretches and added tokens, in turn."""
+        """Plain text at the even indices, and added tokens at the odd ones."""
         parts = self._added_pattern.split(text) if self._added_pattern else [text]
         for at in range(1, len(parts), 2):
             token = self.vocabulary.added[parts[at]]
@@ -84,26 +84,26 @@ class PieceTokenizer(ABC):
 
 
 def merge(text: str, cost: Callable[[str, str], float | None]) -> list[str]:
-    """Start from single characters, and keep joining the cheapest neighbours (the leftmost, on a tie)."""
-    parts = [*text, ""]  # a part stays at the index of its first character; a swallowed one is emptied
+    """BPE: start from single characters, and keep merging the cheapest pair (the leftmost, on a tie)."""
+    parts = [*text, ""]  # a part stays at the index of its first character; a merged one is emptied
     before = list(range(-1, len(text)))
-    offers: list[tuple[float, int, int]] = []  # cost, where the pair starts, its length
+    heap: list[tuple[float, int, int]] = []  # cost, where the pair starts, its length
 
-    def offer(left: int) -> None:
+    def push_pair(left: int) -> None:
         right = parts[left + len(parts[left])]
-        if right and (price := cost(parts[left], right)) is not None:
-            heapq.heappush(offers, (price, left, len(parts[left]) + len(right)))
+        if right and (pair_cost := cost(parts[left], right)) is not None:
+            heapq.heappush(heap, (pair_cost, left, len(parts[left]) + len(right)))
 
     for left in range(len(text)):
-        offer(left)
-    while offers:
-        _, left, length = heapq.heappop(offers)
+        push_pair(left)
+    while heap:
+        _, left, length = heapq.heappop(heap)
         right = left + len(parts[left])
         if not parts[left] or not parts[right] or len(parts[left]) + len(parts[right]) != length:
             continue  # one of the two has joined something else since
         parts[left], parts[right] = parts[left] + parts[right], ""
         before[left + length] = left
-        offer(left)
+        push_pair(left)
         if left:
-            offer(before[left])
+            push_pair(before[left])
     return [part for part in parts if part]
