@@ -1,0 +1,81 @@
+"""How a child process ends, and how that is told to the user."""
+
+import contextlib
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from llamascope.core.system.errors import UserError
+from llamascope.core.system.progress import quiet
+from llamascope.core.worker.child import Child, how_it_ended
+
+
+def test_a_silent_child_is_stopped():
+    with pytest.raises(UserError, match="no sign"):
+        list(Child("compile", {"backend": "numpy"}, limit_s=0).results(quiet))
+
+
+CHILD_HOLDING_THE_GIL = """
+import itertools, os, subprocess, sys
+from llamascope.core.worker.child import receive_job, say
+receive_job()
+helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"], stdin=subprocess.DEVNULL)
+say(result=[os.getpid(), helper.pid])
+sum(itertools.repeat(0))
+"""
+# The child is started by a thread that then ends, which must not count as its parent's death.
+PARENT = """
+import concurrent.futures, sys, time
+from llamascope.core.worker import child, hosts
+hosts.local_worker = lambda: [sys.executable, "-P", "-c", sys.argv[1]]
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    started = pool.submit(child.Child, "job", {}, 300, wrapper=sys.argv[2:]).result()
+print(*next(started.results(lambda *doing: None)), flush=True)
+time.sleep(300)
+"""
+WRAPPER = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("wrapper", [[], WRAPPER], ids=["direct", "under a profiler"])
+def test_a_child_that_holds_the_gil_ends_with_its_killed_parent_and_so_do_its_own(wrapper):
+    command = [sys.executable, "-P", "-c", PARENT, CHILD_HOLDING_THE_GIL, *wrapper]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        child, helper = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
+        family = psutil.Process(parent.pid).children(recursive=True)
+        spent_s = child.cpu_times().user
+        while child.cpu_times().user < spent_s + 0.1:  # until it is inside `sum`
+            time.sleep(0.02)
+        parent.kill()
+    for _ in range(1000):
+        if not (left := list(filter(is_running, family))):
+            break
+        time.sleep(0.02)
+    for process in left:
+        process.kill()
+    assert helper in family and left == []
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (3221225477, "crashed (access violation, 0xC0000005)"),
+        (3221225725, "stack overflow"),
+        (3221225501, "illegal instruction"),
+        (3221226505, "abort"),
+        (3221225506, "0xC0000022"),
+        (-11, "crashed (SIGSEGV)"),
+        (137, "memory runs out"),
+        (9, "ended with code 9"),
+    ],
+)
+def test_a_crash_is_named_on_every_system(code, words):
+    assert words in how_it_ended(code)
