@@ -20,9 +20,9 @@ def make_hub():
         hub.close()
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def hub(make_hub, tmp_path, monkeypatch):
-    """Every test has a Hub of its own, and sees none of the user's models or tokens."""
+    """A Hub of the test's own. The test then sees none of the user's models or tokens."""
     hub, home = make_hub(), tmp_path / "home"
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
