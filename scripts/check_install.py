@@ -4,6 +4,8 @@
 
 Each install is into a clean environment under a non-ASCII name, outside the checkout, and the package's
 folder is made read-only. It needs Linux or macOS, git, and the standard library alone.
+
+It also fails if `.venv`, where the tests run, has another version of a package than such an install gets.
 """
 
 import json
@@ -53,8 +55,27 @@ def check_contents(site: Path) -> None:
     require(not differing, f"The package and the source differ in {sorted(differing)}.")
 
 
+def versions_in(environment: Path) -> dict[str, str]:
+    listed = json.loads(run(environment / "bin" / "python", "-m", "pip", "list", "--format=json"))
+    return {package["name"]: package["version"] for package in listed}
+
+
+def check_tested_versions(environment: Path) -> None:
+    users, tested = versions_in(environment), versions_in(ROOT / ".venv")
+    differences = [
+        f"{name} {tested.get(name)} where users get {version}"
+        for name, version in users.items()
+        if tested.get(name) != version and name not in ("pip", "setuptools")
+    ]
+    require(
+        not differences,
+        f"The tests run on {', '.join(differences)}. Delete .venv to install afresh. If that does not help, "
+        "a package that only the tests need holds the version back, and must be installed apart.",
+    )
+
+
 def check_window(program: list[str], home: Path) -> None:
-    """The window stores its first story when that has ended."""
+    """The window stores a run when its first generation has ended."""
     environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "LLAMASCOPE_HOME": str(home)}
     with subprocess.Popen([*program, "shape:15M"], env=environment, stderr=subprocess.PIPE) as window:
         deadline = time.monotonic() + PATIENCE_S
@@ -62,7 +83,7 @@ def check_window(program: list[str], home: Path) -> None:
             time.sleep(0.1)
         window.send_signal(signal.SIGINT)
         said = window.communicate()[1].decode()
-    require(window.returncode == 0 and (home / "runs.sqlite").exists(), f"The window told no story.\n{said}")
+    require(window.returncode == 0 and (home / "runs.sqlite").exists(), f"The window stored no run.\n{said}")
     log = home / "llamascope.log"
     require(not log.exists(), log.read_text("utf-8") if log.exists() else "")
 
@@ -73,8 +94,8 @@ def check(environment: Path, home: Path) -> None:
     program = [*AS_A_USER, str(environment / "bin" / "llamascope")]
     run("chmod", "-R", "a-w", site / "llamascope")
     try:
-        story = json.loads(run(*program, "generate", "shape:15M", "-n", 8, "--json"))
-        require(len(story["tokens"]) == 8, f"`generate` gave {story}.")
+        output = json.loads(run(*program, "generate", "shape:15M", "-n", 8, "--json"))
+        require(len(output["tokens"]) == 8, f"`generate` gave {output}.")
         check_window(program, home)
     finally:
         run("chmod", "-R", "u+w", site / "llamascope")
@@ -92,8 +113,10 @@ def main() -> None:
         for way, what in (("wheel", *folder.glob("*.whl")), ("git URL", url)):
             run(*pip, "install", "--no-compile", what)
             check(environment, folder / way)
+            if (ROOT / ".venv" / "ready-test").exists():
+                check_tested_versions(environment)
             run(*pip, "uninstall", "--yes", "llamascope")
-            print(f"From a {way}, `generate` runs and the window tells a story.", flush=True)
+            print(f"From a {way}, `generate` runs and the window generates text.", flush=True)
         os.chdir(ROOT)
 
 

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import safetensors.numpy
 
-from support.data import oracle
+from support import in_transformers
 from support.vocabularies import BPE_TOKENS, bpe_json, sentencepiece_processor
 
 CONFIG = {
@@ -59,13 +59,8 @@ def random_state(config):
 
 def transformers_logits(config, state):
     """What transformers makes of `TOKENS` at f32."""
-    torch, transformers = oracle("torch"), oracle("transformers")
-    settings = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
-    model = transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
-    tensors = {name: torch.from_numpy(array.astype(np.float32)) for name, array in state.items()}
-    model.load_state_dict({"lm_head.weight": tensors["model.embed_tokens.weight"]} | tensors)
-    with torch.no_grad():
-        return model.eval()(torch.tensor([TOKENS])).logits[0].numpy()
+    floats = {name: array.astype(np.float32) for name, array in state.items()}
+    return in_transformers.logits_of_state(config, floats, TOKENS)
 
 
 def write_json(path, value):

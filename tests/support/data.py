@@ -21,8 +21,8 @@ def data_file(name):
 
 
 def oracle(module):
-    """torch or transformers, from the `oracles` extra."""
+    """An optional package, such as torch. For transformers, see `support.in_transformers`."""
     try:
         return __import__(module)
     except ImportError:
-        missing(f"{module} is not installed; it comes with the `oracles` extra")
+        missing(f"{module} is not installed; `CI=true scripts/test` installs it")

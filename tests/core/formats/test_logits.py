@@ -12,6 +12,7 @@ import pytest
 
 from llamascope.core.hub.opening import open_model
 from llamascope.core.model.weights import is_f32
+from support import in_transformers
 from support.backends import EVERY_BACKEND, assert_close, loaded, reference_logits
 from support.checkpoints import (
     CONFIG,
@@ -25,7 +26,6 @@ from support.checkpoints import (
     write_gguf,
     write_llama2c,
 )
-from support.data import oracle
 
 Kind = gguf.GGMLQuantizationType
 LLAMA3 = {
@@ -53,8 +53,7 @@ def folder(dtype=np.float32, shards=1, **changes):
 
 def saved_by_transformers(path):
     _, config, state = folder(**SCALED, **TIED)(path / "source")
-    model = oracle("transformers").AutoModelForCausalLM.from_pretrained(path / "source")
-    model.save_pretrained(path / "saved", max_shard_size="100KB")
+    in_transformers.save_in_shards(path / "source", path / "saved")
     (path / "source/tokenizer.json").rename(path / "saved/tokenizer.json")
     return path / "saved", config, state
 
@@ -64,9 +63,8 @@ def plain_gguf(keys=None, parts=0, **changes):
         config = CONFIG | changes
         state, extra = random_state(config), {}
         if config.get("rope_scaling") is LLAMA3:
-            settings = oracle("transformers").LlamaConfig(**json.loads(json.dumps(config)))
-            scaled, _ = oracle("transformers").ROPE_INIT_FUNCTIONS["llama3"](settings, "cpu")
-            extra["rope_freqs.weight"] = (500 ** (-np.arange(8) / 8) / scaled.numpy()).astype(np.float32)
+            scaled = in_transformers.llama3_rope_frequencies(config)
+            extra["rope_freqs.weight"] = (500 ** (-np.arange(8) / 8) / scaled).astype(np.float32)
         write_gguf(path / "m.gguf", config, state | extra, keys=keys, split_max_tensors=parts)
         return max(path.iterdir()), config, state  # the last part, of a split file
 

@@ -4,7 +4,7 @@ import pytest
 from llamascope.core.system.errors import UserError
 from llamascope.core.text import chat
 from llamascope.core.text.chat import ChatTemplate, Message
-from support.data import oracle
+from support import in_transformers
 
 CONVERSATION = [
     Message("system", "Be brief."),
@@ -25,14 +25,8 @@ def test_a_template_renders_as_in_transformers():
     {% if tools is not none %}tools{% endif %}
     {% if add_generation_prompt %}{{ state.turns }} {{ strftime_now('%%') }}{% endif %}
 """
-    oracle("transformers")
-    from transformers.utils.chat_template_utils import render_jinja_template
-
-    messages = [[vars(message) for message in CONVERSATION]]
     tokens = {"bos_token": "<s>", "eos_token": "</s>"}
-    (expected,), _ = render_jinja_template(
-        messages, chat_template=source, add_generation_prompt=True, **tokens
-    )
+    expected = in_transformers.render(source, [*map(vars, CONVERSATION)], tokens)
     assert ChatTemplate(source, tokens).render(CONVERSATION) == expected
 
 

@@ -15,8 +15,9 @@ from llamascope.core.system.errors import UserError
 from llamascope.core.text.byte_pairs import BytePairTokenizer
 from llamascope.core.text.tokenizer import TextStream
 from llamascope.core.text.vocabulary import MAX_CHARACTERS
+from support import in_transformers
 from support.checkpoints import CONFIG, gguf_tokenizer, write_folder, write_gguf, write_json
-from support.data import data_file, oracle
+from support.data import data_file
 from support.vocabularies import TEXTS, bpe_json, sentencepiece_model, sentencepiece_processor
 
 WITH_SPECIALS = [*TEXTS, "ecnO ecnO", "<|eot_id|>a <think> b<|eot_id|><|end_of_text|> <|eot"]
@@ -104,14 +105,13 @@ def test_a_llama_2_folder_gives_the_ids_of_transformers(tmp_path, kept, legacy):
     ids = {piece: token for token, piece in enumerate(gguf_tokenizer("llama")["tokens"])}  # the best first
     cuts = ((piece[:cut], piece[cut:]) for piece in ids for cut in range(1, len(piece)))
     merges = [pair for pair in cuts if pair[0] in ids and pair[1] in ids]
-    expected = oracle("transformers").LlamaTokenizer(ids, merges, legacy=legacy, add_bos_token=True)
-    expected.save_pretrained(write_folder(tmp_path))
+    texts = ["Hello 🦙, it's 1234", "<|user|>\nHi</s>\n<|assistant|>\n", "<s>[INST] Hi [/INST]Yes</s>"]
+    expected = in_transformers.save_llama_tokenizer(write_folder(tmp_path), ids, merges, legacy, texts)
     if kept == "tokenizer.model":
         (tmp_path / "tokenizer.json").rename(tmp_path / kept).write_bytes(sentencepiece_model())
         write_json(tmp_path / "tokenizer_config.json", {"legacy": legacy})
     tokenizer = open_model(str(tmp_path)).tokenizer
-    for text in ["Hello 🦙, it's 1234", "<|user|>\nHi</s>\n<|assistant|>\n", "<s>[INST] Hi [/INST]Yes</s>"]:
-        assert tokenizer.encode(text) == expected.encode(text)
+    assert [tokenizer.encode(text) for text in texts] == expected
     assert text_of(tokenizer, tokenizer.encode("Hello 🦙, it's 1234")) == "Hello 🦙, it's 1234"
 
 

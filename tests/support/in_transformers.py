@@ -1,0 +1,160 @@
+"""Independent answers from transformers, which runs in a process of its own.
+
+It needs an older `tokenizers` than users get. So it is installed, with its dependencies, in a folder that
+only that process imports from, and Llamascope is tested on the same versions that users have.
+"""
+
+import functools
+import json
+import os
+import pickle
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from support.data import missing
+
+FOLDER = Path(sys.prefix) / "transformers"
+
+
+@functools.cache
+def _process():
+    if not (find_spec("torch") and (FOLDER.exists() or find_spec("transformers"))):
+        missing("transformers or torch is not installed; `CI=true scripts/test` installs them")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(FOLDER), *sys.path])}
+    command = [sys.executable, "-P", "-m", __name__]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+
+
+def stop():
+    if _process.cache_info().currsize:
+        with _process() as process:
+            process.kill()
+        _process.cache_clear()
+
+
+def _send(value, pipe):
+    pickle.dump(value, pipe)
+    pipe.flush()
+
+
+def _in_own_process(function):
+    """`function` is given the transformers module, and then the caller's arguments."""
+
+    @functools.wraps(function)
+    def call(*arguments):
+        process = _process()
+        try:
+            _send((function.__name__, arguments), process.stdin)
+            return pickle.load(process.stdout)
+        except BaseException:  # If the process failed, its traceback is on standard error.
+            stop()
+            raise
+
+    return call
+
+
+@_in_own_process
+def logits_of_state(transformers, config, state, tokens):
+    """At f32, for the model with this config.json and these tensors."""
+    import torch
+
+    settings = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
+    model = transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
+    tensors = {name: torch.from_numpy(array) for name, array in state.items()}
+    model.load_state_dict({"lm_head.weight": tensors["model.embed_tokens.weight"]} | tensors)
+    with torch.no_grad():
+        return model.eval()(torch.tensor([tokens])).logits[0].numpy()
+
+
+@_in_own_process
+def forward(transformers, folder, tokens):
+    """The logits at f32, and the mean loss of predicting each token but the first."""
+    import torch
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        output = model(torch.tensor([tokens]), labels=torch.tensor([tokens]))
+    return output.logits[0].numpy(), float(output.loss)
+
+
+@_in_own_process
+def greedy(transformers, folder, prompt, count):
+    """The prompt and `count` more tokens, at f32."""
+    import torch
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return model.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False)[0].tolist()
+
+
+@_in_own_process
+def save_in_shards(transformers, source, target):
+    transformers.AutoModelForCausalLM.from_pretrained(source).save_pretrained(target, max_shard_size="100KB")
+
+
+@_in_own_process
+def llama3_rope_frequencies(transformers, config):
+    settings = transformers.LlamaConfig(**json.loads(json.dumps(config)))
+    return transformers.ROPE_INIT_FUNCTIONS["llama3"](settings, "cpu")[0].numpy()
+
+
+@functools.cache
+def _tokenizer(transformers, folder):
+    """Not `AutoTokenizer`, whose GPT-2 class leaves out the step of tokenizer.json that isolates digits."""
+    return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+@_in_own_process
+def encode(transformers, folder, text):
+    return _tokenizer(transformers, folder).encode(text)
+
+
+@_in_own_process
+def decode(transformers, folder, tokens):
+    return _tokenizer(transformers, folder).decode(tokens, skip_special_tokens=True)
+
+
+@_in_own_process
+def eos(transformers, folder):
+    return _tokenizer(transformers, folder).eos_token_id
+
+
+@_in_own_process
+def chat(transformers, folder, messages):
+    """The prompt for the assistant's reply, as text and as tokens."""
+    apply = functools.partial(
+        _tokenizer(transformers, folder).apply_chat_template, add_generation_prompt=True
+    )
+    return apply(messages, tokenize=False), apply(messages)["input_ids"]
+
+
+@_in_own_process
+def render(transformers, source, messages, variables):
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    texts, _ = render_jinja_template(
+        [messages], chat_template=source, add_generation_prompt=True, **variables
+    )
+    return texts[0]
+
+
+@_in_own_process
+def save_llama_tokenizer(transformers, folder, ids, merges, legacy, texts):
+    """Also gives the tokens of each of `texts`."""
+    tokenizer = transformers.LlamaTokenizer(ids, merges, legacy=legacy, add_bos_token=True)
+    tokenizer.save_pretrained(folder)
+    return [tokenizer.encode(text) for text in texts]
+
+
+def _serve():
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    import transformers
+
+    while sys.stdin.buffer.peek():
+        name, arguments = pickle.load(sys.stdin.buffer)
+        _send(globals()[name].__wrapped__(transformers, *arguments), answers)
+
+
+if __name__ == "__main__":
+    _serve()
