@@ -32,7 +32,7 @@ class FaultDialog(QMessageBox):
         self.timer.timeout.connect(self._show_next)
 
     def note(self, error: BaseException) -> bool:
-        """Any thread may call this. Gives whether `error` is new."""
+        """Any thread may call this. Returns whether `error` is new."""
         frames = traceback.extract_tb(error.__traceback__)
         place = type(error), *((frame.filename, frame.lineno) for frame in frames[-1:])
         if place in self._seen:

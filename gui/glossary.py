@@ -151,7 +151,7 @@ COLUMNS = {
 
 _PRECISIONS = {
     "file": QT_TR_NOOP("The weights as the file stores them."),
-    "f32": QT_TR_NOOP("32 bits a weight. One seed tells one story on every backend."),
+    "f32": QT_TR_NOOP("32 bits a weight. One seed gives the same text on every backend."),
     "f16": QT_TR_NOOP("16 bits a weight: half the bytes of f32 to read for each token."),
     "bf16": QT_TR_NOOP("16 bits a weight, with the range of f32 and fewer digits than f16."),
     "q8_0": QT_TR_NOOP("8.5 bits a weight: blocks of 32 whole numbers share one scale."),

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QEventLoop, QTimer
 
@@ -81,7 +82,7 @@ def main() -> None:
         with_lab(REGISTRY), Settings(threads=options.threads), Store(Path(scratch.name, "runs.sqlite"))
     )
 
-    def show_problem(event: object) -> None:
+    def show_problem(event: Any) -> None:
         if isinstance(event, events.Problem):
             print(event.message, file=sys.stderr)
 

@@ -1,4 +1,4 @@
-"""Words on a plot, placed so that none is cut off or covers another, or another's point."""
+"""Labels on a plot, placed so that none is clipped or covers another label or a point."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -41,7 +41,7 @@ class CsvRow(NamedTuple):
     reference: str | None = None
 
     def of(self, record: object) -> "CsvRow":
-        """The same, with the columns that say what ran filled from a `Record` or a `Quality`."""
+        """A copy, with the columns that say what ran filled from a `Record` or a `Quality`."""
         return self._replace(
             **{name: getattr(record, name) for name in self._fields if hasattr(record, name)}
         )
@@ -132,7 +132,7 @@ class Chart(Card):
 
     @property
     def miscoloured(self) -> bool:
-        """It was last drawn in the other scheme."""
+        """Whether it was last drawn in the other colour scheme."""
         return self._dark != theme.current().dark
 
     def refresh(self, density: float | None = None) -> None:
@@ -141,7 +141,7 @@ class Chart(Card):
         self.draw()
 
     def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:
-        """Set the words around the plot. With `empty`, that stands in its place."""
+        """Set the words around the plot. An `empty` text is shown in place of the plot."""
         self.legend.show_keys(keys)
         for words, text in ((self.note, note), (self.empty, empty)):
             words.setText(text)
@@ -161,6 +161,6 @@ class Chart(Card):
 
 
 def refresh_one(charts: Iterable[Chart]) -> None:
-    """Draw the first that is out of date: one a frame keeps the window answering."""
+    """Redraw the first stale chart. Drawing one per frame keeps the window responsive."""
     if chart := next((chart for chart in charts if chart.stale), None):
         chart.refresh()

@@ -26,7 +26,7 @@ _WRAP = Qt.TextFlag.TextWordWrap
 
 
 def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
-    """With no `suffix`, the name of a new folder."""
+    """Ask for a file to save to or, with no `suffix`, for the name of a new folder."""
     kinds = f"{suffix.upper()} (*.{suffix})" if suffix else ""
     dialog = QFileDialog(parent, tr("Export"), f"{name}.{suffix}".rstrip("."), kinds)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
@@ -68,7 +68,7 @@ class ChartImage:
         painter.drawText(self._area, _WRAP, self._caption)
 
     def image(self, background: str | None = None) -> QImage:
-        """At twice the screen's resolution."""
+        """Render at twice the screen's resolution."""
         scale = 2 * self._charts[0].devicePixelRatioF()
         size = self._whole.size() * scale
         drawable = max(size.width(), size.height()) <= _LONGEST_SIDE
@@ -157,6 +157,6 @@ def off_screen(charts: Sequence[Chart]) -> Iterator[None]:
 def for_print(chart: Chart, number: int) -> Picture:
     """`chart`, which belongs to no window, on white paper."""
     with off_screen([chart]):
-        sheet, paper = ChartImage([chart]), theme.LIGHT.card
-        svg, image = sheet.svg(paper), png(sheet.image(paper))
-        return Picture(f"{number:02}-{chart.name}", f"{sheet.title}: {chart.subject.text()}", svg, image)
+        figure, paper = ChartImage([chart]), theme.LIGHT.card
+        svg, image = figure.svg(paper), png(figure.image(paper))
+        return Picture(f"{number:02}-{chart.name}", f"{figure.title}: {chart.subject.text()}", svg, image)

@@ -27,7 +27,7 @@ class Figure(NamedTuple):
     limit: float | None = None
 
     def reach(self) -> list[float]:
-        """What its axis must hold."""
+        """The values that its axis must span."""
         return [self.value, self.value + (self.spread or 0), self.limit or self.value]
 
     def whisker(self, scale: Scale) -> list[float]:
@@ -95,7 +95,7 @@ def draw_curves(
 
 
 def draw_bars(plot: "Plot", bars: Sequence[Bar], label: str, least: int) -> None:
-    """With room for `least` rows, so that few bars are not fat."""
+    """The plot has room for at least `least` rows, so that a few bars are not drawn too thick."""
     colours, x = theme.current(), scales.fitting([end for bar in bars for end in bar.figure.reach()], label)
     names, written = (
         scales.rows(words, least) for words in zip(*((b.name, b.written) for b in bars), strict=True)

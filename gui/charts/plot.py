@@ -68,11 +68,11 @@ class Plot(pg.GraphicsView):
         self._used: list[Any] = []
         self._hints: Hints = list
         self._x = self._y = Scale(0, 1, ())
-        self.density = 1.0  # device pixels to a point, which pens count in
+        self.density = 1.0  # device pixels per logical pixel; pen widths are in device pixels
 
     @contextlib.contextmanager
     def drawing(self, x: Scale, y: Scale, right: Scale | None = None) -> Iterator[None]:
-        """What is added within this replaces what was there. Later marks lie on top."""
+        """Marks added in this block replace the last drawing. Later marks lie on top."""
         self._x, self._y, self._used, self._hints = x, y, [], list
         for side, scale in (("bottom", x), ("left", y), ("right", right)):
             if self._axes.get(side) != (wanted := (scale, theme.current().dark)):
@@ -129,10 +129,8 @@ class Plot(pg.GraphicsView):
         )
 
     def dots(self, x: ArrayLike, y: ArrayLike, colour: str, symbol: str = "o", hollow: bool = False) -> None:
-        pen, brush = (
-            pg.mkPen(colour, width=1.5 * self.density),
-            pg.mkBrush(theme.current().card if hollow else colour),
-        )
+        pen = pg.mkPen(colour, width=1.5 * self.density)
+        brush = pg.mkBrush(theme.current().card if hollow else colour)
         self._next(pg.ScatterPlotItem, useCache=False).setData(
             self._x.place(x), self._y.place(y), pen=pen, brush=brush, symbol=symbol, size=7, antialias=True
         )
@@ -140,21 +138,21 @@ class Plot(pg.GraphicsView):
     def boxes(
         self, boxes: Sequence[QRectF], colours: Sequence[str | QColor], outline: str | None = None
     ) -> None:
-        """Rectangles, given as places on the axes."""
+        """Draw rectangles, in axis coordinates."""
         if boxes:
             x0, y0, x1, y1 = np.array([box.getCoords() for box in boxes]).T
             item = self._next(pg.BarGraphItem, x0=[0], x1=[0], y0=[0], y1=[0])
             item.setOpts(x0=x0, x1=x1, y0=y0, y1=y1, brushes=list(colours), pen=pg.mkPen(outline))
 
     def captions(self, captions: Sequence[Caption]) -> None:
-        """Given as places on the axes."""
+        """Their positions are in axis coordinates."""
         item, x, y = self._next(_Captions), self._x, self._y
         item.prepareGeometryChange()
         item.captions, item.area = captions, QRectF(x.low, y.low, x.high - x.low, y.high - y.low)
         item.update()
 
     def pixel_width(self) -> float:
-        """About one pixel, along the x axis."""
+        """The width of one pixel, in x-axis coordinates."""
         return (self._x.high - self._x.low) / max(100, self.width() - 80)
 
     def spot(self, x: float, y: float) -> QRectF:

@@ -60,7 +60,7 @@ class SpeedUp(_Ranking):
         return list(dict.fromkeys(name for name, _ in self.slice()))
 
     def default_option(self, options: Sequence[str]) -> str:
-        """The peer, or else the ladder's own baseline, if either is there."""
+        """The baseline is llama-bench, or else the naive CPU backend, if either was measured."""
         firsts = {result.record.backend: name for name, result in reversed(self.slice())}
         return firsts.get(LLAMA_BENCH) or firsts.get("cpu-naive") or options[0]
 

@@ -35,7 +35,7 @@ def _shortened(text: str, most: int) -> str:
 
 
 def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figure:
-    """A figure that grows with the speed, so that its limit is where the share of the limit would be 1."""
+    """A figure that is proportional to the speed, so its limit is `value` over the share of the limit."""
     name, (record, _) = named
     share, model = record.share_of_limit, figures.model_name(record.model, record.random_weights)
     hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test}"
@@ -147,20 +147,16 @@ class ResultChart(Chart):
         draw_curves(self.plot, list(curves.values()), x, y)
         keys = [Key(_shortened(name, 48), one.colour, one.symbol) for name, one in curves.items()]
         if len(keys) > _MOST_KEYS:
-            keys, note = (
-                keys[:_MOST_KEYS],
-                tr("Point at the {count} other curves for their names.", count=len(keys) - _MOST_KEYS),
-            )
+            note = tr("Point at the {count} other curves for their names.", count=len(keys) - _MOST_KEYS)
+            del keys[_MOST_KEYS:]
         keys += [Key(tr("random weights"), theme.current().muted, hollow=True)] * any(
             one.hollow for one in points
         )
         self._explain(keys, [point.figure for point in points], note)
 
     def show_bars(self, bars: Sequence[Bar], unit: str, keys: Sequence[Key] = (), note: str = "") -> None:
-        room, letters = (
-            max(2, (self.height() - _AROUND_BARS_PIXELS) // _ROW_PIXELS),
-            self.width() // _LETTER_PIXELS,
-        )
+        room = max(2, (self.height() - _AROUND_BARS_PIXELS) // _ROW_PIXELS)
+        letters = self.width() // _LETTER_PIXELS
         shown = [bar._replace(name=_shortened(bar.name, letters)) for bar in bars[:room]]
         draw_bars(self.plot, shown, unit, least=room // 4)
         more = tr("{count} more do not fit; the table has them.", count=len(bars) - room) * (len(bars) > room)
@@ -180,10 +176,8 @@ def speed_curves(named: Sequence[Named], places: Sequence[float]) -> dict[str, C
         points[name].append(Point(x, speed(one), bool(result.record.random_weights)))
     runs, seen, curves = list(dict.fromkeys(result.run for result in firsts.values())), Counter[str](), {}
     for name, (record, run) in firsts.items():
-        symbol, style = (
-            SYMBOLS[seen[record.backend] % len(SYMBOLS)],
-            _RUN_STYLES[runs.index(run) % len(_RUN_STYLES)],
-        )
+        symbol = SYMBOLS[seen[record.backend] % len(SYMBOLS)]
+        style = _RUN_STYLES[runs.index(run) % len(_RUN_STYLES)]
         curves[name] = Curve(points[name], colour_of(record), symbol, style)
         seen[record.backend] += 1
     return curves
@@ -206,7 +200,7 @@ def with_fewer_limits(curves: dict[str, Curve], named: Sequence[Named]) -> dict[
 
 
 def that_vary(named: Sequence[Named], field: str) -> Iterator[Named]:
-    """Those of the curves along which `field` has more than one value."""
+    """The results of those curves along which `field` has more than one value."""
     values = defaultdict[str, set[object]](set)
     for name, result in named:
         values[name].add(getattr(result.record, field))

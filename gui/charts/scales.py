@@ -49,10 +49,8 @@ def linear(low: float, high: float, label: str = "", text: Format = plain) -> Sc
 
 def logarithmic(low: float, high: float, label: str = "", text: Format = plain) -> Scale:
     room = 0.08 + 0.04 * math.log10(high / low)
-    bottom, top = (
-        math.floor((math.log10(low) - room) * 10) / 10,
-        math.ceil((math.log10(high) + room) * 10) / 10,
-    )
+    bottom = math.floor((math.log10(low) - room) * 10) / 10
+    top = math.ceil((math.log10(high) + room) * 10) / 10
     steps = (1,) if top - bottom > 2.6 else (1, 3) if top - bottom > 1.7 else (1, 2, 5)
     if top - bottom < 0.8:
         steps = (1, 1.5, 2, 3, 5, 7)

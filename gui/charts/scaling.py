@@ -37,7 +37,7 @@ def _timed(selection: Selection) -> list[Named]:
 
 
 def timed_names(selection: Selection) -> list[str]:
-    """Of the setups whose kernels can be shown against size."""
+    """The names of the setups whose kernel times can be shown against model size."""
     return list(dict.fromkeys(name for name, _ in _timed(selection)))
 
 
@@ -132,7 +132,7 @@ class ThreadScaling(ResultChart):
 
 class SpeedByDepth(ResultChart):
     name, heading, short = "depth", QT_TR_NOOP("Speed against depth"), QT_TR_NOOP("Depth")
-    lesson = QT_TR_NOOP("Attention reads the whole KV cache, so a token deep in a story is slower.")
+    lesson = QT_TR_NOOP("Attention reads the whole KV cache, so a token late in a sequence is slower.")
     needs = QT_TR_NOOP("Tick two or more depths, or run the Depth experiment.")
     of_test = False
 

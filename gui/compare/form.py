@@ -59,19 +59,13 @@ class SweepForm(Card):
         self.precisions = Ticks(6, {name: name for name in PRECISIONS}, ["file"])
         for name, one in self.precisions.buttons.items():
             one.setToolTip(as_tooltip(glossary.of_precision(name)))
-        self.threads, self.depths = Ticks(6), Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0])
-        self.tests = Ticks(2, {"pp": tr("Prompt, 512"), "tg": tr("Generation, 128")}, ["pp", "tg"])
-        self.tests.setToolTip(
-            as_tooltip(
-                tr(
-                    "A prompt's tokens share one reading of the weights. A generated token reads them all "
-                    "alone."
-                )
-            )
+        self.threads = Ticks(6)
+        tip = tr("Attention reads the whole KV cache, so a token late in a sequence is slower.")
+        self.depths = Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0], tip)
+        tip = tr(
+            "A prompt's tokens share one reading of the weights. A generated token reads them all alone."
         )
-        self.depths.setToolTip(
-            as_tooltip(tr("Attention reads the whole KV cache, so a token deep in a story is slower."))
-        )
+        self.tests = Ticks(2, {"pp": tr("Prompt, 512"), "tg": tr("Generation, 128")}, ["pp", "tg"], tip)
         self.budget = choice(
             {tr("Quick"): BUDGET_S, tr("Careful"): 1.0, tr("No time limit"): None},
             tip=tr("A slow backend gets fewer tokens, to keep a repetition to 0.2 s or 1 s."),
@@ -131,10 +125,8 @@ class SweepForm(Card):
         self._update()
 
     def _surveyed(self, machine: Survey) -> None:
-        self.machine, ticked = (
-            machine,
-            [name for name, one in self.backends.buttons.items() if one.isChecked()],
-        )
+        self.machine = machine
+        ticked = [name for name, one in self.backends.buttons.items() if one.isChecked()]
         tips = {spec.id: glossary.of_backend(spec) for spec in self._bridge.registry.every}
         tips[LLAMA_BENCH] = tr("{program}, on the GGUF files", program=machine.llama_bench)
         self.backends.offer({name: name for name in tips if name in machine.unavailable_reasons}, ticked)
@@ -169,7 +161,7 @@ class SweepForm(Card):
                 self._recall()
 
     def sweep(self) -> Sweep:
-        """What is ticked."""
+        """The sweep that the ticked buttons describe."""
         for ticks, complaint in (
             (self.models, tr("Tick at least one model.")),
             (self.backends, tr("Tick at least one backend.")),
@@ -193,7 +185,7 @@ class SweepForm(Card):
         )
 
     def _preset(self, experiment: Experiment, machine: Survey) -> Sweep:
-        """On its own models, or else on the one that is open, unless that is a file on another machine."""
+        """The experiment's own models, or else the open one, unless that is a file the host lacks."""
         model, listings = self.models.open_model or DEFAULT_MODEL, self.models.listings
         if self.picker.host and Path(model).is_absolute():
             model = next((one for one in self.models.others.values() if one != model), DEFAULT_MODEL)
@@ -201,14 +193,10 @@ class SweepForm(Card):
         return experiment.sweep(experiment.models or [model], machine, context)
 
     def _cost(self, sweep: Sweep, machine: Survey) -> str:
-        registry, known = (
-            self._bridge.registry,
-            [one for one in self._known if one.cpu_info == machine.cpu_info],
-        )
-        plan, sizes = (
-            sweep.plan(registry, machine),
-            {name: one.parameters for name, one in self.models.listings.items()},
-        )
+        registry = self._bridge.registry
+        known = [one for one in self._known if one.cpu_info == machine.cpu_info]
+        plan = sweep.plan(registry, machine)
+        sizes = {name: one.parameters for name, one in self.models.listings.items()}
         count = len(plan.cells())
         time = _about(estimate_s(registry, plan, sizes, known))
         if count == 1:
@@ -221,19 +209,14 @@ class SweepForm(Card):
         self.models.look_up()
         machine, host, ready = self.machine, self.picker.host, False
         if machine is None and self._surveying.running:
-            words = (
-                tr("Asking {host} what it can run…", host=host)
-                if host
-                else tr("Asking this machine what it can run…")
-            )
+            here = tr("Asking this machine what it can run…")
+            words = tr("Asking {host} what it can run…", host=host) if host else here
         elif machine is None:
             words = tr("{host} did not answer.", host=host or tr("This machine"))
         else:
             try:
-                words, ready = (
-                    tr("{cost}. Live pauses meanwhile.", cost=self._cost(self.sweep(), machine)),
-                    True,
-                )
+                words = tr("{cost}. Live pauses meanwhile.", cost=self._cost(self.sweep(), machine))
+                ready = True
             except UserError as error:
                 words = str(error)
         self.estimate.setText(words)

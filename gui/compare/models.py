@@ -32,10 +32,8 @@ class ModelTicks(QWidget):
         self.open_model: str | None = None
         self._names: dict[str, str] = {}
         self._asked: set[str] = set()
-        self.shapes = Ticks(len(SHAPES), {PREFIX + size: size for size in SHAPES}, SIZES)
-        self.shapes.setToolTip(
-            as_tooltip(tr("Random weights at a real model's shape. They need no download."))
-        )
+        tip = tr("Random weights at a real model's shape. They need no download.")
+        self.shapes = Ticks(len(SHAPES), {PREFIX + size: size for size in SHAPES}, SIZES, tip)
         self.others, self.add = Ticks(1), button(tr("Add…"), "quiet", tr("Another model to tick"))
         self.add.setMenu(menu := QMenu(self.add))
         menu.aboutToShow.connect(self._fill_menu)

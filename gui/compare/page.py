@@ -45,15 +45,11 @@ class ComparePage(QWidget):
         self._loaded: dict[int, list[Record]] = {}  # of the chosen runs
         self._swept: list[Record] = []  # the latest sweep's, which are shown even if the store fails
         self._swept_id: int | None = None
-        self.form, self.wall, self.history = (
-            SweepForm(bridge, settings),
-            ChartGrid(self.selection),
-            RunList(bridge),
-        )
-        self.table, self.differences = (
-            Table(RESULTS, lambda one: id(one.record)),
-            Table(DIFFERENCES),
-        )
+        self.form = SweepForm(bridge, settings)
+        self.grid = ChartGrid(self.selection)
+        self.history = RunList(bridge)
+        self.table = Table(RESULTS, lambda one: id(one.record))
+        self.differences = Table(DIFFERENCES)
         self.table.empty = tr("Results appear here as they are measured.")
         self.main, self.summary = self.form.run, Elided("small")
         self.tabs = tab_bar((tr("Results"), tr("Runs"), tr("Differences")), "small")
@@ -74,8 +70,8 @@ class ComparePage(QWidget):
 
     @property
     def charts(self) -> Sequence[ResultChart]:
-        """Those in view."""
-        return self.wall.shown
+        """The charts in view."""
+        return self.grid.shown
 
     def _lay_out(self) -> None:
         stack = QStackedWidget()
@@ -89,7 +85,7 @@ class ComparePage(QWidget):
         tools = row(self.history.tools, self.importer, self.exporter, spacing=2)
         tables = column(row(self.tabs, self.summary, tools, spacing=12), stack, spacing=2)
         tables.setContentsMargins(6, 3, 8, 4)
-        right = Splitter("compare.tables", down=True).hold(self.wall, Card(tables), [6600, 3400])
+        right = Splitter("compare.tables", down=True).hold(self.grid, Card(tables), [6600, 3400])
         self.setLayout(row(self.form, right))
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -104,10 +100,8 @@ class ComparePage(QWidget):
         assert self.form.machine
         bridge, host = self._bridge, self.form.picker.host
         plan = sweep.plan(bridge.registry, self.form.machine)
-        writer, records = (
-            RunWriter(bridge.store, bridge.complain, name, host, sweep.command(host)),
-            list[Record](),
-        )
+        writer = RunWriter(bridge.store, bridge.complain, name, host, sweep.command(host))
+        records = list[Record]()
 
         def work(progress: Progress) -> Generator[Result, None, None]:
             with contextlib.closing(writer.keep(isolation.sweep(plan, progress, host))) as kept:
@@ -143,7 +137,7 @@ class ComparePage(QWidget):
         if not chosen and self._swept_id is None:
             results = [Result(record) for record in self._swept]
         self.selection.show(results)
-        self.wall.follow(afresh)
+        self.grid.follow(afresh)
         self.table.setColumnHidden(0, len(runs) < 2)
         self.table.setColumnHidden(RESULTS.names.index("tok/J"), not any(one.record.tok_j for one in results))
         self.table.fill(results)
@@ -168,7 +162,7 @@ class ComparePage(QWidget):
         self.import_files(files.ask_files(self, tr("Import results"), files.RESULTS))
 
     def import_files(self, paths: Sequence[str]) -> None:
-        """What they add is laid over the runs that are chosen."""
+        """The imported runs are overlaid on those that are already chosen."""
         added = set[int]()
 
         def imported(outcome: Imported) -> None:

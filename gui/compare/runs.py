@@ -25,7 +25,7 @@ class RunList(Table):
     def __init__(self, bridge: Bridge) -> None:
         super().__init__(_COLUMNS, attrgetter("id"))
         self._bridge, self._all = bridge, list[Run]()
-        self.runs: list[Run] = []  # that are chosen, the earliest first; a filter may hide some
+        self.runs: list[Run] = []  # the chosen runs, earliest first; the filter may hide some
         self.filter = QLineEdit(placeholderText=tr("Filter"), clearButtonEnabled=True)
         self.filter.setProperty("role", "slim")
         self.filter.setFixedWidth(170)
@@ -55,7 +55,7 @@ class RunList(Table):
         self._bridge.with_store(lambda store: store.runs(), loaded)
 
     def choose_only(self, run: Run | None) -> None:
-        """A run that has just been made."""
+        """Choose `run`, which has just been made and is not listed yet."""
         self._choose([run] if run else [])
         self._list()
         if run:
@@ -66,7 +66,7 @@ class RunList(Table):
         self.empty = (
             tr("No run has all of those words.")
             if self._all
-            else tr("Every sweep, story and import is kept here.")
+            else tr("Every sweep, Live run and import is kept here.")
         )
         self.fill(
             [run for run in self._all if not words or run.matches(words)], [run.id for run in self.runs]
@@ -86,7 +86,7 @@ class RunList(Table):
             self.chosen.emit()
 
     def _enable_tools(self) -> None:
-        """They act only on what can be seen."""
+        """The buttons act only on runs that the filter shows."""
         runs = self.selected()
         self.delete.setEnabled(bool(runs))
         self.rename.setEnabled(len(runs) == 1)
@@ -105,10 +105,8 @@ class RunList(Table):
 
     def _delete(self) -> None:
         ids = [run.id for run in self.selected()]
-        one, many = (
-            tr("Delete run {id} for good?", id=ids[0]),
-            tr("Delete these {count:,} runs for good?", count=len(ids)),
-        )
+        one = tr("Delete run {id} for good?", id=ids[0])
+        many = tr("Delete these {count:,} runs for good?", count=len(ids))
         if confirm(self, one if len(ids) == 1 else many):
             self._bridge.with_store(lambda store: store.delete(ids), changes=True)
 

@@ -1,4 +1,4 @@
-"""The lab's charts: a ladder across sizes, a search for parameters, and a sweep of the register cap."""
+"""The lab's charts: the variants across sizes, a search for parameters, and a sweep of the register cap."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,9 +19,10 @@ from ..charts.scales import Scale
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import as_tooltip, choice
 
-Book = Callable[[], StudyState | None]
+GetState = Callable[[], StudyState | None]
 
-_LIKE = (
+# A study's variants borrow these backends' colours, in this order.
+_COLOURED_LIKE = (
     "cpu-naive",
     "cpu",
     "cuda-naive",
@@ -46,20 +47,17 @@ CAP_METRICS = {  # a metric in the CSV: its column, title and unit
 }
 
 
-def look(study_state: StudyState, name: str) -> tuple[str, str]:
+def look(state: StudyState, name: str) -> tuple[str, str]:
     """A variant's colour and symbol. Peers are grey, and the user's own are stars."""
-    colours, peers = theme.current(), list(study_state.study.peers)
-    if name in study_state.drafts:
+    colours, peers = theme.current(), list(state.study.peers)
+    if name in state.drafts:
         return colours.backend(name), "star"
     if name in peers:
         return (colours.text, colours.faint)[peers.index(name) % 2], "s"
-    ladders = (
-        [one.name for one in ladder]
-        for ladder in (study_state.study.variants, study_state.study.cpu_variants)
-    )
-    own = [one for one in next((names for names in ladders if name in names), ()) if one not in peers]
-    lap, place = divmod(own.index(name) if name in own else 0, len(_LIKE))
-    return colours.backend(_LIKE[place]), SYMBOLS[2 * lap % 6]
+    groups = ([one.name for one in group] for group in (state.study.variants, state.study.cpu_variants))
+    own = [one for one in next((names for names in groups if name in names), ()) if one not in peers]
+    lap, place = divmod(own.index(name) if name in own else 0, len(_COLOURED_LIKE))
+    return colours.backend(_COLOURED_LIKE[place]), SYMBOLS[2 * lap % 6]
 
 
 def _where(row: LabResult) -> str:
@@ -73,7 +71,7 @@ def _hint(row: LabResult) -> str:
 
 
 def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
-    """Evenly spaced, and with only as many named as there is room for."""
+    """An axis of evenly spaced categories, with at most `most` of them labelled."""
     step = -(-len(names) // max(1, most))
     ticks = tuple((float(at), name) for at, name in enumerate(names) if (len(names) - 1 - at) % step == 0)
     return Scale(-0.5, len(names) - 0.5, ticks, label, grid=False)
@@ -82,15 +80,15 @@ def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
 class _LabChart(chart.Chart):
     mode: Mode = "run"
 
-    def __init__(self, title: str, study_state: Book, *controls: QWidget) -> None:
+    def __init__(self, title: str, get_state: GetState, *controls: QWidget) -> None:
         super().__init__(title, *controls)
-        self._study_state = study_state
+        self._get_state = get_state
 
     def measured(self) -> list[LabResult]:
-        return study_state.rows(self.mode) if (study_state := self._study_state()) else []
+        return state.rows(self.mode) if (state := self._get_state()) else []
 
     def revision(self) -> Hashable:
-        return id(study_state := self._study_state()), study_state and study_state.revision
+        return id(state := self._get_state()), state and state.revision
 
     def hardware(self) -> str:
         return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))
@@ -104,15 +102,15 @@ class _LabChart(chart.Chart):
                 )
 
 
-class LadderChart(_LabChart):
+class VariantChart(_LabChart):
     name = "lab"
     lesson = QT_TR_NOOP(
         "Each variant adds one idea to the one before. The dashed line is this machine's measured limit."
     )
 
-    def __init__(self, study_state: Book) -> None:
+    def __init__(self, get_state: GetState) -> None:
         metric = choice({tr(name): name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
-        super().__init__(tr("The ladder"), study_state, metric)
+        super().__init__(tr("The ladder"), get_state, metric)
         self.shown = metric
 
     def show_metric(self, name: str) -> None:
@@ -122,10 +120,10 @@ class LadderChart(_LabChart):
         return super().revision(), self.shown.currentIndex()
 
     def draw(self) -> None:
-        study_state, metric = self._study_state(), str(self.shown.currentData())
+        state, metric = self._get_state(), str(self.shown.currentData())
         rows = [row for row in self.measured() if row.us and _COLUMNS[metric].value(row)]
         self.subject.setText(self.hardware())
-        if not (study_state and rows):
+        if not (state and rows):
             return self.explain(
                 [], empty=tr("Run all checks and times each variant, beside the library and the limit.")
             )
@@ -140,7 +138,7 @@ class LadderChart(_LabChart):
         if len(sizes) == 1:
             shown = [figure(row)._replace(limit=limit(row)) for row in rows]
             bars = [
-                Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(study_state, row.variant)[0])
+                Bar(row.variant, one, tables.cell(_COLUMNS[metric], row), look(state, row.variant)[0])
                 for row, one in zip(rows, shown, strict=True)
             ]
             draw_bars(self.plot, bars, tr("{what} at {size}", what=label, size=sizes[0]), 6)
@@ -148,20 +146,20 @@ class LadderChart(_LabChart):
         curves, keys = list[Curve](), list[Key]()
         for name in dict.fromkeys(row.variant for row in rows):
             points = [Point(sizes.index(row.size), figure(row)) for row in rows if row.variant == name]
-            curves.append(Curve(points, *look(study_state, name)))
-            keys.append(Key(name, *look(study_state, name)))
+            curves.append(Curve(points, *look(state, name)))
+            keys.append(Key(name, *look(state, name)))
         limits = [
             max((limit(row) or 0 for row in rows if row.size == size), default=0) or None for size in sizes
         ]
         values = [point.figure.value for curve in curves for point in curve.points]
         y = scales.fitting([*values, *filter(None, limits)], label)
-        marked = crossover(rows, study_state.study.crossover)
+        marked = crossover(rows, state.study.crossover)
 
         def beneath() -> None:
             self.plot.line(range(len(sizes)), limits, theme.current().muted, 1.2, Qt.PenStyle.DashLine)
             if marked:
                 at, ends = sizes.index(marked[0]), [10**end if y.log else end for end in (y.low, y.high)]
-                self.plot.line([at, at], ends, look(study_state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
+                self.plot.line([at, at], ends, look(state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
 
         widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
         draw_curves(
@@ -169,13 +167,8 @@ class LadderChart(_LabChart):
         )
         keys += [Key(tr("limit"), theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
         if marked:
-            keys.append(
-                Key(
-                    tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0]),
-                    look(study_state, marked[1])[0],
-                    Qt.PenStyle.DotLine,
-                )
-            )
+            wins = tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0])
+            keys.append(Key(wins, look(state, marked[1])[0], Qt.PenStyle.DotLine))
         self.explain(keys)
 
 
@@ -183,8 +176,8 @@ class SearchChart(_LabChart):
     name, mode = "lab-tuning", "tune"
     lesson = QT_TR_NOOP("Each dot is one choice of the kernel's parameters that passed the check.")
 
-    def __init__(self, study_state: Book) -> None:
-        super().__init__(tr("The search"), study_state)
+    def __init__(self, get_state: GetState) -> None:
+        super().__init__(tr("The search"), get_state)
 
     def draw(self) -> None:
         tried, colours = self.measured(), theme.current()
@@ -214,9 +207,9 @@ class SearchChart(_LabChart):
 class CapChart(_LabChart):
     mode = "registers"
 
-    def __init__(self, study_state: Book, metric: str) -> None:
+    def __init__(self, get_state: GetState, metric: str) -> None:
         column, title, self._unit = CAP_METRICS[metric]
-        super().__init__(tr(title), study_state)
+        super().__init__(tr(title), get_state)
         self.name, self._metric, self._column = f"lab-{metric}", metric, _COLUMNS[column]
         self.title.setToolTip(as_tooltip(glossary.of_column(column)))
         self.setMinimumSize(200, 140)

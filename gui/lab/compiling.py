@@ -25,7 +25,7 @@ class ListingUpdater(QObject):
         super().__init__(views)
         self._bridge, self._bar, self._editor_pane, self._views = bridge, bar, editor_pane, views
         self._inspecting = Job(bridge.threads)
-        self._compiled: Source | None = None  # what the listing is of
+        self._compiled: Source | None = None  # the source that the listing was compiled from
         self._timer = QTimer(self, singleShot=True)
 
         self._timer.timeout.connect(self._compile)
@@ -42,7 +42,7 @@ class ListingUpdater(QObject):
             box.activated.connect(self._compile)
 
     def faults(self) -> tuple[Fault, ...]:
-        """Of the source as it is now."""
+        """The compiler's errors and warnings, unless the source has changed since."""
         return tuple(self._views.listing.faults) if self._compiled == self._editor_pane.source else ()
 
     def _inspect(self, source: Source, found: Callable[[CodeListing], None]) -> None:
@@ -80,30 +80,20 @@ class ListingUpdater(QObject):
         return replace(made, name=f"{made.name}-ptx") if kind == "ptx" else made
 
     def _patch(self, instruction: Instruction, control: Control) -> None:
-        study_state, before, architecture = (
-            self._bar.study_state,
-            self._derived("cubin"),
-            self._views.listing.architecture,
-        )
-        again = (
-            self._compiled is not None
-            and self._compiled.kind == "cubin"
-            and before.name in study_state.drafts
-        )
-        after = replace(
-            before, cubin=encoded(patched(before.machine_code, architecture, instruction, control))
-        )
+        assert self._compiled
+        state, before = self._bar.study_state, self._derived("cubin")
+        in_place = self._compiled.kind == "cubin" and before.name in state.drafts
+        code = patched(before.machine_code, self._views.listing.architecture, instruction, control)
+        after = replace(before, cubin=encoded(code))
 
         def found(listing: CodeListing) -> None:
             if failure := listing.failure(tr("The patch was not made")):
                 return self._bridge.complain(failure)
-            if study_state is self._editor_pane.study_state:
-                kept = replace(study_state.drafts[after.name], cubin=after.cubin) if again else after
-                draft = (
-                    study_state.put(kept)
-                    if again
-                    else study_state.add(replace(after, name=f"{after.name}-patched"))
-                )
+            if state is self._editor_pane.study_state:
+                if in_place:
+                    draft = state.put(replace(state.drafts[after.name], cubin=after.cubin))
+                else:
+                    draft = state.add(replace(after, name=f"{after.name}-patched"))
                 self._editor_pane.choose(draft)
                 self._editor_pane.save()
                 self._show(draft, listing, "")

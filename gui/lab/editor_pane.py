@@ -88,7 +88,7 @@ class EditorPane(Splitter):
         self.setStretchFactor(1, 1)
         self.faults.hide()
 
-    def take_up(self, study_state: StudyState) -> None:
+    def show_study(self, study_state: StudyState) -> None:
         self.save()
         self.study_state, self.source = study_state, None
         self.choose(next((source for source in study_state.sources.values() if self._can_run(source)), None))
@@ -139,14 +139,10 @@ class EditorPane(Splitter):
 
     def _picked(self, item: QListWidgetItem | None) -> None:
         if item and self.study_state:
-            study_state, name = (
-                self.study_state,
-                item.data(Qt.ItemDataRole.UserRole),
-            )  # Choosing makes the list anew, so not now.
+            state, name = self.study_state, item.data(Qt.ItemDataRole.UserRole)
+            # Choosing rebuilds the list, which must not happen inside the list's own signal.
             QTimer.singleShot(
-                0,
-                self,
-                lambda: self.study_state is study_state and self.choose(study_state.sources.get(name)),
+                0, self, lambda: self.study_state is state and self.choose(state.sources.get(name))
             )
 
     def _edited(self) -> None:
@@ -165,18 +161,14 @@ class EditorPane(Splitter):
             self._bridge.complain(tr("Your draft is not saved. {error}", error=error))
 
     def show_faults(self, compiled: tuple[Fault, ...]) -> None:
-        """The compiler's; or if it has none, what went wrong when this source was run."""
+        """Show the compiler's faults and, if none is fatal, what went wrong when this source was run."""
         faults = list(compiled)
         if self.study_state and self.source and not any(fault.fatal for fault in faults):
-            for one in [ran for ran in self.study_state.current_rows(self.source) if ran.correct is False][
-                :1
-            ]:
-                found = re.match(rf"{re.escape(self.source.filename)}:(\d+): (.*)", one.error or "", re.S)
-                faults.append(
-                    Fault(int(found[1]), found[2])
-                    if found
-                    else Fault(None, tr("At {size}: {error}", size=one.size, error=one.error))
-                )
+            rows = self.study_state.current_rows(self.source)
+            if failed := next((row for row in rows if row.correct is False), None):
+                found = re.match(rf"{re.escape(self.source.filename)}:(\d+): (.*)", failed.error or "", re.S)
+                unplaced = tr("At {size}: {error}", size=failed.size, error=failed.error)
+                faults.append(Fault(int(found[1]), found[2]) if found else Fault(None, unplaced))
         self.editor.mark(faults)
         worst = sorted(faults, key=lambda fault: not fault.fatal)[:_MOST_FAULTS]
         self.faults.setText("\n".join(map(_written, worst)))

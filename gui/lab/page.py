@@ -30,25 +30,23 @@ class LabPage(QWidget):
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
         self._bridge, self.bar = bridge, StudyBar(bridge, settings)
-        self.editor_pane, self.views, self.results = (
-            EditorPane(bridge),
-            Views(lambda: self.editor_pane.study_state),
-            Results(),
-        )
+        self.editor_pane = EditorPane(bridge)
+        self.views = Views(lambda: self.editor_pane.study_state)
+        self.results = Results()
         self.main = self.bar.run_all
         self._compiler = ListingUpdater(bridge, self.bar, self.editor_pane, self.views)
         self._runner = RunControls(bridge, self.bar, self.editor_pane, self.views)
-        self._told: Hashable = None
+        self._shown_state: Hashable = None
         across = Splitter("lab.editor").hold(self.editor_pane, self.views, [5500, 4500])
         down = Splitter("lab.results", down=True).hold(across, self.results, [7200, 2800])
         self.setLayout(layout := column(self.bar, down))
         layout.setStretch(1, 1)
 
-        self.bar.opened.connect(self._take_up)
+        self.bar.opened.connect(self._show_study)
         self.bar.surveyed.connect(self._surveyed)
         self.bar.resized.connect(lambda: self.views.offer_sizes(self.bar.sizes()))
         self.editor_pane.use.clicked.connect(self._use)
-        self._compiler.listed.connect(lambda: setattr(self, "_told", None))
+        self._compiler.listed.connect(lambda: setattr(self, "_shown_state", None))
         bridge.frame.connect(self._draw_frame)
 
     @property
@@ -62,9 +60,9 @@ class LabPage(QWidget):
                 self.bar.open_last()
             self.bar.survey()
 
-    def _take_up(self) -> None:
-        self.views.ladder.show_metric(_FIRST_SHOWN.get(self.bar.study_state.study.name, "GB/s"))
-        self.editor_pane.take_up(self.bar.study_state)
+    def _show_study(self) -> None:
+        self.views.variants.show_metric(_FIRST_SHOWN.get(self.bar.study_state.study.name, "GB/s"))
+        self.editor_pane.show_study(self.bar.study_state)
 
     def _surveyed(self) -> None:
         """A draft stays chosen; any other kernel gives way to the first that can run there."""
@@ -74,7 +72,7 @@ class LabPage(QWidget):
         if chosen and chosen.name in self.bar.study_state.drafts:
             self.editor_pane.choose(chosen)
         else:
-            self._take_up()
+            self._show_study()
 
     def _use(self) -> None:
         source, study_state = self.editor_pane.source, self.bar.study_state
@@ -89,12 +87,12 @@ class LabPage(QWidget):
                 self._bridge.announce(BackendsChanged())
                 self.said.emit(tr("{name} is now a backend, in Live and in Compare.", name=name.strip()))
 
-    def _tell(self) -> None:
+    def _update_controls(self) -> None:
         study_state, editor_pane, notice = self.bar.study_state, self.editor_pane, self._runner.notice
-        for widget, unavailable_reason in self._runner.unavailable_reasons().items():
+        for widget, reason in self._runner.unavailable_reasons().items():
             widget.setProperty("tip", tip := widget.property("tip") or widget.toolTip() or " ")
-            widget.setToolTip(as_tooltip(unavailable_reason) if unavailable_reason else tip.strip())
-            widget.setEnabled(not unavailable_reason)
+            widget.setToolTip(as_tooltip(reason) if reason else tip.strip())
+            widget.setEnabled(not reason)
         editor_pane.use.setVisible(study_state.study.reference == "matvec")
         editor_pane.show_faults(self._compiler.faults())
         editor_pane.relist()
@@ -105,16 +103,10 @@ class LabPage(QWidget):
     def _draw_frame(self) -> None:
         if not self.isVisible() or (study_state := self.editor_pane.study_state) is None:
             return
-        state = (
-            id(study_state),
-            study_state.revision,
-            self.editor_pane.source,
-            self.bar.bench,
-            self.views.mode,
-        )
-        state += self._bridge.measuring, self._runner.notice, theme.current().dark
-        if state != self._told:
-            self._told = state
-            self._tell()
+        state = id(study_state), study_state.revision, self.editor_pane.source, self.bar.bench
+        state += self.views.mode, self._bridge.measuring, self._runner.notice, theme.current().dark
+        if state != self._shown_state:
+            self._shown_state = state
+            self._update_controls()
         if self._bridge.can_plot:
             refresh_one(self.charts)

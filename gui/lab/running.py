@@ -1,4 +1,4 @@
-"""Checks and times kernels when a button asks, and knows why a button cannot."""
+"""Checks and times kernels when a button asks, and says why a button is disabled."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -29,16 +29,16 @@ class RunControls:
 
     def unavailable_reasons(self) -> dict[QWidget, str | None]:
         """Why each button cannot be pressed now."""
-        source, study_state, bench = self._editor_pane.source, self._bar.study_state, self._bar.bench
+        source, state, bench = self._editor_pane.source, self._bar.study_state, self._bar.bench
         busy = None if bench else tr("The machine has not answered yet.")
         busy = tr("A measurement is running.") if self._bridge.measuring else busy
         no_gpu, no_kernel = bench and bench.no_gpu, tr("There is no kernel.")
-        runnable = study_state.study.cpu_variants or any(
-            not no_gpu or not one.on_gpu for one in study_state.sources.values()
+        runnable = state.study.cpu_variants or any(
+            not no_gpu or not one.on_gpu for one in state.sources.values()
         )
         one = busy or (no_kernel if source is None else no_gpu if source.on_gpu else None)
         again = one or (None if source and source.kind == "cu" else tr("It needs a kernel's CUDA source."))
-        passed = source and study_state.verdict(source)
+        passed = source and state.verdict(source)
         return {
             self._bar.run_all: busy or (None if runnable else no_gpu or no_kernel),
             self._editor_pane.run: one,
@@ -47,13 +47,10 @@ class RunControls:
             self._editor_pane.use: busy or (None if passed else tr("Run the kernel first: it has to pass.")),
         }
 
-    def _ladder(self, on_gpu: bool) -> list[Source]:
-        study_state = self._bar.study_state
-        return [
-            one
-            for one in experiment.ladder_for(study_state.study, on_gpu)
-            if one.name not in study_state.drafts
-        ]
+    def _variants(self, on_gpu: bool) -> list[Source]:
+        """The study's own kernels, without the user's drafts."""
+        state = self._bar.study_state
+        return [one for one in experiment.ladder_for(state.study, on_gpu) if one.name not in state.drafts]
 
     def _press(self, act: Callable[[], None]) -> None:
         """The user's own study is edited elsewhere, so it is read again first."""
@@ -64,20 +61,18 @@ class RunControls:
     def _run_all(self) -> None:
         on_gpu = bool(self._editor_pane.has_gpu and self._bar.study_state.study.variants)
         drafts = [one for one in self._bar.study_state.drafts.values() if one.on_gpu == on_gpu]
-        self._measure([*self._ladder(on_gpu), *drafts], "run", True)
+        self._measure([*self._variants(on_gpu), *drafts], "run", True)
 
     def _run_one(self) -> None:
-        """With the peers, unless they have been timed under these conditions."""
-        source, study_state = self._editor_pane.source, self._bar.study_state
+        """The library peers run too, unless they have been timed under these conditions."""
+        source, state = self._editor_pane.source, self._bar.study_state
         assert source
-        afresh = self._conditions.get(study_state.study.reference) != self._bar.conditions()
+        afresh = self._conditions.get(state.study.reference) != self._bar.conditions()
         peers = [
-            one
-            for one in self._ladder(source.on_gpu)
-            if one.name in study_state.study.peers and one != source
+            one for one in self._variants(source.on_gpu) if one.name in state.study.peers and one != source
         ]
         self._measure(
-            [*(one for one in peers if afresh or not study_state.current_rows(one)), source], "run", afresh
+            [*(one for one in peers if afresh or not state.current_rows(one)), source], "run", afresh
         )
 
     def _search(self, mode: Mode) -> None:
@@ -86,24 +81,20 @@ class RunControls:
 
     def _measure(self, sources: list[Source], mode: Mode, afresh: bool) -> None:
         self._editor_pane.save()
-        study_state, conditions, host, begun = (
-            self._bar.study_state,
-            self._bar.conditions(),
-            self._bar.host.host,
-            False,
-        )
+        state, conditions, host = self._bar.study_state, self._bar.conditions(), self._bar.host.host
+        begun = False
         only = None if mode == "run" else self._views.size_box.currentIndex()
         wanted = self._bar.experiment(sources, mode, only)
 
         def found(news: LabResult | Notice) -> None:
             nonlocal begun
             if not begun:  # only now, so that a run that cannot start loses nothing
-                study_state.begin(mode, sources, afresh)
-                self._conditions |= {study_state.study.reference: conditions} if mode == "run" else {}
+                state.begin(mode, sources, afresh)
+                self._conditions |= {state.study.reference: conditions} if mode == "run" else {}
                 begun, self.notice = True, ""
             if isinstance(news, Notice):
                 self.notice = news.words
             else:
-                study_state.note(mode, news)
+                state.note(mode, news)
 
         self._bridge.measure(lambda progress: experiment.run(wanted, progress, host), found)

@@ -24,9 +24,9 @@ _MATRICES = QT_TR_NOOP("Sparse matrices (*.npz *.mtx *.mtx.gz);;All files (*)")
 
 
 class StudyBar(Card):
-    opened = Signal()  # `study_state` is another
-    surveyed = Signal()  # `bench` is known
-    resized = Signal()  # `sizes` are others
+    opened = Signal()  # another study has been opened
+    surveyed = Signal()  # the machine has answered
+    resized = Signal()  # `sizes` has changed
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class StudyBar(Card):
         self.run_all = button(
             tr("Run all"), "primary", tr("Check and time every variant. Live pauses meanwhile.")
         )
-        self._books: dict[str, StudyState] = {}
+        self._states: dict[str, StudyState] = {}
         self._reference = self._path = ""
         for box in (self.study, self.data):
             box.setMaximumWidth(180)
@@ -54,8 +54,8 @@ class StudyBar(Card):
 
     @property
     def study_state(self) -> StudyState:
-        """Once a study has been opened."""
-        return self._books[self._reference]
+        """The open study's state. There is none until a study has been opened."""
+        return self._states[self._reference]
 
     def survey(self) -> None:
         def found(bench: LabMachine) -> None:
@@ -82,7 +82,7 @@ class StudyBar(Card):
     def open_study(self, reference: str) -> None:
         with self._bridge.complaining():
             study = open_study(reference)
-            self._books.setdefault(study.reference, StudyState(study)).study = study
+            self._states.setdefault(study.reference, StudyState(study)).study = study
             self._reference = self._settings.study = study.reference
             if self.study.findData(study.reference) < 0:
                 self.study.insertItem(self.study.count() - 1, study.name, study.reference)

@@ -12,7 +12,7 @@ from ...core.lab.studies import Size
 from ..charts.chart import Chart
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row, tab_bar
-from .charts import CAP_METRICS, Book, CapChart, LadderChart, SearchChart
+from .charts import CAP_METRICS, CapChart, GetState, SearchChart, VariantChart
 from .editor import Editor
 from .machine_code import SassView
 
@@ -28,11 +28,11 @@ _TABS = {
 class Views(QWidget):
     line_picked = Signal(int)  # of the source
 
-    def __init__(self, study_state: Book) -> None:
+    def __init__(self, get_state: GetState) -> None:
         super().__init__()
         self.listing = CodeListing()
-        self.ladder, self.search = LadderChart(study_state), SearchChart(study_state)
-        self.caps = [CapChart(study_state, metric) for metric in CAP_METRICS]
+        self.variants, self.search = VariantChart(get_state), SearchChart(get_state)
+        self.caps = [CapChart(get_state, metric) for metric in CAP_METRICS]
         self.ptx, self.sass = Editor(read_only=True), SassView()
         self.size_box = choice({}, "quiet", tr("The size that the kernel is compiled, tuned or swept for"))
         named = {f"sm_{number}": number for number in ARCHITECTURES}
@@ -52,7 +52,7 @@ class Views(QWidget):
         self._usage = [label("", "small", wrap=True) for _ in range(2)]
         self.tabs, self._stack = tab_bar(map(tr, _TABS.values()), "small"), QStackedWidget()
         for page in (
-            self.ladder,
+            self.variants,
             Card(column(self._usage[0], self.ptx, spacing=4, margin=8)),
             Card(column(self._usage[1], self.sass, spacing=4, margin=8)),
             self.search,
@@ -85,12 +85,8 @@ class Views(QWidget):
 
     @property
     def charts(self) -> list[Chart]:
-        """Those that are showing."""
-        return (
-            [*self.caps]
-            if self.mode == "registers"
-            else [self.search if self.mode == "tune" else self.ladder]
-        )
+        """The charts of the open tab."""
+        return [*{"run": [self.variants], "tune": [self.search], "registers": self.caps}[self.mode]]
 
     def offer_sizes(self, sizes: Sequence[Size]) -> None:
         self.size_box.clear()
@@ -110,7 +106,7 @@ class Views(QWidget):
             widget.setVisible(self.showing in names)
 
     def show_listing(self, listing: CodeListing, empty: str) -> None:
-        """`empty` says why, if it holds no code."""
+        """`empty` is the text to show if `listing` holds no code."""
         self.listing = listing
         scrolled = self.ptx.verticalScrollBar().value()
         self.ptx.show_code(listing.ptx, "ptx")

@@ -22,7 +22,7 @@ from ..language import tr
 from ..widgets import files
 from ..widgets.basics import as_tooltip, button, choice, column, label, row
 from ..widgets.notices import Activity
-from ..widgets.table import Cell, plain_table
+from ..widgets.table import StyledCell, plain_table
 from .listing import describe
 
 COLUMNS = ("Model", "From", "Format", "Precision", "Params", "Size", "RAM", "VRAM", "CPU limit", "GPU limit")
@@ -30,10 +30,10 @@ _CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
 _DEVICES = ("cpu", "gpu")
 
 
-def _fits(need: int | None, total: int | None) -> Cell:
+def _fits(need: int | None, total: int | None) -> StyledCell:
     if need is None or total is None:
-        return Cell(figures.DASH)
-    return Cell(tr("fits")) if need <= total else Cell(tr("too big"), troubled=True)
+        return StyledCell(figures.DASH)
+    return StyledCell(tr("fits")) if need <= total else StyledCell(tr("too big"), troubled=True)
 
 
 def _repeats(listing: ModelListing, known: ModelListing) -> bool:
@@ -59,10 +59,8 @@ class LibraryDialog(QDialog):
         self.confirm = button(tr("Open"), "primary")
         contexts = sorted({*_CONTEXTS, settings.context or DEFAULT_CONTEXT})
         self.context = choice(
-            {tr("up to {tokens:,}", tokens=DEFAULT_CONTEXT): None} | {f"{size:,}": size for size in contexts}
-        )
-        self.context.setToolTip(
-            as_tooltip(tr("The most tokens that a story can hold. The KV cache grows with it."))
+            {tr("up to {tokens:,}", tokens=DEFAULT_CONTEXT): None} | {f"{size:,}": size for size in contexts},
+            tip=tr("The most tokens that a sequence can hold. The KV cache grows with it."),
         )
         self.context.setCurrentIndex(self.context.findData(settings.context) if settings.context else 0)
         self.mirror = QLineEdit(settings.mirror, placeholderText="https://huggingface.co")
@@ -136,22 +134,22 @@ class LibraryDialog(QDialog):
     def _memory(self, listing: ModelListing) -> int | None:
         return listing.memory_bytes(self._settings.context or DEFAULT_CONTEXT)
 
-    def _cells(self, listing: ModelListing) -> list[Cell]:
+    def _cells(self, listing: ModelListing) -> list[StyledCell]:
         gpu, need = self._bridge.machine.gpu, self._memory(listing)
         rates = [self._settings.best_gb_s.get(device) for device in _DEVICES]
         limits = [gb_s and listing.tok_s_limit(gb_s) for gb_s in rates]
         name = figures.model_name(listing.name, listing.format == "random")
         origin = tr("Recent") if listing.reference in self._settings.recent else listing.origin
         cells = (
-            Cell(name, tip=listing.problem or listing.reference),
-            Cell(origin if listing.downloaded else tr("To download")),
-            Cell(listing.format or figures.DASH),
-            Cell(listing.precision or figures.DASH),
-            Cell(figures.count(listing.parameters)),
-            Cell(figures.size(listing.size_bytes)),
+            StyledCell(name, tip=listing.problem or listing.reference),
+            StyledCell(origin if listing.downloaded else tr("To download")),
+            StyledCell(listing.format or figures.DASH),
+            StyledCell(listing.precision or figures.DASH),
+            StyledCell(figures.count(listing.parameters)),
+            StyledCell(figures.size(listing.size_bytes)),
             _fits(need, psutil.virtual_memory().total),
             _fits(need, gpu and gpu.memory_bytes),
-            *(Cell(f"{figures.number(limit)} tok/s" if limit else figures.DASH) for limit in limits),
+            *(StyledCell(f"{figures.number(limit)} tok/s" if limit else figures.DASH) for limit in limits),
         )
         return [cell._replace(troubled=cell.troubled or bool(listing.problem)) for cell in cells]
 
@@ -162,20 +160,15 @@ class LibraryDialog(QDialog):
         best = self._settings.best_gb_s
         parts = [tr("A limit is the most that the best memory bandwidth seen here allows.")]
         for device in _DEVICES:
+            name = device.upper()
             if device in best:
                 parts.append(
-                    tr(
-                        "The {device}'s is {rate} GB/s.",
-                        device=device.upper(),
-                        rate=figures.number(best[device]),
-                    )
+                    tr("The {device}'s is {rate} GB/s.", device=name, rate=figures.number(best[device]))
                 )
             elif device == "gpu" and self._bridge.machine.gpu is None:
                 parts.append(tr("No NVIDIA GPU is in use."))
             else:
-                parts.append(
-                    tr("The {device}'s is not measured until a model has run on it.", device=device.upper())
-                )
+                parts.append(tr("The {device}'s is not measured until a model has run on it.", device=name))
         self.limits.setText(" ".join(parts))
         self._show_details()
 
@@ -189,7 +182,7 @@ class LibraryDialog(QDialog):
         if listing is None:
             return self.details.setText("")
         size = figures.size(self._memory(listing))
-        need = tr("It needs {size} of memory with its KV cache, on a tuned backend.", size=size)
+        need = tr("It needs {size} of memory with its KV cache, on a fused backend.", size=size)
         self.details.setText(listing.problem or f"{listing.reference}\n{need}")
 
     def _change_context(self) -> None:

@@ -17,7 +17,7 @@ from .library import LibraryDialog
 
 
 class Opener(QObject):
-    opened = Signal(object, bool)  # the `ModelOpened`, and whether a story was asked for
+    opened = Signal(object, bool)  # the `ModelOpened`, and whether to start generating
 
     def __init__(self, bridge: Bridge, settings: Settings, banner: Banner, window: QWidget) -> None:
         super().__init__(window)

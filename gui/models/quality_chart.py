@@ -72,10 +72,8 @@ class QualityChart(Chart):
             return self.explain([], empty=f"{meaning}\n\n" + tr("Press Measure."))
         colours, values = theme.current(), [getattr(result, self.name) for result in results]
         baseline = [results[0].reference_perplexity] if self.name == "perplexity" else []
-        x, y = (
-            scales.linear(0, 1.1 * max(result.tok_s for result in results), "tok/s"),
-            self._y(values + baseline),
-        )
+        x = scales.linear(0, 1.1 * max(result.tok_s for result in results), "tok/s")
+        y = self._y(values + baseline)
         models = list(dict.fromkeys(result.model for result in results))
         keys, captions = {}, []
         with self.plot.drawing(x, y):
@@ -83,10 +81,8 @@ class QualityChart(Chart):
                 self.plot.line([x.low, x.high], baseline * 2, colours.muted, 1, Qt.PenStyle.DashLine)
                 keys[None] = Key(tr("reference"), colours.muted, Qt.PenStyle.DashLine)
             for result, value in zip(results, values, strict=True):
-                colour, symbol = (
-                    colours.backend(result.backend),
-                    SYMBOLS[models.index(result.model) % len(SYMBOLS)],
-                )
+                colour = colours.backend(result.backend)
+                symbol = SYMBOLS[models.index(result.model) % len(SYMBOLS)]
                 self.plot.dots([result.tok_s], [value], colour, symbol, result.random_weights)
                 captions.append(
                     Caption(result.tok_s, float(y.place(value)), [result.precision], colours.text)

@@ -101,18 +101,8 @@ class QualityPage(QWidget):
         )
         how = row(label(tr("Reference"), "muted"), self.reference, spacing=6)
         how.addSpacing(14)
-        how.addLayout(
-            row(
-                label(tr("Text"), "muted"),
-                self.text,
-                self.choose_text,
-                self.tokens,
-                None,
-                self.measure,
-                spacing=6,
-            ),
-            1,
-        )
+        text = label(tr("Text"), "muted"), self.text, self.choose_text, self.tokens
+        how.addLayout(row(*text, None, self.measure, spacing=6), 1)
         layout = column(Card(column(what, how, margin=12)), row(*self.charts), self.summary, self.table)
         layout.setStretch(1, 4)
         layout.setStretch(3, 2)
@@ -169,12 +159,9 @@ class QualityPage(QWidget):
         )
 
     def _measure(self) -> None:
-        try:
-            plan = self._plan()
-        except UserError as error:
-            return self._bridge.complain(str(error))
-        self._replacing = True
-        self._bridge.measure(partial(jobs.sweep_quality, plan), self._add)
+        with self._bridge.complaining():
+            self._bridge.measure(partial(jobs.sweep_quality, self._plan()), self._add)
+            self._replacing = True
 
     def _start_afresh(self) -> None:
         self._replacing = False

@@ -44,7 +44,7 @@ class LatencyChart(ProfileChart):
         return dict(enumerate(profile.latencies_us, profile.first_token)) if profile else {}
 
     def _pick(self, at: float) -> None:
-        """Of the tokens within reach, the slowest: it is the spike that was aimed at."""
+        """Pick the slowest token near the click, since a click is usually aimed at a spike."""
         if latencies_us := self._latencies_us():
             nearest = min(latencies_us, key=lambda token: abs(token - at))
             reach = _REACH_PIXELS * self.plot.pixel_width()
@@ -52,11 +52,9 @@ class LatencyChart(ProfileChart):
             self._selection.pick(max(near, key=latencies_us.__getitem__))
 
     def draw(self) -> None:
-        profile, timeline, latencies_us = (
-            self._selection.profile,
-            self._selection.timeline,
-            self._latencies_us(),
-        )
+        profile = self._selection.profile
+        timeline = self._selection.timeline
+        latencies_us = self._latencies_us()
         if not (profile and latencies_us):
             words = (
                 tr("This run kept no times of single tokens.")

@@ -66,7 +66,7 @@ class ProfilePage(QWidget):
         self._stored: Sequence[Run] = ()
         self._roofs: dict[BackendOptions, list[Roof]] = {}  # empty once they have been asked for
         self._stored_stale = True
-        self._seen, self._due_s, self._told = -1, 0.0, -1
+        self._seen, self._due_s, self._shown_revision = -1, 0.0, -1
         self._lay_out()
 
         self.shown.changed.connect(self._look)
@@ -93,7 +93,7 @@ class ProfilePage(QWidget):
         layout = column(Card(head), grid)
         layout.setStretch(1, 1)
         self.setLayout(layout)
-        self._tell()
+        self._update_controls()
         for chart in self.charts:
             chart.refresh()
 
@@ -124,9 +124,9 @@ class ProfilePage(QWidget):
     def _hear(self, event: object) -> None:
         match event:
             case events.ModelOpened():
-                self._model, self._told = event.model.source, -1
+                self._model, self._shown_revision = event.model.source, -1
             case Measuring():
-                self._told = -1
+                self._shown_revision = -1
             case RunsChanged():
                 self._stored_stale = True
 
@@ -142,8 +142,8 @@ class ProfilePage(QWidget):
             picker.offer(self._live(), self._stored)
         self._follow_live()
         self._find_roofs()
-        if self._told != self.selection.revision:
-            self._tell()
+        if self._shown_revision != self.selection.revision:
+            self._update_controls()
         elif self._bridge.can_plot:
             refresh_one(self.charts)
 
@@ -155,41 +155,40 @@ class ProfilePage(QWidget):
             self._seen, self._due_s = self._history.token_revision, now + _PERIOD_S
             self.selection.refresh()
 
-    def _roofless(self) -> BackendOptions | None:
-        """What would measure the roofs that the profile lacks, if it was made on this machine."""
+    def _roof_options(self) -> BackendOptions | None:
+        """The options that measure the profile's missing roofline limits, if it was made on this machine."""
         source, profile = self.selection.source, self.selection.profile
         if profile is None or profile.roofs or not any(row.flops for row in profile.kernels):
             return None
         record, device = profile.record, device_of(profile, self._bridge.machine.gpus)
         gpu = next(iter(self._bridge.machine.gpus[device:]), None)
         here = record.cpu_info == cpu_info() and record.gpu_info in (None, gpu and gpu.name)
-        backend = AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU
-        return (
-            BackendOptions(backend, threads=record.n_threads, device=device)
-            if here or isinstance(source, Recorder)
-            else None
+        if not (here or isinstance(source, Recorder)):
+            return None
+        return BackendOptions(
+            AUTO_ON_GPU if profile.gpu else AUTO_ON_CPU, threads=record.n_threads, device=device
         )
 
     def _find_roofs(self) -> None:
-        """They are measured unasked once, when that would interrupt nothing."""
-        if (setup := self._roofless()) is None:
+        """Missing limits are measured once without being asked for, when that would interrupt nothing."""
+        if (setup := self._roof_options()) is None:
             return
         if roofs := self._roofs.get(setup):
             self.selection.add_roofs(roofs)
         elif roofs is None and self._bridge.state != "running" and not self._bridge.measuring:
             self._measure_roofs()
 
-    def _tell(self) -> None:
-        self._told, profile = self.selection.revision, self.selection.profile
+    def _update_controls(self) -> None:
+        self._shown_revision, profile = self.selection.revision, self.selection.profile
         live = isinstance(self.selection.source, Recorder)
         self.measure.setEnabled(self._model is not None and not self._bridge.measuring)
         self.again.setVisible(profile is not None and not live)
         self.again.setEnabled(not self._bridge.measuring)
         self.trace.setEnabled(bool(profile and profile.timelines))
-        self.roofline.measure.setVisible(self._roofless() is not None and not self._bridge.measuring)
+        self.roofline.measure.setVisible(self._roof_options() is not None and not self._bridge.measuring)
         if profile is None:
             self.sentence.setText(tr("Why is it this slow?"))
-            with_model = tr("Run a story on Live, choose a stored run, or press Profile.")
+            with_model = tr("Generate on Live, choose a stored run, or press Profile.")
             self.overview.setText(
                 with_model if self._model else tr("Choose a stored run, or a model to profile.")
             )
@@ -201,7 +200,7 @@ class ProfilePage(QWidget):
         self.tables.show_tables(wording.sheets(profile, profile_of(self.beside.source)))
 
     def _measure_roofs(self) -> None:
-        if setup := self._roofless():
+        if setup := self._roof_options():
             self._roofs[setup] = found = []
             self._bridge.measure(
                 partial(jobs.run, "roofs", asdict(setup)),

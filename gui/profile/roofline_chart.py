@@ -86,11 +86,9 @@ class RooflineChart(ProfileChart):
             grid=False,
         )
         y = scales.logarithmic(min(heights), 1.5 * max(heights), scales.log_label("GFLOP/s"), figures.count)
-        steepest, tints, keys = (
-            max(roof.rate for roof in slopes),
-            itertools.cycle(colours.sensors.values()),
-            [],
-        )
+        steepest = max(roof.rate for roof in slopes)
+        tints = itertools.cycle(colours.sensors.values())
+        keys = []
         with self.plot.drawing(x, replace(y, grid=False)):
             for roof in flats:
                 ends = [roof.rate / steepest, 10**x.high]

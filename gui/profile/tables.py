@@ -10,7 +10,7 @@ from ...core.profile.wording import ProfileTable, TableCell, describe_kernel
 from ..language import tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import Card, button, column, label, row, tab_bar
-from ..widgets.table import Cell, Columns, Table, stretching
+from ..widgets.table import Columns, StyledCell, Table, stretching
 
 _STYLE = """
     QTreeView::item { padding: 2px 6px; }
@@ -19,9 +19,9 @@ _STYLE = """
 """
 
 
-def _cells(cells: Sequence[TableCell]) -> list[Cell]:
+def _cells(cells: Sequence[TableCell]) -> list[StyledCell]:
     """A row that is named for a kernel gets its stage's colour and description."""
-    first, *others = (Cell(cell.text, cell.bar) for cell in cells)
+    first, *others = (StyledCell(cell.text, cell.bar) for cell in cells)
     if (stage := stage_of(first.text)) != "other" or first.text == stage:
         first = first._replace(tip=describe_kernel(first.text), swatch=STAGE_COLOURS[stage])
     return [first, *others]

@@ -66,10 +66,8 @@ class TimelineChart(ProfileChart):
     )
 
     def __init__(self, selection: ProfileSelection) -> None:
-        earlier, later = (
-            button("‹", "quiet", tr("The token before (Alt+Left)")),
-            button("›", "quiet", tr("The token after (Alt+Right)")),
-        )
+        earlier = button("‹", "quiet", tr("The token before (Alt+Left)"))
+        later = button("›", "quiet", tr("The token after (Alt+Right)"))
         whole = button(tr("Whole token"), "quiet", tr("Click a layer or scroll to zoom in, and drag to move"))
         super().__init__(selection, tr("Timeline"), whole, earlier, later)
         self.earlier, self.later, self.whole = earlier, later, whole

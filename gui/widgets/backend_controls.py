@@ -28,7 +28,7 @@ _KEPT_A_ROW = 5
 
 
 class BackendButton(QAbstractButton):
-    """One that cannot run is greyed, but can still be pressed, to learn why."""
+    """A backend that cannot run is greyed, but its button can still be pressed to learn why."""
 
     def __init__(self, spec: BackendSpec, key: str) -> None:
         super().__init__()
@@ -41,10 +41,10 @@ class BackendButton(QAbstractButton):
         self.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
         self.set_unavailable_reason(None)
 
-    def set_unavailable_reason(self, unavailable_reason: str | None) -> None:
-        self.unavailable_reason = unavailable_reason
+    def set_unavailable_reason(self, reason: str | None) -> None:
+        self.unavailable_reason = reason
         how = tr("Press {key} to switch to it, even in mid-sentence.", key=self.key) if self.key else ""
-        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.spec)}\n{unavailable_reason or how}"))
+        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.spec)}\n{reason or how}"))
         self.update()
 
     def sizeHint(self) -> QSize:
@@ -194,15 +194,15 @@ class BackendControls(QObject):
         self._settings.threads = None if count == threads_beside_window() else count
         self._select(threads=count)
 
-    def _recall(self, unavailable_reasons: Mapping[str, str | None]) -> None:
+    def _recall(self, reasons: Mapping[str, str | None]) -> None:
         """Go back to the last launch's backend if it can run the first model here; or else stay."""
         if self._remembered and self._stored_as:
             name, self._remembered = self._remembered, None
-            if name in unavailable_reasons and not unavailable_reasons[name]:
+            if name in reasons and not reasons[name]:
                 self._select(backend=name)
 
     def lesson(self) -> str:
-        """What the selected backend is."""
+        """A description of the selected backend, for the status bar."""
         if (spec := self.spec) is None:
             return ""
         precision = self._stored_as if self.setup.precision == "file" else self.setup.precision

@@ -1,4 +1,4 @@
-"""How the window speaks without blocking: a banner for messages, and a strip for work in progress."""
+"""Notices that never block: a banner for messages, and a strip for work in progress."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QProgressBar, QWidget
@@ -49,7 +49,7 @@ class Activity(QWidget):
         self._show()
 
     def rest_with(self, text: str) -> None:
-        """What is said while nothing is being done."""
+        """Set the text that is shown while no work is in progress."""
         self._resting = text
         self._show()
 

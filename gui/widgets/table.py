@@ -33,7 +33,7 @@ _NARROWEST, _PADDING, _SCROLL_BAR = 90, 20, 10  # pixels
 _MEASURED_ROWS = 60
 
 
-class Cell(NamedTuple):
+class StyledCell(NamedTuple):
     text: str
     bar: float | None = None  # drawn behind the text, from 0 to 1
     tip: str = ""  # by default the text
@@ -75,7 +75,7 @@ class Columns(Generic[Item]):
     """How items are shown. A heading's tooltip comes from `glossary.COLUMNS`."""
 
     names: Sequence[str]
-    cells: Callable[[Item], Sequence[str | Cell]]
+    cells: Callable[[Item], Sequence[str | StyledCell]]
     # The number that a column sorts by. With any of these the table sorts, and other columns sort by text.
     sort_keys: Mapping[str, Callable[[Item], float | None]] = field(default_factory=dict)
     figures: Collection[str] = ()  # aligned right, as columns with a sort key are
@@ -103,12 +103,12 @@ class _Model(QAbstractTableModel):
     def __init__(self, columns: Columns[Any]) -> None:
         super().__init__()
         self.columns, self.items = columns, list[Any]()
-        self.rows: dict[int, list[Cell]] = {}  # cached, since Qt asks for each cell many times
+        self.rows: dict[int, list[StyledCell]] = {}  # cached, since Qt asks for each cell many times
 
-    def cell(self, index: Index) -> Cell:
+    def cell(self, index: Index) -> StyledCell:
         if (row := index.row()) not in self.rows:
             cells = self.columns.cells(self.items[row])
-            self.rows[row] = [Cell(cell) if isinstance(cell, str) else cell for cell in cells]
+            self.rows[row] = [StyledCell(cell) if isinstance(cell, str) else cell for cell in cells]
         return self.rows[row][index.column()]
 
     def rowCount(self, parent: Index = _ROOT) -> int:
@@ -160,13 +160,14 @@ class Table(QTreeView):
         self, columns: Columns[Any], identity: Callable[[Any], Hashable] = id, role: str = "listing"
     ) -> None:
         """A row stays selected for as long as there is an item with its `identity`."""
-        super().__init__(rootIsDecorated=False, uniformRowHeights=True, iconSize=QSize(8, 8))
+        super().__init__(rootIsDecorated=False, uniformRowHeights=True)
         self._model, self._identity, self._given = _Model(columns), identity, list[Any]()
         self._filling = False
         self.empty = ""  # the text shown when there are no rows
         self._model.setParent(self)
         self.setModel(self._model)
         self.setItemDelegate(_Bars(self))
+        self.setIconSize(QSize(8, 8))
         self.setProperty("role", role)
         self.setSelectionMode(Table.SelectionMode.ExtendedSelection)
         header, sorts = self.header(), bool(columns.sort_keys)

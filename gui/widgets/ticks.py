@@ -6,17 +6,17 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QPushButton, QSizePolicy, QWidget
 
-from .basics import button, tab_through
+from .basics import as_tooltip, button, tab_through
 
 
 class Ticks(QWidget):
     changed = Signal()
 
     def __init__(
-        self, columns: int, options: Mapping[Any, str] | None = None, on: Collection[Any] = ()
+        self, columns: int, options: Mapping[Any, str] | None = None, on: Collection[Any] = (), tip: str = ""
     ) -> None:
-        """`options` has the words for each value."""
-        super().__init__()
+        """`options` maps each value to its label."""
+        super().__init__(toolTip=as_tooltip(tip))
         self.buttons: dict[Any, QPushButton] = {}
         self._columns, self._grid = columns, QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)

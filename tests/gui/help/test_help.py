@@ -67,7 +67,7 @@ def test_every_chart_and_every_metric_says_what_it_means(user):
     window = user.window
     charts = [
         *window.live.charts,
-        *window.compare.wall.charts,
+        *window.compare.grid.charts,
         *window.profile.charts,
         *window.quality.charts,
     ]

@@ -75,7 +75,7 @@ def test_an_edit_is_run_fails_is_mended_and_then_writes_the_story(
     assert [(row.correct, row.peer) for row in rows] == [
         (True, "blas")
     ] * 6 and not editor_pane.faults.isVisible()
-    user.wait(lambda: [key.text for key in lab.views.ladder.legend.keys] == ["blas", "my-blas", "limit"])
+    user.wait(lambda: [key.text for key in lab.views.variants.legend.keys] == ["blas", "my-blas", "limit"])
     exported = [row for row in user.exported_rows(tmp_path / "lab.csv") if row["metric"] == "us"]
     assert [float(row["value"]) for row in exported if row["kernel"] == "my-blas"] == [row.us for row in rows]
 
