@@ -9,22 +9,15 @@ from ..results.records import Record
 from ..system.decoding import decode
 from ..system.progress import Progress
 from ..worker.child import ChildQuit
-from ..worker.supervisor import Message, Outcome, Step, supervise
-from .measuring import Began, Finished, bench, failed
+from ..worker.supervisor import Outcome, Step, supervise
+from .measuring import GRACE_S, Report, bench, failed
 from .plan import Plan
 
-GRACE_S = 30  # a step has hung when it takes this much longer than ten times what it should
 
-
-def bench_job(registry: BackendRegistry, arguments: object, progress: Progress) -> Iterator[Message[Record]]:
+def bench_job(registry: BackendRegistry, arguments: object, progress: Progress) -> Iterator[Report]:
     """The child's side of `sweep`."""
     plan, done, grace_s = decode(tuple[Plan, set[int], float], arguments)
-    for message in bench(registry, plan, progress, done):
-        match message:
-            case Began(at_stake, expected_s):
-                yield Step(dict(at_stake), grace_s + 10 * expected_s)
-            case Finished(cell, record, spoiled):
-                yield Outcome(cell, record, spoiled)
+    return bench(registry, plan, progress, done, grace_s)
 
 
 def sweep(plan: Plan, progress: Progress, host: str | None = None) -> Generator[Record, None, None]:

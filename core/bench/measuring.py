@@ -1,14 +1,13 @@
 """Prefill and decode speed, measured as llama-bench measures them.
 
-A cell is one test of one model on one setup. Before each step, `Began` names the cells that it serves and how
-long it should take. A supervising process can then blame a crash or a hang on those cells, and run the rest.
+A cell is one test of one model on one setup. Each `Step` names the cells that it serves and how long it may
+take. The supervisor can then blame a crash or a hang on those cells, and run the rest.
 """
 
 import platform
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
@@ -20,23 +19,16 @@ from ..results.records import Record, now
 from ..system.environment import cpu_info
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
+from ..worker.supervisor import Outcome, Step
 from .plan import Cell, Plan, Work
 from .runners import BackendRunner, BenchRunner, LlamaBenchRunner
 
 FEWEST_TOKENS = 2
+GRACE_S = 30  # a step has hung when it takes this much longer than ten times what it should
 _COMPILE_S, _START_S, _LOAD_PARAMETERS_S = 60, 6, 2e8  # what a step of unknown length should take
 _SAMPLE_POSITIONS = 64
 
-
-class Began(NamedTuple):
-    stakes: Mapping[int, Record]  # by cell: its record, should the step fail
-    expected_s: float
-
-
-class Finished(NamedTuple):
-    cell: int
-    record: Record
-    spoiled: bool = False  # its failure has left this process unable to run the backend again
+Report = Step[Record] | Outcome[Record]
 
 
 def blank(model: Model, setup: BackendOptions, work: Work) -> Record:
@@ -72,14 +64,16 @@ def _fit(runner: BenchRunner, work: Work, budget_s: float) -> Work:
 
 
 class _ModelBench:
-    def __init__(self, registry: BackendRegistry, model: Model, plan: Plan, progress: Progress) -> None:
+    def __init__(
+        self, registry: BackendRegistry, model: Model, plan: Plan, progress: Progress, grace_s: float
+    ) -> None:
         self._loader = Loader(registry, model, _SAMPLE_POSITIONS if plan.sample_text else 2)
-        self._model, self._plan, self._progress = model, plan, progress
+        self._model, self._plan, self._progress, self._grace_s = model, plan, progress, grace_s
         self._unknown_s = _START_S + parameter_count(model.weights) / _LOAD_PARAMETERS_S
         self._sampled: set[str] = set()  # precisions
         self._loaders: dict[BackendOptions, Loader] = {}  # each with the longest context that its cells need
 
-    def run(self, cells: Sequence[Cell]) -> Iterator[Began | Finished]:
+    def run(self, cells: Sequence[Cell]) -> Iterator[Report]:
         """Load as many setups as fit in memory, measure them side by side, and go on to the rest."""
         asked, cells, refused = cells, [], []
         for cell in asked:
@@ -130,21 +124,21 @@ class _ModelBench:
         setup = self._loader.settle(cell.setup) if cell.setup.backend == AUTO else cell.setup
         return blank(self._model, setup, cell.work)
 
-    def _began(self, cells: Sequence[Cell], expected_s: float) -> Began:
-        return Began({cell.number: self._blank(cell) for cell in cells}, expected_s)
+    def _announce(self, cells: Sequence[Cell], expected_s: float) -> Step[Record]:
+        return Step({cell.number: self._blank(cell) for cell in cells}, self._grace_s + 10 * expected_s)
 
-    def _failed(self, cell: Cell, error: Exception, spoiled: bool) -> Finished:
-        return Finished(cell.number, failed(self._blank(cell), error), spoiled)
+    def _failed(self, cell: Cell, error: Exception, spoiled: bool) -> Outcome[Record]:
+        return Outcome(cell.number, failed(self._blank(cell), error), spoiled)
 
     def _load(
         self, setup: BackendOptions, cells: Sequence[Cell], group: dict[BackendOptions, LoadedBackend | None]
-    ) -> Iterator[Began | Finished]:
+    ) -> Iterator[Report]:
         if setup.backend == LLAMA_BENCH:
             group[setup] = None
             return
         spec = self._loader.registry.spec(setup.backend)
         usable, cold = spec.unavailable_reason() is None, spec.compiler and not spec.compiler.is_warm()
-        yield self._began(cells, self._unknown_s + (_COMPILE_S if cold else 0))
+        yield self._announce(cells, self._unknown_s + (_COMPILE_S if cold else 0))
         self._progress(f"Loading {self._model.name} on {setup.backend}", None)
         try:
             group[setup] = self._loaders[setup].load(setup, self._progress)
@@ -156,12 +150,12 @@ class _ModelBench:
 
     def _interleave(
         self, cells: Sequence[Cell], group: Mapping[BackendOptions, LoadedBackend | None]
-    ) -> Iterator[Began | Finished]:
+    ) -> Iterator[Report]:
         """One test on every backend of `group`. They take turns, so that noise hits all alike."""
         turns = [(cell, self._steps(cell, group[cell.setup]), self._unknown_s) for cell in cells]
         while turns:
             cell, steps, expected_s = turns.pop(0)
-            yield self._began([cell], expected_s)
+            yield self._announce([cell], expected_s)
             self._progress(f"{self._model.name} on {cell.setup.backend}", None)
             try:
                 outcome = next(steps)
@@ -170,7 +164,7 @@ class _ModelBench:
                 yield self._failed(cell, error, bool(loaded and loaded.spec.unavailable_reason()))
                 continue
             if isinstance(outcome, Record):
-                yield Finished(cell.number, outcome)
+                yield Outcome(cell.number, outcome)
             else:
                 turns.append((cell, steps, outcome))
 
@@ -207,12 +201,16 @@ class _ModelBench:
 
 
 def bench(
-    registry: BackendRegistry, plan: Plan, progress: Progress, done: Collection[int] = ()
-) -> Iterator[Began | Finished]:
+    registry: BackendRegistry,
+    plan: Plan,
+    progress: Progress,
+    done: Collection[int] = (),
+    grace_s: float = GRACE_S,
+) -> Iterator[Report]:
     """The cells that are not `done`. Every model is opened first, so that a mistyped name wastes nothing."""
     cells = [cell for cell in plan.cells() if cell.number not in done]
     models = {name: open_model(name, None, progress) for name in dict.fromkeys(cell.model for cell in cells)}
     for name, model in models.items():
-        yield from _ModelBench(registry, model, plan, progress).run(
+        yield from _ModelBench(registry, model, plan, progress, grace_s).run(
             [one for one in cells if one.model == name]
         )

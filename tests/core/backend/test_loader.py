@@ -13,7 +13,7 @@ from llamascope.core.backend.options import BackendOptions, Tunables
 from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench import quality
-from llamascope.core.bench.measuring import Finished, bench
+from llamascope.core.bench.measuring import bench
 from llamascope.core.bench.quality import QualityPlan, measure_quality
 from llamascope.core.bench.survey import survey
 from llamascope.core.bench.sweep import Sweep
@@ -27,6 +27,7 @@ from llamascope.core.model.weights import MATRICES, weight_bytes
 from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
+from llamascope.core.worker.supervisor import Outcome
 from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.backends import EVERY_BACKEND
@@ -130,7 +131,8 @@ def swept(registry, backend, depths):
         ["shape:15M"], [backend], threads=[2], prompts=[], lengths=[2], depths=depths, repetitions=1
     )
     news = bench(registry, sweep.plan(registry, survey(registry, quiet)), quiet)
-    return [one.record for one in sorted(one for one in news if isinstance(one, Finished))]
+    records = {one.cell: one.result for one in news if isinstance(one, Outcome)}
+    return [records[cell] for cell in sorted(records)]
 
 
 def test_auto_measures_on_the_cpu_only_the_cells_that_exceed_the_gpu():

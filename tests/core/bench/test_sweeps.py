@@ -13,7 +13,7 @@ from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench import isolation
 from llamascope.core.bench.estimate import estimate_s
 from llamascope.core.bench.experiments import EXPERIMENTS
-from llamascope.core.bench.measuring import Finished, bench
+from llamascope.core.bench.measuring import bench
 from llamascope.core.bench.plan import Plan, Work
 from llamascope.core.bench.survey import survey
 from llamascope.core.bench.sweep import Sweep
@@ -21,6 +21,7 @@ from llamascope.core.results.store import Store
 from llamascope.core.system import paths
 from llamascope.core.system.progress import quiet
 from llamascope.core.worker import hosts
+from llamascope.core.worker.supervisor import Outcome
 from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.results import record
@@ -88,7 +89,7 @@ def test_a_cell_that_crashes_or_hangs_is_marked_and_the_sweep_goes_on(monkeypatc
 
 
 def finished(plan, registry=REGISTRY):
-    return [news.record for news in bench(registry, plan, quiet) if isinstance(news, Finished)]
+    return [news.result for news in bench(registry, plan, quiet) if isinstance(news, Outcome)]
 
 
 def test_a_model_that_does_not_fit_is_marked_with_the_figures(monkeypatch):

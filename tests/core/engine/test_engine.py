@@ -10,7 +10,7 @@ from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.registry import BackendRegistry
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.backend.spec import KernelCompiler
-from llamascope.core.bench.measuring import Finished, bench
+from llamascope.core.bench.measuring import bench
 from llamascope.core.bench.plan import Plan, Work
 from llamascope.core.engine import backend_manager, commands, events, overrun
 from llamascope.core.engine.conversation import Conversation
@@ -18,6 +18,7 @@ from llamascope.core.engine.engine import Engine
 from llamascope.core.hub.opening import open_model
 from llamascope.core.system.progress import quiet
 from llamascope.core.text.chat import ChatTemplate
+from llamascope.core.worker.supervisor import Outcome
 from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.engines import Stepped
@@ -245,7 +246,7 @@ def test_a_backend_that_only_generates_takes_over_a_story_and_hands_it_back():
 def test_a_backend_that_only_generates_has_a_speed_and_no_limit():
     plan = Plan([stories.checkpoint()], [BackendOptions("minimal")], [Work(8), Work(0, 8, 8)], 1, 1.0)
     news = bench(replace(REGISTRY, specs=(MINIMAL,)), plan, quiet)
-    records = [one.record for one in news if isinstance(one, Finished)]
+    records = [one.result for one in news if isinstance(one, Outcome)]
     assert [(one.error, one.avg_ts > 0, one.gb_s, one.limit_gb_s) for one in records] == [
         (None, True, None, None)
     ] * 2
