@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..results.records import Record, deviation
-from ..system.nvml import GpuSensors
 
 _POLL_S = 0.004
 _SPAN_S, _SPANS = 0.15, 3
@@ -15,12 +14,6 @@ _GIVE_UP_S = 3.0
 
 Tick = tuple[float, int]
 """When the counter changed, in seconds, and the millijoules that it changed to."""
-
-
-class EnergyCounter(GpuSensors):
-    def millijoules(self) -> int | None:
-        """The whole card's energy since the driver loaded, idle draw included."""
-        return self._read("energy", lambda gpu: self._nvml.nvmlDeviceGetTotalEnergyConsumption(gpu))
 
 
 def span_ends(ticks: Sequence[Tick]) -> list[Tick]:

@@ -31,9 +31,10 @@ from ..results.recording import describe
 from ..results.records import Record, deviation
 from ..system.environment import cpu_info
 from ..system.errors import UserError
+from ..system.nvml import GpuSensors
 from ..text.tokenizer import MissingTokenizer
 from ..worker.child import how_it_ended
-from .energy import EnergyCounter, with_energy
+from .energy import with_energy
 from .plan import Work
 
 _LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # the limit is read for a fifth of a repetition, within these
@@ -145,7 +146,7 @@ class BackendRunner:
             self.warm_up(piece)
             return piece.n_gen
 
-        return with_energy(record, EnergyCounter(gpu.pci_bus_id).millijoules, generate)
+        return with_energy(record, GpuSensors(gpu.pci_bus_id).millijoules, generate)
 
     def sample_text(self) -> str | None:
         """A few greedy tokens. This overwrites the KV cache."""
@@ -155,7 +156,7 @@ class BackendRunner:
         conversation, session = Conversation(model, _SAMPLE_PROMPT), Session(model, self._loader.context)
         session.switch(self._backend)
         session.begin(conversation.prompt_tokens, Sampling(temperature=0), _SAMPLE_TOKENS)
-        return _SAMPLE_PROMPT + "".join("".join(step.texts) for step in session.run(conversation) if step)
+        return _SAMPLE_PROMPT + "".join("".join(made.texts) for made in session.run(conversation) if made)
 
 
 class LlamaBenchRunner:

@@ -95,12 +95,12 @@ def generate(
                 break
             if loaded is None or loaded.setup != loader.settle(setups[first]):
                 loaded = _switch(session, loader, loaded_backends, setups[first])
-            for step in session.run(conversation, until):
-                if step:
-                    tally.add(step.chunk, 0)
-                    text += "".join(step.texts)
-                    backends += [loaded.spec.id] * len(step.texts)
-                    token_us += (step.chunk.elapsed_ns / 1000).tolist()
+            for committed in session.run(conversation, until):
+                if committed:
+                    tally.add(committed.chunk, 0)
+                    text += "".join(committed.texts)
+                    backends += [loaded.spec.id] * len(committed.texts)
+                    token_us += (committed.chunk.elapsed_ns / 1000).tolist()
                 if not as_json:
                     print(text[shown:], end="", flush=True)
                     shown = len(text)

@@ -17,7 +17,7 @@ from . import commands, events
 from .backend_manager import BackendManager
 from .background import Background, Task, on_a_thread
 from .conversation import Conversation
-from .session import Session, Step
+from .session import CommittedChunk, Session
 from .tour import TourProgress
 
 _BURST_TOKENS, _BURST_PERIOD_S = 4, 0.25  # the reading pace
@@ -216,24 +216,24 @@ class Engine:
                 self._burst_end = session.made + _BURST_TOKENS
                 self._next_burst_s = self._clock() + _BURST_PERIOD_S
             until = self._burst_end
-        if step := next(session.run(self._conversation, until)):
-            self._deliver(step, session, active)
+        if committed := next(session.run(self._conversation, until)):
+            self._deliver(committed, session, active)
         return 0.0
 
-    def _deliver(self, step: Step, session: Session, active: LoadedBackend) -> None:
-        chunk, provisional = step.chunk, self._manager.busy
+    def _deliver(self, committed: CommittedChunk, session: Session, active: LoadedBackend) -> None:
+        chunk, provisional = committed.chunk, self._manager.busy
         self._count_gpu_time(active, chunk)
-        bytes_read = active.bytes_read(step.position, len(chunk.tokens))
+        bytes_read = active.bytes_read(committed.position, len(chunk.tokens))
         self._emit(
             events.Tokens(
                 chunk,
-                step.texts,
-                step.first,
+                committed.texts,
+                committed.first,
                 self._clock(),
                 bytes_read,
                 provisional,
-                first_token_ns=session.prompt_ns + int(chunk.elapsed_ns[0]) if step.first == 0 else None,
-                position=step.position,
+                first_token_ns=session.prompt_ns + int(chunk.elapsed_ns[0]) if committed.first == 0 else None,
+                position=committed.position,
                 serial=self._serial,
             )
         )

@@ -14,8 +14,8 @@ from ..system.errors import UserError
 from .conversation import Conversation
 
 
-class Step(NamedTuple):
-    """A chunk of new tokens that has been committed."""
+class CommittedChunk(NamedTuple):
+    """New tokens that are now part of the session, with their text."""
 
     chunk: TokenChunk
     texts: list[str]  # one for each token
@@ -125,7 +125,7 @@ class Session:
             backend.truncate(0)
         self.backend, self._parked = backend, None
 
-    def run(self, conversation: Conversation, until: int | None = None) -> Iterator[Step | None]:
+    def run(self, conversation: Conversation, until: int | None = None) -> Iterator[CommittedChunk | None]:
         """Generate to the end, or `until` that many new tokens. Each piece of prefill yields None.
 
         The session holds all the state, so a caller may drop the iterator between steps and start another.
@@ -133,7 +133,7 @@ class Session:
         while self.stop_reason is None and (until is None or self.made < until):
             first, position = self.made, len(self.tokens) - 1
             chunk = self.advance(until)
-            yield chunk and Step(chunk, conversation.add(chunk.tokens.tolist()), first, position)
+            yield chunk and CommittedChunk(chunk, conversation.add(chunk.tokens.tolist()), first, position)
 
     def advance(self, until: int | None = None) -> TokenChunk | None:
         """Prefill a piece of the prompt and return None, or commit the next chunk of new tokens.

@@ -50,6 +50,10 @@ class GpuSensors:
     def power_limit_w(self) -> float | None:
         return self._read("power limit", lambda gpu: self._nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000)
 
+    def millijoules(self) -> int | None:
+        """The whole card's energy since the driver loaded, idle draw included."""
+        return self._read("energy", lambda gpu: self._nvml.nvmlDeviceGetTotalEnergyConsumption(gpu))
+
     def clock_mhz(self) -> int | None:
         return self._read("clock", self._nvml.nvmlDeviceGetClockInfo, self._nvml.NVML_CLOCK_SM)
 
