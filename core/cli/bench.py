@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -134,7 +133,7 @@ def bench(
                 records.append(record)
                 if output == "jsonl":
                     with contextlib.suppress(OutputError):  # The sweep goes on; this is reported at the end.
-                        options.print_json(asdict(record))
+                        options.print_json(record)
         if all(record.error for record in records):
             raise UserError(records[0].error)
         if chart:

@@ -5,20 +5,21 @@ import math
 import re
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from ..lab import experiment, storage, tables
-from ..lab.experiment import LabRun, Notice
+from ..lab.experiment import LabRun
 from ..lab.listing import CodeListing
 from ..lab.rows import LabResult, crossover, fastest, with_speedups
 from ..lab.sources import Source, read_source, write_source
 from ..lab.studies import BUILT_IN, Study, open_study
 from ..system.errors import UserError
 from ..system.progress import Progress
+from ..worker.supervisor import Notice
 from . import options
 from .services import Services
 
@@ -75,7 +76,9 @@ class _Command:
             wanted = replace(wanted, sources=named[-1:])
         elif not (self.variants or self.show or self.save or (no_gpu and any(one.on_gpu for one in named))):
             variants = [
-                one for one in experiment.ladder_for(study, on_gpu) if one.name in study.peers or not only_own
+                one
+                for one in experiment.variants_for(study, on_gpu)
+                if one.name in study.peers or not only_own
             ]
             names = {source.name for source in named}
             wanted = replace(wanted, sources=[*(one for one in variants if one.name not in names), *named])
@@ -124,7 +127,7 @@ class _Command:
         finally:  # What finished is printed even if the connection is lost, or the user interrupts.
             rows = with_speedups(list(found.values()), study.peers)
             if rows and self.as_json:
-                options.print_json([asdict(row) for row in rows])
+                options.print_json(rows)
             elif rows:
                 print(tables.results_text(rows, self.mode == "tune"), flush=True)
         if self.mode == "tune":

@@ -1,7 +1,6 @@
 """`llamascope profile`"""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -24,8 +23,8 @@ def _paragraphs(result: Profile) -> Iterator[str]:
     if result.diagnosis:
         yield result.diagnosis.sentence
     yield f"{wording.title(result.record)}: {'; '.join(wording.overview(result))}."
-    for sheet in wording.sheets(result):
-        yield f"{sheet.markdown()}\n{sheet.note}" if sheet.rows else f"{sheet.title}: {sheet.note}"
+    for table in wording.tables(result):
+        yield f"{table.markdown()}\n{table.note}" if table.rows else f"{table.title}: {table.note}"
     yield "Limits: " + "; ".join(map(wording.roof, result.roofs)) + "."
 
 
@@ -59,7 +58,7 @@ def profile(
         if host is None:
             result = measure_profile(services.registry, plan, progress)
         else:
-            (result,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
+            (result,) = map(Profile.from_document, jobs.run("profile", plan, progress, host))
     try:
         Store().keep("profile", [result.record], host=host, profile=result.document())
     except UserError as error:

@@ -1,6 +1,5 @@
 """`llamascope quality`"""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -56,7 +55,7 @@ def quality(
     with options.terminal_progress() as progress:
         results = list(measure_quality(services.registry, plan, progress))
     if as_json:
-        options.print_json([asdict(result) for result in results])
+        options.print_json(results)
         return
     columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
     reference = figures.printable(first.reference)

@@ -48,7 +48,7 @@ def survey(progress: Progress, host: str | None = None, device: int = 0) -> LabM
     return machine
 
 
-def ladder_for(study: Study, has_gpu: bool) -> list[Source]:
+def variants_for(study: Study, has_gpu: bool) -> list[Source]:
     return list(study.variants if has_gpu else study.cpu_variants)
 
 

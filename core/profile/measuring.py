@@ -4,17 +4,17 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
 from ..backend.protocols import Detail, Profilable, TokenChunk, offers
 from ..backend.registry import BackendRegistry
+from ..backend.spec import Roof
 from ..hub.opening import open_model
 from ..model.model import Model
 from ..model.quant import PRECISIONS
@@ -22,6 +22,7 @@ from ..model.weights import require_precision
 from ..results.recording import describe
 from ..results.records import Record
 from ..system.cores import usable_cores
+from ..system.decoding import decode
 from ..system.environment import Gpu
 from ..system.errors import UserError
 from ..system.progress import Progress
@@ -49,11 +50,6 @@ class ProfilePlan:
     setup: BackendOptions  # with no threads, it gets one for each usable core of the machine that runs it
     n_gen: int = 32
     n_depth: int = 0
-
-    @staticmethod
-    def of(fields: dict[str, Any]) -> "ProfilePlan":
-        """The inverse of `asdict`."""
-        return TypeAdapter(ProfilePlan).validate_python(fields)
 
     @staticmethod
     def repeating(record: Record, device: int) -> "ProfilePlan":
@@ -180,14 +176,10 @@ def measure_profile(registry: BackendRegistry, plan: ProfilePlan, progress: Prog
     return replace(profile, record=record, timing_cost=timing_cost, first_token=0, timelines=last_run)
 
 
-def profile_job(
-    registry: BackendRegistry, arguments: dict[str, Any], progress: Progress
-) -> Iterator[dict[str, Any]]:
-    yield measure_profile(registry, ProfilePlan.of(arguments), progress).document(TRACED_SPANS)
+def profile_job(registry: BackendRegistry, arguments: object, progress: Progress) -> Iterator[dict[str, Any]]:
+    yield measure_profile(registry, decode(ProfilePlan, arguments), progress).document(TRACED_SPANS)
 
 
-def roofs_job(
-    registry: BackendRegistry, arguments: dict[str, Any], progress: Progress
-) -> Iterator[list[dict[str, Any]]]:
-    setup = TypeAdapter(BackendOptions).validate_python(arguments)
-    yield [asdict(roof) for roof in registry.spec(setup.backend).probe.roofs(setup, progress)]
+def roofs_job(registry: BackendRegistry, arguments: object, progress: Progress) -> Iterator[Sequence[Roof]]:
+    setup = decode(BackendOptions, arguments)
+    yield registry.spec(setup.backend).probe.roofs(setup, progress)

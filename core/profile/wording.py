@@ -266,7 +266,7 @@ def totals(profile: Profile) -> ProfileTable:
     return ProfileTable("Totals", ("Figure", "Value"), rows, note)
 
 
-def sheets(profile: Profile, beside: Profile | None = None) -> list[ProfileTable]:
+def tables(profile: Profile, beside: Profile | None = None) -> list[ProfileTable]:
     first = side_by_side(profile, beside) if beside else kernels(profile)
     on_gpu = [sheet(profile) for sheet in (resources, calls, utilisation)] if profile.gpu else []
     return [first, threads(profile), *on_gpu, *([totals(profile)] if profile.totals else [])]

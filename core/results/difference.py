@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from .pairing import pairs
@@ -62,7 +61,7 @@ class Difference(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         low, high = self.interval or (None, None)
-        pair = {"first": asdict(self.first), "second": asdict(self.second)}
+        pair = {"first": self.first, "second": self.second}
         figures = {"ratio": self.ratio, "low": low, "high": high, "machine_shift": self.machine_shift}
         return {"verdict": self.verdict} | figures | pair | {"settings": self.settings}
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from ..system.decoding import encode
 from ..system.figures import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -24,7 +25,7 @@ _MARKUP = re.compile(
 
 def to_json(value: object) -> str:
     """JSON has no NaN or infinity, so they become null."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+    return json.dumps(json.loads(encode(value), parse_constant=lambda _: None))
 
 
 def _markdown_text(cell: str) -> str:

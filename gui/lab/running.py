@@ -6,10 +6,11 @@ from functools import partial
 from PySide6.QtWidgets import QWidget
 
 from ...core.lab import experiment
-from ...core.lab.experiment import Mode, Notice
+from ...core.lab.experiment import Mode
 from ...core.lab.rows import LabResult
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
+from ...core.worker.supervisor import Notice
 from ..bridge import Bridge
 from ..language import tr
 from .editor_pane import EditorPane
@@ -50,7 +51,7 @@ class RunControls:
     def _variants(self, on_gpu: bool) -> list[Source]:
         """The study's own kernels, without the user's drafts."""
         state = self._bar.study_state
-        return [one for one in experiment.ladder_for(state.study, on_gpu) if one.name not in state.drafts]
+        return [one for one in experiment.variants_for(state.study, on_gpu) if one.name not in state.drafts]
 
     def _press(self, act: Callable[[], None]) -> None:
         """The user's own study is edited elsewhere, so it is read again first."""

@@ -47,7 +47,7 @@ class LivePage(Splitter):
         super().__init__("live.story")
         self._bridge = bridge
         self.history, self.transcript = History(), Transcript()
-        self.story, self.tiles = TextView(self.transcript), Tiles(self.history)
+        self.text_view, self.tiles = TextView(self.transcript), Tiles(self.history)
         self.composer = Composer(bridge, settings)
         self.main = self.composer.run
         self.progress, self.hint = Elided("small"), label("", "small", wrap=True)
@@ -61,12 +61,12 @@ class LivePage(Splitter):
             KernelChart(self.history, backends),
             self.size_chart,
         )
-        self._due_s = dict.fromkeys((*self.charts, self.tiles, self.story), 0.0)
+        self._due_s = dict.fromkeys((*self.charts, self.tiles, self.text_view), 0.0)
         self._state = events.StateChanged("idle")
         self._made = self._generation_ns = self._text_end = 0
         self._lay_out()
 
-        self.story.token_picked.connect(self.token_picked)
+        self.text_view.token_picked.connect(self.token_picked)
         self.speed_chart.token_picked.connect(self.token_picked)
         self.composer.asked.connect(self._expect_start)
         self.composer.cleared.connect(self.transcript.clear)
@@ -78,7 +78,7 @@ class LivePage(Splitter):
     def _lay_out(self) -> None:
         composer = self.composer
         header = row(composer.mode, None, composer.restart, self.copy, spacing=2)
-        left = column(header, self.story, self.progress, self.hint, composer, spacing=6)
+        left = column(header, self.text_view, self.progress, self.hint, composer, spacing=6)
         left.setContentsMargins(12, 7, 12, 12)
         left.setStretch(1, 1)
         top, bottom = holding(row(*self.charts[:2])), holding(row(*self.charts[2:]))
@@ -141,9 +141,9 @@ class LivePage(Splitter):
             return
         now, due_s = time.monotonic(), self._due_s
         flooding, self._text_end = self.transcript.end - self._text_end > _FLOOD, self.transcript.end
-        if now >= due_s[self.story]:
-            self.story.refresh(self._state.state == "running")
-            due_s[self.story] = now + (_FLOOD_PERIOD_S if flooding else _TEXT_PERIOD_S)
+        if now >= due_s[self.text_view]:
+            self.text_view.refresh(self._state.state == "running")
+            due_s[self.text_view] = now + (_FLOOD_PERIOD_S if flooding else _TEXT_PERIOD_S)
             if flooding:
                 return
         if now >= due_s[self.tiles]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtWidgets import QWidget
@@ -197,15 +197,12 @@ class ProfilePage(QWidget):
         unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
         self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
         self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
-        self.tables.show_tables(wording.sheets(profile, profile_of(self.beside.source)))
+        self.tables.show_tables(wording.tables(profile, profile_of(self.beside.source)))
 
     def _measure_roofs(self) -> None:
         if setup := self._roof_options():
             self._roofs[setup] = found = []
-            self._bridge.measure(
-                partial(jobs.run, "roofs", asdict(setup)),
-                lambda roofs: found.extend(Roof(**one) for one in roofs),
-            )
+            self._bridge.measure(partial(jobs.run, "roofs", setup, kind=list[Roof]), found.extend)
 
     def _profile_selected(self) -> None:
         assert self._model
@@ -224,7 +221,7 @@ class ProfilePage(QWidget):
         plan, host, bridge = replace(plan, n_gen=self.length.currentData()), self.host.host, self._bridge
 
         def work(progress: Progress) -> Generator[tuple[Run | None, Profile], None, None]:
-            (profile,) = map(Profile.from_document, jobs.run("profile", asdict(plan), progress, host))
+            (profile,) = map(Profile.from_document, jobs.run("profile", plan, progress, host))
             try:
                 run_id = bridge.store.keep("profile", [profile.record], host=host, profile=profile.document())
                 yield bridge.store.runs([run_id])[0], profile

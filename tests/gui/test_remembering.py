@@ -66,7 +66,7 @@ def test_what_cannot_be_used_here_gives_way_quietly(launch, stories, backend):
     user = launch(replace(REGISTRY, specs=tuple(specs)), backend=None)
     user.open(stories)
     assert user.all(events.Switched)[-1].setup.backend == REGISTRY.spec("auto").id
-    assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()
+    assert "Lily" in user.live.text_view.toPlainText() and not user.window.banner.isVisible()
     assert user.window.settings.backend == backend  # for when it can run again
 
 
@@ -78,4 +78,4 @@ def test_a_backend_that_cannot_run_the_first_model_gives_way(launch, stories):
     ]
     user = launch(replace(REGISTRY, specs=tuple(specs)), backend=None)
     user.open(stories)
-    assert "Lily" in user.live.story.toPlainText() and not user.window.banner.isVisible()
+    assert "Lily" in user.live.text_view.toPlainText() and not user.window.banner.isVisible()

@@ -29,7 +29,9 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
     assert window.welcome.offers[DEFAULT_MODEL].text() == "Download and run"
     user.will_pick(stories)
     user.until_ended(lambda: user.click(window.welcome.open_file))
-    assert user.live.story.toPlainText().startswith("Once upon a time, there was a little girl named Lily.")
+    assert user.live.text_view.toPlainText().startswith(
+        "Once upon a time, there was a little girl named Lily."
+    )
     user.use("cpu")
     user.until_ended(lambda: user.click(user.composer.pause))
     user.wait(lambda: user.live.history.readings)
@@ -77,15 +79,15 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
 )
 def test_a_bad_file_gives_one_message_and_the_window_carries_on(user, stories, tmp_path, content, cause):
     user.open(stories)
-    story, bad = user.live.story.toPlainText(), tmp_path / "bad.bin"
+    story, bad = user.live.text_view.toPlainText(), tmp_path / "bad.bin"
     if content:
         bad.write_bytes(content(stories.read_bytes()))
     user.will_pick(bad)
     user.menu("Open file")
     assert cause in user.problem() and "bad.bin" in user.problem()
-    assert user.live.story.toPlainText() == story
+    assert user.live.text_view.toPlainText() == story
     user.until_ended(lambda: user.click(user.composer.run))
-    assert user.live.story.toPlainText() == story
+    assert user.live.text_view.toPlainText() == story
     assert len(user.all(events.Problem)) == 1
 
 
@@ -98,7 +100,7 @@ def test_a_tokenizer_is_asked_for_once_and_remembered(launch, stories, tmp_path)
     user.window.close()
     again = launch()
     again.open(lone)
-    assert "Lily" in again.live.story.toPlainText()
+    assert "Lily" in again.live.text_view.toPlainText()
 
 
 def test_names_and_text_that_look_like_markup_stay_plain(user, stories, tmp_path):
@@ -106,7 +108,7 @@ def test_names_and_text_that_look_like_markup_stay_plain(user, stories, tmp_path
     shutil.copy(data_file("tok512.bin"), tmp_path)
     user.composer.prompt.setPlainText(MARKUP)
     user.open(model)
-    assert user.live.story.toPlainText().startswith(MARKUP)
+    assert user.live.text_view.toPlainText().startswith(MARKUP)
     assert user.window.model_button.text() == "=<b>bold<i> &&amp; co"
     tip = QTextDocument()
     tip.setHtml(user.window.model_button.toolTip())

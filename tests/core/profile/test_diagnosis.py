@@ -94,7 +94,7 @@ def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(eviden
     kernels, found = kernel_rows(record, cost_model, 1, (), ()), diagnose(evidence)
     profile = Profile(record, 1, 1, kernels, diagnosis=found, totals=totals_of(evidence))
     rows = {
-        row[0].text: [cell.text for cell in row[1:]] for one in wording.sheets(profile) for row in one.rows
+        row[0].text: [cell.text for cell in row[1:]] for one in wording.tables(profile) for row in one.rows
     }
     quoted = re.findall(r"(?<![\w.])\d[\d.,]*\d?(?:%|×| µs| ms)?", found.finding + " " + (found.gain or ""))
     assert quoted or found.cause == "throttled"

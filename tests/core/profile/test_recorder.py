@@ -201,7 +201,7 @@ def test_a_kept_sample_of_each_version_opens(version):
     sample = Path(__file__).with_name(f"profile-v{version}.json")
     profile = Profile.from_document(json.loads(sample.read_text()))
     assert profile.timelines and profile.diagnosis
-    assert all(sheet.rows for sheet in wording.sheets(profile))
+    assert all(table.rows for table in wording.tables(profile))
 
 
 @pytest.mark.parametrize(

@@ -89,10 +89,10 @@ def test_an_edit_is_run_fails_is_mended_and_then_writes_the_story(
     assert "+= 0 # unsaved" in again.editor_pane.study_state.sources["my-blas"].text
     again.window.turn_to(again.live)
     again.open(stories)
-    told = again.live.story.toPlainText()
+    told = again.live.text_view.toPlainText()
     again.use("mine")
     again.until_ended(again.composer.start)
-    assert again.live.story.toPlainText() == told and not again.all(events.Problem)
+    assert again.live.text_view.toPlainText() == told and not again.all(events.Problem)
     again.window.controls.buttons["mine"].actions()[0].trigger()
     again.wait(lambda: not again.window.controls.buttons["mine"].isVisible())
     assert not storage.backends() and not again.all(events.Problem)
@@ -104,11 +104,11 @@ def test_a_kernel_that_crashes_in_mid_story_hands_it_to_another(launch, stories)
     storage.keep_backend(crashing, "mine", [LabResult("k", "", 1.0, True)], [])
     user = launch(with_lab(REGISTRY))
     user.open(stories)
-    told = user.live.story.toPlainText()
+    told = user.live.text_view.toPlainText()
     user.use("mine")
     user.until_ended(user.composer.start)
     assert "mine failed" in user.problem() and "goes on with numpy" in user.problem()
-    assert user.live.story.toPlainText() == told
+    assert user.live.text_view.toPlainText() == told
 
 
 def test_cuda_is_listed_linked_patched_and_marked_where_it_is_wrong(user, tmp_path):

@@ -20,20 +20,21 @@ def made(user):
 def test_a_number_key_switches_in_mid_story_and_changes_no_word(user, stories):
     user.composer.length.setValue(60)
     user.open(stories)
-    whole = user.live.story.toPlainText()
+    whole = user.live.text_view.toPlainText()
     assert user.live.hint.isVisible() == (user.live.history.run.tally.elapsed_ns < 1e9)
     user.use("cpu")
     user.use("numpy")
     user.click(user.composer.reading)
     user.click(user.composer.run)
     user.wait(lambda: made(user) > 60)
-    user.qtbot.keyClick(user.live.story, Qt.Key.Key_4)
+    user.qtbot.keyClick(user.live.text_view, Qt.Key.Key_4)
     user.wait(lambda: user.live.transcript.passages[-1].look == ("cpu", False))
     user.wait(lambda: "waits left out" in user.live.tiles.captions[0].text())
     user.until_ended(lambda: user.click(user.composer.reading))
-    assert user.live.story.toPlainText() == whole
+    assert user.live.text_view.toPlainText() == whole
     tints = {
-        part.format.background().color().name() for part in user.live.story.document().begin().textFormats()
+        part.format.background().color().name()
+        for part in user.live.text_view.document().begin().textFormats()
     }
     assert len(tints) == 3  # the prompt's, and two backends'
 
@@ -53,7 +54,7 @@ def test_pause_holds_the_story_and_stop_ends_it(user, stories):
     user.until_ended(lambda: user.click(user.composer.stop))
     user.click(user.live.copy)
     assert QApplication.clipboard().text().count("Once upon a time") == 1
-    assert user.live.story.toPlainText().count("Once upon a time") > 2
+    assert user.live.text_view.toPlainText().count("Once upon a time") > 2
 
 
 def test_precision_and_threads_switch_and_each_setup_gets_its_own_bar(user, stories):
@@ -143,12 +144,12 @@ def test_a_model_with_a_template_chats_in_turns(user, tmp_path):
     assert second.start.follow_up and second.prompt_tokens > 2 * first.prompt_tokens
     assert user.window.controls.setup.backend == "numpy"  # the digit was typed, not obeyed
     assert (
-        user.live.story.toPlainText().startswith("one\n\n")
-        and "\n\none 4\n\n" in user.live.story.toPlainText()
+        user.live.text_view.toPlainText().startswith("one\n\n")
+        and "\n\none 4\n\n" in user.live.text_view.toPlainText()
     )
     user.click(composer.restart)
     assert say("one").prompt_tokens == first.prompt_tokens
-    assert "one 4" not in user.live.story.toPlainText()
+    assert "one 4" not in user.live.text_view.toPlainText()
     composer.mode.setCurrentText("Story")
     assert not say("").start.chat
 

@@ -10,6 +10,7 @@ from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QApplication
 
 from llamascope.core.backend.loader import Loader
+from llamascope.core.backend.spec import Roof
 from llamascope.core.engine import events
 from llamascope.core.results.records import Record
 from llamascope.core.worker import jobs
@@ -17,7 +18,7 @@ from llamascope.gui.bridge import Measuring
 from support.load import others_use
 
 LEFT = Qt.MouseButton.LeftButton
-ROOFS = [{"name": "memory", "kind": "memory", "rate": 20}, {"name": "f32", "kind": "arithmetic", "rate": 90}]
+ROOFS = [Roof("memory", "memory", 20), Roof("f32", "arithmetic", 90)]
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def page(user, stories):
 
 @pytest.fixture
 def known_roofs(monkeypatch):
-    monkeypatch.setattr(jobs, "run", lambda *_: (roofs for roofs in [ROOFS]))
+    monkeypatch.setattr(jobs, "run", lambda *_, kind: (roofs for roofs in [ROOFS]))
 
 
 def visit(user):
@@ -56,10 +57,10 @@ def click_plot(user, chart, across):
 
 
 def test_a_click_on_a_word_shows_that_very_token(user, page, known_roofs, tmp_path):
-    made, story = user.all(events.Tokens), user.live.story
-    cursor = QTextCursor(story.document())
-    cursor.setPosition(story.toPlainText().index(" there") + 3)
-    user.qtbot.mouseClick(story.viewport(), LEFT, pos=story.cursorRect(cursor).center())
+    made, text_view = user.all(events.Tokens), user.live.text_view
+    cursor = QTextCursor(text_view.document())
+    cursor.setPosition(text_view.toPlainText().index(" there") + 3)
+    user.qtbot.mouseClick(text_view.viewport(), LEFT, pos=text_view.cursorRect(cursor).center())
     user.wait(lambda: page.isVisible() and page.selection.profile.roofs)
     settle(user, page)
     timeline = page.selection.timeline

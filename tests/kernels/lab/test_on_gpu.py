@@ -10,11 +10,11 @@ from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.lab import storage
-from llamascope.core.lab.experiment import Notice
 from llamascope.core.lab.listing import patched, unverified
 from llamascope.core.lab.sources import Source, encoded
 from llamascope.core.lab.studies import BUILT_IN, open_study
 from llamascope.core.system.progress import quiet
+from llamascope.core.worker.supervisor import Notice
 from llamascope.kernels.cuda.runtime import driver
 from llamascope.kernels.lab import counters
 from llamascope.kernels.lab.registry import with_lab
