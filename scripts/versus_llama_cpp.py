@@ -61,10 +61,10 @@ def describe(writer: gguf.GGUFWriter, weights: Weights) -> None:
     config = weights.config
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.dim)
-    writer.add_feed_forward_length(config.layer.ffn.ffn_dim)
+    writer.add_feed_forward_length(config.layers[0].ffn.ffn_dim)
     writer.add_block_count(len(config.layers))
-    writer.add_head_count(config.layer.mixer.heads)
-    writer.add_head_count_kv(config.layer.mixer.kv_heads)
+    writer.add_head_count(config.layers[0].mixer.heads)
+    writer.add_head_count_kv(config.layers[0].mixer.kv_heads)
     writer.add_layer_norm_rms_eps(config.norm_eps)
     kind = gguf.TokenType
     pieces = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}

@@ -3,12 +3,15 @@
 import logging
 import time
 import weakref
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..model.config import Mixer
 from ..model.finite import DamagedWeights, checked_weights, require_finite_output
 from ..model.model import Model
+from ..model.state_sizes import state_bytes_read
 from ..model.weights import Weights, at_precision
 from ..system.errors import Cancelled, UserError, explain
 from ..system.progress import Progress
@@ -39,6 +42,7 @@ class LoadedBackend:
     need: MemoryNeed
     compile_s: float
     load_s: float  # validation, repacking, upload and warm-up
+    mixers: Counter[Mixer]  # the model's
     limit_gb_s: float | None = None  # measured when nothing else runs
     closed: bool = False
 
@@ -47,11 +51,11 @@ class LoadedBackend:
         self.backend.close()
 
     def bytes_read(self, start: int, count: int) -> int:
-        """The weights and cache that `count` tokens read, the first of them fed at position `start`."""
+        """The weights and state that `count` tokens read, the first of them fed at position `start`."""
         if not offers(self.backend, Profilable):
             return 0
-        positions = count * start + count * (count + 1) // 2
-        return count * self.backend.bytes_per_token + positions * self.backend.bytes_per_position
+        state = state_bytes_read(self.mixers, start, count, self.backend.f32_cache)
+        return count * self.backend.bytes_per_token + state.total()
 
     def measure_limit_gb_s(self, seconds: float) -> float | None:
         return self.backend.measure_read_gb_s(seconds) if offers(self.backend, Profilable) else None
@@ -152,7 +156,7 @@ class Loader:
         compiled = time.perf_counter()
         try:
             require_correct(self.registry, setup, weights, progress)
-            backend = spec.load(weights, setup, self.context, progress)
+            backend = spec.open(weights, setup, self.context, progress)
         except MemoryError as error:
             raise self._shortage(setup) from error
         try:
@@ -163,6 +167,8 @@ class Loader:
             backend.close()
             raise
         load_s = time.perf_counter() - compiled
-        loaded = LoadedBackend(backend, spec, setup, self.precision(setup), need, compiled - start, load_s)
+        loaded = LoadedBackend(
+            backend, spec, setup, self.precision(setup), need, compiled - start, load_s, weights.config.mixers
+        )
         self._loaded.add(loaded)
         return loaded

@@ -43,6 +43,7 @@ class TokenChunk:
     elapsed_ns: NDArray[np.int64]  # since the previous token ended; for the first, since the request began
     kernel_ns: Mapping[str, int]  # summed over the chunk, named as in `stages`; empty if it was not timed
     stamps: Stamps | None = None  # if the request asked for them
+    experts: NDArray[np.int16] | None = None  # (token, layer with experts, used): those that it was routed to
 
 
 class Backend(Protocol):
@@ -68,7 +69,11 @@ class Backend(Protocol):
         ...
 
     def truncate(self, length: int) -> None:
-        """Go back: forget every position from `length` on."""
+        """Go back: forget every position from `length` on.
+
+        With windows or recurrent layers it may forget more, which `self.length` then shows. It can always go
+        back a short way, or to where its last prompt or request began.
+        """
         ...
 
     def close(self) -> None:
@@ -92,11 +97,23 @@ class HandsOverState(Backend, Protocol):
     def import_state(self, state: SequenceState) -> None: ...
 
 
+class TakesSnapshots(GivesLogits, HandsOverState, Protocol):
+    """With this, `Rewinding` gives `truncate` to a backend for a model with windows or recurrent layers."""
+
+    def save(self, slot: int) -> None:
+        """Copy `length`, and the state of each layer that `is_overwritten`, to one of `SNAPSHOTS` slots."""
+        ...
+
+    def restore(self, slot: int | None) -> None:
+        """Go back to what was saved in `slot`, or with None to the empty sequence."""
+        ...
+
+
 class Profilable(Backend, Protocol):
     """Without this, a backend has a speed but no GB/s and no limit."""
 
-    bytes_per_token: int  # of weights read
-    bytes_per_position: int  # of KV cache read, for each position so far
+    bytes_per_token: int  # of weights read, counting only the experts that a token uses
+    f32_cache: bool  # otherwise its keys and values are f16
 
     def measure_read_gb_s(self, seconds: float) -> float:
         """The best rate, over about `seconds`, of plainly reading these weights where this backend does."""

@@ -9,7 +9,8 @@ from ..model.tensors import Tensor
 from ..model.weights import Weights, at_precision
 from ..system.progress import Progress
 from .options import BackendOptions
-from .protocols import Backend
+from .protocols import Backend, TakesSnapshots, offers
+from .rewind import Rewinding
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class BackendSpec:
     shares: str | None = None  # backends that name the same pool hold one copy of a model's weights
     revision: str = ""  # as in `BackendOptions`
     probe: HardwareProbe = field(default_factory=HardwareProbe)
+
+    def open(self, weights: Weights, options: BackendOptions, context: int, progress: Progress) -> Backend:
+        """`load` it, and see that it can go back whatever the model."""
+        backend = self.load(weights, options, context, progress)
+        if weights.config.overwrites_state(context) and offers(backend, TakesSnapshots):
+            return Rewinding(backend)
+        return backend
 
     def as_held(self, weights: Weights) -> Weights:
         """`weights` in the types in which this backend holds and reads them."""

@@ -1,40 +1,44 @@
 """The state of a sequence, as one backend hands it to the next: one entry for each layer."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..model.config import Config
+from ..model.state_sizes import state_shapes
 
+LayerState = tuple[NDArray[Any], ...]
+"""What one layer keeps between tokens. Positions are in order, with the newest last.
 
-class KvCache(NamedTuple):
-    """One attention layer's keys (after RoPE, in adjacent pairs) and values: (kv_heads, length, head_size).
+| Mixer | Arrays |
+|---|---|
+| Attention | Keys (after RoPE, in adjacent pairs) and values, each (kv_heads, positions, head_size) |
+| Attention with a window | The same, of only the positions in the last token's window |
+| Attention that shares a cache | None |
+| Delta net | The convolution's last inputs (taps - 1, channels); the memory (heads, key_size, value_size) |
+| Short convolution | Its last inputs (taps - 1, channels) |
 
-    They are f32 or f16, as the backend kept them, so that two backends of one kind convert nothing.
-    """
-
-    keys: NDArray[Any]
-    values: NDArray[Any]
+Keys and values are f32 or f16, as the backend kept them, so that two backends of one kind convert nothing.
+"""
 
 
 @dataclass(frozen=True)
 class SequenceState:
-    layers: Sequence[KvCache]
-
-    @property
-    def length(self) -> int:
-        """The positions that it covers."""
-        return self.layers[0].keys.shape[1]
+    length: int  # the positions that it covers
+    layers: Sequence[LayerState]
 
     @staticmethod
     def filled(config: Config, length: int, fill: Callable[..., NDArray[Any]] = np.zeros) -> "SequenceState":
         """A state whose arrays are made by `fill(shape)`."""
-        shapes = ((2, layer.mixer.kv_heads, length, layer.mixer.head_size) for layer in config.layers)
-        return SequenceState([KvCache(*fill(shape)) for shape in shapes])
+        layers = [tuple(map(fill, state_shapes(layer.mixer, length))) for layer in config.layers]
+        return SequenceState(length, layers)
+
+    def arrays(self) -> Iterator[NDArray[Any]]:
+        return (array for layer in self.layers for array in layer)
 
     def map(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "SequenceState":
-        """The same, with `change` applied to each layer's keys and to its values."""
-        return SequenceState([KvCache(*map(change, layer)) for layer in self.layers])
+        """The same, with `change` applied to each array."""
+        return replace(self, layers=[tuple(map(change, layer)) for layer in self.layers])

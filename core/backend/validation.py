@@ -8,7 +8,6 @@ round by a known amount. Whether the file is sound is a separate question, which
 import contextlib
 import functools
 import hashlib
-import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.shapes import seeded_like
-from ..model.ops import Attend, Op, ops
+from ..model.config import Attention, Config, LayerSpec
+from ..model.op_types import Gemv, Op
+from ..model.ops import layer_ops
 from ..model.quant import BLOCK, FLOAT_TYPES, Floats
 from ..model.tensors import Tensor
 from ..model.weights import Weights, is_f32
@@ -38,7 +39,10 @@ DEPTH = 400
 """Positions of seeded KV cache in the second run. The CPU and the GPU both split attention from 256 on."""
 
 _MOST_PROMPT = 39  # several tiles of tokens in every prefill kernel, and a ragged last one
-_STEPS = 3
+_STEPS, _ROUTED_STEPS = 3, 8
+_LONGEST_WINDOW = 300
+# A delta net's memory is a sum of products, so a few of its values are far above the rest.
+_STATE_OUTLIERS = 4
 _verdicts = DiskCache("validated", 2000)
 
 
@@ -50,21 +54,35 @@ class Comparison(NamedTuple):
 
 def _kind(weights: Weights, op: Op) -> Hashable:
     """What decides which kernel runs `op`."""
-    if isinstance(op, Attend):
-        return op.spec
-    return op.label, op.columns, op.bias, *((one.rows, one.encoding) for one in weights.matrices_of(op))
+    tensors = weights.matrices_of(op) if isinstance(op, Gemv) else ()
+    return weights.config.layers[op.layer], op.label, op.output, *(one.encoding for one in tensors)
 
 
 def probe_for(weights: Weights) -> Weights:
     """A seeded network with as few layers as hold every kind of stage that `weights` has.
 
-    One more layer follows them, because prefill skips all of the last layer but its keys and values.
+    One more layer follows them, because prefill skips all of the last layer but its state.
     """
     first_layers: dict[Hashable, int] = {}
-    for op in ops(weights.config)[:-1]:
-        first_layers.setdefault(_kind(weights, op), op.layer)
-    few = weights.with_layers([*sorted(set(first_layers.values())), 0])
-    return replace(seeded_like(few), tuned_like=weights)
+    for layer in range(len(weights.layers)):
+        for op in layer_ops(weights.config, layer):
+            first_layers.setdefault(_kind(weights, op), layer)
+    probe = seeded_like(weights, [*sorted(set(first_layers.values())), 0])
+    return replace(probe, config=_for_any_context(probe.config), tuned_like=weights)
+
+
+def _for_any_context(config: Config) -> Config:
+    """The same, with windows that slide within the probe's few positions, and one set of RoPE's angles."""
+
+    def changed(layer: LayerSpec) -> LayerSpec:
+        if not isinstance(mixer := layer.mixer, Attention):
+            return layer
+        window = mixer.window and min(mixer.window, _LONGEST_WINDOW)
+        return replace(
+            layer, mixer=replace(mixer, window=window, rope=replace(mixer.rope, long_divisors=None))
+        )
+
+    return replace(config, layers=tuple(map(changed, config.layers)))
 
 
 def _tolerance(spec: BackendSpec, weights: Weights) -> float:
@@ -76,7 +94,7 @@ def _tolerance(spec: BackendSpec, weights: Weights) -> float:
 
 def _seeded_state(probe: Weights, length: int) -> SequenceState:
     """Large keys make each query pick out a few positions, so that losing any span of them shows."""
-    normal = functools.partial(np.random.default_rng(0).normal, 0, 2)
+    normal = functools.partial(np.random.default_rng(0).normal, 0, 2 if length else 0)
     return SequenceState.filled(probe.config, length, normal).map(lambda array: array.astype(np.float16))
 
 
@@ -85,30 +103,55 @@ def _error(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any]) -> floa
     return float(largest) if np.isfinite(largest) else np.inf
 
 
+def _error_by_token(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any], routed: bool) -> float:
+    """The same, of arrays (token, ...).
+
+    Where two experts nearly tie, rounding may rightly choose the other. So in a `routed` model the worst
+    quarter of the tokens are passed over, unless they are not finite.
+    """
+    if not routed or not np.isfinite(actual).all():
+        return _error(expected, actual)
+    errors = sorted(map(_error, expected, actual))
+    return errors[-1 - (len(errors) + 2) // 4]
+
+
+def _state_errors(
+    config: Config, right: SequenceState, own: SequenceState, count: int
+) -> Iterator[tuple[str, float]]:
+    """Of what the last `count` tokens left in each layer."""
+    routed = bool(config.expert_layers)
+    for layer, right_arrays, own_arrays in zip(config.layers, right.layers, own.layers, strict=True):
+        for expected, actual in zip(right_arrays, own_arrays, strict=True):
+            if isinstance(layer.mixer, Attention):
+                by_token = (array[:, -count:].swapaxes(0, 1) for array in (expected, actual))
+                yield "keys or values", _error_by_token(*by_token, routed)
+            elif not routed:  # It mixes all tokens, ties among them. The logits still depend on it.
+                yield "recurrent states", _error(expected, actual) / _STATE_OUTLIERS
+
+
 def _run(
     registry: BackendRegistry, backend: GivesLogits, probe: Weights, depth: int
 ) -> Iterator[tuple[str, float]]:
     """Prefill after `depth` positions, generate, and decode those tokens again for their logits."""
-    count = min(_MOST_PROMPT, backend.prefill_chunk + 2)
+    count, routed = min(_MOST_PROMPT, backend.prefill_chunk + 2), bool(probe.config.expert_layers)
+    steps = _ROUTED_STEPS if routed else _STEPS
     *prompt, first = np.random.default_rng(depth).integers(0, probe.config.vocab, count + 1).tolist()
-    past, decode_from = _seeded_state(probe, depth), depth + count
+    past, where = _seeded_state(probe, depth), f"at depth {depth}"
     holder: Backend = backend
     if offers(holder, HandsOverState):
         holder.import_state(past)
     backend.prefill(prompt)
-    chunks = backend.generate(Request(first, np.zeros(_STEPS, np.float32)))
+    chunks = backend.generate(Request(first, np.zeros(steps, np.float32)))
     made = [token for chunk in chunks for token in chunk.tokens.tolist()]
-    backend.truncate(decode_from)
+    backend.truncate(depth + count)
     logits = backend.logits([first, *made[:-1]])
-    right_logits, right_state = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], _STEPS)
+    right_logits, right_state = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], steps)
 
-    where = f"at depth {depth}"
-    layers = holder.export_state().layers if offers(holder, HandsOverState) else ()
-    for own, right in zip(itertools.chain(*layers), itertools.chain(*right_state.layers), strict=False):
-        error = _error(right[:, depth:decode_from], own[:, depth:decode_from])
-        yield f"keys or values after prefill {where}", error
-    yield f"logits {where}", _error(right_logits, logits)
-    yield f"greedy tokens {where}", _error(logits.max(axis=1), logits[np.arange(_STEPS), made])
+    if offers(holder, HandsOverState):
+        for name, error in _state_errors(probe.config, right_state, holder.export_state(), count + steps):
+            yield f"{name} after prefill {where}", error
+    yield f"logits {where}", _error_by_token(right_logits, logits, routed)
+    yield f"greedy tokens {where}", _error(logits.max(axis=1), logits[np.arange(steps), made])
 
 
 def _exact_products(matmul: Callable[[Tensor, Floats], Floats], probe: Weights) -> Iterator[Comparison]:
@@ -135,7 +178,9 @@ def compare(
     def checking(message: str, fraction: float | None) -> None:
         progress(f"Checking {spec.id} against the reference, once", fraction)
 
-    with contextlib.closing(spec.load(probe, setup, DEPTH + _MOST_PROMPT + _STEPS, checking)) as backend:
+    with contextlib.closing(
+        spec.open(probe, setup, DEPTH + _MOST_PROMPT + _ROUTED_STEPS, checking)
+    ) as backend:
         depths = (0, DEPTH) if offers(backend, HandsOverState) else (0,)
         if not offers(backend, GivesLogits):
             return []

@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -91,7 +92,7 @@ class Gguf(Checkpoint):
     def _rope_divisors(self, config: Config) -> Floats | None:
         if (stored := self.tensors.get(_ROPE_DIVISORS)) is None:
             return None
-        pairs = config.layer.mixer.head_size // 2
+        pairs = config.layers[0].mixer.head_size // 2
         fits = stored.reader is float_tensor and stored.shape == (pairs,)
         if not fits or not ((divisors := stored.tensor().floats()[0]) > 0).all():
             raise stored.file.damaged(f"{_ROPE_DIVISORS} is not {pairs} numbers above 0")
@@ -102,7 +103,11 @@ class Gguf(Checkpoint):
         converted = Counter(
             stored.kind for stored in self.tensors.values() if stored.reader is converted_tensor
         )
-        return table.weights(self._rope_divisors(table.config)), [
+        weights = table.weights()
+        if (divisors := self._rope_divisors(table.config)) is not None:
+            rope = replace(table.config.layers[0].mixer.rope, divisors=tuple(divisors.tolist()))
+            weights = replace(weights, config=table.config.with_attention(rope=rope))
+        return weights, [
             f"{kind} has no kernel here, so {count} of the tensors run converted to q8_0, which is larger."
             for kind, count in sorted(converted.items())
         ]

@@ -83,6 +83,7 @@ class Llama2c(Checkpoint):
                 "checkpoint or a Hugging Face folder."
             )
         self._config = llama_config(dim, ffn_dim, layers, heads, kv_heads, dim // heads, vocab, context)
+        self._head_size = dim // heads
         check_config(file.name, self._config)
         self.tensors = dict(self._lay_out(_V1_ORDER, 256) if versioned else self._lay_out(_V0_ORDER, 28))
         self.format, self.precision = f"llama2.c v{version}", "q8_0" if self._group else "f32"
@@ -92,7 +93,7 @@ class Llama2c(Checkpoint):
     def _lay_out(self, order: tuple[str, ...], offset: int) -> Iterator[tuple[str, StoredTensor]]:
         config, file = self._config, self._file
         shapes = outer_shapes(config) | layer_shapes(config, 0)
-        shapes["rope"] = (config.context * config.layer.mixer.head_size,)
+        shapes["rope"] = (config.context * self._head_size,)
         for role in order if self._tied else (*order, "lm_head"):
             shape, count = shapes[role], math.prod(shapes[role])
             nbytes, kind, reader = 4 * count, "F32", float_tensor

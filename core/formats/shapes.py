@@ -1,14 +1,16 @@
 """Random weights at the sizes of real models, for measuring speed without a download."""
 
 import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.config import Config, llama_config
+from ..model.config import Attention, Config, llama_config
 from ..model.model import Model
-from ..model.ops import layer_shapes
+from ..model.ops import layer_shapes, outer_shapes
 from ..model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, Floats, round_up
 from ..model.tensors import Rows, Tensor
 from ..model.weights import MATRICES, Layer, Weights
@@ -61,41 +63,62 @@ class RandomTensor(Tensor):
         return Codes(self.encoding, noise[:, :padded] & np.uint8(2**kind.bits - 1), scales, minimums)
 
 
-def seeded_like(weights: Weights, seed: int = 0) -> Weights:
-    """Random weights in the sizes and encodings of `weights`, with every activation of about size 1."""
+def _network(
+    config: Config, tied: bool, weight: Callable[[int | None, str, tuple[int, ...]], Any]
+) -> Weights:
+    """A network made of `weight(layer, name, shape)`. The layer is None for the weights outside them."""
+    shapes = {name: shape for name, shape in outer_shapes(config).items() if not (tied and name == "lm_head")}
+    outer = {name: weight(None, name, shape) for name, shape in shapes.items()}
+    outer.setdefault("lm_head", outer["embedding"])
+    layers = tuple(
+        Layer[Tensor](
+            **{name: weight(number, name, shape) for name, shape in layer_shapes(config, number).items()}
+        )
+        for number in range(len(config.layers))
+    )
+    return Weights(config, layers=layers, **outer)
+
+
+def _tamed(config: Config, layer: int | None, name: str, vector: Floats) -> Floats:
+    """Most vectors may be any numbers of about size 1. These would make the network unstable."""
+    mixer = None if layer is None else config.layers[layer].mixer
+    if name == "decay_rate":  # Some heads remember for a token or two, and some for hundreds.
+        return -np.geomspace(0.003, 1, len(vector), dtype=np.float32) * np.abs(vector)
+    if name == "qk_norm" and isinstance(mixer, Attention) and mixer.scale:
+        vector[0] /= mixer.scale * mixer.head_size**0.5
+    if name in ("conv", "choice_bias", "router_bias", "experts_gate_up_bias", "experts_down_bias"):
+        return (np.abs(vector) - 1) * np.float32(0.2 if name == "choice_bias" else 1.5)
+    return np.abs(vector) if name in ("multiplier", "expert_scales") else vector
+
+
+def seeded_like(weights: Weights, layers: Sequence[int], seed: int = 0) -> Weights:
+    """Random weights in the sizes and encodings of some `layers` of `weights`, with activations of size 1."""
     rng, numbers = np.random.default_rng(seed), itertools.count()
+    config = replace(weights.config, layers=tuple(weights.config.layers[number] for number in layers))
 
-    def matrix(tensor: Tensor) -> Tensor:
-        gain = tensor.columns**0.5 if tensor is weights.embedding else 1
-        return RandomTensor(tensor.rows, tensor.columns, (seed, next(numbers)), tensor.encoding, gain)
+    def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
+        if name not in MATRICES:
+            vector = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
+            return _tamed(config, layer, name, vector.astype(np.float32))
+        encoding = getattr(weights if layer is None else weights.layers[layers[layer]], name).encoding
+        gain = shape[1] ** 0.5 / config.embedding_scale if name == "embedding" else 1
+        return RandomTensor(shape[0], shape[1], (seed, next(numbers)), encoding, gain)
 
-    def vector(like: Floats) -> Floats:
-        return (rng.uniform(0.5, 1.5, like.shape) * rng.choice([-1, 1], like.shape)).astype(np.float32)
-
-    return weights.map(matrix, vector)
+    return _network(config, weights.tied, weight)
 
 
 def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
     rng, numbers = np.random.default_rng(seed), itertools.count()
 
-    def matrix(rows: int, columns: int) -> Tensor:
-        return RandomTensor(rows, columns, (seed, next(numbers)))
+    def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
+        if name in MATRICES:
+            return RandomTensor(shape[0], shape[1], (seed, next(numbers)))
+        vector = rng.uniform(0.5, 1.5, shape).astype(np.float32)
+        if name == "final_norm":
+            vector[::2] *= -1  # or a tied model would keep choosing the token that it has just read
+        return _tamed(config, layer, name, vector)
 
-    def vector(*shape: int) -> Floats:
-        return rng.uniform(0.5, 1.5, shape).astype(np.float32)
-
-    def layer(number: int) -> Layer[Tensor]:
-        parts: dict[str, Any] = {}
-        for name, shape in layer_shapes(config, number).items():
-            parts[name] = matrix(*shape) if name in MATRICES else vector(*shape)
-        return Layer(**parts)
-
-    embedding = matrix(config.vocab, config.dim)
-    lm_head = embedding if tied else matrix(config.vocab, config.dim)
-    final_norm = vector(config.dim)
-    final_norm[::2] *= -1  # or a tied model would keep choosing the token that it has just read
-    layers = tuple(map(layer, range(len(config.layers))))
-    return Weights(config, embedding, layers, final_norm, lm_head)
+    return _network(config, tied, weight)
 
 
 class ShapeTokenizer:

@@ -10,7 +10,7 @@ import numpy as np
 from ..model.config import Attention, Config
 from ..model.families.registry import FAMILIES
 from ..model.fields import brief
-from ..model.ops import layer_shapes, lm_head_op
+from ..model.ops import layer_shapes, outer_shapes
 from ..model.quant import Floats
 from ..model.tensors import Tensor
 from ..model.weights import MATRICES, Layer, Weights
@@ -65,11 +65,6 @@ def check_config(name: str, config: Config) -> None:
             raise UserError(f"{name} cannot be run: {cause}. Choose another model.")
 
 
-def outer_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """The shapes of the weights that belong to no layer."""
-    return {"embedding": (config.vocab, config.dim), **lm_head_op(config).weight_shapes()}
-
-
 def _file_tensors(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """The role and shape of each tensor in which a file keeps one of a layer's weights."""
     match weight:
@@ -122,11 +117,11 @@ class TensorTable:
                 for role, shape in _file_tensors(spec.mixer, weight, whole).items():
                     yield self.naming[role].format(layer), shape
 
-    def weights(self, rope_divisors: Floats | None = None) -> Weights:
+    def weights(self) -> Weights:
         embedding = self._matrix("embedding")
         lm_head = embedding if self.tied else self._matrix("lm_head")
         layers = tuple(map(self._layer, range(len(self.config.layers))))
-        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head, rope_divisors)
+        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head)
 
     def _layer(self, layer: int) -> Layer[Tensor]:
         weights: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..formats.checkpoint import Checkpoint
 from ..formats.shapes import PREFIX, SHAPES, open_shape
 from ..formats.stored import StoredTensor
-from ..model.ops import cache_bytes
+from ..model.state_sizes import state_bytes
 from ..model.weights import at_precision, is_f32, parameter_count, weight_bytes
 from ..system.errors import UserError
 from .catalogue import Entry
@@ -55,7 +55,7 @@ def list_shape(reference: str, precision: str = "f32") -> ModelListing:
         size_bytes=held,
         weight_bytes=held,
         token_bytes=held - (0 if weights.tied else weights.embedding.nbytes),
-        position_bytes=cache_bytes(weights.config, 1, is_f32(weights)),
+        position_bytes=state_bytes(weights.config, 1, is_f32(weights)),
     )
 
 
@@ -101,7 +101,7 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> Mode
     with contextlib.suppress(UserError):
         config = checkpoint.config()
         f32 = all(stored.kind == "F32" for stored in tensors.values() if len(stored.shape) > 1)
-        listing = replace(listing, position_bytes=cache_bytes(config, 1, f32), max_context=config.context)
+        listing = replace(listing, position_bytes=state_bytes(config, 1, f32), max_context=config.context)
     return listing
 
 

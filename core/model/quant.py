@@ -1,7 +1,7 @@
 """The number formats in which the fused backends hold weights, and conversion into them.
 
 Every quantised type that a file can hold is one of a few block encodings here, so a backend needs
-seven integer kernels rather than one for each type.
+eight integer kernels rather than one for each type.
 """
 
 from dataclasses import dataclass, replace
@@ -37,6 +37,7 @@ class BlockEncoding:
 
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_TWICE_FP4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)  # doubled, to be whole numbers
 
 BLOCK_ENCODINGS = {
     "q8_0": BlockEncoding(8, zero=128),
@@ -46,6 +47,7 @@ BLOCK_ENCODINGS = {
     "q4_0": BlockEncoding(4, zero=8),
     "q4_1": BlockEncoding(4, has_minimum=True),  # also Q4_K
     "iq4_nl": BlockEncoding(4, table=_NONLINEAR),  # also IQ4_XS
+    "mxfp4": BlockEncoding(4, table=_TWICE_FP4),
 }
 
 

@@ -8,17 +8,24 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 STAGES = {
+    "experts": "Matmuls of the experts that a token was routed to",
+    "router": "Scoring and choosing experts",
     "qkv": "Query, key and value matmuls",
-    "out": "Attention output matmul",
+    "in_proj": "Input matmuls of a delta net or a convolution",
+    "out": "Output matmul of attention, a delta net or a convolution",
     "gate_up": "Feed-forward gate and up matmuls",
     "down": "Feed-forward down matmul",
     "logits": "Classifier matmul",
+    "layer_inputs": "Per-layer embeddings and their matmuls",
     "attention": "Attention over the KV cache",
+    "delta_net": "Updating and reading a delta net's memory",
+    "conv": "Short convolution over the last few tokens",
     "sample": "Choosing the next token",
     "embed": "Embedding look-up",
     "norm": "RMSNorm",
     "rope": "Rotary position embedding",
     "swiglu": "Feed-forward activation",
+    "geglu": "Feed-forward activation, with GELU",
     "copy_in": "Copies to the GPU",
     "copy_out": "Copies from the GPU",
     "launch": "The GPU waiting for the host to launch work",
@@ -26,7 +33,7 @@ STAGES = {
     "other": "The rest of the token",
 }
 
-MATMULS = ("qkv", "out", "gate_up", "down", "logits")
+MATMULS = ("qkv", "in_proj", "out", "gate_up", "down", "router", "experts", "layer_inputs", "logits")
 COPIES = ("copy_in", "copy_out")
 
 

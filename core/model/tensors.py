@@ -42,7 +42,10 @@ class Tensor(ABC):
             return rows.floats()[:, : self.columns]
         return rows.astype(np.float32, copy=False)
 
-    def __getitem__(self, rows: Sequence[int]) -> Floats:
+    def __getitem__(self, rows: Sequence[int] | slice) -> Any:
+        """A slice gives a tensor, and a list of rows gives their f32 values."""
+        if isinstance(rows, slice):
+            return RowSlice(self, *rows.indices(self.rows)[:2])
         return np.concatenate([self.floats(row, row + 1) for row in rows])
 
     def in_chunks(self, work: Callable[[int, int], object], multiple: int = 1) -> None:
@@ -80,6 +83,17 @@ class Plain(Tensor):
 
     def read(self, start: int, stop: int) -> Rows:
         return self._array[start:stop]
+
+
+class RowSlice(Tensor):
+    """Some consecutive rows of another tensor."""
+
+    def __init__(self, source: Tensor, start: int, stop: int) -> None:
+        super().__init__(stop - start, source.columns, source.encoding)
+        self._source, self._start = source, start
+
+    def read(self, start: int, stop: int) -> Rows:
+        return self._source.read(self._start + start, self._start + min(stop, self.rows))
 
 
 class Converted(Tensor):

@@ -9,8 +9,10 @@ from ..backend.inspection import Inspection
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
 from ..backend.protocols import Profilable, offers
-from ..model.ops import Gemv, ops
+from ..model.op_types import Gemv
+from ..model.ops import ops
 from ..model.stages import MATMULS
+from ..model.state_sizes import state_bytes_read
 from ..model.weights import Weights
 
 
@@ -53,7 +55,9 @@ def stage_costs(weights: Weights, bytes_per_position: int = 0) -> dict[str, Cost
     for op in ops(weights.config):
         flops[op.stage] += op.flops
         if isinstance(op, Gemv):
-            nbytes[op.stage] += sum(tensor.nbytes for tensor in weights.matrices_of(op))
+            nbytes[op.stage] += round(
+                op.share_read * sum(tensor.nbytes for tensor in weights.matrices_of(op))
+            )
     return {stage: Cost(nbytes[stage], flops[stage]) for stage in flops}
 
 
@@ -61,7 +65,12 @@ def cost_model_of(loader: Loader, loaded: LoadedBackend) -> CostModel:
     weights, spec, backend = loader.held(loaded), loaded.spec, loaded.backend
     costs, inspection = {}, Inspection()
     if offers(backend, Profilable):
-        costs, inspection = stage_costs(weights, backend.bytes_per_position), backend.inspect()
+        costs, inspection = (
+            stage_costs(
+                weights, state_bytes_read(weights.config.mixers, 0, 1, backend.f32_cache)["attention"]
+            ),
+            backend.inspect(),
+        )
     costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
     kind = spec.on_gpu, spec.offloads_matmul, spec.dequantises
     return CostModel(loaded.setup, len(weights.layers), costs, *kind, spec.probe.chain_gflop_s(), inspection)

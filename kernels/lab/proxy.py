@@ -16,6 +16,8 @@ from ...core.backend.protocols import Request, TokenChunk
 from ...core.backend.state import SequenceState
 from ...core.lab import experiment
 from ...core.lab.sources import Source
+from ...core.model.op_types import ExpertGemv
+from ...core.model.ops import gemvs
 from ...core.model.quant import Floats
 from ...core.model.tensors import Tensor
 from ...core.model.weights import Weights
@@ -32,7 +34,7 @@ class KernelFailed(RuntimeError):
 
 
 class Proxy:
-    prefill_chunk = 1
+    prefill_chunk, f32_cache = 1, True
 
     def __init__(
         self, source: Source, weights: Weights, setup: BackendOptions, context: int, progress: Progress
@@ -54,15 +56,20 @@ class Proxy:
     def _send_model(self, weights: Weights, context: int, progress: Progress) -> None:
         numbers, expand = dict[Tensor, int](), with_progress(weights, progress, Tensor.expanded)
         multiplied = set(weights.multiplied())
+        experts = {
+            tensor: op.spec.count
+            for op in gemvs(weights.config)
+            if isinstance(op, ExpertGemv)
+            for tensor in weights.matrices_of(op)
+        }
         for tensor in dict.fromkeys(weights.matrices()):
-            roles = tensor in multiplied, tensor is weights.embedding
+            looked_up = tensor in (weights.embedding, weights.layer_embedding)
+            roles = experts.get(tensor, int(tensor in multiplied)), looked_up
             numbers[tensor] = self._ask(
                 "add", np.ascontiguousarray(expand(tensor)), *roles, progress=progress
             )
         outline = weights.map(numbers.__getitem__, np.array)
-        self.bytes_per_token, self.bytes_per_position = self._ask(
-            "begin", outline, context, progress=progress
-        )
+        self.bytes_per_token = self._ask("begin", outline, context, progress=progress)
 
     def _ask(self, method: str, *arguments: Any, progress: Progress | None = None) -> Any:
         try:
@@ -114,6 +121,12 @@ class Proxy:
 
     def import_state(self, state: SequenceState) -> None:
         self._ask("import_state", state)
+
+    def save(self, slot: int) -> None:
+        self._ask("save", slot)
+
+    def restore(self, slot: int | None) -> None:
+        self._ask("restore", slot)
 
     def measure_read_gb_s(self, seconds: float) -> float:
         return self._ask("measure_read_gb_s", seconds)

@@ -37,6 +37,20 @@ class _KernelMatrix:
         return sum(array.nbytes for array in self.arrays)
 
 
+@dataclass(frozen=True)
+class _Experts:
+    """Gives one expert's matrix for its rows, as a slice of the stacked weights would."""
+
+    matrices: Sequence[_KernelMatrix]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(matrix.nbytes for matrix in self.matrices)
+
+    def __getitem__(self, rows: slice) -> _KernelMatrix:
+        return self.matrices[rows.start // self.matrices[0].rows]
+
+
 class _Server:
     def __init__(self, source: Source, device: Device) -> None:
         self._source, self._device, self._xp = source, device, np
@@ -47,6 +61,7 @@ class _Server:
         self._study, self._tuned = StudyCases(open_study("matvec").source), storage.tuned()
         self._runner = functools.cache(self._make_runner)
         self._matrices: list[Any] = []
+        self._tables: dict[int, Any] = {}
         self.backend: ReferenceBackend | None = None
 
     def _make_runner(self, rows: int, columns: int) -> Runner:
@@ -55,17 +70,17 @@ class _Server:
         plan = self._source.launch_spec.plan({**size, **self._device.values}, chosen)
         return self._device.runner(self._source, plan, size)
 
-    def add(self, floats: Floats, multiplied: bool, looked_up: bool) -> int:
-        matrix, plain = None, None
-        if multiplied:
-            (*arrays, _), _ = self._study.encode(self._source.launch_spec.word("format"), (floats, None))
-            matrix = _KernelMatrix(
-                list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape)
-            )
-            plain = matrix.arrays[0] if arrays[0] is floats else None
-        if looked_up:
-            self._embedding = self._xp.asarray(floats) if plain is None else plain
-        self._matrices.append(matrix)
+    def _encoded(self, floats: Floats) -> _KernelMatrix:
+        (*arrays, _), _ = self._study.encode(self._source.launch_spec.word("format"), (floats, None))
+        return _KernelMatrix(list(map(self._xp.asarray, arrays)), len(floats), self._runner(*floats.shape))
+
+    def add(self, floats: Floats, stacked: int, looked_up: bool) -> int:
+        """`stacked` is how many matrices it holds to multiply by: 0 for a table, and 1 for each expert."""
+        parts = [self._encoded(part) for part in np.split(floats, stacked)] if stacked else []
+        if looked_up:  # A tied embedding is held once, if the kernel takes it as it is.
+            as_it_is = parts and not self._source.launch_spec.word("format")
+            self._tables[len(self._matrices)] = parts[0].arrays[0] if as_it_is else self._xp.asarray(floats)
+        self._matrices.append(_Experts(parts) if stacked > 1 else next(iter(parts), None))
         return len(self._matrices) - 1
 
     def _matmul(self, matrix: _KernelMatrix, inputs: Any) -> Any:
@@ -74,9 +89,11 @@ class _Server:
         own = matrix.runner.bind(out, (*matrix.arrays, self._xp.ascontiguousarray(inputs[0], np.float32)))()
         return (out if own is None else self._xp.asarray(to_host(own)))[None]
 
-    def begin(self, outline: Network[int], context: int) -> tuple[int, int]:
+    def begin(self, outline: Network[int], context: int) -> int:
         network = replace(
-            outline.map(self._matrices.__getitem__, self._xp.asarray), embedding=self._embedding
+            outline.map(self._matrices.__getitem__, self._xp.asarray),
+            embedding=self._tables[outline.embedding],
+            layer_embedding=self._tables.get(outline.layer_embedding),
         )
         nbytes = sum(matrix.nbytes for matrix in network.multiplied())
         if self._source.on_gpu:
@@ -92,9 +109,9 @@ class _Server:
             backend = ReferenceBackend(network, context, self._matmul, read_gb_s=lambda seconds: limit()[0])
         backend.logits([0])  # whatever compiles on first use
         scripts.record_compiled()
-        backend.truncate(0)
+        backend.restore(None)
         self.backend = backend
-        return backend.bytes_per_token, backend.bytes_per_position
+        return backend.bytes_per_token
 
     def token(self, request: Request) -> TokenChunk:
         assert self.backend

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,17 @@ import numpy as np
 from ...core.backend.inspection import Inspection
 from ...core.backend.protocols import Request, TokenChunk
 from ...core.backend.sampler import sample
-from ...core.backend.state import SequenceState
-from ...core.model.ops import cache_bytes, layer_ops
+from ...core.backend.state import LayerState, SequenceState
+from ...core.model.config import is_overwritten
 from ...core.model.quant import Floats
 from ...core.model.weights import Network, Weights
 from ...core.system.progress import Progress
 from ..loading import best_gb_s, with_progress
-from .forward import Matmul, Transformer
-from .stopwatch import Stopwatch
+from .forward import Transformer
+from .parts import Matmul, Timer
+from .stopwatch import Stopwatch, Untimed
 
 _BYTES_A_READ = 64 << 20
-
-
-def untimed(stage: str) -> None:
-    """The `Lap` of a pass that nobody is timing."""
 
 
 def expand(weights: Weights, progress: Progress) -> Network[Floats]:
@@ -34,7 +30,7 @@ def expand(weights: Weights, progress: Progress) -> Network[Floats]:
 class ReferenceBackend:
     """Runs the reference pass on f32 weights with a given matmul, one token a chunk."""
 
-    prefill_chunk = 1
+    prefill_chunk, f32_cache = 1, True
 
     def __init__(
         self,
@@ -53,12 +49,12 @@ class ReferenceBackend:
         self.transformer = Transformer(network, context, matmul, xp)
         self.watch = watch or Stopwatch()
         self.inspection = Inspection()
-        self._layer_ends = [
-            layer_ops(network.config, layer)[-1].stage for layer in range(len(network.layers))
-        ]
         self.length = 0
-        self.bytes_per_token = sum(matrix.nbytes for matrix in network.multiplied())
-        self.bytes_per_position = cache_bytes(network.config, 1, f32=True)
+        self.bytes_per_token = network.sum_a_token(lambda matrix: matrix.nbytes)
+        mixers = (layer.mixer for layer in network.config.layers)
+        self._overwritten = [number for number, mixer in enumerate(mixers) if is_overwritten(mixer, context)]
+        self._snapshots: dict[int | None, tuple[int, list[LayerState]]] = {}
+        self._snapshots[None] = self._snapshot()
         self._on_close, self._read_gb_s, self._xp = on_close, read_gb_s, xp
 
     def to_host(self, array: Floats) -> Floats:
@@ -66,22 +62,22 @@ class ReferenceBackend:
 
     def prefill(self, tokens: Sequence[int]) -> None:
         if len(tokens):
-            self.to_host(self.transformer.forward(tokens, self.length, untimed)[-1])
+            self.to_host(self.transformer.forward(tokens, self.length, Untimed())[-1])
             self.length += len(tokens)
 
     def logits(self, tokens: Sequence[int]) -> Floats:
-        return np.stack([self._step(token, untimed) for token in tokens])
+        return np.stack([self._step(token, Untimed()) for token in tokens])
 
-    def _step(self, token: int, lap: Callable[[str], None]) -> Floats:
-        x = self.transformer.forward([token], self.length, lap)
+    def _step(self, token: int, timer: Timer) -> Floats:
+        x = self.transformer.forward([token], self.length, timer)
         self.length += 1
-        return self.to_host(self.transformer.lm_head(x, lap)[0])
+        return self.to_host(self.transformer.lm_head(x, timer)[0])
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         token, last_ns = request.token, time.perf_counter_ns()
         for draw in request.draws:
-            self.watch.start(self._layer_ends, request.detail)
-            logits = self._step(token, self.watch.lap)
+            self.watch.start(request.detail)
+            logits = self._step(token, self.watch)
             token, probability = sample(logits, request.temperature, request.top_p, draw)
             self.watch.lap("sample")
             kernel_ns, now = self.watch.stop(), time.perf_counter_ns()
@@ -91,6 +87,7 @@ class ReferenceBackend:
                 np.array([now - last_ns], np.int64),
                 kernel_ns,
                 self.watch.stamps(now),
+                np.stack(choices, axis=1).astype(np.int16) if (choices := self.transformer.choices) else None,
             )
             if token in request.stop_tokens:
                 return
@@ -100,21 +97,32 @@ class ReferenceBackend:
         self.length = min(self.length, length)
 
     def export_state(self) -> SequenceState:
-        return SequenceState(self.transformer.caches).map(
-            lambda own: self.to_host(own[:, : self.length].copy())
-        )
+        return self.transformer.export(self.length).map(lambda own: self.to_host(own.copy()))
 
     def import_state(self, state: SequenceState) -> None:
+        self.transformer.fill(state)
         self.length = state.length
-        for own, given in zip(chain(*self.transformer.caches), chain(*state.layers), strict=True):
-            own[:, : self.length] = self._xp.asarray(np.ascontiguousarray(given, np.float32))
+
+    def _snapshot(self) -> tuple[int, list[LayerState]]:
+        """These layers replace their arrays rather than write into them, so nothing need be copied."""
+        mixers = self.transformer.mixers
+        return self.length, [mixers[number].export(self.length) for number in self._overwritten]
+
+    def save(self, slot: int) -> None:
+        self._snapshots[slot] = self._snapshot()
+
+    def restore(self, slot: int | None) -> None:
+        self.length, layers = self._snapshots[slot]
+        for number, layer in zip(self._overwritten, layers, strict=True):
+            self.transformer.mixers[number].fill(layer, self.length)
 
     def measure_read_gb_s(self, seconds: float) -> float:
         if self._read_gb_s:
             return self._read_gb_s(seconds)
 
         blocks = [matrix.reshape(-1).view(np.uint32) for matrix in self.transformer.network.multiplied()]
-        laps = max(1, _BYTES_A_READ // self.bytes_per_token)
+        nbytes = sum(block.nbytes for block in blocks)
+        laps = max(1, _BYTES_A_READ // nbytes)
         if laps > 1:  # A small model is read as one block, many times over, or Python would set the pace.
             blocks = [np.concatenate(blocks)]
 
@@ -122,7 +130,7 @@ class ReferenceBackend:
             for block in blocks:
                 np.broadcast_to(block, (laps, len(block))).max(axis=1, initial=0)
 
-        return best_gb_s(read, laps * self.bytes_per_token, seconds)
+        return best_gb_s(read, laps * nbytes, seconds)
 
     def inspect(self) -> Inspection:
         return self.inspection
@@ -130,4 +138,4 @@ class ReferenceBackend:
     def close(self) -> None:
         if self._on_close:
             self._on_close()
-        del self.transformer, self._read_gb_s
+        del self.transformer, self._read_gb_s, self._snapshots

@@ -1,118 +1,121 @@
-"""The Llama forward pass, written to be read. It defines what every other backend must compute.
+"""The forward pass, written to be read. It defines what every other backend must compute.
 
-It takes several tokens at once, runs on NumPy or CuPy arrays, and leaves the matmul to its caller.
+It takes several tokens at once, runs on NumPy or CuPy arrays, and leaves the matmul to its caller. For a
+Llama, follow `forward` into `AttentionMixer` and `mlp`: every `if` on the way is for a later family.
 """
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.backend.state import KvCache
+from ...core.backend.state import SequenceState
+from ...core.backend.traces import NO_LAYER
+from ...core.model.config import Attention, DeltaNet, LayerSpec, Mlp, ShortConv
 from ...core.model.quant import Floats
 from ...core.model.weights import Layer, Network
+from .attention import AttentionMixer, KvCache
+from .feed_forward import Choices, mixture_of_experts, mlp
+from .parts import Matmul, Pass, Timer, biased, gelu, rms_norm
+from .recurrent import DeltaNetMixer, ShortConvMixer
 
-Matmul = Callable[[Any, Floats], Floats]
-"""Multiplies weights (rows, columns) by inputs (tokens, columns), giving (tokens, rows)."""
-
-Lap = Callable[[str], None]
-"""Told the name of each stage as it ends."""
-
-
-def rms_norm(x: Floats, gain: Floats, eps: float) -> Floats:
-    return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + eps) * gain
-
-
-def softmax(scores: Floats) -> Floats:
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
-
-
-def silu(x: Floats) -> Floats:
-    """`x` times its sigmoid, in a form that cannot overflow."""
-    return x * (1 + np.tanh(x / 2)) / 2  # pyright: ignore[reportReturnType]
-
-
-def rope(x: Floats, turns: Floats) -> Floats:
-    """Turn each adjacent pair of `x` (token, head, head_size): as complex numbers, that is one product."""
-    return (x.view(np.complex64) * turns[:, None]).view(np.float32)
-
-
-def attend(queries: Floats, keys: Floats, values: Floats) -> Floats:
-    """Mix `values` (kv_head, position, size) by how well `keys` match `queries` (token, head, size).
-
-    The queries belong to the last positions. Neighbouring query heads share a key and value head.
-    """
-    tokens, _, head_size = queries.shape
-    kv_heads, positions, _ = keys.shape
-    grouped = queries.reshape(tokens, kv_heads, -1, head_size).transpose(1, 2, 0, 3)
-    scores = grouped @ keys[:, None].swapaxes(-1, -2) / math.sqrt(head_size)  # (kv, group, token, position)
-    for token in range(tokens - 1):
-        scores[:, :, token, positions - tokens + token + 1 :] = -math.inf  # no token sees a later one
-    return (softmax(scores) @ values[:, None]).transpose(2, 0, 1, 3).reshape(tokens, -1)
-
-
-def project(layer: Layer[Any], x: Floats, matmul: Matmul) -> list[Floats]:
-    """The queries, keys and values of `x`."""
-    q, k, v = matmul(layer.wq, x), matmul(layer.wk, x), matmul(layer.wv, x)
-    if (bias := layer.qkv_bias) is None:
-        return [q, k, v]
-    return [q + bias[: q.shape[1]], k + bias[q.shape[1] : -v.shape[1]], v + bias[-v.shape[1] :]]
+TokenMixer = AttentionMixer | DeltaNetMixer | ShortConvMixer
 
 
 class Transformer:
-    """A network, its KV caches and the matmul to run it with. `xp` is the array module."""
+    """A network, the state of one sequence, and the matmul to run it with. `xp` is the array module."""
 
     def __init__(self, network: Network[Any], context: int, matmul: Matmul, xp: Any = np) -> None:
-        self.network, self.matmul = network, matmul
-        mixers = [layer.mixer for layer in network.config.layers]
-        turns = {
-            one: xp.asarray(network.rope_table(one, context).view(np.complex64)[..., 0])
-            for one in set(mixers)
-        }
-        self.turns = [turns[one] for one in mixers]
-        self.caches = [
-            KvCache(*xp.zeros((2, one.kv_heads, context, one.head_size), np.float32)) for one in mixers
-        ]
+        self.network, self.config, self._matmul, self._xp = network, network.config, matmul, xp
+        self.mixers = self._make_mixers(context)
+        self.choices: list[Choices] = []  # in the last pass, for each layer with experts
 
-    def forward(self, tokens: Sequence[int], start: int, lap: Lap) -> Floats:
+    def forward(self, tokens: Sequence[int], start: int, timer: Timer) -> Floats:
         """Run the layers on `tokens`, the first of which is at position `start`. Gives (token, dim)."""
-        matmul, eps, stop = self.matmul, self.network.config.norm_eps, start + len(tokens)
+        config, run = self.config, Pass(self._matmul, timer.lap, self.config.norm_eps, start, self._xp)
+        self.choices = []
         x = self.network.embedding[list(tokens)]
-        lap("embed")
-        for layer, (keys, values), turns in zip(self.network.layers, self.caches, self.turns, strict=True):
-            normed = rms_norm(x, layer.attention_norm, eps)
-            lap("norm")
-            q, k, v = (y.reshape(len(x), -1, keys.shape[-1]) for y in project(layer, normed, matmul))
-            lap("qkv")
-            if layer.qk_norm is not None:
-                q, k = rms_norm(q, layer.qk_norm[0], eps), rms_norm(k, layer.qk_norm[1], eps)
-                lap("norm")
-            q, k = rope(q, turns[start:stop]), rope(k, turns[start:stop])
-            lap("rope")
-            keys[:, start:stop], values[:, start:stop] = k.swapaxes(0, 1), v.swapaxes(0, 1)
-            mixed = attend(q, keys[:, :stop], values[:, :stop])
-            lap("attention")
-            x = x + matmul(layer.wo, mixed)
-            if layer.out_bias is not None:
-                x = x + layer.out_bias
-            lap("out")
-
-            normed = rms_norm(x, layer.ffn_norm, eps)
-            lap("norm")
-            gate, up = matmul(layer.gate, normed), matmul(layer.up, normed)
-            lap("gate_up")
-            hidden = silu(gate) * up
-            lap("swiglu")
-            x = x + matmul(layer.down, hidden)
-            lap("down")
+        if config.embedding_scale != 1:
+            x = x * config.embedding_scale
+        run.lap("embed")
+        layer_inputs = self._layer_inputs(run, tokens, x) if config.layer_input_size else None
+        for number, (spec, layer) in enumerate(zip(config.layers, self.network.layers, strict=True)):
+            timer.layer = number
+            mixed = self.mixers[number](run, layer, run.norm(x, layer.attention_norm))
+            y = biased(run.matmul(layer.wo, mixed), layer.out_bias)
+            run.lap("out")
+            x = self._add(run, x, y, layer.attention_post_norm)
+            x = self._add(run, x, self._feed_forward(run, spec, layer, x), layer.ffn_post_norm)
+            if layer_inputs is not None:
+                y = run.matmul(
+                    layer.layer_out, gelu(run.matmul(layer.layer_gate, x)) * layer_inputs[:, number]
+                )
+                run.lap("layer_inputs")
+                x = self._add(run, x, y, layer.layer_post_norm)
+            if spec.scaled:
+                x = x * layer.multiplier
+        timer.layer = NO_LAYER
         return x
 
-    def lm_head(self, x: Floats, lap: Lap) -> Floats:
+    def lm_head(self, x: Floats, timer: Timer) -> Floats:
         """The logits (token, vocab) of what `forward` gave."""
-        normed = rms_norm(x, self.network.final_norm, self.network.config.norm_eps)
-        lap("norm")
-        logits = self.matmul(self.network.lm_head, normed)
-        lap("logits")
+        normed = rms_norm(x, self.network.final_norm, self.config.norm_eps)
+        timer.lap("norm")
+        logits = self._matmul(self.network.lm_head, normed)
+        if cap := self.config.logit_cap:
+            logits = cap * np.tanh(logits / cap)
+        timer.lap("logits")
         return logits
+
+    def _add(self, run: Pass, x: Floats, y: Floats, post_norm: Floats | None) -> Floats:
+        """Add a block's result `y` to the residual stream."""
+        if post_norm is not None:
+            return x + run.norm(y, post_norm)
+        return x + y if self.config.residual_scale == 1 else x + self.config.residual_scale * y
+
+    def _feed_forward(self, run: Pass, spec: LayerSpec, layer: Layer[Any], x: Floats) -> Floats:
+        if isinstance(spec.ffn, Mlp):
+            return mlp(run, spec.ffn, layer, run.norm(x, layer.ffn_norm))
+        y, chosen = mixture_of_experts(run, spec.ffn, layer, x)
+        self.choices.append(chosen)
+        return y
+
+    def _layer_inputs(self, run: Pass, tokens: Sequence[int], x: Floats) -> Floats:
+        """Per-layer embeddings (token, layer, size): half from a table, and half from the embedding `x`."""
+        network, size = self.network, self.config.layer_input_size
+        looked_up = network.layer_embedding[list(tokens)].reshape(len(x), -1, size) * math.sqrt(size)
+        projected = run.matmul(network.layer_projection, x).reshape(len(x), -1, size) / math.sqrt(x.shape[1])
+        inputs = (looked_up + rms_norm(projected, network.layer_input_norm, run.eps)) / math.sqrt(2)
+        run.lap("layer_inputs")
+        return inputs
+
+    def _make_mixers(self, context: int) -> list[TokenMixer]:
+        xp, caches, mixers = self._xp, dict[int, KvCache](), list[TokenMixer]()
+
+        @functools.cache
+        def tables(spec: Attention) -> tuple[Floats, Floats]:
+            turns = spec.rope.table(spec.head_size, context).view(np.complex64)[..., 0]
+            return xp.asarray(turns), xp.asarray(spec.query_scales(context))
+
+        for number, layer in enumerate(self.config.layers):
+            match spec := layer.mixer:
+                case Attention():
+                    if not spec.shares_kv:
+                        caches[number] = KvCache(spec, context, xp)
+                    mixers.append(AttentionMixer(spec, caches[self.config.kv_layer(number)], *tables(spec)))
+                case DeltaNet():
+                    mixers.append(DeltaNetMixer(spec, xp))
+                case ShortConv():
+                    mixers.append(ShortConvMixer(spec, xp))
+        return mixers
+
+    def export(self, length: int) -> SequenceState:
+        """Views of its own arrays."""
+        return SequenceState(length, [mixer.export(length) for mixer in self.mixers])
+
+    def fill(self, state: SequenceState) -> None:
+        own = state.map(lambda array: self._xp.asarray(np.array(array, np.float32, order="C")))
+        for mixer, layer in zip(self.mixers, own.layers, strict=True):
+            mixer.fill(layer, state.length)

@@ -2,10 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 
 from ...core.backend.protocols import Detail
 from ...core.backend.traces import MAIN, NO_LAYER, RawSpan, Stamps
+
+
+class Untimed:
+    """The timer of a pass that nobody is timing."""
+
+    layer = NO_LAYER
+
+    def lap(self, stage: str) -> None:
+        pass
 
 
 class Stopwatch:
@@ -15,12 +23,10 @@ class Stopwatch:
         self.lane = lane
         self.start()
 
-    def start(self, layer_ends: Sequence[str] = (), detail: Detail = Detail.TOTALS) -> None:
-        """`layer_ends` has the last stage of each layer."""
+    def start(self, detail: Detail = Detail.TOTALS) -> None:
         self.stamping = detail > Detail.TOTALS
         self.layer = NO_LAYER
         self.spans: list[RawSpan] = []
-        self._layer_ends = layer_ends
         self._within: list[tuple[str, str | None, int, int]] = []
         self.restart()
 
@@ -40,10 +46,6 @@ class Stopwatch:
             while self._within:
                 lane, name, start_ns, end_ns = self._within.pop()
                 self.spans.append((lane, name or stage, self.layer, start_ns, end_ns))
-            if stage == "embed":
-                self.layer = 0
-            elif self.layer != NO_LAYER and stage == self._layer_ends[self.layer]:
-                self.layer = self.layer + 1 if self.layer + 1 < len(self._layer_ends) else NO_LAYER
 
     def set_aside(self, stage: str, elapsed_ns: int) -> None:
         """Give `stage` a part of the running lap that was measured by other means, such as a copy."""

@@ -119,7 +119,7 @@ def test_a_cache_of_either_type_comes_back_as_it_went_in(spec, precision, kind):
         backend.import_state(state)
         back = backend.export_state()
         backend.import_state(state.map(np.negative))  # which must not reach what was exported
-    assert np.array_equal(back.layers, state.layers)
+    assert all(map(np.array_equal, back.arrays(), state.arrays()))
 
 
 @fused_backends

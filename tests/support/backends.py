@@ -8,6 +8,7 @@ import pytest
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import BACKENDS, REGISTRY
+from support.networks import NEWER_NETWORKS
 
 
 def available(spec):
@@ -24,8 +25,10 @@ FUSED_BACKENDS = [available(spec) for spec in BACKENDS if not spec.dequantises]
 
 
 def may_decline(spec, weights):
-    """The one limit that the manual gives for models of the tests' sizes."""
-    return spec.id == "cuda-persistent" and len({one.encoding for one in weights.multiplied()[:-1]}) > 1
+    """The limits that the manual gives for models of the tests' sizes."""
+    mixed = len({one.encoding for one in weights.multiplied()[:-1]}) > 1
+    newer = any(weights.config == one.config for one in NEWER_NETWORKS.values())
+    return spec.id == "cuda-persistent" and (mixed or newer)
 
 
 def loaded(spec, weights, context, **setup):
@@ -34,7 +37,7 @@ def loaded(spec, weights, context, **setup):
         assert may_decline(spec, weights), f"{spec.id} wrongly declines these weights: {reason}"
         pytest.skip(f"{spec.id}: {reason}")
     setup = BackendOptions(spec.id, **{"threads": 3 if spec.threaded else 1} | setup)
-    return contextlib.closing(spec.load(weights, setup, context, quiet))
+    return contextlib.closing(spec.open(weights, setup, context, quiet))
 
 
 def some_tokens(weights, count, seed=0):

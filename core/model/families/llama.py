@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from ..config import Config, Rope, llama_config
+from ..config import Config, llama_config
 from ..fields import Fields, brief
+from ..rope import Rope
 from .family import Family, Unsupported
 
 MAX_LAYERS = 1024
@@ -65,7 +66,7 @@ class Llama(Family):
         qkv, out, norm = (
             self.gguf_tensors[role].format(0) in tensors for role in ("q_bias", "out_bias", "q_norm")
         )
-        rope = _gguf_rope(header, model.layer.mixer.head_size)
+        rope = _gguf_rope(header, model.layers[0].mixer.head_size)
         return model.with_attention(rope=rope, qkv_bias=qkv, out_bias=out, qk_norm=norm)
 
 

@@ -14,7 +14,6 @@ from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
 from ....core.backend.state import SequenceState
 from ....core.backend.traces import Stamps
-from ....core.model.ops import cache_bytes
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
@@ -36,7 +35,7 @@ class FusedCpuBackend:
         weights = state.model.weights
         self.length = 0
         self.bytes_per_token = sum(tensor.nbytes for tensor in weights.multiplied())
-        self.bytes_per_position = cache_bytes(weights.config, 1, is_f32(weights))
+        self.f32_cache = is_f32(weights)
         self._state, self._pool = state, Pool(state, threads)
         self._ring: Ring | None = None  # made when stamps are first asked for
         # Also at exit, so that no thread is in compiled code while the interpreter frees its memory.

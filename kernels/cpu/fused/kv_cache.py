@@ -17,7 +17,7 @@ class StripCache:
     """Each head's keys as the strips of a (position, head_size) matrix, and its values as its transpose's."""
 
     def __init__(self, config: Config, context: int, encoding: str) -> None:
-        self._config, mixer, kind = config, config.layer.mixer, FLOAT_TYPES[encoding]
+        self._config, mixer, kind = config, config.layers[0].mixer, FLOAT_TYPES[encoding]
         heads = len(config.layers), mixer.kv_heads
         self.keys = zeros((*heads, strip_count(context), mixer.head_size, STRIP), kind)
         self.values = zeros((*heads, strip_count(mixer.head_size), context, STRIP), kind)

@@ -33,7 +33,7 @@ class PackedModel:
         self._places: dict[int, NDArray[np.uint8]] = {}
         for op in gemvs(weights.config):
             tensors = weights.matrices_of(op)
-            for together in [tensors] if op.swiglu else zip(tensors):
+            for together in [tensors] if op.glu else zip(tensors):
                 self._place(*together)
         if not weights.tied:
             self._place(weights.embedding)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ....core.model.ops import RESIDUAL, Attend, Gemv, Op
+from ....core.model.op_types import RESIDUAL, Attend, Gemv, Op
 from ..codegen.strips import strip_count
 from .records import EACH_TOKEN, FIXED, PLANNED
 
@@ -27,7 +27,7 @@ class Step:
 
 def strips_of(op: Gemv) -> int:
     """The strips of its output. Each matrix starts a new one."""
-    return sum(map(strip_count, op.matrices.values())) // (2 if op.swiglu else 1)
+    return sum(map(strip_count, op.matrices.values())) // (2 if op.glu else 1)
 
 
 def _gemv_steps(op: Gemv, before: Op | None, after: Op | None) -> Iterator[Step]:
@@ -35,7 +35,7 @@ def _gemv_steps(op: Gemv, before: Op | None, after: Op | None) -> Iterator[Step]
     if op.norm:
         assert not isinstance(before, Attend)
         yield Step("norm", "norm", kernel, op, before and UPDATE, source := NORMED, EACH_TOKEN, 1, before)
-    function, label = ("gemv_swiglu", f"{op.stage}+swiglu") if op.swiglu else ("gemv", op.stage)
+    function, label = ("gemv_swiglu", f"{op.stage}+swiglu") if op.glu else ("gemv", op.stage)
     output = UPDATE if op.output == RESIDUAL else op.output
     yield Step(function, label, kernel, op, source, output, items=strips_of(op))
 

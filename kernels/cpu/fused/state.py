@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.backend.protocols import Request
-from ....core.model.ops import RESIDUAL, Gemv, Op, layer_ops, ops
+from ....core.model.op_types import RESIDUAL, Gemv, Op
+from ....core.model.ops import layer_ops, ops
 from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up
 from ....core.model.weights import is_f32
 from ..codegen.llvm import Library
@@ -110,7 +111,7 @@ class State:
 
     def _describe_model(self) -> None:
         run, network = self.run, self.model.network
-        config, mixer = network.config, network.config.layer.mixer
+        config, mixer = network.config, network.config.layers[0].mixer
         for name in ("dim", "vocab", "norm_eps"):
             run[name] = getattr(config, name)
         for name in ("heads", "kv_heads", "head_size"):
@@ -156,7 +157,7 @@ class State:
     def _add_buffers(self, context: int, threads: int) -> Floats:
         config = self.model.network.config
         mixer, read_by_matmuls = (
-            config.layer.mixer,
+            config.layers[0].mixer,
             {one.input for one in self.steps if one.counting == FIXED},
         )
         widths = {RESIDUAL: config.dim, UPDATE: config.dim, NORMED: config.dim}

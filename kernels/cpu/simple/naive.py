@@ -11,7 +11,7 @@ from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...reference.backend import ReferenceBackend, expand
 from ...reference.blas import one_blas_thread
-from ...reference.forward import Matmul
+from ...reference.parts import Matmul
 from ..codegen.build import scalar_library
 
 

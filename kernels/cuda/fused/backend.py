@@ -12,7 +12,6 @@ from ....core.backend.inspection import Inspection, Resources
 from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
 from ....core.backend.state import KvCache, SequenceState
 from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
-from ....core.model.ops import cache_bytes
 from ....core.model.quant import Floats, within_range
 from ....core.model.weights import Weights, is_f32
 from ....core.system.errors import UserError
@@ -69,7 +68,7 @@ class FusedCudaBackend:
     def __init__(self, stages: Stages, schedule: Schedule) -> None:
         self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
         layout = stages.uploaded.layout
-        self._head_size = layout.weights.config.layer.mixer.head_size
+        self._head_size = layout.weights.config.layers[0].mixer.head_size
         self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
         self._pipeline = DecodePipeline(
             self._buffers, self._stream, layout.weights.config, schedule.gap if stages.tuning.stamps else None
@@ -80,7 +79,7 @@ class FusedCudaBackend:
         self._draws = pinned(self._buffers.draws.shape, np.float32)
         self.length, self.prefill_chunk = 0, self._prefill.capacity
         self.bytes_per_token = layout.read_bytes
-        self.bytes_per_position = cache_bytes(layout.weights.config, 1, is_f32(layout.weights))
+        self.f32_cache = is_f32(layout.weights)
         cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
         self._prefill.read([0] * min(16, self._prefill.capacity), 0)  # cuBLAS loads its kernels on first use
         self._stream.synchronize()

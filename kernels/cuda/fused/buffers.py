@@ -21,7 +21,7 @@ class Buffers:
     def __init__(self, uploaded: Uploaded, context: int, tuning: Tuning) -> None:
         layout, weights = uploaded.layout, uploaded.layout.weights
         config, bins = weights.config, 1 << BIN_BITS
-        mixer, layers = config.layer.mixer, len(config.layers)
+        mixer, layers = config.layers[0].mixer, len(config.layers)
         self.cache_type = np.float32 if is_f32(weights) else np.float16
         cache_shape = layers, mixer.kv_heads, context, head_row(config)
         self.keys, self.values = (cp.zeros(cache_shape, self.cache_type) for _ in range(2))

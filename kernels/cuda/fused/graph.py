@@ -7,7 +7,8 @@ from ....core.backend.inspection import Resources
 from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import LAUNCH_GRAPH
-from ....core.model.ops import Attend, ops
+from ....core.model.op_types import Attend
+from ....core.model.ops import ops
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ..runtime.guard import guarded

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from ....core.model.config import Config
-from ....core.model.ops import RESIDUAL, Attend, Gemv, Op, layer_ops
+from ....core.model.op_types import RESIDUAL, Attend, Gemv, Op
+from ....core.model.ops import layer_ops
 from ....core.model.quant import BLOCK, round_up
 from ....core.model.weights import is_f32
 from . import structs
@@ -21,7 +22,7 @@ BIN_BITS = 12
 
 def head_row(config: Config) -> int:
     """The length of a head in the KV cache, which is padded with zeros."""
-    return round_up(config.layer.mixer.head_size, 8)
+    return round_up(config.layers[0].mixer.head_size, 8)
 
 
 def mailbox_floats(config: Config) -> int:
@@ -50,7 +51,7 @@ def _op_table(layout: Layout) -> str:
             "residual": _writer(ops, number, RESIDUAL) if op.output == RESIDUAL else -1,
             "gains": layout.vector_offset(op.norm),
             "bias": layout.vector_offset(gemv and gemv.bias),
-            "swiglu": int(bool(gemv and gemv.swiglu)),
+            "swiglu": int(bool(gemv and gemv.glu)),
         }
         rows.append(fields)
     values = ", ".join("{" + ", ".join(map(str, row.values())) + "}" for row in rows)
@@ -79,10 +80,10 @@ def _kernel_lists(layout: Layout) -> list[str]:
 def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
     """The layer count and the context are left out, so that validation's probe runs the very same code."""
     weights, config = layout.weights, layout.weights.config
-    mixer = config.layer.mixer
+    mixer = config.layers[0].mixer
     constants = {
         "dim": config.dim,
-        "ffn_dim": config.layer.ffn.ffn_dim,
+        "ffn_dim": config.layers[0].ffn.ffn_dim,
         "heads": mixer.heads,
         "kv_heads": mixer.kv_heads,
         "head": mixer.head_size,

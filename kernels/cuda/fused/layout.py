@@ -3,7 +3,8 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from ....core.model.ops import Gemv, Op, gemvs, layer_ops, layer_shapes, lm_head_op
+from ....core.model.op_types import Gemv, Op
+from ....core.model.ops import gemvs, layer_ops, layer_shapes, lm_head_op
 from ....core.model.quant import BLOCK, round_up
 from ....core.model.tensors import Tensor
 from ....core.model.weights import MATRICES, Layer, Weights

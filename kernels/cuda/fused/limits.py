@@ -7,7 +7,7 @@ _WIDEST_HEAD, _LARGEST_VOCABULARY = 256, 1 << 20
 
 
 def graph_unsupported_reason(weights: Weights) -> str | None:
-    config, head_size = weights.config, weights.config.layer.mixer.head_size
+    config, head_size = weights.config, weights.config.layers[0].mixer.head_size
     if head_size > _WIDEST_HEAD or config.vocab > _LARGEST_VOCABULARY:
         return (
             f"It takes heads of up to {_WIDEST_HEAD} values and up to {_LARGEST_VOCABULARY:,} tokens; "

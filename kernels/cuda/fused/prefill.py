@@ -8,7 +8,8 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ....core.model.ops import RESIDUAL, Attend, Gemv, Op, ops
+from ....core.model.op_types import RESIDUAL, Attend, Gemv, Op
+from ....core.model.ops import ops
 from ....core.model.quant import BLOCK, round_up
 from ..runtime.launch import Program
 from .buffers import Buffers
@@ -68,7 +69,7 @@ class Prefill:
         # What a matmul reads has the KV cache's type. What it writes or adds to is f32, but for gate and up.
         self._normed, self._activations = rows(round_up(config.dim, BLOCK)), {}
         for op in layout.layer_ops:
-            product = isinstance(op, Gemv) and not op.swiglu
+            product = isinstance(op, Gemv) and not op.glu
             if op.output not in self._activations:
                 width = op.output_size
                 self._activations[op.output] = (
@@ -79,7 +80,7 @@ class Prefill:
         largest = max((part.rows * round_up(part.op.columns, BLOCK) for part in self._dequantised), default=0)
         self._own_room = round_up(min(largest, max(1 << 23, layout.nbytes // 96)), 128)
         self._expanded = cp.zeros(
-            self._own_room + self.capacity * 2 * config.layer.ffn.ffn_dim, buffers.cache_type
+            self._own_room + self.capacity * 2 * config.layers[0].ffn.ffn_dim, buffers.cache_type
         )
         self._gate_up = self._expanded[self._own_room :].reshape(self.capacity, -1)
         self._handle = _thrifty_handle()
@@ -116,8 +117,8 @@ class Prefill:
                 yield self._kernels["norm_rows"].bound(address(op, op.norm), bias, x, self._normed)
                 x = self._normed
             for part in self._uploaded.layout.parts(op):
-                yield from self._gemm(self._gate_up if op.swiglu else output, part, x)
-            if op.swiglu:
+                yield from self._gemm(self._gate_up if op.glu else output, part, x)
+            if op.glu:
                 yield self._kernels["swiglu_rows"].bound(self._gate_up, output)
 
     def _attention(self, op: Attend, qkv: Any, mixed: Any) -> Launch:

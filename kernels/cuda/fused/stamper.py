@@ -5,7 +5,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ....core.backend.traces import COPY, KERNEL, NO_LAYER, RawSpan, Slot, Stamps
 from ....core.model.config import Config
-from ....core.model.ops import Attend, ops
+from ....core.model.op_types import Attend
+from ....core.model.ops import ops
 from ..runtime.calls import CallLog
 
 

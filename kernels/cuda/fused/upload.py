@@ -6,7 +6,8 @@ import weakref
 import cupy as cp
 import numpy as np
 
-from ....core.model.ops import Gemv, Op, ops
+from ....core.model.op_types import Gemv, Op
+from ....core.model.ops import ops
 from ....core.model.quant import BLOCK, Floats
 from ....core.model.tensors import Tensor
 from ....core.model.weights import Weights
@@ -42,7 +43,7 @@ class Uploaded:
             meter.begin(*part.tensors)
             first_row = 0
             for tensor in part.tensors:
-                interleaved = part.op.swiglu
+                interleaved = part.op.glu
                 self._send(
                     tensor,
                     self.address(part) + first_row * part.row_bytes,

@@ -1,7 +1,6 @@
 """Times the host's calls to CUDA."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ....core.backend.protocols import Detail
@@ -41,9 +40,9 @@ class HostStopwatch(Stopwatch):
         self.calls = CallLog()
         super().__init__(HOST)
 
-    def start(self, layer_ends: Sequence[str] = (), detail: Detail = Detail.TOTALS) -> None:
+    def start(self, detail: Detail = Detail.TOTALS) -> None:
         self.calls.take()
-        super().start(layer_ends, detail)
+        super().start(detail)
 
     def stamps(self, end_ns: int) -> Stamps | None:
         (spans, totals), stamps = self.calls.take(), super().stamps(end_ns)

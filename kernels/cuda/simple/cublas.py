@@ -3,7 +3,6 @@
 import ctypes
 import time
 from collections import Counter
-from collections.abc import Sequence
 
 import cupy as cp
 import numpy as np
@@ -25,7 +24,7 @@ from ..runtime.launch import Program, flush, pinned
 from .resident import upload_f32
 
 _TIMED_ONE_IN = 16  # A waiting gate counts as a busy GPU, so timing every token would hide how idle it is.
-_MOST_LAPS_AN_OP, _EMPTY_STAGES = 3, 10
+_MOST_LAPS_AN_OP, _EMPTY_STAGES = 4, 10
 _PATIENCE_NS = 20_000_000  # as in gate.cu
 
 
@@ -38,7 +37,8 @@ class GatedStopwatch(HostStopwatch):
     def __init__(self, config: Config) -> None:
         self._gate = Program("gate.cu").kernel("gate", cp.cuda.Stream.null, 1)
         self._opened = pinned((1,), np.int32)
-        self._times = cp.zeros((_MOST_LAPS_AN_OP * len(ops(config)), 2), np.int64)
+        expert_laps = sum(spec.used for spec in config.expert_layers.values())
+        self._times = cp.zeros((_MOST_LAPS_AN_OP * len(ops(config)) + expert_laps, 2), np.int64)
         self._tokens = -1
         self._stages: list[tuple[str, int]] | None = None  # with their layers, while gating
         self._opened_ns: list[int] = []
@@ -63,8 +63,8 @@ class GatedStopwatch(HostStopwatch):
         reached, left = self._times[:gates].get().T
         return int(np.median(reached[1:] - left[:-1]))
 
-    def start(self, layer_ends: Sequence[str] = (), detail: Detail = Detail.TOTALS) -> None:
-        super().start(layer_ends, detail)
+    def start(self, detail: Detail = Detail.TOTALS) -> None:
+        super().start(detail)
         self._on_gpu_ns.clear()
         self._tokens += 1
         # The first token compiles CuPy's kernels, and is no sample.

@@ -11,6 +11,8 @@ from ....core.backend.inspection import Inspection
 from ....core.backend.options import BackendOptions
 from ....core.backend.protocols import Backend
 from ....core.backend.traces import COPY, COPY_IN, COPY_OUT, KERNEL, LAUNCH_KERNEL, SYNCHRONISE
+from ....core.model.op_types import ExpertGemv
+from ....core.model.ops import gemvs
 from ....core.model.quant import Floats
 from ....core.model.weights import Weights
 from ....core.system.progress import Progress
@@ -34,17 +36,23 @@ class ShippedMatmul:
         self._stream = cp.cuda.Stream(non_blocking=True)
         self._kernel = Program("naive.cu").kernel("matvec", self._stream, setup.tunables.block_threads)
         self._marks = [cp.cuda.Event() for _ in range(4)]
-        tensors = list(weights.multiplied())
-        self._x = cp.empty(max(tensor.columns for tensor in tensors), np.float32)
-        self._reply = cp.zeros(_TIMES + max(tensor.rows for tensor in tensors), np.float32)
+        shapes = [  # of each product in a token
+            (rows, op.columns)
+            for op in gemvs(weights.config)
+            for rows in op.matrices.values()
+            for _ in range(op.spec.used if isinstance(op, ExpertGemv) else 1)
+        ]
+        self._x = cp.empty(max(columns for _, columns in shapes), np.float32)
+        self._reply = cp.zeros(_TIMES + max(rows for rows, _ in shapes), np.float32)
         self._y = self._reply[_TIMES:]
         self._weights = cp.empty(
-            0 if setup.tunables.resident else max(t.rows * t.columns for t in tensors), np.float32
+            0 if setup.tunables.resident else max(rows * columns for rows, columns in shapes), np.float32
         )
         cp.cuda.Stream.null.synchronize()
         copied = {
-            "copy_in": 4 * sum(t.columns * (1 if setup.tunables.resident else 1 + t.rows) for t in tensors),
-            "copy_out": 4 * sum(_TIMES + t.rows for t in tensors),
+            "copy_in": 4
+            * sum(columns * (1 if setup.tunables.resident else 1 + rows) for rows, columns in shapes),
+            "copy_out": 4 * sum(_TIMES + rows for rows, _ in shapes),
         }
         self.inspection = Inspection({}, copied, [self._kernel.resources(None, None)], timer_tick_ns())
 
@@ -99,7 +107,11 @@ def _load(weights: Weights, setup: BackendOptions, context: int, progress: Progr
     watch = HostStopwatch()
     if setup.tunables.resident:
         arrays, reader = upload_f32(weights, progress)
-        network = replace(weights.map(arrays.__getitem__), embedding=weights.embedding)
+        network = replace(
+            weights.map(arrays.__getitem__),
+            embedding=weights.embedding,
+            layer_embedding=weights.layer_embedding,
+        )
         read_gb_s = reader.gb_s
     else:
         network, read_gb_s = expand(weights, progress), bus_gb_s

@@ -199,7 +199,7 @@ def test_every_backend_gives_transformers_logits(case, spec):
 
 
 def test_any_range_of_rows_reads_as_it_does_in_the_whole_matrix(case):
-    for tensor in open_model(case[0]).weights.cut(1).matrices():
+    for tensor in open_model(case[0]).weights.matrices():
         whole = np.array(tensor.floats())
         for start, stop in [(0, 1), (3, 4), (5, 14), (tensor.rows - 3, tensor.rows)]:
             np.testing.assert_array_equal(tensor.floats(start, stop), whole[start:stop])

@@ -80,7 +80,7 @@ def check(path):
     config = model.config
     assert all(0 <= token < config.vocab for token in [*tokens, *model.stop_tokens])
     assert len(TextStream(model.tokenizer).feed(range(config.vocab))) == config.vocab
-    assert np.isfinite(model.weights.rope_table(model.config.layer.mixer, 2)).all()
+    assert np.isfinite(model.weights.rope_table(model.config.layers[0].mixer, 2)).all()
     assert reference_logits(model.weights, tokens[:2]).shape == (len(tokens[:2]), config.vocab)
 
 

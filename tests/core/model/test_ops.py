@@ -1,7 +1,9 @@
 """The ops of a token, against figures that the models' makers publish."""
 
 from llamascope.core.formats.shapes import SHAPES, open_shape
-from llamascope.core.model.ops import RESIDUAL, Gemv, cache_bytes, gemvs, ops
+from llamascope.core.model.op_types import RESIDUAL, Gemv
+from llamascope.core.model.ops import gemvs, ops
+from llamascope.core.model.state_sizes import state_bytes
 from llamascope.core.model.weights import parameter_count
 from support.networks import NETWORKS
 
@@ -15,7 +17,7 @@ def test_a_token_costs_two_flops_a_matrix_weight_and_half_a_mebibyte_of_llama_2s
     config, _ = SHAPES["7B"]
     norms, embedding = 65 * 4096, 32000 * 4096
     assert sum(op.flops for op in gemvs(config)) == 2 * (6_738_415_616 - norms - embedding)
-    assert cache_bytes(config, 1, f32=False) == 512 << 10
+    assert state_bytes(config, 1, f32_cache=False) == 512 << 10
 
 
 def test_every_matmul_reads_what_an_earlier_op_wrote_at_that_width():

@@ -23,6 +23,7 @@ from llamascope.kernels.registry import REGISTRY
 from support import stories
 from support.backends import assert_close, available, loaded, reference_logits, some_tokens
 from support.engines import Stepped
+from support.networks import first_layers
 
 tuned = pytest.mark.parametrize(
     "spec", [available(REGISTRY.spec(name)) for name in ("cuda", "cuda-persistent")]
@@ -48,7 +49,7 @@ def check(spec, weights, prompt):
 @tuned
 @pytest.mark.parametrize(("shape", "precision"), [("1B", "q4_0"), ("7B", "f16")])
 def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(spec, shape, precision):
-    check(on_a_small_gpu(spec), at_precision(open_shape(shape).weights.cut(2), precision), prompt=8)
+    check(on_a_small_gpu(spec), at_precision(first_layers(open_shape(shape).weights, 2), precision), prompt=8)
 
 
 @tuned

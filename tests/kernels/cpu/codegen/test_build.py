@@ -81,7 +81,7 @@ from llamascope.kernels.cpu.codegen import build
 from llamascope.kernels.cpu.fused import backend
 from llamascope.kernels.cpu.simple import naive
 assert build.COMPILER.is_warm()
-weights = open_shape("shape:15M").weights.cut(1)
+weights = open_shape("shape:15M").weights
 for module in (naive, backend):
     assert module.load(weights, BackendOptions(threads=2), 8, quiet).logits([1]).std() > 0
 assert "numba" not in sys.modules

@@ -135,7 +135,7 @@ from llamascope.core.backend.protocols import Request
 from llamascope.core.formats.shapes import open_shape
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cpu.fused.backend import load
-backend = load(open_shape("shape:15M").weights.cut(1), BackendOptions(threads=3), 100_000, quiet)
+backend = load(open_shape("shape:15M").weights, BackendOptions(threads=3), 100_000, quiet)
 stream = backend.generate(Request(5, np.zeros(100_000, np.float32)))
 next(stream)
 """
