@@ -9,9 +9,10 @@ from functools import cache, partial
 import gguf
 import numpy as np
 
-from ..model.quant import FLOAT_TYPES, Codes, Floats
-from ..model.tensors import Tensor
+from ..model.quant import BLOCK, FLOAT_TYPES, Codes, Floats
+from ..model.tensors import Nibbles, Tensor
 from .files import Bytes
+from .mxfp4 import Mxfp4Tensor
 from .stored import FileTensor, StoredTensor, float_tensor
 
 Unpacked = tuple[Bytes, Floats, Floats | None]
@@ -106,6 +107,14 @@ _EXACT: dict[str, tuple[str, Callable[[Bytes], Unpacked]]] = {
 }
 
 
+class _NibbleTensor(FileTensor):
+    """Each block is an f16 scale and sixteen bytes of codes."""
+
+    def nibbles(self, start: int, stop: int) -> Nibbles | None:
+        blocks = self._stored.row_bytes(self.rows, start, stop).reshape(-1, self.columns // BLOCK, 18)
+        return Nibbles(blocks[..., 2:], blocks.view(np.float16)[..., 0].copy())
+
+
 def _exact_tensor(stored: StoredTensor) -> Tensor:
     encoding, unpack = _EXACT[stored.kind]
     _, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[stored.kind]]
@@ -116,7 +125,7 @@ def _exact_tensor(stored: StoredTensor) -> Tensor:
         minimums = None if minimums is None else minimums.reshape(by_row)
         return Codes(encoding, codes.reshape(by_row), scales.reshape(by_row), minimums)
 
-    return FileTensor(stored, encoding, decode)
+    return (_NibbleTensor if unpack is _q4_0 else FileTensor)(stored, encoding, decode)
 
 
 def converted_tensor(stored: StoredTensor) -> Tensor:
@@ -129,6 +138,8 @@ def converted_tensor(stored: StoredTensor) -> Tensor:
 def reader_of(kind: gguf.GGMLQuantizationType) -> Callable[[StoredTensor], Tensor] | None:
     if kind.name.lower() in FLOAT_TYPES:
         return float_tensor
+    if kind.name == "MXFP4":
+        return Mxfp4Tensor
     if kind.name in _EXACT:
         return _exact_tensor
     try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..model.quant import FLOAT_TYPES
 from ..model.tensors import Rows, Tensor
+from ..model.views import Picked
 from .files import Bytes, File
 
 MAX_TENSORS = 50_000
@@ -31,19 +32,22 @@ class StoredTensor:
         assert self.reader
         return self.reader(self)
 
+    def row_bytes(self, rows: int, start: int, stop: int) -> Bytes:
+        """Of its `rows` rows, those from `start` to `stop`: (rows, bytes a row)."""
+        count, size = min(stop, rows) - start, self.nbytes // rows
+        return self.file.read(self.offset + start * size, count * size).reshape(count, size)
+
 
 class FileTensor(Tensor):
     """Rows of equal length in a file. `decode` turns their bytes (rows, bytes a row) into `encoding`."""
 
     def __init__(self, stored: StoredTensor, encoding: str, decode: Callable[[Bytes], Rows]) -> None:
-        super().__init__(stored.count // stored.shape[-1], stored.shape[-1], encoding)
+        columns = stored.shape[-1] if stored.shape else 1
+        super().__init__(stored.count // columns, columns, encoding)
         self._stored, self._decode = stored, decode
 
     def read(self, start: int, stop: int) -> Rows:
-        stored, count = self._stored, min(stop, self.rows) - start
-        row_bytes = stored.nbytes // self.rows
-        data = stored.file.read(stored.offset + start * row_bytes, count * row_bytes)
-        return self._decode(data.reshape(count, row_bytes))
+        return self._decode(self._stored.row_bytes(self.rows, start, stop))
 
 
 def float_tensor(stored: StoredTensor) -> Tensor:
@@ -57,15 +61,5 @@ def half_split_rows(rows: np.ndarray, head_size: int) -> np.ndarray:
     return rows - within + within // 2 + within % 2 * (head_size // 2)
 
 
-class InterleavedRope(Tensor):
-    """A query or key matrix whose RoPE pairs are half a head apart, reordered to be adjacent."""
-
-    def __init__(self, source: Tensor, head_size: int) -> None:
-        super().__init__(source.rows, source.columns, source.encoding)
-        self._source, self._head_size = source, head_size
-
-    def read(self, start: int, stop: int) -> Rows:
-        size, stop = self._head_size, min(stop, self.rows)
-        first = start - start % size
-        whole_heads = self._source.read(first, stop + -stop % size)
-        return whole_heads[half_split_rows(np.arange(start, stop), size) - first]
+def InterleavedRope(source: Tensor, head_size: int) -> Tensor:
+    return Picked(source, head_size, half_split_rows(np.arange(head_size), head_size).tolist())

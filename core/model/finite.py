@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..system.errors import UserError
 from .model import Model
 from .quant import Codes, Floats
-from .tensors import Rows, Tensor
+from .tensors import Nibbles, Rows, Tensor
 from .weights import Weights
 
 
@@ -50,6 +50,11 @@ class _Checked(Tensor):
     def read(self, start: int, stop: int) -> Rows:
         _require_finite(self._model, rows := self._source.read(start, stop))
         return rows
+
+    def nibbles(self, start: int, stop: int) -> Nibbles | None:
+        if found := self._source.nibbles(start, stop):
+            _require_finite(self._model, found.scales)
+        return found
 
 
 def checked_weights(model: Model) -> Weights:

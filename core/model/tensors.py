@@ -4,7 +4,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,13 @@ Rows = NDArray[Any] | Codes
 _MOST_THREADS, _CHUNK_WEIGHTS_A_THREAD = 8, 1 << 18
 
 
+class Nibbles(NamedTuple):
+    """Rows of q4_0, iq4_nl or mxfp4, still packed as in a GGUF. The arrays need not be contiguous."""
+
+    packed: NDArray[np.uint8]  # (rows, blocks, 16): byte i has column i in its low half, and i + 16 above it
+    scales: NDArray[np.float16]  # (rows, blocks)
+
+
 class Tensor(ABC):
     """A matrix (rows, columns) that maps an input of `columns` to an output of `rows`."""
 
@@ -29,6 +36,10 @@ class Tensor(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:
         """Rows `start` to `stop`, in `self.encoding`. Safe to call from several threads."""
+
+    def nibbles(self, start: int, stop: int) -> Nibbles | None:
+        """The same rows without unpacking them, which is much faster; None unless a file holds them so."""
+        return None
 
     @property
     def nbytes(self) -> int:
@@ -94,6 +105,9 @@ class RowSlice(Tensor):
 
     def read(self, start: int, stop: int) -> Rows:
         return self._source.read(self._start + start, self._start + min(stop, self.rows))
+
+    def nibbles(self, start: int, stop: int) -> Nibbles | None:
+        return self._source.nibbles(self._start + start, self._start + min(stop, self.rows))
 
 
 class Converted(Tensor):
