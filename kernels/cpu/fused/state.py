@@ -94,7 +94,7 @@ class State:
 
     def _step_record(self, step: Step, matrices: dict[Op, int], ahead: Gemv) -> tuple[int, ...]:
         network, op, biased = self.model.network, step.op, step.adds_bias_of
-        vectors = network.vector_of(op, op.norm), biased and network.vector_of(biased, biased.bias)
+        vectors = network.vectors_of(op).get(op.norm), biased and network.vectors_of(biased).get(biased.bias)
         prefetches = step.counting == FIXED  # a matmul
         return (
             self.program.address(step.function),
@@ -171,7 +171,7 @@ class State:
         self._add_rows("partial", BATCH * mixer.heads, mixer.head_size, 2)
         self._add_rows("scores", threads * QUERY_TOKENS * mixer.heads // mixer.kv_heads, context)
         self._add_rows("scratch", threads, max(BATCH * 2 * STRIP, mixer.head_size))
-        turns = self.model.network.rope_table(mixer, context).reshape(context, -1)
+        turns = mixer.rope.table(mixer.head_size, context).reshape(context, -1)
         self._add_rows("turns", context, mixer.head_size)[:, : mixer.head_size] = turns
         self.run["candidates"] = self._hold(zeros((config.vocab,), np.int32))
         self.run["bins"] = self._hold(zeros((2, BINS), np.float64))

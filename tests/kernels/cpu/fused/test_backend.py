@@ -162,4 +162,4 @@ def test_keys_beyond_the_range_of_f16_do_not_become_infinite():
     weights = at_precision(WEIGHTS, "f16").map(lambda same: same, lambda gains: gains * 1e5)
     with loaded(weights) as backend:
         assert np.isfinite(backend.logits([1, 2, 3])).all()
-        assert np.abs(backend.export_state().layers[0].keys).max() == np.finfo(np.float16).max
+        assert np.abs(backend.export_state().layers[0][0]).max() == np.finfo(np.float16).max
