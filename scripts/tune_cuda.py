@@ -30,7 +30,7 @@ from llamascope.core.model.weights import Weights, at_precision
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cuda.fused import graph, persistent
 from llamascope.kernels.cuda.fused.backend import this_hardware
-from llamascope.kernels.cuda.fused.header import decoding_source
+from llamascope.kernels.cuda.fused.header import decoding_sources
 from llamascope.kernels.cuda.fused.layout import Layout
 from llamascope.kernels.cuda.fused.tuning import Hardware, tuning_for
 from llamascope.kernels.cuda.fused.upload import upload
@@ -66,8 +66,8 @@ def parse(text: str) -> Iterator[Trial]:
 def precompile(trial: Trial, weights: Weights) -> None:
     layout, hardware = Layout(weights), trial.hardware()
     tuning = replace(tuning_for(hardware, layout, trial.backend != "cuda"), **trial.changes())
-    source, shape = decoding_source(layout, tuning)
-    compile_cubin(source, this_hardware().architecture, shape)
+    for source, shape in decoding_sources(layout, tuning):
+        compile_cubin(source, this_hardware().architecture, shape)
 
 
 def measure(trial: Trial, weights: Weights) -> str:

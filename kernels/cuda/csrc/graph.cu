@@ -1,7 +1,7 @@
-// The kernels of the `cuda` backend: one for each op, replayed from a CUDA graph.
-#include "attention.cuh"
+// The kernels of the `cuda` backend: one for each op, replayed from a CUDA graph. This file is compiled once
+// for each kind of layer that the model has, and the first of them also has the sampler.
+#include "gemma_parts.cuh"
 #include "gemv.cuh"
-#include "sample.cuh"
 
 #define STAGE_KERNEL KERNEL __launch_bounds__(THREADS, RESIDENT)
 
@@ -12,21 +12,46 @@
   }                                                                         \
   SHARED_BYTES(name, sizeof(Gemv<Format, op, rows>::Shared))
 
+// The other kernels have few blocks, so they let the next one start at once.
+#define STEP_KERNEL(name, shared_bytes, ...)                          \
+  STAGE_KERNEL name(const __grid_constant__ Model m, const Step step) { \
+    if (EAGER) let_next_kernel_start();                               \
+    [[maybe_unused]] auto wait = [&] { await_previous(), stamp(m, step.stamp); }; \
+    __VA_ARGS__;                                                      \
+  }                                                                   \
+  SHARED_BYTES(name, shared_bytes)
+
+#define NORM_KERNEL(name, op) \
+  STEP_KERNEL(name, 0, add_normed<op>(m, step.layer, mailbox(m, OPS[op].input), mailbox(m, OPS[op].residual), mailbox(m, OPS[op].output), wait))
+#define LAYER_INPUTS_KERNEL(name, op) \
+  STEP_KERNEL(name, 0, wait(), make_layer_input<op>(m, blockIdx.x, load_fresh(&m.control->token), mailbox(m, OPS[op].input), mailbox(m, OPS[op].output)))
+#define GATE_KERNEL(name, op) \
+  STEP_KERNEL(name, 0, wait(), gate_layer_input(step.layer, mailbox(m, OPS[op].input), mailbox(m, OPS[op].side), mailbox(m, OPS[op].output)))
+
+OP_KERNELS  // from shape.h: one of the above for each op, and for each format and size of its matrices
+
+#if ATTENTION
+#include "attention.cuh"
+// A block with no part to take ends at once. The first always has one, and waits for the kernel before.
+STEP_KERNEL(attention, sizeof(AttendShared), Pass pass = {load_fresh(&m.control->position)}; attend(m, pass, step))
+#else
+#include "recurrent.cuh"
+#if DELTA_NET
+STEP_KERNEL(delta_net, 0, delta_rule(m, step, load_fresh(&m.control->position)))
+#else
+STEP_KERNEL(conv, 0, convolve(m, step, load_fresh(&m.control->position)))
+#endif
+#endif
+
+#if FIRST_KIND
+#include "sample.cuh"
+
 // A graph's first kernel is followed by a gap of a few microseconds, which would count as that stage's time.
 KERNEL open_graph() {}
-
-GEMV_KERNELS  // from shape.h: one for each format and size that the model has
-
-// A block with no part to take ends at once. The first always has one, and waits for the kernel before.
-STAGE_KERNEL attention(const __grid_constant__ Model m, int layer) {
-  if (EAGER) let_next_kernel_start();
-  Pass pass = {load_fresh(&m.control->position)};
-  attend(m, pass, layer);
-}
-SHARED_BYTES(attention, sizeof(AttendShared))
 
 STAGE_KERNEL weigh_tokens(const __grid_constant__ Model m) { weigh(m); }
 SHARED_BYTES(weigh_tokens, sizeof(SampleShared))
 
 STAGE_KERNEL next_token(const __grid_constant__ Model m) { sample(m); }
 SHARED_BYTES(next_token, sizeof(SampleShared))
+#endif

@@ -1,42 +1,64 @@
-// The model as the kernels see it. fused/header.py writes shape.h: the sizes, the formats, the launch shape,
-// the structs of fused/structs.py, and the table OPS.
+// The model as the kernels see it. fused/header.py writes a shape.h for each kind of layer: the sizes, the
+// formats, the launch shape, the structs of fused/structs.py, and the table OPS.
 //
-// OPS holds a layer's ops and then the lm_head. An op has:
-//   columns       of its matrix
-//   input         the op whose output it reads
-//   residual      the op whose output it adds its own to, or NONE
-//   gains, bias   where its norm's gains and its bias lie among the layer's vectors, or NONE
-//   swiglu        whether its rows alternate between gate and up
+// OPS holds that layer's ops, then the lm_head, and then any that come before the first layer. An op has:
+//   columns         of its matrix, or the size of its output if it has none
+//   input, output   the boxes that it reads and writes
+//   residual        the box whose values it adds its own to, or NONE
+//   side            the box of the router's scores or of the per-layer inputs, or NONE
+//   gains, bias     where its norm's gains and its bias or multiplier lie among the layer's vectors, or NONE
+//   glu             whether its rows alternate between gate and up
+//   experts         which of the experts' two matmuls it is, or DENSE
+//   scale           of its result
 #pragma once
 #include "formats.cuh"
 #include "shape.h"
 
-constexpr int Q_DIM = HEADS * HEAD, KV_DIM = KV_HEADS * HEAD, QKV_DIM = Q_DIM + 2 * KV_DIM;
-constexpr int GROUP = HEADS / KV_HEADS;  // query heads that share a key and value head (GQA)
 constexpr int WARPS = THREADS / 32;
-
 constexpr int NONE = -1, LAST_OP = OPS_A_LAYER - 1, LM_HEAD = OPS_A_LAYER;
+enum { DENSE, EXPERTS_UP, EXPERTS_DOWN };
 
-// A norm's gains or a bias, padded with zeros to 32 values. The final norm belongs to one layer past the last.
+// Each row of a vector is padded with zeros to 32 values. Those outside the layers belong to one past the last.
 INLINE const float* vector_of(const Model& m, int layer, int offset) {
   return m.vectors + (long long)layer * VECTOR_FLOATS + offset;
 }
 
-INLINE u64 cache_row(const Model& m, int layer, int kv_head, int position) {
-  return ((u64)(layer * KV_HEADS + kv_head) * m.context + position) * HEAD_ROW;
-}
-
-// The whole block dequantises a token's embedding, and calls `store(column, value)`.
-template <class Store>
-INLINE void read_embedding(const Model& m, int token, Store store) {
-  using Layout = Row<EmbeddingFormat, DIM>;
-  constexpr int WIDTH = EmbeddingFormat::WIDTH;
-  for (int chunk = threadIdx.x; chunk < Layout::CHUNKS; chunk += THREADS) {
+// The whole block dequantises columns `first` to `end` of a table's row, and calls `store(column, value)`.
+template <class Format, int COLUMNS, class Store>
+INLINE void read_row(const char* table, int row, int first, int end, Store store) {
+  constexpr int WIDTH = Format::WIDTH;
+  for (int chunk = first / WIDTH + threadIdx.x; chunk * WIDTH < end; chunk += THREADS) {
     float weights[WIDTH];
-    Layout::expand(m.embedding, token, chunk, weights);
+    Row<Format, COLUMNS>::expand(table, row, chunk, weights);
     UNROLL for (int i = 0; i < WIDTH; i++)
-      if (DIM % 32 == 0 || chunk * WIDTH + i < DIM) store(chunk * WIDTH + i, weights[i]);
+      if (const int column = chunk * WIDTH + i; (first % WIDTH == 0 || column >= first) && (end % WIDTH == 0 || column < end))
+        store(column, weights[i]);
   }
 }
 
-INLINE float swiglu(float gate, float up) { return gate / (1 + __expf(-gate)) * up; }
+template <class Store>
+INLINE void read_embedding(const Model& m, int token, Store store) {
+  read_row<EmbeddingFormat, DIM>(m.embedding, token, 0, DIM,
+                                 [&](int column, float value) { store(column, value * EMBEDDING_SCALE); });
+}
+
+// The sum over the block, which every thread gets. It must not be called twice without a barrier between.
+INLINE float block_sum(float mine) {
+  __shared__ float by_warp[WARPS];
+  mine = lane_sum(mine);
+  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return lane_sum<WARPS>(by_warp[threadIdx.x % WARPS]);
+}
+
+INLINE float sigmoid(float x) { return 1 / (1 + __expf(-x)); }
+INLINE float silu(float x) { return x / (1 + __expf(-x)); }
+INLINE float gelu(float x) { return x * sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); }
+
+INLINE float glu(float gate, float up) {
+  if constexpr (GLU_LIMIT > 0) {
+    gate = fminf(gate, GLU_LIMIT);
+    return gate * sigmoid(GLU_ALPHA * gate) * (fminf(fmaxf(up, -GLU_LIMIT), GLU_LIMIT) + 1);
+  }
+  return (GEGLU ? gelu(gate) : silu(gate)) * up;
+}

@@ -3,8 +3,29 @@
 #pragma once
 #include "model.cuh"
 
-constexpr int QKV_OP = OPS[ATTEND].input, QK_GAINS = OPS[ATTEND].gains;
+constexpr int Q_DIM = HEADS * HEAD, KV_DIM = KV_HEADS * HEAD, NEW_KV_HEADS = SHARES_KV ? 0 : KV_HEADS;
+constexpr int GATE_AT = Q_DIM + 2 * NEW_KV_HEADS * HEAD, QKV_DIM = GATE_AT + GATED * Q_DIM;
+constexpr int GROUP = HEADS / KV_HEADS;  // query heads that share a key and value head (GQA)
+constexpr int QK_GAINS = OPS[MIX].gains;
 constexpr bool HAS_QK_NORM = QK_GAINS != NONE;
+
+// One head's keys and values. With a sliding window they are a ring, of the window and one chunk of a prompt.
+struct HeadCache {
+  Cached *keys, *values;
+  int rows;
+
+  INLINE HeadCache(const Step& step, int kv_head) : rows(step.rows) {
+    keys = (Cached*)step.state + (u64)kv_head * rows * HEAD_ROW, values = keys + (u64)KV_HEADS * rows * HEAD_ROW;
+  }
+  INLINE int row_of(int position) const { return WINDOWED ? position % rows : position; }
+};
+
+INLINE int oldest_seen(const Step& step, int position) { return WINDOWED ? max(0, position + 1 - step.window) : 0; }
+
+// A sink is one more score in the softmax, whose value is zero.
+INLINE float with_sink(const Model& m, int layer, int head, float mass, float peak) {
+  return SINKS_AT == NONE ? mass : mass + __expf(load_constant(vector_of(m, layer, SINKS_AT) + head) - peak);
+}
 
 // One head of a query, key or value, spread over a warp a pair at a time.
 constexpr int PAIRS_A_LANE = divide_up(HEAD_ROW / 2, 32);
@@ -24,36 +45,47 @@ INLINE void store_pairs(T* to, const HeadPairs& pairs) {
     if (pair_index(i) < HEAD_ROW / 2) ((Pack<T, 2>*)to)[pair_index(i)] = {pairs[i].at[0], pairs[i].at[1]};
 }
 
+INLINE float norm_scale(const HeadPairs& x) {
+  float squares = 0;
+  UNROLL for (int i = 0; i < PAIRS_A_LANE; i++) squares += x[i].at[0] * x[i].at[0] + x[i].at[1] * x[i].at[1];
+  return rsqrtf(lane_sum(squares) * (1.f / HEAD) + NORM_EPS);
+}
+
+INLINE void norm_value(HeadPairs& x) {
+  const float scale = norm_scale(x);
+  UNROLL for (Pair& pair : x) pair = {pair.at[0] * scale, pair.at[1] * scale};
+}
+
 // What turns a query or key head: loaded apart from its use, so that decoding can load it before its wait.
 struct Rotation {
   HeadPairs turns, gains;
+  float sharpening = 1;
 
-  INLINE Rotation(const Model& m, int layer, int position, bool is_key) {
-    load_pairs(m.rope + (u64)position * (HEAD / 2), turns);
-    if (HAS_QK_NORM) load_pairs(vector_of(m, layer, QK_GAINS) + is_key * round_up(HEAD, 32), gains);
+  INLINE Rotation(const Model& m, const Step& step, int position, bool is_key) {
+    load_pairs(step.rope + (u64)position * (HEAD / 2), turns);
+    if (HAS_QK_NORM) load_pairs(vector_of(m, step.layer, QK_GAINS) + (is_key && !SHARES_KV) * round_up(HEAD, 32), gains);
+    if (SHARPENING != 0 && !is_key) sharpening += SHARPENING * log1pf(position / SHARPENING_SPAN);
   }
 
   INLINE void apply(HeadPairs& x) const {
-    float squares = 0;
-    UNROLL for (int i = 0; i < PAIRS_A_LANE; i++) squares += x[i].at[0] * x[i].at[0] + x[i].at[1] * x[i].at[1];
-    const float scale = HAS_QK_NORM ? rsqrtf(lane_sum(squares) * (1.f / HEAD) + NORM_EPS) : 1;
+    const float scale = HAS_QK_NORM ? norm_scale(x) : 1;
     UNROLL for (int i = 0; i < PAIRS_A_LANE; i++) {
-      float a = x[i].at[0], b = x[i].at[1], cosine = turns[i].at[0], sine = turns[i].at[1];
+      float a = x[i].at[0] * sharpening, b = x[i].at[1] * sharpening, cosine = turns[i].at[0], sine = turns[i].at[1];
       if (HAS_QK_NORM) a *= scale * gains[i].at[0], b *= scale * gains[i].at[1];
       x[i] = {a * cosine - b * sine, a * sine + b * cosine};
     }
   }
 };
 
-// A crew of lanes takes one position, eight values a lane. A tile is the positions loaded at once.
-constexpr int CREW = 1 << log2_up(HEAD_ROW / 8), TILE = sizeof(Cached) == 2 ? 4 : 2;
-using Eight = Pack<u32, 2 * sizeof(Cached)>;
+// A crew of lanes takes one position, A_LANE values a lane. A tile is the positions loaded at once.
+constexpr int CREW = 1 << log2_up(HEAD_ROW / A_LANE), TILE = 64 / (A_LANE * sizeof(Cached));
+using Slice = Pack<u32, A_LANE * sizeof(Cached) / 4>;  // a lane's part of a key or value
 
-INLINE int crew_offset() { return threadIdx.x % CREW * 8; }
+INLINE int crew_offset() { return threadIdx.x % CREW * A_LANE; }
 INLINE bool in_head() { return crew_offset() < HEAD_ROW; }
 
-INLINE void widen(const Eight& from, float (&to)[8]) {
-  UNROLL for (int i = 0; i < 8; i++)
+INLINE void widen(const Slice& from, float (&to)[A_LANE]) {
+  UNROLL for (int i = 0; i < A_LANE; i++)
     if constexpr (sizeof(Cached) == 4) to[i] = __uint_as_float(from.at[i]);
     else to[i] = i % 2 ? halves(from.at[i / 2]).y : halves(from.at[i / 2]).x;
 }
@@ -61,27 +93,27 @@ INLINE void widen(const Eight& from, float (&to)[8]) {
 // Positions first, first + STRIDE, and so on.
 template <int STRIDE>
 struct Tile {
-  Eight keys[TILE], values[TILE];
+  Slice keys[TILE], values[TILE];
 
   template <class Load>
-  INLINE void fetch(const Model& m, u64 head_start, int first, int end, Load load) {
+  INLINE void fetch(const HeadCache& cache, int first, int end, Load load) {
     UNROLL for (int i = 0; i < TILE; i++) {
-      const u64 at = head_start + (u64)(first + i * STRIDE) * HEAD_ROW + crew_offset();
+      const u64 at = (u64)cache.row_of(first + i * STRIDE) * HEAD_ROW + crew_offset();
       keys[i] = values[i] = {};
       if (in_head() && first + i * STRIDE < end)
-        keys[i] = load((const Eight*)(m.keys + at)), values[i] = load((const Eight*)(m.values + at));
+        keys[i] = load((const Slice*)(cache.keys + at)), values[i] = load((const Slice*)(cache.values + at));
     }
   }
 };
 
 // One query's attention so far: the highest score, and the weights and values summed relative to it.
 struct OnlineSoftmax {
-  float mix[8] = {}, peak = -1e30f, mass = 0;
+  float mix[A_LANE] = {}, peak = -1e30f, mass = 0;
 
   INLINE void fade_to(float higher) {
     const float fade = __expf(peak - higher);
     peak = higher, mass *= fade;
-    UNROLL for (int i = 0; i < 8; i++) mix[i] *= fade;
+    UNROLL for (int i = 0; i < A_LANE; i++) mix[i] *= fade;
   }
 
   // Gives every crew of the warp the sum over all of them.
@@ -91,22 +123,24 @@ struct OnlineSoftmax {
     fade_to(top);
     UNROLL for (int step = CREW; step < 32; step *= 2) {
       mass += __shfl_xor_sync(ALL_LANES, mass, step);
-      UNROLL for (int i = 0; i < 8; i++) mix[i] += __shfl_xor_sync(ALL_LANES, mix[i], step);
+      UNROLL for (int i = 0; i < A_LANE; i++) mix[i] += __shfl_xor_sync(ALL_LANES, mix[i], step);
     }
   }
 };
 
-using Query = Pack<float, 8>;  // a lane's part of one
+using Query = Pack<float, A_LANE>;  // a lane's part of one
 
-// N queries take in a tile. Query q sees the positions before `end - q * lag`.
+// N queries take in a tile. Query q sees the positions before `end - q * lag`. With a lag, it also
+// keeps to its own window.
 template <int N, int STRIDE, class Ask>
-INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& tile, int first, int end, int lag) {
-  float scores[N][TILE] = {}, wide[8];
+INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& tile, int first, int end, int lag,
+                   int window = 0) {
+  float scores[N][TILE] = {}, wide[A_LANE];
   UNROLL for (int q = 0; q < N; q++) {
     const Query query = ask(q);
     UNROLL for (int p = 0; p < TILE; p++) {
       widen(tile.keys[p], wide);
-      UNROLL for (int i = 0; i < 8; i++) scores[q][p] += query.at[i] * wide[i];
+      UNROLL for (int i = 0; i < A_LANE; i++) scores[q][p] += query.at[i] * wide[i];
     }
   }
   UNROLL for (int step = 1; step < CREW; step *= 2) UNROLL for (int q = 0; q < N; q++)
@@ -114,7 +148,8 @@ INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& t
   UNROLL for (int q = 0; q < N; q++) {
     float top = softmaxes[q].peak;
     UNROLL for (int p = 0; p < TILE; p++) {
-      scores[q][p] = first + p * STRIDE < end - q * lag ? scores[q][p] * rsqrtf(HEAD) : -2e30f;
+      const int age = end - q * lag - (first + p * STRIDE);
+      scores[q][p] = age > 0 && (!WINDOWED || !lag || age <= window) ? scores[q][p] * SCORE_SCALE : -2e30f;
       top = fmaxf(top, scores[q][p]);
     }
     softmaxes[q].fade_to(top);
@@ -124,7 +159,7 @@ INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& t
     UNROLL for (int q = 0; q < N; q++) {
       const float weight = __expf(scores[q][p] - softmaxes[q].peak);
       softmaxes[q].mass += weight;
-      UNROLL for (int i = 0; i < 8; i++) softmaxes[q].mix[i] += weight * wide[i];
+      UNROLL for (int i = 0; i < A_LANE; i++) softmaxes[q].mix[i] += weight * wide[i];
     }
   }
 }

@@ -1,7 +1,7 @@
 // The `cuda-persistent` backend: the graph's ops, called in a loop by one kernel whose blocks all stay on
 // the GPU. A block that has finished an op asks for its next weights, and then polls for their input.
 //
-// LAYER_OPS(GEMV, ATTENTION), from shape.h, applies one of the two macros to each op of a layer in turn.
+// LAYER_OPS(GEMV, ATTEND), from shape.h, applies one of the two macros to each op of a layer in turn.
 #include "attention.cuh"
 #include "gemv.cuh"
 #include "sample.cuh"
@@ -43,20 +43,21 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) decode(const __grid_constant__ Model
       auto multiply = [&](auto gemv, auto& rows, const char* first) {
         const char* ahead = first + (layer + 1 < m.layers ? layer + 1 : 0) * w.layer_bytes;
         if constexpr (SHARED_LAYER) {
-          gemv.run(m, pass, {rows.await(m, layers_done), nullptr, layer, 0}, [&] {
+          gemv.run(m, pass, {rows.await(m, layers_done), nullptr, layer, 0, layer * OPS_A_LAYER + gemv.NUMBER}, [&] {
             if (tokens > 1 || layer + 1 < m.layers) rows.fill(ahead);
           });
         } else {
-          gemv.run(m, pass, {first + layer * w.layer_bytes, PREFETCH_LAYER ? ahead : nullptr, layer, 0});
+          gemv.run(m, pass, {first + layer * w.layer_bytes, PREFETCH_LAYER ? ahead : nullptr, layer, 0, layer * OPS_A_LAYER + gemv.NUMBER});
         }
       };
 #define RUN_GEMV(name, Format, op, rows) multiply(Gemv<Format, op, rows>{}, held.name, w.name);
-#define RUN_ATTENTION() attend(m, pass, layer);
+#define RUN_ATTENTION() \
+  attend(m, pass, {w.state + layer * w.state_bytes, w.rope, layer, layer * OPS_A_LAYER + MIX, (int)m.context});
       LAYER_OPS(RUN_GEMV, RUN_ATTENTION)
     }
     const char* lm_head = w.logits;
     if constexpr (SHARED_LM_HEAD) lm_head = held.logits.await(m, 0);
-    LmHead::run(m, pass, {lm_head, nullptr, (int)m.layers, 0});
+    LmHead::run(m, pass, {lm_head, nullptr, (int)m.layers, 0, (int)m.layers * OPS_A_LAYER});
     grid_barrier(m, pass);  // It also makes this token's keys and values visible to the next.
     if (!greedy) weigh(m), grid_barrier(m, pass);
     if (blockIdx.x == 0) sample(m);

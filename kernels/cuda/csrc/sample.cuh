@@ -46,7 +46,7 @@ INLINE void weigh(const Model& m) {
   const float temperature = load_fresh(&m.control->temperature);
   const bool nucleus = is_nucleus(load_fresh(&m.control->top_p));
   await_previous();
-  stamp(m, m.layers, 1);
+  stamp(m, m.stamp_count);
   const float top = best_of_all(m, temperature).logit;
   for (int token = blockIdx.x * THREADS + threadIdx.x; token < VOCAB; token += GRID * THREADS) {
     const float odds = __saturatef(expf((load_fresh(m.logits + token) - top) / temperature));  // NaN gives 0
@@ -120,7 +120,8 @@ INLINE Choice choose(const Model& m, const u64 (&bins)[BINS_A_THREAD], u64 befor
 
 // One block: starts the residual stream from a token's embedding.
 INLINE void embed(const Model& m, int token, u32 tag) {
-  read_embedding(m, token, [&](int column, float value) { publish(mailbox(m, LAST_OP) + column, value, tag); });
+  read_embedding(m, token, [&](int column, float value) { publish(mailbox(m, STREAM_BOX) + column, value, tag); });
+  if (LAYER_INPUT && threadIdx.x == 0) m.control->token = token;
 }
 
 // One block: picks the next token, logs it with this pass's stamps, and sets up the next pass.
@@ -130,7 +131,7 @@ INLINE void sample(const Model& m) {
   const Pass next = {position + 1, (load_fresh(&m.control->pass) + 1) % 3};
   const double draw = load_fresh(m.draws + step);
   await_previous();
-  const int stamps = m.layers * OPS_A_LAYER + 1;  // before this stage's own
+  const int stamps = m.stamp_count;  // before this stage's own
   u64* log = m.log + step % LOG_ROWS * (stamps + 3);
   if (threadIdx.x == 0) log[stamps] = temperature ? load_fresh(m.stamps + stamps) : now_ns();
   const u64 first_stamps = threadIdx.x < stamps ? load_fresh(m.stamps + threadIdx.x) : 0;
@@ -172,7 +173,7 @@ INLINE void sample(const Model& m) {
 KERNEL __launch_bounds__(THREADS) begin(const __grid_constant__ Model m, int token, int position, float temperature,
                                         float top_p) {
   if (threadIdx.x == 0) {
-    m.log[LOG_ROWS * (m.layers * OPS_A_LAYER + 4)] = now_ns();
+    m.log[LOG_ROWS * (m.stamp_count + 3)] = now_ns();
     m.control->position = position, m.control->step = 0;
     m.control->temperature = temperature, m.control->top_p = top_p;
   }

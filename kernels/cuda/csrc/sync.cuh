@@ -9,9 +9,9 @@
 #pragma once
 #include "model.cuh"
 
-// Each op writes to the box of its own number. LAST_OP's holds the residual stream between layers, and
-// LM_HEAD's holds it after the last one.
-INLINE float* mailbox(const Model& m, int op) { return m.mail + op * MAILBOX; }
+// An activation's box is an offset in `m.mail`. STREAM_BOX holds the residual stream between layers. In the
+// persistent kernel FINAL_BOX holds it after the last one.
+INLINE float* mailbox(const Model& m, int box) { return m.mail + box; }
 
 // What a thread knows of the forward pass that it is in.
 struct Pass {
@@ -111,6 +111,6 @@ INLINE void grid_barrier(const Model& m, Pass& pass) {
 
 // A stage's time runs from when the first block has its input until the next stage's first block has.
 // The last warp takes the stamp, since it has the least to do.
-INLINE void stamp(const Model& m, int layer, int op) {
-  if (STAMPS && blockIdx.x == 0 && threadIdx.x == THREADS - 32) m.stamps[layer * OPS_A_LAYER + op] = now_ns();
+INLINE void stamp(const Model& m, int number) {
+  if (STAMPS && blockIdx.x == 0 && threadIdx.x == THREADS - 32) m.stamps[number] = now_ns();
 }

@@ -10,18 +10,18 @@ import numpy as np
 
 from ....core.backend.inspection import Inspection, Resources
 from ....core.backend.protocols import Backend, Detail, Request, TokenChunk
-from ....core.backend.state import KvCache, SequenceState
+from ....core.backend.state import SequenceState
 from ....core.backend.traces import COPY_IN, LAUNCH_KERNEL
-from ....core.model.quant import Floats, within_range
+from ....core.model.quant import Floats
 from ....core.model.weights import Weights, is_f32
 from ....core.system.errors import UserError
 from ....core.system.progress import Progress
 from ..runtime.bandwidth import Reader
 from ..runtime.calls import CallLog
 from ..runtime.clock import timer_tick_ns
-from ..runtime.launch import Kernel, Program, call, pinned
+from ..runtime.launch import Kernel, call, load_programs, pinned
 from .buffers import Buffers
-from .header import decoding_source
+from .header import decoding_sources, prefill_sources
 from .layout import Layout
 from .pipeline import WAIT_RAN_OUT, DecodePipeline
 from .prefill import Prefill
@@ -38,18 +38,24 @@ class Stages:
 
     def __init__(self, uploaded: Uploaded, context: int, hardware: Hardware, tuning: Tuning) -> None:
         self.uploaded, self.tuning, self._hardware = uploaded, tuning, hardware
-        self.program = Program(*decoding_source(uploaded.layout, tuning))
+        decoding = decoding_sources(uploaded.layout, tuning)
+        programs = load_programs([*decoding, *prefill_sources(uploaded.layout)])
+        self.programs, self.prefill_programs = (
+            programs[: len(decoding)],
+            programs[len(decoding) :],
+        )  # by kind of layer
         self.stream = cp.cuda.Stream(non_blocking=True)
-        self.buffers = Buffers(uploaded, context, tuning)
+        self.buffers = Buffers(uploaded, context, tuning, self.stream)
 
-    def kernel(self, name: str, attribute: int | None) -> Kernel:
-        shared_bytes, most = self.program.shared_bytes(name), self._hardware.shared_bytes
+    def kernel(self, name: str, attribute: int | None, kind: int = 0) -> Kernel:
+        program = self.programs[kind]
+        shared_bytes, most = program.shared_bytes(name), self._hardware.shared_bytes
         if shared_bytes > most:
             raise UserError(
                 f"This model's rows need {shared_bytes // 1024} KB of shared memory, and the GPU has "
                 f"{most // 1024} KB a block. Choose q8_0 or q4_0, which need half as much."
             )
-        return self.program.kernel(name, self.stream, self.tuning.threads, shared_bytes, attribute)
+        return program.kernel(name, self.stream, self.tuning.threads, shared_bytes, attribute)
 
 
 class Schedule(Protocol):
@@ -68,13 +74,13 @@ class FusedCudaBackend:
     def __init__(self, stages: Stages, schedule: Schedule) -> None:
         self._schedule, self._buffers, self._stream = schedule, stages.buffers, stages.stream
         layout = stages.uploaded.layout
-        self._head_size = layout.weights.config.layers[0].mixer.head_size
-        self._begin = stages.program.kernel("begin", self._stream, stages.tuning.threads)
+        self._saved_lengths: dict[int, int] = {}
+        self._begin = stages.programs[0].kernel("begin", self._stream, stages.tuning.threads)
         self._pipeline = DecodePipeline(
             self._buffers, self._stream, layout.weights.config, schedule.gap if stages.tuning.stamps else None
         )
-        self._prefill = Prefill(stages.uploaded, self._buffers, self._stream)
-        self._reader = Reader(stages.uploaded.memory, layout.read_bytes)
+        self._prefill = Prefill(stages.uploaded, stages.prefill_programs, self._buffers, self._stream)
+        self._reader = Reader(stages.uploaded.memory, layout.multiplied_bytes)
         self._tick_ns = timer_tick_ns()
         self._draws = pinned(self._buffers.draws.shape, np.float32)
         self.length, self.prefill_chunk = 0, self._prefill.capacity
@@ -82,6 +88,8 @@ class FusedCudaBackend:
         self.f32_cache = is_f32(layout.weights)
         cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
         self._prefill.read([0] * min(16, self._prefill.capacity), 0)  # cuBLAS loads its kernels on first use
+        if layout.weights.config.overwrites_state(len(self._draws)):
+            self.restore(None)
         self._stream.synchronize()
 
     def _feed(self, token: int) -> None:
@@ -145,37 +153,19 @@ class FusedCudaBackend:
         self.length = min(self.length, length)
 
     def export_state(self) -> SequenceState:
-        layers, heads, _, head_row = self._buffers.keys.shape
-        host = [np.empty((layers, heads, self.length, head_row), self._buffers.cache_type) for _ in range(2)]
-        for own, rows in zip((self._buffers.keys, self._buffers.values), host, strict=True):
-            self._copy_heads(own.data.ptr, rows.reshape(layers * heads, self.length, head_row), to_gpu=False)
-        self._stream.synchronize()
-        return SequenceState(list(map(KvCache, *(rows[..., : self._head_size] for rows in host))))
+        return self._buffers.sequence.export(self.length)
 
     def import_state(self, state: SequenceState) -> None:
-        self.length, buffers = state.length, self._buffers
-        padding = (0, 0), (0, 0), (0, buffers.keys.shape[3] - self._head_size)
-        for number, layer in enumerate(state.layers):
-            for own, given in zip((buffers.keys, buffers.values), layer, strict=True):
-                host = within_range(given, own.dtype)
-                host = np.ascontiguousarray(np.pad(host, padding) if padding[2][1] else host, own.dtype)
-                self._copy_heads(own.data.ptr + number * own.strides[0], host, to_gpu=True)
-        self._stream.synchronize()
+        self._buffers.sequence.fill(state)
+        self.length = state.length
 
-    def _copy_heads(self, address: int, host: np.ndarray, to_gpu: bool) -> None:
-        """Copy `host` (heads, length, head_row) to or from the start of as many heads of the KV cache.
+    def save(self, slot: int) -> None:
+        self._buffers.sequence.save(slot)
+        self._saved_lengths[slot] = self.length
 
-        The driver has finished with pageable memory when it returns, so `host` may then be freed.
-        """
-        if host.size:
-            runtime, ends = (
-                cp.cuda.runtime,
-                [(address, self._buffers.keys.strides[1]), (host.ctypes.data, host[0].nbytes)],
-            )
-            (target, source), kind = (
-                (ends, runtime.memcpyHostToDevice) if to_gpu else (ends[::-1], runtime.memcpyDeviceToHost)
-            )
-            runtime.memcpy2DAsync(*target, *source, host[0].nbytes, len(host), kind, self._stream.ptr)
+    def restore(self, slot: int | None) -> None:
+        self._buffers.sequence.restore(slot)
+        self.length = 0 if slot is None else self._saved_lengths[slot]
 
     def measure_read_gb_s(self, seconds: float) -> float:
         return self._reader.gb_s(seconds)
@@ -194,7 +184,8 @@ def _until(chunk: TokenChunk, count: int) -> TokenChunk:
     share = chunk.elapsed_ns[:count].sum() / chunk.elapsed_ns.sum()
     kernel_ns = {name: int(ns * share) for name, ns in chunk.kernel_ns.items()}
     arrays = chunk.tokens[:count], chunk.probabilities[:count], chunk.elapsed_ns[:count]
-    return TokenChunk(*arrays, kernel_ns, chunk.stamps and chunk.stamps.first(count))
+    experts = None if chunk.experts is None else chunk.experts[:count]
+    return TokenChunk(*arrays, kernel_ns, chunk.stamps and chunk.stamps.first(count), experts)
 
 
 def this_hardware() -> Hardware:

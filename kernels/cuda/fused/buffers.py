@@ -1,16 +1,24 @@
-"""The GPU memory of one sequence: the KV cache, and what the ops hand to each other."""
+"""The GPU memory of one sequence: its state, and what the ops hand to each other."""
 
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
+from ....core.model.config import Attention, Config
 from ....core.model.ops import ops
 from ....core.model.weights import is_f32
-from .header import BIN_BITS, LOG_ROWS, bucket_tokens, head_row, mailbox_floats
+from .boxes import Boxes
+from .header import BIN_BITS, LOG_ROWS, bucket_tokens, head_row
+from .sequence import GpuSequence
 from .structs import BEST, CONTROL, MODEL, Struct, partial_struct
 from .tuning import Tuning
 from .upload import Uploaded
+
+
+def choice_words(config: Config) -> int:
+    """The 64-bit words at the start of a token's log that hold its experts, in 16 bits each."""
+    return -(-sum(experts.used for experts in config.expert_layers.values()) // 4)
 
 
 def _array_of(struct: Struct, count: int) -> Any:
@@ -18,26 +26,25 @@ def _array_of(struct: Struct, count: int) -> Any:
 
 
 class Buffers:
-    def __init__(self, uploaded: Uploaded, context: int, tuning: Tuning) -> None:
-        layout, weights = uploaded.layout, uploaded.layout.weights
+    def __init__(self, uploaded: Uploaded, context: int, tuning: Tuning, stream: Any) -> None:
+        weights = uploaded.layout.weights
         config, bins = weights.config, 1 << BIN_BITS
-        mixer, layers = config.layers[0].mixer, len(config.layers)
+        attentions = [mixer for mixer in config.mixers if isinstance(mixer, Attention)]
+        heads, widest = (
+            max(sizes, default=4) for sizes in ((one.heads for one in attentions), map(head_row, attentions))
+        )
         self.cache_type = np.float32 if is_f32(weights) else np.float16
-        cache_shape = layers, mixer.kv_heads, context, head_row(config)
-        self.keys, self.values = (cp.zeros(cache_shape, self.cache_type) for _ in range(2))
+        self.sequence = GpuSequence(config, context, self.cache_type, stream)
         self.logits = cp.zeros(config.vocab, np.float32)
         self.draws = cp.zeros(context, np.float32)
         self.control = _array_of(CONTROL, 1)
-        stamps = len(ops(config)) + 1  # and the sampler's
+        stamps = choice_words(config) + len(ops(config)) + 1  # and the sampler's
         self.log = cp.zeros((LOG_ROWS + 1, stamps + 2), np.int64)
         self._arrays = {
             "vectors": uploaded.vectors,
-            "rope": cp.asarray(weights.rope_table(mixer, context)),
-            "keys": self.keys,
-            "values": self.values,
-            "mail": cp.zeros((len(layout.layer_ops) + 1, mailbox_floats(config)), np.float32),
-            "partials": _array_of(partial_struct(head_row(config)), max(mixer.heads, 4 * tuning.attend_grid)),
-            "merges": cp.zeros(mixer.heads, np.uint32),
+            "mail": cp.zeros(Boxes(config).floats, np.float32),
+            "partials": _array_of(partial_struct(widest), max(heads, 4 * tuning.attend_grid)),
+            "merges": cp.zeros(heads, np.uint32),
             "logits": self.logits,
             "bests": _array_of(BEST, tuning.grid),
             "odds": cp.zeros(config.vocab, np.float32),
@@ -50,5 +57,11 @@ class Buffers:
             "log": self.log,
         }
         addresses = {name: array.data.ptr for name, array in self._arrays.items()}
-        embedding = uploaded.address(layout.embedding)
-        self.model = MODEL.pack(embedding=embedding, context=context, layers=layers, **addresses)
+        self.model = MODEL.pack(
+            embedding=uploaded.table_address(weights.embedding),
+            layer_embedding=uploaded.table_address(weights.layer_embedding) if config.layer_input_size else 0,
+            context=context,
+            layers=len(config.layers),
+            stamp_count=stamps - 1,
+            **addresses,
+        )

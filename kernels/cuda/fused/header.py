@@ -1,15 +1,16 @@
-"""Writes `shape.h`, which specialises the kernels to one model's ops and one launch shape."""
+"""Writes `shape.h`, which specialises the kernels to one kind of layer and one launch shape."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
-from ....core.model.config import Config
-from ....core.model.op_types import RESIDUAL, Attend, Gemv, Op
-from ....core.model.ops import layer_ops
-from ....core.model.quant import BLOCK, round_up
+from ....core.model.config import Attention, Config, DeltaNet, Experts, LayerSpec, Mixer, Mlp, ShortConv
+from ....core.model.op_types import ExpertGemv, ExpertsUp, GateLayerInput, Gemv, LayerInputs, Norm, Op
+from ....core.model.ops import layer_ops, opening_ops
+from ....core.model.quant import round_up
 from ....core.model.weights import is_f32
 from . import structs
-from .layout import Layout
+from .boxes import Boxes, Wiring
+from .layout import Layout, title
 from .packing import format_type
 from .tuning import Tuning
 
@@ -19,14 +20,33 @@ LOG_ROWS = 1024
 BIN_BITS = 12
 """Of a key, which choose its bin in the sampler's histogram."""
 
+GEMM_ROWS = 128
+"""Of an expert, that one block of the grouped GEMM takes."""
 
-def head_row(config: Config) -> int:
+Constants = dict[str, int | float]
+
+_NAMED_VECTORS = "sinks conv decay_rate decay_bias head_norm choice_bias expert_scales".split()  # noqa: SIM905
+_SMALL_KERNELS = {Norm: "NORM_KERNEL", LayerInputs: "LAYER_INPUTS_KERNEL", GateLayerInput: "GATE_KERNEL"}
+
+
+def _values_a_lane(mixer: Attention) -> int:
+    """In attention, where a head must fit in one warp."""
+    return 8 if mixer.head_size <= 256 else 16
+
+
+def head_row(mixer: Attention) -> int:
     """The length of a head in the KV cache, which is padded with zeros."""
-    return round_up(config.layers[0].mixer.head_size, 8)
+    return round_up(mixer.head_size, _values_a_lane(mixer))
 
 
-def mailbox_floats(config: Config) -> int:
-    return round_up(max(op.output_size for op in layer_ops(config, 0)), BLOCK)
+def tokens_a_warp(mixer: Attention) -> int:
+    """In prefill's attention, as its registers allow."""
+    return 32 // _values_a_lane(mixer)
+
+
+def tile_visits(f32: bool) -> int:
+    """The tokens of one expert that a block of the grouped GEMM takes."""
+    return 8 if f32 else 32
 
 
 def bucket_tokens(config: Config) -> int:
@@ -34,91 +54,183 @@ def bucket_tokens(config: Config) -> int:
     return round_up(config.vocab, 256) // 256
 
 
-def _writer(ops: Sequence[Op], reader: int, activation: str) -> int:
-    """The number of the last op before `reader` that writes `activation`, perhaps in the layer before."""
-    earlier = (number % len(ops) for number in range(reader - 1, reader - 1 - len(ops), -1))
-    return next(number for number in earlier if ops[number].output == activation)
+def _mixer_constants(mixer: Mixer) -> Constants:
+    match mixer:
+        case Attention():
+            sharpening, span = mixer.sharpening or (0.0, 1)
+            return {
+                "heads": mixer.heads,
+                "kv_heads": mixer.kv_heads,
+                "head": mixer.head_size,
+                "head_row": head_row(mixer),
+                "a_lane": _values_a_lane(mixer),
+                "tokens_a_warp": tokens_a_warp(mixer),
+                "windowed": bool(mixer.window),
+                "score_scale": float(mixer.scale or mixer.head_size**-0.5),
+                "sharpening": float(sharpening),
+                "sharpening_span": span,
+                **{name: getattr(mixer, name) for name in ("v_norm", "gated", "shares_kv")},
+            }
+        case DeltaNet():
+            return {
+                "key": mixer.key_size,
+                "value": mixer.value_size,
+                "delta_chunk": structs.DELTA_CHUNK,
+                **{
+                    name: getattr(mixer, name)
+                    for name in ("key_heads", "value_heads", "taps", "tiled", "channels")
+                },
+            }
+        case ShortConv():
+            return {"taps": mixer.taps, "channels": mixer.channels}
 
 
-def _op_table(layout: Layout) -> str:
-    """A layer's ops and then the lm_head, as `Op`s. Each op writes to the mailbox of its own number."""
-    ops, rows = layout.layer_ops, []
-    for number, op in enumerate((*ops, layout.lm_head.op)):
-        gemv = op if isinstance(op, Gemv) else None
-        fields = {
-            "columns": gemv.columns if gemv else 0,
-            "input": _writer(ops, number, op.input) if number < len(ops) else number,
-            "residual": _writer(ops, number, RESIDUAL) if op.output == RESIDUAL else -1,
-            "gains": layout.vector_offset(op.norm),
-            "bias": layout.vector_offset(gemv and gemv.bias),
-            "swiglu": int(bool(gemv and gemv.glu)),
-        }
-        rows.append(fields)
-    values = ", ".join("{" + ", ".join(map(str, row.values())) + "}" for row in rows)
-    return f"struct Op {{ int {', '.join(rows[0])}; }};\nconstexpr Op OPS[] = {{{values}}};"
+def _ffn_constants(ffn: Mlp | Experts) -> Constants:
+    mlp = ffn if isinstance(ffn, Mlp) else ffn.shared or ffn.dense
+    experts = ffn if isinstance(ffn, Experts) else Experts(1, 1, 1)
+    limit, alpha = ffn.glu.clamp or (0, 0)
+    return {
+        "ffn_dim": mlp.ffn_dim if mlp else 0,
+        "geglu": ffn.glu.name == "geglu",
+        "glu_limit": float(limit),
+        "glu_alpha": float(alpha),
+        "experts": experts.count,
+        "used": experts.used,
+        "expert_dim": experts.ffn_dim,
+        "sigmoid_scores": experts.sigmoid,
+        "renormalise": experts.renormalise,
+        "routed_scale": float(experts.scale),
+        "shared_expert": bool(experts.shared),
+    }
 
 
-def _kernel_lists(layout: Layout) -> list[str]:
+def _op_row(layout: Layout, op: Op, wiring: Wiring) -> Constants:
+    gemv = op if isinstance(op, Gemv) else None
+    bias = op.multiplier if isinstance(op, Norm) else gemv and gemv.bias
+    return {
+        "columns": gemv.columns if gemv else op.output_size,
+        **wiring._asdict(),
+        "gains": layout.vector_offset(op.layer, getattr(op, "norm", None)),
+        "bias": layout.vector_offset(op.layer, bias),
+        "glu": int(bool(gemv and gemv.glu)),
+        "experts": (1 if isinstance(op, ExpertsUp) else 2) if isinstance(op, ExpertGemv) else 0,
+        "scale": float(gemv.scale) if gemv else 1.0,
+    }
+
+
+def _op_table(rows: list[Constants]) -> str:
+    members = " ".join(f"{type(value).__name__} {name};" for name, value in rows[0].items())
+    values = ", ".join("{" + ", ".join(map(_literal, row.values())) + "}" for row in rows)
+    return f"struct Op {{ {members} }};\nconstexpr Op OPS[] = {{{values}}};"
+
+
+def _literal(value: int | float) -> str:
+    return f"{value!r}f" if isinstance(value, float) else str(int(value))
+
+
+def _kernel_lists(layout: Layout, kind: int, ops: list[Op]) -> Iterator[str]:
     """Macros that graph.cu, prefill.cu and persistent.cu expand into kernels, or into the steps of one."""
-    numbers = {op.stage: number for number, op in enumerate((*layout.layer_ops, layout.lm_head.op))}
-    parts = layout.multiplied()
-    gemvs = {f"GEMV_KERNEL({p.kernel}, Format_{p.encoding}, {numbers[p.op.stage]}, {p.rows})" for p in parts}
-    expansions = {f"EXPANSION({p.expansion_kernel}, Format_{p.encoding}, {p.op.columns})" for p in parts[:-1]}
+    numbers = {title(op): number for number, op in enumerate(ops)}
+    decoding, prefill = set[str](), set[str]()
+    for part in (part for part in layout.multiplied() if layout.kind_of(part.op) == kind):
+        op, weights = part.op, f"Format_{part.encoding}"
+        arguments = f"{part.kernel}, {weights}, {numbers[title(op)]}, {part.rows}"
+        decoding.add(f"GEMV_KERNEL({arguments})")
+        if isinstance(op, ExpertGemv):
+            prefill.add(f"GROUPED_GEMM({arguments}, {'Cached' if op.glu else 'float'})")
+        elif part is not layout.lm_head:
+            prefill.add(f"EXPANSION({part.expansion_kernel}, {weights}, {op.columns})")
+    small = {
+        f"{_SMALL_KERNELS[type(op)]}({title(op)}, {numbers[title(op)]})"
+        for op in ops
+        if type(op) in _SMALL_KERNELS and layout.kind_of(op) == kind
+    }
+    yield f"#define OP_KERNELS {' '.join(sorted(decoding | small))}"
+    yield f"#define PREFILL_KERNELS {' '.join(sorted(prefill | small))}"
 
     def step(op: Op) -> str:
-        if isinstance(op, Attend):
-            return "ATTENTION()"
+        if not isinstance(op, Gemv):
+            return "ATTEND()"
         return f"GEMV({op.stage}, Format_{layout.parts(op)[0].encoding}, {numbers[op.stage]}, {op.rows})"
 
-    return [
-        f"#define GEMV_KERNELS {' '.join(sorted(gemvs))}",
-        f"#define EXPANSIONS {' '.join(sorted(expansions))}",
-        f"#define LAYER_OPS(GEMV, ATTENTION) {' '.join(map(step, layout.layer_ops))}",
-    ]
+    if layout.llama_like:
+        yield f"#define LAYER_OPS(GEMV, ATTEND) {' '.join(map(step, ops[:-1]))}"
+        yield weights_struct(layout).source()
 
 
-def shape_header(layout: Layout, tuning: Tuning | None = None) -> str:
-    """The layer count and the context are left out, so that validation's probe runs the very same code."""
-    weights, config = layout.weights, layout.weights.config
-    mixer = config.layers[0].mixer
+def _switches(config: Config, spec: LayerSpec, kind: int) -> Constants:
+    """What the preprocessor must know, to leave out the code that this kind of layer has no constants for."""
+    return {
+        "attention": isinstance(spec.mixer, Attention),
+        "delta_net": isinstance(spec.mixer, DeltaNet),
+        "routed": isinstance(spec.ffn, Experts),
+        "layer_input": config.layer_input_size,
+        "first_kind": kind == 0,
+    }
+
+
+def shape_header(layout: Layout, kind: int, tuning: Tuning | None = None) -> str:
+    """Layer counts, windows and the context are left out, so that validation's probe runs the same code."""
+    weights, config, layer = layout.weights, layout.weights.config, layout.first_layers[kind]
+    spec, boxes, own_ops = config.layers[layer], Boxes(config), layer_ops(config, layer)
+    ops = [*own_ops, layout.lm_head.op, *opening_ops(config)]
+    wirings = [*boxes.layers[layer], boxes.lm_head, *boxes.opening]
     constants = {
         "dim": config.dim,
-        "ffn_dim": config.layers[0].ffn.ffn_dim,
-        "heads": mixer.heads,
-        "kv_heads": mixer.kv_heads,
-        "head": mixer.head_size,
-        "head_row": head_row(config),
         "vocab": config.vocab,
-        "ops_a_layer": len(layout.layer_ops),
-        "attend": next(number for number, op in enumerate(layout.layer_ops) if isinstance(op, Attend)),
+        "norm_eps": float(config.norm_eps),
+        "embedding_scale": float(config.embedding_scale),
+        "logit_cap": float(config.logit_cap or 0),
+        **_mixer_constants(spec.mixer),
+        **_ffn_constants(spec.ffn),
+        **{f"{name}_at": layout.vector_offset(layer, name) for name in _NAMED_VECTORS},
+        "ops_a_layer": len(own_ops),
+        "mix": next(number for number, op in enumerate(own_ops) if not isinstance(op, Gemv)),
         "vector_floats": layout.vector_floats,
-        "mailbox": mailbox_floats(config),
+        "stream_box": boxes.stream,
+        "final_box": boxes.final,
+        "shared_box": boxes.shared_expert,
         "bucket": bucket_tokens(config),
         "bin_bits": BIN_BITS,
         "log_rows": LOG_ROWS,
-    } | (asdict(tuning) if tuning else {"threads": Tuning.threads})
-    encodings = sorted({part.encoding for part in (*layout.multiplied(), layout.embedding)})
-    shared = structs.CONTROL, structs.BEST, structs.partial_struct(head_row(config)), structs.MATRIX
+        "gemm_rows": GEMM_ROWS,
+        "tile_visits": tile_visits(is_f32(weights)),
+    } | asdict(tuning or Tuning(grid=1, attend_grid=1))
+    tables = {
+        "Embedding": weights.embedding,
+        "LmHead": weights.lm_head,
+        "LayerEmbedding": weights.layer_embedding,
+    }
+    formats = {f"Format_{part.encoding}": part.encoding for part in layout.multiplied()}
+    formats |= {f"{name}Format": table.encoding for name, table in tables.items() if table is not None}
+    partial = structs.partial_struct(head_row(spec.mixer) if isinstance(spec.mixer, Attention) else 4)
     lines = [
-        *(f"constexpr int {name.upper()} = {int(value)};" for name, value in constants.items()),
-        f"constexpr float NORM_EPS = {float(config.norm_eps)!r};",
+        *(f"#define {name.upper()} {int(value)}" for name, value in _switches(config, spec, kind).items()),
+        *(
+            f"constexpr {'float' if isinstance(value, float) else 'int'} {name.upper()} = {_literal(value)};"
+            for name, value in constants.items()
+        ),
         f"using Cached = {'float' if is_f32(weights) else 'Half'};",
-        *(f"using Format_{encoding} = {format_type(encoding)};" for encoding in encodings),
-        f"using EmbeddingFormat = Format_{layout.embedding.encoding};",
-        f"using LmHeadFormat = Format_{layout.lm_head.encoding};",
-        *(struct.source() for struct in (*shared, structs.MODEL, weights_struct(layout))),
-        _op_table(layout),
-        *_kernel_lists(layout),
+        *(f"using {name} = {format_type(encoding)};" for name, encoding in sorted(formats.items())),
+        *(struct.source() for struct in (partial, *structs.FIXED)),
+        _op_table([_op_row(layout, op, wiring) for op, wiring in zip(ops, wirings, strict=True)]),
+        *_kernel_lists(layout, kind, ops),
     ]
     return "\n".join(lines) + "\n"
 
 
 def weights_struct(layout: Layout) -> structs.Struct:
-    """For the persistent kernel: the first layer's matrices and the lm_head, and the size of a layer."""
+    """For the persistent kernel: the first layer's matrices and cache, and the steps to the next layer's."""
     stages = (part.op.stage for part in (*layout.layer(0), layout.lm_head))
-    return structs.Struct("Weights", dict.fromkeys(stages, "const char*") | {"layer_bytes": "long long"})
+    more = {"layer_bytes": "long long", "state": "char*", "state_bytes": "long long", "rope": "const float2*"}
+    return structs.Struct("Weights", dict.fromkeys(stages, "const char*") | more)
 
 
-def decoding_source(layout: Layout, tuning: Tuning) -> tuple[str, str]:
-    """The `.cu` file of a fused backend, and its `shape.h`."""
-    return "persistent.cu" if tuning.persistent else "graph.cu", shape_header(layout, tuning)
+def decoding_sources(layout: Layout, tuning: Tuning) -> list[tuple[str, str]]:
+    """For each kind of layer, the `.cu` file of a fused backend and its `shape.h`."""
+    source = "persistent.cu" if tuning.persistent else "graph.cu"
+    return [(source, shape_header(layout, kind, tuning)) for kind in range(len(layout.first_layers))]
+
+
+def prefill_sources(layout: Layout) -> list[tuple[str, str]]:
+    return [("prefill.cu", shape_header(layout, kind)) for kind in range(len(layout.first_layers))]

@@ -24,7 +24,15 @@ class OneKernel:
         matrices = {
             part.op.stage: stages.uploaded.address(part) for part in (*layout.layer(0), layout.lm_head)
         }
-        self._weights = weights_struct(layout).pack(**matrices, layer_bytes=layout.layer_bytes)
+        sequence = stages.buffers.sequence
+        first, state_bytes = sequence.step(0), sequence.layer_bytes(layout.weights.config.layers[0].mixer)
+        self._weights = weights_struct(layout).pack(
+            **matrices,
+            layer_bytes=layout.layer_bytes,
+            state=first.state,
+            state_bytes=state_bytes,
+            rope=first.rope,
+        )
         self._arrivals = stages.buffers.control.data.ptr + CONTROL.offset("arrivals")
 
     def queue(self, tokens: int, sampled: bool) -> int:

@@ -15,7 +15,7 @@ from ....core.model.config import Config
 from ..runtime import driver
 from ..runtime.calls import CallLog
 from ..runtime.launch import call, pinned
-from .buffers import Buffers
+from .buffers import Buffers, choice_words
 from .header import LOG_ROWS
 from .stamper import Stamper, slots_of
 
@@ -44,7 +44,8 @@ class DecodePipeline:
         self._columns: dict[str, list[int]] = defaultdict(list)  # of the log's spans, by kernel
         for column, (_, name, _) in enumerate(self._slots[1:]):
             self._columns[name].append(column)
-        self._token_ns = _CHUNK_NS
+        self._token_ns, self._choice_words = _CHUNK_NS, choice_words(config)
+        self._used = [experts.used for experts in config.expert_layers.values()]
 
     def _fetch(self, row: int, count: int) -> None:
         pitch = self._log.strides[0]
@@ -90,9 +91,13 @@ class DecodePipeline:
                 calls.begin()
                 event.synchronize()
                 calls.lap(SYNCHRONISE)
-                rows = self._mirror[first % LOG_ROWS :][:count]
+                logged = self._mirror[first % LOG_ROWS :][:count]
+                rows = logged[:, self._choice_words :]
                 began_ns = ended_ns or int(self._mirror[LOG_ROWS, 0])
                 chunk = self._unpack(rows, began_ns)
+                if self._used:
+                    experts = logged[:, : self._choice_words].copy().view(np.int16)[:, : sum(self._used)]
+                    chunk = replace(chunk, experts=experts.reshape(count, len(self._used), -1))
                 if stamper:
                     chunk = replace(chunk, stamps=stamper.stamps(rows[:, :-1], began_ns, _between_ns(*marks)))
                 ended_ns, delivered = int(rows[-1, -2]), delivered + count

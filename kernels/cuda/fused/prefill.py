@@ -1,97 +1,78 @@
 """Prefill: up to 512 tokens at a time, so that each weight is read once and used on tensor cores."""
 
 import ctypes
-import os
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from ....core.model.op_types import RESIDUAL, Attend, Gemv, Op
-from ....core.model.ops import ops
+from ....core.model.op_types import (
+    RESIDUAL,
+    Attend,
+    Convolve,
+    DeltaRule,
+    ExpertGemv,
+    ExpertsDown,
+    ExpertsUp,
+    GateLayerInput,
+    Gemv,
+    LayerInputs,
+    Norm,
+    Op,
+)
+from ....core.model.ops import prefill_ops
 from ....core.model.quant import BLOCK, round_up
-from ..runtime.launch import Program
+from ..runtime.launch import Kernel, Program
 from .buffers import Buffers
-from .header import shape_header
-from .layout import Part
-from .packing import chunk_columns
+from .gemm import Gemms, Launch
+from .header import GEMM_ROWS, tile_visits, tokens_a_warp
+from .layout import title
+from .sequence import PREFILL_TOKENS
+from .structs import CHUNK_PLAN, DELTA_CHUNK, VISIT_TILE
 from .tuning import Tuning
 from .upload import Uploaded
 
-cublas: Any = cp.cuda.cublas
-
-Launch = Callable[[int], object]
-"""Queues one kernel or GEMM, for a number of tokens."""
-
-MOST_TOKENS = 512
-_TOKENS_A_BLOCK = 4 * Tuning.threads // 32  # in attend_rows
-_ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
-_DATA_TYPES = {4: cp.cuda.runtime.CUDA_R_32F, 2: cp.cuda.runtime.CUDA_R_16F}
+_WARPS = Tuning.threads // 32
 
 
-def _thrifty_handle() -> int:
-    """A cuBLAS handle with 4 MB of workspace. Unasked, it takes 64 MB on sm_90."""
-    name = "CUBLAS_WORKSPACE_CONFIG"
-    if name in os.environ:
-        return cublas.create()
-    os.environ[name] = ":4096:1"
-    try:
-        return cublas.create()
-    finally:
-        os.environ.pop(name, None)
-
-
-def _slice_rows(rows: int, most: int) -> int:
-    """For as few slices as can be, of about one size, in whole tiles of cuBLAS's."""
-    tile = 128 if 128 < most < rows else 1
-    slices = -(-rows // (most - most % tile))
-    return round_up(-(-rows // slices), tile)
+def _over(blocks: Callable[[int], int], launch: Launch) -> Launch:
+    """`launch` on `blocks(tokens)` blocks, rather than on one for each token."""
+    return lambda count: launch(blocks(count))
 
 
 class Prefill:
-    def __init__(self, uploaded: Uploaded, buffers: Buffers, stream: Any) -> None:
-        self._uploaded, self._model, self._stream = uploaded, buffers.model, stream
-        layout = uploaded.layout
-        config = layout.weights.config
-        self._native = "f32" if buffers.cache_type is np.float32 else "f16"  # what cuBLAS reads as it lies
-        self._dequantised = [part for part in layout.multiplied()[:-1] if part.encoding != self._native]
-        program = Program("prefill.cu", shape_header(layout))
-        names = {"embed_rows", "norm_rows", "rope_rows", "attend_rows", "swiglu_rows"}
-        names |= {part.expansion_kernel for part in self._dequantised}
-        self._kernels = {name: program.kernel(name, stream, Tuning.threads) for name in names}
-        self.capacity = min(MOST_TOKENS, len(buffers.draws))
+    """The launches are worked out once: up to about 1B parameters, the host's time is what bounds prefill."""
 
-        def rows(columns: int, kind: type = buffers.cache_type) -> Any:
-            return cp.zeros((self.capacity, columns), kind)
-
+    def __init__(
+        self, uploaded: Uploaded, programs: Sequence[Program], buffers: Buffers, stream: Any
+    ) -> None:
+        self._uploaded, self._programs, self._stream = uploaded, programs, stream
+        self._model, self._sequence, self._input_type = buffers.model, buffers.sequence, buffers.cache_type
+        self._config = config = uploaded.layout.weights.config
+        self.capacity = min(PREFILL_TOKENS, len(buffers.draws))
         self._tokens = cp.zeros(self.capacity, np.int32)
-        # What a matmul reads has the KV cache's type. What it writes or adds to is f32, but for gate and up.
-        self._normed, self._activations = rows(round_up(config.dim, BLOCK)), {}
-        for op in layout.layer_ops:
-            product = isinstance(op, Gemv) and not op.glu
-            if op.output not in self._activations:
-                width = op.output_size
-                self._activations[op.output] = (
-                    rows(width, np.float32) if product else rows(round_up(width, BLOCK))
-                )
-        # Other weights are dequantised a slice at a time, and a thin slice leaves most of the GPU idle. So
-        # every matrix but gate and up themselves also gets the room of their product.
-        largest = max((part.rows * round_up(part.op.columns, BLOCK) for part in self._dequantised), default=0)
-        self._own_room = round_up(min(largest, max(1 << 23, layout.nbytes // 96)), 128)
-        self._expanded = cp.zeros(
-            self._own_room + self.capacity * 2 * config.layers[0].ffn.ffn_dim, buffers.cache_type
-        )
-        self._gate_up = self._expanded[self._own_room :].reshape(self.capacity, -1)
-        self._handle = _thrifty_handle()
         self._count, self._position = ctypes.c_int(), ctypes.c_int()
-        self._launches = list(self._plan(ops(config)))
+        self._gemms = Gemms(uploaded, self.capacity, buffers.cache_type)
+        self._arrays: dict[tuple[str, int, type], Any] = {}
+        self._latest = {RESIDUAL: self._rows(RESIDUAL, config.dim)}  # the array that holds each activation
+        self._normed_by: tuple[int, str | None] | None = (
+            None  # the layer and norm that "normed" is up to date for
+        )
+
+        ops = prefill_ops(config)
+        self._last = ops[-1]
+        self._launches = [
+            self._kernel(ops[0], "embed_rows").bound(self._model, self._tokens, self._latest[RESIDUAL])
+        ]
+        self._launches += [launch for op in ops for launch in self._plan(op)]
 
     def close(self) -> None:
-        cublas.destroy(self._handle)
+        self._gemms.close()
 
     def read(self, tokens: Sequence[int], position: int) -> None:
-        """Queue the work that adds up to `capacity` tokens to the KV cache."""
+        """Queue the work that adds up to `capacity` tokens to the sequence."""
         count = len(tokens)
         self._count.value, self._position.value = count, position
         with self._stream:
@@ -99,60 +80,123 @@ class Prefill:
             for launch in self._launches:
                 launch(count)
 
-    def _plan(self, every: Sequence[Op]) -> Iterator[Launch]:
-        """Worked out once: up to about 1B parameters, the host's time to launch is what bounds prefill."""
-        address, rows = self._uploaded.vector_address, self._activations
-        last_attention = [op for op in every if isinstance(op, Attend)][-1]
-        yield self._kernels["embed_rows"].bound(self._model, self._tokens, rows[RESIDUAL])
-        for before, op in zip([None, *every], every, strict=False):
-            x, output = rows[op.input], rows[op.output]
-            if isinstance(op, Attend):
-                yield self._kernels["rope_rows"].bound(self._model, op.layer, self._position, x)
-                if op is last_attention:
-                    return  # Nothing after the last keys and values is ever read.
-                yield self._attention(op, x, output)
-                continue
-            if op.norm:  # A bias is added by the kernel that reads the product.
-                bias = address(before, before.bias) if isinstance(before, Gemv) else address(op, None)
-                yield self._kernels["norm_rows"].bound(address(op, op.norm), bias, x, self._normed)
-                x = self._normed
-            for part in self._uploaded.layout.parts(op):
-                yield from self._gemm(self._gate_up if op.glu else output, part, x)
-            if op.glu:
-                yield self._kernels["swiglu_rows"].bound(self._gate_up, output)
+    def _kernel(self, op: Op, name: str) -> Kernel:
+        return self._programs[self._uploaded.layout.kind_of(op)].kernel(name, self._stream, Tuning.threads)
 
-    def _attention(self, op: Attend, qkv: Any, mixed: Any) -> Launch:
-        launch = self._kernels["attend_rows"].bound(
-            self._model, op.layer, self._position, self._count, qkv, mixed
-        )
-        return lambda count: launch(op.spec.heads * -(-count // _TOKENS_A_BLOCK))
+    def _rows(self, name: str, width: int, kind: type = np.float32) -> Any:
+        """A row for each token. All layers share it."""
+        if (name, width, kind) not in self._arrays:
+            self._arrays[name, width, kind] = cp.zeros((self.capacity, width), kind)
+        return self._arrays[name, width, kind]
 
-    def _gemm(self, y: Any, part: Part, x: Any) -> Iterator[Launch]:
-        """`y = x @ part.T` with sums in f32, which is added to `y` if that is the residual stream."""
-        columns, kind, native = x.shape[1], _DATA_TYPES[x.itemsize], part.encoding == self._native
-        keep, room = _ONE if part.op.output == RESIDUAL else _ZERO, self._expanded.size
-        step = (
-            part.rows
-            if native
-            else _slice_rows(part.rows, (self._own_room if y is self._gate_up else room) // columns)
+    def _output(self, op: Op, for_matmul: bool = False) -> Any:
+        """What a matmul reads has the KV cache's type, and is padded with zeros. All else is f32."""
+        size = op.output_size
+        rows = (
+            (f"{op.output} of {size}", round_up(size, BLOCK), self._input_type)
+            if for_matmul
+            else (op.output, size)
         )
-        for first in range(0, part.rows, step):
-            rows, address = (
-                min(step, part.rows - first),
-                self._uploaded.address(part) + first * part.row_bytes,
-            )
-            if not native:
-                blocks = -(-rows * columns // chunk_columns(part.encoding) // Tuning.threads)
-                expand = self._kernels[part.expansion_kernel].bound(
-                    ctypes.c_uint64(address), rows, self._expanded
+        self._latest[op.output] = self._rows(*rows)
+        if op.output == RESIDUAL:
+            self._normed_by = None
+        return self._latest[op.output]
+
+    def _plan(self, op: Op) -> Iterator[Launch]:
+        x, kernel = self._latest[op.input], functools.partial(self._kernel, op)
+        if isinstance(op, Gemv) and op.input == RESIDUAL:
+            stream, x = x, self._rows("normed", round_up(op.columns, BLOCK), self._input_type)
+            if self._normed_by != (op.layer, op.norm):
+                self._normed_by = op.layer, op.norm
+                yield kernel("norm_rows").bound(self._uploaded.vector_address(op, op.norm), stream, x)
+        match op:
+            case ExpertGemv():
+                yield from self._experts(op, x)
+            case Gemv():
+                yield from self._matmul(op, x)
+            case Attend():
+                yield from self._attention(op, x)
+            case DeltaRule() | Convolve():
+                yield from self._recurrence(op, x)
+            case Norm():
+                yield kernel(title(op)).bound(self._model, op.layer, x, self._output(op))
+            case LayerInputs():
+                launch = kernel(title(op)).bound(self._model, self._tokens, x, self._output(op))
+                yield _over(lambda count: count * op.layers, launch)
+            case GateLayerInput():
+                inputs = self._latest[op.layer_inputs]
+                yield kernel(title(op)).bound(
+                    self._model, op.layer, x, inputs, self._output(op, for_matmul=True)
                 )
-                yield lambda count, expand=expand, blocks=blocks: expand(blocks)
-                address = self._expanded.data.ptr
-            target = y.data.ptr + (part.first_output + first) * y.itemsize
-            head = self._handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, rows
-            tail = (
-                columns, _ONE.ctypes.data, address, kind, columns, x.data.ptr, kind, columns,
-                keep.ctypes.data, target, _DATA_TYPES[y.itemsize], y.shape[1],
-                cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT,
-            )  # fmt: skip
-            yield lambda count, head=head, tail=tail: cublas.gemmEx(*head, count, *tail)
+
+    def _matmul(self, op: Gemv, x: Any) -> Iterator[Launch]:
+        kernel = functools.partial(self._kernel, op)
+        y = self._gemms.gate_up(op.rows) if op.glu else self._output(op)
+        for part in self._uploaded.layout.parts(op):
+            yield from self._gemms.launches(y, part, x, kernel)
+        if op.glu:
+            yield kernel("glu_rows").bound(y, self._output(op, for_matmul=True))
+        elif op.bias and op.stage != "qkv":  # RoPE's kernel adds that one.
+            bias = self._uploaded.vector_address(op, op.bias)
+            yield kernel("bias_rows").bound(bias, op.rows, float(op.scale), y, y.shape[1])
+
+    def _attention(self, op: Attend, qkv: Any) -> Iterator[Launch]:
+        common = self._model, self._sequence.step(op.layer), self._position
+        yield self._kernel(op, "rope_rows").bound(*common, qkv)
+        if op is not self._last:  # Nothing after the last keys and values is ever read.
+            launch = self._kernel(op, "attend_rows").bound(
+                *common, self._count, qkv, self._output(op, for_matmul=True)
+            )
+            a_block = _WARPS * tokens_a_warp(op.spec)
+            yield _over(lambda count: op.spec.heads * -(-count // a_block), launch)
+
+    def _recurrence(self, op: DeltaRule | Convolve, projected: Any) -> Iterator[Launch]:
+        kernel, step, count = functools.partial(self._kernel, op), self._sequence.step(op.layer), self._count
+        mixed = self._output(op, for_matmul=True)
+        convolved = mixed if isinstance(op, Convolve) else self._rows("convolved", op.spec.channels)
+        yield kernel("conv_rows").bound(self._model, step, self._position, projected, convolved)
+        keep = kernel("keep_conv_inputs").bound(step, self._position, count, projected)
+        yield _over(lambda _: max(1, op.spec.taps - 1), keep)
+        if isinstance(op, Convolve):
+            return
+        heads, recalled = op.spec.value_heads, self._rows("recalled", op.spec.value_dim)
+        chunks = -(-self.capacity // DELTA_CHUNK)
+        plans = self._rows("plans", -(-chunks * heads * CHUNK_PLAN.nbytes // self.capacity), np.uint8)
+        plan = kernel("plan_chunks").bound(self._model, op.layer, count, projected, convolved, plans)
+        yield _over(lambda tokens: heads * -(-tokens // DELTA_CHUNK), plan)
+        scan = kernel("scan_chunks").bound(step, count, convolved, plans, recalled)
+        yield _over(lambda _: heads * -(-op.spec.value_size // 32), scan)
+        yield kernel("gate_rows").bound(self._model, op.layer, projected, recalled, mixed)
+
+    def _experts(self, op: ExpertGemv, x: Any) -> Iterator[Launch]:
+        kernel, spec, count = functools.partial(self._kernel, op), op.spec, self._count
+        (part,), scores = self._uploaded.layout.parts(op), self._latest[op.scores]
+        experts, order = (self._rows(name, spec.used, np.int32) for name in ("experts", "order"))
+        weights, a_tile = self._rows("weights", spec.used), tile_visits(self._input_type is np.float32)
+
+        def most_tiles(tokens: int) -> int:
+            """Every expert may end with a tile that is not full."""
+            return min(spec.count, tokens * spec.used) + tokens * spec.used // a_tile
+
+        tiles = self._rows(
+            "tiles", -(-most_tiles(self.capacity) * VISIT_TILE.nbytes // self.capacity), np.uint8
+        )
+        if isinstance(op, ExpertsUp):
+            route = kernel("route_rows").bound(self._model, op.layer, count, scores, experts, weights)
+            yield _over(lambda tokens: -(-tokens // _WARPS), route)
+            yield _over(
+                lambda _: 1,
+                kernel("sort_visits").bound(count, experts, order, tiles, most_tiles(self.capacity)),
+            )
+            width = spec.used * round_up(spec.ffn_dim, BLOCK)
+            y = self._latest[op.output] = self._rows(f"experts of {spec.ffn_dim}", width, self._input_type)
+        else:
+            y = self._rows("visits' results", spec.used * part.rows)
+        matrix = ctypes.c_uint64(self._uploaded.address(part))
+        gemm = kernel(part.kernel).bound(self._model, op.layer, matrix, order, tiles, x, y)
+        yield _over(lambda tokens: most_tiles(tokens) * -(-part.rows // GEMM_ROWS), gemm)
+        if isinstance(op, ExpertsDown):
+            shared, adds = self._latest[op.shared] if op.shared else ctypes.c_uint64(), op.output == RESIDUAL
+            yield kernel("mix_rows").bound(
+                y, weights, scores, shared, float(op.scale), int(adds), self._output(op)
+            )

@@ -49,6 +49,7 @@ CONTROL = Struct(
     "Control",
     {
         "position": "int",  # of the token being fed
+        "token": "int",
         "step": "int",  # new tokens so far
         "pass": "int",  # forward passes so far, modulo 3
         "temperature": "float",
@@ -68,18 +69,52 @@ MATRIX = Struct(
         "ahead": "const char*",  # a matrix of the same size to bring into L2 meanwhile, or null
         "layer": "int",
         "first_output": "int",  # not 0 when Q, K and V differ in format, and so take a kernel each
+        "stamp": "int",  # its place in `stamps`
+        # The next kernel may not start before this one's wait is over. So it may read, before its own wait,
+        # what the kernels before this one wrote.
+        "holds_back": "int",
+        "choices": "int",  # where the experts that it chooses are logged, in 16-bit words of `stamps`
     },
+)
+
+# What a kernel that is not a matmul is told.
+STEP = Struct(
+    "Step",
+    {
+        "state": "char*",  # the layer's, as fused/sequence.py lays it out
+        "rope": "const float2*",  # [position][HEAD / 2] cosine and sine
+        "layer": "int",
+        "stamp": "int",
+        "rows": "int",  # positions in the KV cache
+        "window": "int",
+    },
+)
+
+# Some of the visits that a prompt's tokens pay to one expert.
+VISIT_TILE = Struct("VisitTile", {"expert": "int", "first": "int", "count": "int"}, 16)
+
+DELTA_CHUNK = 16
+"""Tokens of a prompt that go through a delta net together."""
+
+# What prefill_recurrent.cuh works out for one chunk and head, without the memory.
+CHUNK_PLAN = Struct(
+    "ChunkPlan",
+    {
+        "solve": f"float[{DELTA_CHUNK**2}]",  # T
+        "matches": f"float[{DELTA_CHUNK**2}]",  # M
+        "since_start": f"float[{DELTA_CHUNK}]",  # g
+        "until_end": f"float[{DELTA_CHUNK}]",  # g[last] / g
+    },
+    16,
 )
 
 MODEL = Struct(
     "Model",
     {
         "embedding": "const char*",
+        "layer_embedding": "const char*",
         "vectors": "const float*",  # [layer][VECTOR_FLOATS] norms and biases
-        "rope": "const float2*",  # [position][HEAD / 2] cosine and sine
-        "keys": "Cached*",  # [layer][kv head][position][HEAD_ROW]
-        "values": "Cached*",
-        "mail": "float*",  # [op][MAILBOX] the output of each op
+        "mail": "float*",  # the output of each op, as fused/boxes.py lays them out
         "partials": "Partial*",  # of split attention
         "merges": "u32*",  # [head] splits finished
         "logits": "float*",
@@ -90,12 +125,15 @@ MODEL = Struct(
         "histogram": "u64*",
         "draws": "const float*",  # [step]
         "control": "Control*",
-        "stamps": "u64*",  # when each op of this token had its input
+        "stamps": "u64*",  # the experts that this token chose, and then when each of its ops had its input
         "log": "u64*",  # [step % LOG_ROWS] the stamps, the end time, then the token and its probability
         "context": "long long",
         "layers": "long long",
+        "stamp_count": "long long",  # words of `stamps` before the sampler's
     },
 )
+
+FIXED = CONTROL, BEST, MATRIX, STEP, VISIT_TILE, CHUNK_PLAN, MODEL
 
 
 def partial_struct(head_row: int) -> Struct:

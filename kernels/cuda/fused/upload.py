@@ -6,7 +6,7 @@ import weakref
 import cupy as cp
 import numpy as np
 
-from ....core.model.op_types import Gemv, Op
+from ....core.model.op_types import Op
 from ....core.model.ops import ops
 from ....core.model.quant import BLOCK, Floats
 from ....core.model.tensors import Tensor
@@ -14,7 +14,7 @@ from ....core.model.weights import Weights
 from ....core.system.progress import Progress
 from ...loading import LoadProgress
 from .layout import Layout, Part
-from .packing import pack
+from .packing import pack, row_bytes
 
 _shared: "weakref.WeakValueDictionary[tuple[Weights, int], Uploaded]" = weakref.WeakValueDictionary()
 
@@ -24,11 +24,10 @@ def _vectors(layout: Layout) -> Floats:
     weights = layout.weights
     table = np.zeros((len(weights.layers) + 1, layout.vector_floats), np.float32)
     for op in ops(weights.config):
-        for name in (op.norm, op.bias if isinstance(op, Gemv) else None):
-            if (vector := weights.vector_of(op, name)) is not None:
-                rows = np.atleast_2d(vector)
-                padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % BLOCK))).reshape(-1)
-                table[op.layer, layout.vector_offset(name) :][: len(padded)] = padded
+        for name, vector in weights.vectors_of(op).items():
+            rows = np.atleast_2d(vector)
+            padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % BLOCK))).reshape(-1)
+            table[op.layer, layout.vector_offset(op.layer, name) :][: len(padded)] = padded
     return table
 
 
@@ -39,25 +38,30 @@ class Uploaded:
         self.memory = cp.zeros(layout.nbytes, np.uint8)
         self.vectors = cp.asarray(_vectors(layout))
         meter = LoadProgress(weights, progress)
-        for part in dict.fromkeys([*layout.multiplied(), layout.embedding]):
+        for part in layout.multiplied():
             meter.begin(*part.tensors)
-            first_row = 0
+            first_row, interleaved = 0, bool(part.op.glu)
             for tensor in part.tensors:
-                interleaved = part.op.glu
                 self._send(
                     tensor,
                     self.address(part) + first_row * part.row_bytes,
                     part.row_bytes * (1 + interleaved),
                 )
                 first_row += 1 if interleaved else tensor.rows
+        for table in weights.looked_up():
+            meter.begin(table)
+            self._send(table, self.table_address(table), row_bytes(table.encoding, table.columns))
         cp.cuda.Stream.null.synchronize()
 
     def address(self, part: Part) -> int:
         return self.memory.data.ptr + part.offset
 
+    def table_address(self, table: Tensor) -> int:
+        return self.memory.data.ptr + self.layout.table_offsets[table]
+
     def vector_address(self, op: Op, name: str | None) -> ctypes.c_uint64:
         """Of the op's norm or its bias, as a kernel takes it. It is null if the op has none."""
-        floats = op.layer * self.layout.vector_floats + self.layout.vector_offset(name)
+        floats = op.layer * self.layout.vector_floats + self.layout.vector_offset(op.layer, name)
         return ctypes.c_uint64(self.vectors.data.ptr + 4 * floats if name else 0)
 
     def _send(self, tensor: Tensor, address: int, pitch: int) -> None:

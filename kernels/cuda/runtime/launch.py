@@ -6,7 +6,8 @@ window cannot take it halfway through a batch and leave the GPU with nothing que
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy as cp
@@ -14,6 +15,7 @@ import numpy as np
 
 from ....core.backend.inspection import Resources
 from ....core.model.quant import round_up
+from ....core.system.cores import usable_cores
 from .compiler import compile_cubin
 from .driver import LIBRARY_NAME
 
@@ -90,6 +92,14 @@ class Program:
         self, name: str, stream: Any, threads: int, shared_bytes: int = 0, attribute: int | None = None
     ) -> "Kernel":
         return Kernel(name, self._module.get_function(name), stream, threads, shared_bytes, attribute)
+
+
+def load_programs(sources: Sequence[tuple[str, str]]) -> list[Program]:
+    """A program for each `.cu` file and `shape.h`. Those not in the disk cache compile side by side."""
+    architecture = int(cp.cuda.Device().compute_capability)
+    with ThreadPoolExecutor(usable_cores(), "nvrtc") as pool:
+        list(pool.map(lambda pair: compile_cubin(pair[0], architecture, pair[1]), sources))
+    return [Program(*pair) for pair in sources]
 
 
 class Kernel:
