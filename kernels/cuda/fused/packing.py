@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encoded_bytes, round_up
-from ....core.model.tensors import Rows
+from ....core.model.tensors import Nibbles, Rows
 
 _FLOAT_KINDS = {"f32": "FLOAT32", "f16": "FLOAT16", "bf16": "BFLOAT16"}
 _NIBBLES = np.uint32(0x0F0F0F0F)
@@ -39,8 +39,19 @@ def _paired(words: NDArray[np.uint32], run: int, shift: int) -> NDArray[np.uint3
     return np.bitwise_or(first, second, out=first)
 
 
-def pack(rows: Rows) -> NDArray[np.uint8]:
+def _separated(rows: Nibbles) -> NDArray[np.uint8]:
+    """A file's nibbles are already in the kernels' order. They only have to be parted from their scales."""
+    count, blocks = rows.scales.shape
+    packed, chunk = np.empty((count, 18 * blocks), np.uint8), np.dtype((np.void, 16))
+    packed[:, : 16 * blocks].view(chunk)[...] = rows.packed.view(chunk)[..., 0]
+    packed[:, 16 * blocks :].view(np.float16)[...] = rows.scales
+    return packed
+
+
+def pack(rows: Rows | Nibbles) -> NDArray[np.uint8]:
     """(rows, bytes), without the zeros that pad a row to `row_bytes`."""
+    if isinstance(rows, Nibbles):
+        return _separated(rows)
     if not isinstance(rows, Codes):
         return np.ascontiguousarray(rows).view(np.uint8)
     kind, count = BLOCK_ENCODINGS[rows.encoding], len(rows.codes)

@@ -16,6 +16,7 @@ from ...loading import LoadProgress
 from .layout import Layout, Part
 from .packing import pack, row_bytes
 
+_PACKED_CHUNK_WEIGHTS = 1 << 23
 _shared: "weakref.WeakValueDictionary[tuple[Weights, int], Uploaded]" = weakref.WeakValueDictionary()
 
 
@@ -68,13 +69,15 @@ class Uploaded:
         runtime = cp.cuda.runtime
 
         def send_rows(start: int, stop: int) -> None:
-            rows = pack(tensor.read(start, stop))
+            rows = pack(tensor.nibbles(start, stop) or tensor.read(start, stop))
             count, width = rows.shape
             runtime.setDevice(self._device)
             target = address + start * pitch
             runtime.memcpy2D(target, pitch, rows.ctypes.data, width, width, count, runtime.memcpyHostToDevice)
 
-        tensor.in_chunks(send_rows)
+        # Rows that stay packed take so little work that the calls would cost more, in chunks of the usual size.
+        stays_packed = tensor.nibbles(0, 1) is not None
+        tensor.in_chunks(send_rows, -(-_PACKED_CHUNK_WEIGHTS // tensor.columns) if stays_packed else 1)
 
 
 def upload(weights: Weights, progress: Progress) -> Uploaded:
