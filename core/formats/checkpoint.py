@@ -1,5 +1,6 @@
 """What each format's reader provides."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from ..model.config import Config
 from ..model.weights import Weights
+from ..system.errors import UserError
 from ..text.chat import ChatTemplate
 from ..text.vocabulary import PieceTokenizer
 from .files import File
@@ -30,11 +32,11 @@ class Checkpoint(ABC):
     format: str
     precision: str | None
     tensors: Mapping[str, StoredTensor]
-    naming: Mapping[str, str]  # as in `TensorTable`
+    naming: Mapping[str, str]  # the format's usual names, of which a listing needs "embedding" and "lm_head"
 
     @abstractmethod
     def config(self) -> Config:
-        """Its sizes, whatever its architecture."""
+        """Its layers; or if its architecture is unknown, Llama's at its sizes."""
 
     @abstractmethod
     def tensor_table(self) -> TensorTable:
@@ -49,6 +51,19 @@ class Checkpoint(ABC):
 
     def share_read(self, name: str, present: Collection[str]) -> float:
         """The fraction of tensor `name` that decoding a token reads: about 0 for an untied embedding."""
+        if name in self._shares_read:
+            return self._shares_read[name]
+        return self._guess_share_read(name, present)
+
+    @functools.cached_property
+    def _shares_read(self) -> Mapping[str, float]:
+        try:
+            return self.tensor_table().shares_read
+        except UserError:
+            return {}
+
+    def _guess_share_read(self, name: str, present: Collection[str]) -> float:
+        """By its name, in a model that cannot be run."""
         return float(name != self.naming["embedding"] or self.naming["lm_head"] not in present)
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """GGUF, in one file or split over several."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,11 +10,12 @@ from pathlib import Path
 import gguf
 
 from ..model.config import Config
+from ..model.config_rules import MAX_HEAD_SIZE, check_config
+from ..model.families import gguf_keys
 from ..model.families.family import Unsupported
-from ..model.families.llama import GGUF_TENSORS, gguf_sizes
+from ..model.families.llama import GGUF_NAMES
 from ..model.families.registry import FAMILIES
 from ..model.fields import brief
-from ..model.quant import Floats
 from ..model.weights import Weights
 from ..system.errors import UserError
 from . import gguf_text
@@ -22,14 +24,17 @@ from .files import Folder
 from .gguf_blocks import converted_tensor
 from .gguf_header import read_header, refuse_side_file
 from .gguf_names import gguf_parts, gguf_stem
-from .stored import float_tensor
+from .stored import StoredTensor, float_tensor, shapes_of
 from .tensor_table import TensorTable, check_ranges, main_kind, require_tensor, unsupported
 
-_ROPE_DIVISORS = "rope_freqs.weight"
+_DIVISORS = gguf_keys.ROPE_DIVISORS, gguf_keys.SHORT_DIVISORS, gguf_keys.LONG_DIVISORS
+
+# Ollama keeps the encoders of pictures and sound, their projectors and the MTP layers in the model's file.
+_PASSED_OVER = re.compile(r"(v|a|mm|mtp|model\.vision_tower)\.")
 
 
 class Gguf(Checkpoint):
-    format = "GGUF"
+    format, naming = "GGUF", GGUF_NAMES
 
     def __init__(self, folder: Folder, name: str) -> None:
         first, *others = gguf_parts(name)
@@ -47,8 +52,8 @@ class Gguf(Checkpoint):
         check_ranges(tensors)
         self.tensors, self.precision = tensors, self._file_type() or main_kind(tensors)
         self._architecture = fields.get("general.architecture", str)
-        self._family = next((one for one in FAMILIES if one.gguf_architecture == self._architecture), None)
-        self.naming = self._family.gguf_tensors if self._family else GGUF_TENSORS
+        self._family = next((one for one in FAMILIES if self._architecture in one.gguf_architectures), None)
+        self._header = fields.under(f"{self._architecture}.")
         stem = gguf_stem(fields.name)
         if stem.startswith("sha256-"):  # Ollama names a file for its hash
             stem = " ".join(fields.get("general.name", str, self._architecture).split())[:60]
@@ -64,49 +69,66 @@ class Gguf(Checkpoint):
         return require_tensor(self._fields.name, self.tensors, self.naming["embedding"]).shape[0]
 
     def config(self) -> Config:
-        return gguf_sizes(self._fields, self._vocab())
+        with contextlib.suppress(Unsupported):
+            if self._family:
+                return self._family.from_gguf(self._header, self._vocab(), shapes_of(self._text_tensors()))
+        return gguf_keys.gguf_sizes(self._header, self._vocab())
 
-    def share_read(self, name: str, present: Collection[str]) -> float:
+    def _guess_share_read(self, name: str, present: Collection[str]) -> float:
         if "_exps." not in name:  # the experts of a layer, stacked
-            return super().share_read(name, present)
-        keys = (f"{self._architecture}.{key}" for key in ("expert_used_count", "expert_count"))
-        used, experts = map(self._fields.count, keys)
-        return used / experts
+            return super()._guess_share_read(name, present)
+        return self._header.count("expert_used_count") / self._header.count("expert_count")
+
+    def _text_tensors(self) -> dict[str, StoredTensor]:
+        mtp_layers = range(gguf_keys.gguf_layer_count(self._header), self._header.count("block_count"))
+        mtp = tuple(f"blk.{layer}." for layer in mtp_layers)
+        return {
+            name: stored
+            for name, stored in self.tensors.items()
+            if not (_PASSED_OVER.match(name) or name.startswith(mtp))
+        }
 
     def tensor_table(self) -> TensorTable:
-        fields, family = self._fields, self._family
+        name, family = self._fields.name, self._family
         if family is None:
-            raise unsupported(fields.name, f"has the architecture {brief(self._architecture)}")
-        tensors = {name: stored for name, stored in self.tensors.items() if name != _ROPE_DIVISORS}
+            raise unsupported(name, f"has the architecture {brief(self._architecture)}")
+        if "prism.hadamard.version" in self._fields:
+            raise unsupported(name, "has weights that were turned by a Hadamard transform")
+        tensors = self._text_tensors()
         try:
-            config = family.from_gguf(fields, self._vocab(), tensors)
+            config = family.from_gguf(self._header, self._vocab(), shapes_of(tensors))
         except Unsupported as what:
-            raise unsupported(fields.name, what) from None
-        tied = self.naming["lm_head"] not in tensors
-        return TensorTable(fields.name, config, tensors, self.naming, tied, family.gguf_half_split)
+            raise unsupported(name, what) from None
+        naming, tied = family.gguf_naming(self._header), self.naming["lm_head"] not in tensors
+        table = TensorTable(name, config, tensors, naming, tied, family.gguf_half_split)
+        if unexpected := table.unexpected().difference(_DIVISORS):
+            raise unsupported(name, f"has a part, {brief(min(unexpected))}")
+        return table
 
     def check_tokenizer(self) -> None:
         if gguf_text.holds_tokenizer(self._fields):
             gguf_text.pre_tokenizer_of(self._fields)
 
-    def _rope_divisors(self, config: Config) -> Floats | None:
-        if (stored := self.tensors.get(_ROPE_DIVISORS)) is None:
-            return None
-        pairs = config.layers[0].mixer.head_size // 2
-        fits = stored.reader is float_tensor and stored.shape == (pairs,)
+    def _divisors(self, name: str) -> tuple[float, ...]:
+        stored = require_tensor(self._fields.name, self.tensors, name)
+        fits = stored.reader is float_tensor and len(stored.shape) == 1 and 0 < stored.count <= MAX_HEAD_SIZE
         if not fits or not ((divisors := stored.tensor().floats()[0]) > 0).all():
-            raise stored.file.damaged(f"{_ROPE_DIVISORS} is not {pairs} numbers above 0")
-        return divisors
+            raise stored.file.damaged(f"{name} is not a number above 0 for each of RoPE's pairs")
+        return tuple(divisors.tolist())
+
+    def _with_divisors(self, config: Config) -> Config:
+        names = {name for name in _DIVISORS if name in self.tensors}
+        if names - {gguf_keys.ROPE_DIVISORS}:  # LongRoPE needs both of its tensors.
+            names = {gguf_keys.SHORT_DIVISORS, gguf_keys.LONG_DIVISORS}
+        config = gguf_keys.with_divisors(config, self._header, {name: self._divisors(name) for name in names})
+        check_config(self._fields.name, config)
+        return config
 
     def weights(self) -> tuple[Weights, list[str]]:
         table = self.tensor_table()
-        converted = Counter(
-            stored.kind for stored in self.tensors.values() if stored.reader is converted_tensor
-        )
-        weights = table.weights()
-        if (divisors := self._rope_divisors(table.config)) is not None:
-            rope = replace(table.config.layers[0].mixer.rope, divisors=tuple(divisors.tolist()))
-            weights = replace(weights, config=table.config.with_attention(rope=rope))
+        used = (table.tensors[name] for name in table.shares_read)
+        converted = Counter(stored.kind for stored in used if stored.reader is converted_tensor)
+        weights = replace(table.weights(), config=self._with_divisors(table.config))
         return weights, [
             f"{kind} has no kernel here, so {count} of the tensors run converted to q8_0, which is larger."
             for kind, count in sorted(converted.items())

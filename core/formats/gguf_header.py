@@ -14,6 +14,7 @@ from ..model.quant import round_up
 from ..system.errors import UserError
 from .files import MAX_VOCABULARY_BYTES, File
 from .gguf_blocks import reader_of
+from .mxfp4 import EarlyOllamaMxfp4
 from .side_files import VOCABULARY, NotAModel, refuse_by_header
 from .stored import MAX_TENSORS, StoredTensor
 
@@ -102,26 +103,29 @@ def read_header(file: File) -> tuple[Fields, dict[str, StoredTensor]]:
     table = {}
     for _ in range(cursor.tensor_count):
         (name,), (rank,) = cursor.strings(1), cursor.numbers("I")
-        if not 1 <= rank <= 4:
+        if rank > 4:
             raise file.damaged(f"its tensor {brief(name)} has {rank:,} dimensions")
         if name in table:
             raise file.damaged(f"it lists the tensor {brief(name)} twice")
         table[name] = cursor.numbers(f"{rank}QIQ")
     start = round_up(cursor.at, fields.count("general.alignment", 32))
-    return fields, {name: _stored(file, start, name, entry) for name, entry in table.items()}
+    is_ollamas = fields.values.get("general.architecture") == "gptoss"
+    return fields, {name: _stored(file, start, name, entry, is_ollamas) for name, entry in table.items()}
 
 
-def _stored(file: File, start: int, name: str, entry: tuple[int, ...]) -> StoredTensor:
+def _stored(file: File, start: int, name: str, entry: tuple[int, ...], is_ollamas: bool) -> StoredTensor:
     *innermost_first, number, offset = entry
-    shape = tuple(reversed(innermost_first))
+    shape = tuple(reversed(innermost_first)) or (1,)
+    early_mxfp4 = is_ollamas and number == 4  # Ollama took a free number before GGUF had one for it.
     if max(shape) >= 2**31:
         raise file.damaged(f"its tensor {brief(name)} has the impossible shape {shape}")
     try:
-        kind = gguf.GGMLQuantizationType(number)
+        kind = gguf.GGMLQuantizationType.MXFP4 if early_mxfp4 else gguf.GGMLQuantizationType(number)
         block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     except (ValueError, KeyError):
         return StoredTensor(file, start + offset, 0, shape, f"type {number}", None)
     if shape[-1] % block:
         raise file.damaged(f"the rows of {brief(name)} are not whole {kind.name} blocks")
     nbytes = math.prod(shape) // block * block_bytes
-    return StoredTensor(file, start + offset, nbytes, shape, kind.name, reader_of(kind))
+    reader = EarlyOllamaMxfp4 if early_mxfp4 else reader_of(kind)
+    return StoredTensor(file, start + offset, nbytes, shape, kind.name, reader)

@@ -1,5 +1,7 @@
 """Hugging Face folders: config.json, safetensors in one file or in shards, and a tokenizer."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -8,18 +10,20 @@ import numpy as np
 
 from ..model.config import Config
 from ..model.families.family import Family, Unsupported
-from ..model.families.llama import HF_TENSORS, hf_sizes
-from ..model.families.registry import FAMILIES
-from ..model.fields import Fields, brief
+from ..model.families.hf_config import hf_sizes
+from ..model.families.llama import HF_TENSORS
+from ..model.fields import brief
 from ..model.weights import Weights
 from ..system.errors import UserError
 from .checkpoint import Checkpoint, ModelText
-from .files import Folder
+from .files import File, Folder
+from .huggingface_layout import text_model, text_tensors
 from .huggingface_text import read_folder_text
 from .json_file import parse_json
+from .mxfp4 import with_pairs_joined
 from .safetensors_header import read_safetensors
 from .side_files import ADAPTER, NotAModel, kind_by_name
-from .stored import StoredTensor
+from .stored import StoredTensor, shapes_of
 from .tensor_table import TensorTable, check_ranges, main_kind, unsupported
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -46,34 +50,45 @@ def weight_files(folder: Folder, names: Collection[str]) -> list[str]:
 
 
 class HuggingFace(Checkpoint):
-    format = "safetensors"
+    format, naming = "safetensors", HF_TENSORS
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._names, self.name = folder, folder.names(), folder.name
-        values = parse_json(folder.open(CONFIG)).values
-        family = next((one for one in FAMILIES if one.model_type == values.get("model_type")), None)
-        self._family = family
-        self._config = Fields(CONFIG, {**(family.hf_defaults if family else {}), **values})
-        self.naming = family.hf_tensors if family else HF_TENSORS
+        self._family, self._config = text_model(parse_json(folder.open(CONFIG)))
         tensors: dict[str, StoredTensor] = {}
         for name in weight_files(folder, self._names):
             tensors |= read_safetensors(folder.open(name))
         check_ranges(tensors)
-        self.tensors, self.precision = tensors, (main_kind(tensors) or "").lower() or None
+        self._files = tuple(dict.fromkeys(stored.file for stored in tensors.values()))
+        self.tensors = with_pairs_joined(tensors)
+        self.precision = (main_kind(self.tensors) or "").lower() or None
+
+    def files(self) -> tuple[File, ...]:
+        return self._files
 
     def config(self) -> Config:
+        with contextlib.suppress(Unsupported):
+            if self._family:
+                return self._family.from_hf(self._config, shapes_of(text_tensors(self.tensors)))
         return hf_sizes(self._config)
 
-    def share_read(self, name: str, present: Collection[str]) -> float:
+    def _guess_share_read(self, name: str, present: Collection[str]) -> float:
         self._require_family()  # In an unknown family, the tensors' roles are unknown too.
-        return super().share_read(name, present)
+        share = super()._guess_share_read(name, present)
+        if re.search(r"\.(experts|input_linear|output_linear)\.", name):
+            return share * self._experts_share
+        return share
+
+    @functools.cached_property
+    def _experts_share(self) -> float:
+        return next((one.used / one.count for one in self.config().expert_layers.values()), 1)
 
     def _require_family(self) -> Family:
         fields = self._config
         if self._family is None:
             raise unsupported(self.name, f"has the architecture {brief(fields.get('model_type', str))}")
-        if fields.values.get("quantization_config"):
-            method = fields.section("quantization_config").get("quant_method", str, "its own method")
+        method = fields.section("quantization_config").get("quant_method", str, "its own method")
+        if fields.values.get("quantization_config") and method != "mxfp4":
             raise UserError(
                 f"{self.name} is quantised with {brief(method)}, which Llamascope cannot read. "
                 "Choose the model's GGUF or unquantised version."
@@ -91,28 +106,23 @@ class HuggingFace(Checkpoint):
         raise UserError(f"{self.name} has no {WEIGHTS}.{cause} Download its safetensors or GGUF version.")
 
     def tensor_table(self) -> TensorTable:
-        # A model that was saved without its lm_head has no "model." prefix.
-        tensors = {
-            re.sub(r"^(?=(embed_tokens|layers|norm)\.)", "model.", name): stored
-            for name, stored in self.tensors.items()
-            if not name.endswith(".inv_freq")
-        }
+        family, tensors = self._require_family(), text_tensors(self.tensors)
         try:
-            config = self._require_family().from_hf(self._config, tensors)
+            config = family.from_hf(self._config, shapes_of(tensors))
         except Unsupported as what:
             raise unsupported(self.name, what) from None
         self._require_weights()
         embedding, lm_head = self.naming["embedding"], self.naming["lm_head"]
-        tied = self._config.get("tie_word_embeddings", bool, False)
+        tied = self._config.get(self._config.first("tie_embedding", "tie_word_embeddings"), bool, False)
         if tied and lm_head in tensors:  # saved under the other name, or twice
             tensors.setdefault(embedding, tensors[lm_head])
             if tied := _start_alike(tensors[embedding], tensors[lm_head]):
                 del tensors[lm_head]
-        return TensorTable(self.name, config, tensors, self.naming, tied, half_split=True, allows_unused=True)
+        return TensorTable(self.name, config, tensors, family.hf_naming(self._config), tied, half_split=True)
 
     def weights(self) -> tuple[Weights, list[str]]:
         table, notes = self.tensor_table(), []
-        if unused := table.unused():
+        if unused := table.unexpected():
             notes.append(
                 f"{CONFIG} has no place for {len(unused):,} of the tensors, such as {brief(min(unused))}, "
                 "so they are not used."

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..model.config import Config, llama_config
-from ..model.families.llama import MAX_LAYERS
-from ..model.ops import layer_shapes
+from ..model.config_rules import check_config
+from ..model.families.family import MAX_LAYERS
+from ..model.ops import layer_shapes, outer_shapes
 from ..model.quant import BLOCK, Codes
 from ..model.tensors import Rows, Tensor
 from ..model.weights import Weights
@@ -18,7 +19,7 @@ from .checkpoint import Checkpoint, ModelText, labelled
 from .files import File
 from .side_files import NotAModel
 from .stored import StoredTensor, float_tensor
-from .tensor_table import TensorTable, check_config, outer_shapes
+from .tensor_table import TensorTable
 from .tokenizer_files import find_tokenizer, read_tokenizer
 
 _MAGIC = b"24ka"

@@ -1,14 +1,11 @@
 """A tensor as a file holds it, and the `Tensor`s that read one lazily."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-
-import numpy as np
 
 from ..model.quant import FLOAT_TYPES
 from ..model.tensors import Rows, Tensor
-from ..model.views import Picked
 from .files import Bytes, File
 
 MAX_TENSORS = 50_000
@@ -38,6 +35,10 @@ class StoredTensor:
         return self.file.read(self.offset + start * size, count * size).reshape(count, size)
 
 
+def shapes_of(tensors: Mapping[str, StoredTensor]) -> dict[str, tuple[int, ...]]:
+    return {name: stored.shape for name, stored in tensors.items()}
+
+
 class FileTensor(Tensor):
     """Rows of equal length in a file. `decode` turns their bytes (rows, bytes a row) into `encoding`."""
 
@@ -53,13 +54,3 @@ class FileTensor(Tensor):
 def float_tensor(stored: StoredTensor) -> Tensor:
     encoding = stored.kind.lower()
     return FileTensor(stored, encoding, lambda data: data.view(FLOAT_TYPES[encoding]))
-
-
-def half_split_rows(rows: np.ndarray, head_size: int) -> np.ndarray:
-    """Map row numbers in RoPE's interleaved order to those in its half-split order."""
-    within = rows % head_size
-    return rows - within + within // 2 + within % 2 * (head_size // 2)
-
-
-def InterleavedRope(source: Tensor, head_size: int) -> Tensor:
-    return Picked(source, head_size, half_split_rows(np.arange(head_size), head_size).tolist())

@@ -1,28 +1,29 @@
 """From a file's named tensors to `Weights`. Kernels trust sizes and ranges, so all are checked here."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..model.config import Attention, Config
+from ..model.config_rules import check_config
 from ..model.families.registry import FAMILIES
+from ..model.families.sources import Naming, Place, Shape
 from ..model.fields import brief
 from ..model.ops import layer_shapes, outer_shapes
-from ..model.quant import Floats
 from ..model.tensors import Tensor
+from ..model.views import Computed
 from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
 from .files import File
-from .stored import InterleavedRope, StoredTensor, half_split_rows
+from .roles import KV_ROLES, in_adjacent_pairs, read_vector, roles_of, share_read
+from .stored import StoredTensor
 
 
 def unsupported(name: str, what: object) -> UserError:
-    *others, last = (family.name for family in FAMILIES)
+    *others, last = dict.fromkeys(family.name for family in FAMILIES)
     return UserError(
-        f"{name} {what}, which Llamascope cannot run. Choose a dense {', '.join(others)} or {last} model."
+        f"{name} {what}, which Llamascope cannot run. Choose a {', '.join(others)} or {last} model."
     )
 
 
@@ -51,96 +52,84 @@ def main_kind(tensors: Mapping[str, StoredTensor]) -> str | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def check_config(name: str, config: Config) -> None:
-    rules = {
-        "its context has no room for two tokens": config.context >= 2,
-        "its vocabulary has only one token": config.vocab >= 2,
-    }
-    for mixer in {layer.mixer for layer in config.layers}:
-        rules[f"its heads have an odd size, {mixer.head_size}"] = mixer.head_size % 2 == 0
-        heads, kv_heads = mixer.heads, mixer.kv_heads
-        rules[f"{heads} heads cannot share {kv_heads} key heads"] = heads % kv_heads == 0
-    for cause, holds in rules.items():
-        if not holds:
-            raise UserError(f"{name} cannot be run: {cause}. Choose another model.")
+def _squeezed(shape: Shape) -> Shape:
+    """Files differ in their dimensions of 1, such as a convolution's."""
+    return tuple(size for size in shape if size != 1) or (1,)
 
 
-def _file_tensors(mixer: Attention, weight: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    """The role and shape of each tensor in which a file keeps one of a layer's weights."""
-    match weight:
-        case "qkv_bias":
-            return {"q_bias": (mixer.q_dim,), "k_bias": (mixer.kv_dim,), "v_bias": (mixer.kv_dim,)}
-        case "qk_norm":
-            return dict.fromkeys(("q_norm", "k_norm"), (mixer.head_size,))
-    return {weight: shape}
+_Found = dict[str, tuple[Shape, dict[str, Tensor]]]
+"""For each weight, its shape and the tensor of each of its roles."""
 
 
-@dataclass(frozen=True)
 class TensorTable:
     """The tensors of a model that can be run. Their types and shapes are checked, but no data is read."""
 
-    name: str
-    config: Config
-    tensors: Mapping[str, StoredTensor]
-    naming: Mapping[str, str]  # role: the tensor's name, with {} for the layer
-    tied: bool
-    half_split: bool = False  # RoPE pairs element i of a head with i + head_size / 2
-    allows_unused: bool = False  # config.json defines the model, so extra tensors can be ignored
-
-    def __post_init__(self) -> None:
-        check_config(self.name, self.config)
-        for name, shape in self._needed():
-            stored = require_tensor(self.name, self.tensors, name)
-            if stored.reader is None:
-                raise UserError(
-                    f"{self.name} holds {name} as {stored.kind}, a type that Llamascope cannot read. "
-                    "Choose another version of the model."
-                )
-            if stored.shape != shape:
-                raise UserError(
-                    f"In {self.name}, {name} has the shape {stored.shape}, and the model's sizes call for "
-                    f"{shape}. Correct its sizes, or choose another model."
-                )
-        if not self.allows_unused and (unused := self.unused()):
-            raise unsupported(self.name, f"has a part, {brief(min(unused))}")
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        tensors: Mapping[str, StoredTensor],
+        naming: Naming,
+        tied: bool,
+        half_split: bool = False,
+    ) -> None:
+        """With `half_split`, the file's RoPE pairs element i of a head with i + head_size / 2."""
+        check_config(name, config)
+        self.name, self.config, self.tensors = name, config, tensors
+        self._naming, self._tied, self._half_split = naming, tied, half_split
+        self.shares_read: dict[str, float] = {}  # of each tensor in use, by decoding one token
+        self._spare: set[str] = set()
+        outer = {key: shape for key, shape in outer_shapes(config).items() if not (tied and key == "lm_head")}
+        self._outer = self._find(0, outer)
+        self._layers = [self._find(layer, layer_shapes(config, layer)) for layer in range(len(config.layers))]
 
     def unused(self) -> set[str]:
-        return self.tensors.keys() - (name for name, _ in self._needed())
+        return self.tensors.keys() - self.shares_read.keys()
 
-    def _needed(self) -> Iterator[tuple[str, tuple[int, ...]]]:
-        """The name and shape of each tensor."""
-        for role, shape in outer_shapes(self.config).items():
-            if not (self.tied and role == "lm_head"):
-                yield self.naming[role], shape
-        for layer, spec in enumerate(self.config.layers):
-            for weight, whole in layer_shapes(self.config, layer).items():
-                for role, shape in _file_tensors(spec.mixer, weight, whole).items():
-                    yield self.naming[role].format(layer), shape
+    def unexpected(self) -> set[str]:
+        """The unused tensors, but for those that the family is known to carry."""
+        return self.unused() - self._spare
+
+    def _find(self, layer: int, weights: Mapping[str, Shape]) -> _Found:
+        spec = self.config.layers[layer]
+        roles = {weight: roles_of(weight, shape, spec) for weight, shape in weights.items()}
+        shapes = {role: shape for parts in roles.values() for role, shape in parts.items()}
+
+        def find(role: str) -> Tensor:
+            take = functools.partial(self._take, share_read(role, spec, self._tied))
+            tensor = Place(layer, spec, shapes, self.tensors, take).find(self._naming[role], shapes[role])
+            return in_adjacent_pairs(role, tensor, spec) if self._half_split else tensor
+
+        if isinstance(spec.mixer, Attention) and spec.mixer.shares_kv:
+            place = Place(layer, spec, shapes, self.tensors, functools.partial(self._take, 0))
+            self._spare.update(name for role in KV_ROLES for name in place.plain_names(self._naming[role]))
+        return {weight: (weights[weight], {role: find(role) for role in roles[weight]}) for weight in weights}
+
+    def _take(self, share: float, name: str, shape: Shape) -> Tensor:
+        stored = require_tensor(self.name, self.tensors, name)
+        if stored.reader is None:
+            raise UserError(
+                f"{self.name} holds {name} as {stored.kind}, a type that Llamascope cannot read. "
+                "Choose another version of the model."
+            )
+        if _squeezed(stored.shape) != _squeezed(shape):
+            raise UserError(
+                f"In {self.name}, {name} has the shape {stored.shape}, and the model's sizes call for "
+                f"{_squeezed(shape)}. Correct its sizes, or choose another model."
+            )
+        self.shares_read[name] = share
+        tensor = stored.tensor()
+        return tensor if tensor.columns == shape[-1] else Computed(tensor, shape[-1])
 
     def weights(self) -> Weights:
-        embedding = self._matrix("embedding")
-        lm_head = embedding if self.tied else self._matrix("lm_head")
-        layers = tuple(map(self._layer, range(len(self.config.layers))))
-        return Weights(self.config, embedding, layers, self._vector("final_norm"), lm_head)
+        outer = _read(self._outer)
+        outer.setdefault("lm_head", outer["embedding"])
+        return Weights(self.config, layers=tuple(Layer(**_read(found)) for found in self._layers), **outer)
 
-    def _layer(self, layer: int) -> Layer[Tensor]:
-        weights: dict[str, Any] = {}
-        for weight, shape in layer_shapes(self.config, layer).items():
-            if weight in MATRICES:
-                weights[weight] = self._matrix(weight, layer)
-            else:
-                roles = _file_tensors(self.config.layers[layer].mixer, weight, shape)
-                weights[weight] = np.concatenate([self._vector(role, layer) for role in roles]).reshape(shape)
-        return Layer(**weights)
 
-    def _matrix(self, role: str, layer: int = 0) -> Tensor:
-        tensor = self.tensors[self.naming[role].format(layer)].tensor()
-        if self.half_split and role in ("wq", "wk"):
-            return InterleavedRope(tensor, self.config.layers[layer].mixer.head_size)
-        return tensor
-
-    def _vector(self, role: str, layer: int = 0) -> Floats:
-        vector = self._matrix(role, layer).floats()[0]
-        if self.half_split and role in ("q_bias", "k_bias", "q_norm", "k_norm"):
-            return vector[half_split_rows(np.arange(len(vector)), self.config.layers[layer].mixer.head_size)]
-        return vector
+def _read(found: _Found) -> dict[str, Any]:
+    """Vectors are read now, and matrices when a backend wants them."""
+    return {
+        weight: parts[weight] if weight in MATRICES else read_vector(weight, shape, parts)
+        for weight, (shape, parts) in found.items()
+    }

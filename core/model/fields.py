@@ -29,8 +29,9 @@ def brief(value: object) -> str:
 class Fields:
     """A null counts as absent. Without a default, a value is required."""
 
-    def __init__(self, name: str, values: Mapping[str, Any]) -> None:
-        self.name, self.values = name, values
+    def __init__(self, name: str, values: Mapping[str, Any], prefix: str = "") -> None:
+        """The file has `prefix` before each of these keys."""
+        self.name, self.values, self._prefix = name, values, prefix
 
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
@@ -39,7 +40,7 @@ class Fields:
         value = self.values.get(key)
         if value is None:
             if default is None:
-                raise UserError(f"{self.name} lacks {key}. Add it, or choose another file.")
+                raise UserError(f"{self.name} lacks {self._prefix}{key}. Add it, or choose another file.")
             return default
         if kind is float and type(value) is int and abs(value) < 1e300:
             value = float(value)
@@ -56,10 +57,38 @@ class Fields:
             raise self.wrong(key, f"a whole number from 1 to {most:,}")
         return value
 
+    def whole(self, key: str, default: int | None = None, most: int = 2**31 - 1) -> int:
+        if not 0 <= (value := self.get(key, int, default)) <= most:
+            raise self.wrong(key, f"a whole number from 0 to {most:,}")
+        return value
+
+    def each_layer(self, key: str, layers: int, default: int | None = None) -> list[int]:
+        """A whole number or a flag for each layer, from one for all or from a list, which may be longer."""
+        value = self.values.get(key)
+        if not isinstance(value, list):
+            return [int(value) if isinstance(value, bool) else self.whole(key, default)] * layers
+        if len(value) < layers or not all(isinstance(item, int) and 0 <= item < 2**31 for item in value):
+            raise self.wrong(key, f"a list of {layers:,} whole numbers, one for each layer")
+        return [int(item) for item in value[:layers]]
+
     def positive(self, key: str, default: float | None = None) -> float:
         if not math.isfinite(value := self.get(key, float, default)) or not 1e-30 < value < 1e30:
             raise self.wrong(key, "a number above 0")
         return value
+
+    def optional(self, key: str) -> float | None:
+        """A number above 0, or None if it is absent or 0."""
+        return self.positive(key) if self.get(key, float, 0.0) else None
+
+    def positives(self, key: str) -> tuple[float, ...]:
+        items = self.get(key, list)
+        if not items or not all(type(item) in (int, float) and 1e-30 < item < 1e30 for item in items):
+            raise self.wrong(key, "a list of numbers above 0")
+        return tuple(map(float, items))
+
+    def first(self, *keys: str) -> str:
+        """Of several names for one value, the first that is present, or else the first."""
+        return next((key for key in keys if key in self), keys[0])
 
     def list_of(self, key: str, kind: type, default: list[Any] | None = None) -> list[Any]:
         items = self.get(key, list, default)
@@ -72,8 +101,20 @@ class Fields:
     def section(self, key: str) -> "Fields":
         return Fields(self.name, self.get(key, dict, {}))
 
+    def under(self, prefix: str) -> "Fields":
+        """Those whose keys start with `prefix`, by the rest of their keys."""
+        values = {key.removeprefix(prefix): one for key, one in self.values.items() if key.startswith(prefix)}
+        return Fields(self.name, values, self._prefix + prefix)
+
+    def overlaid(self, values: Mapping[str, Any]) -> "Fields":
+        return Fields(self.name, {**self.values, **values}, self._prefix)
+
+    def with_defaults(self, values: Mapping[str, Any]) -> "Fields":
+        return self.overlaid({key: value for key, value in values.items() if key not in self})
+
     def wrong(self, key: str, expected: str) -> UserError:
         found = brief(self.values.get(key))
         return UserError(
-            f"In {self.name}, {key} must be {expected}, not {found}. Correct it, or choose another file."
+            f"In {self.name}, {self._prefix}{key} must be {expected}, not {found}. "
+            "Correct it, or choose another file."
         )

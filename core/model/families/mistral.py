@@ -1,16 +1,17 @@
-"""Mistral with no sliding window: Llama's layers, with no biases."""
+"""Mistral, Mistral Small and the first Ministral: Llama's layers, often with a sliding window."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from ..config import Config
 from ..fields import Fields
-from .family import Unsupported
-from .llama import Llama, hf_llama
+from .family import Tensors, with_windows
+from .hf_config import hf_llama, hf_window, layers_of_type
+from .llama import Llama
 
 
 class Mistral(Llama):
-    name, model_type = "Mistral", "mistral"
-    gguf_architecture = None  # llama.cpp's converter writes it as Llama.
+    name, model_types, hf_wrappers = "Mistral", ("mistral", "ministral"), ("mistral3",)
+    gguf_architectures = ()  # llama.cpp's converter writes it as Llama or as Ministral 3.
     hf_defaults: Mapping[str, object] = {
         **Llama.hf_defaults,
         "intermediate_size": 14336,
@@ -19,8 +20,7 @@ class Mistral(Llama):
         "sliding_window": 4096,
     }
 
-    def from_hf(self, config: Fields, tensors: Collection[str]) -> Config:
+    def from_hf(self, config: Fields, tensors: Tensors) -> Config:
         model = hf_llama(config)
-        if config.count("sliding_window", model.context) < model.context:
-            raise Unsupported("uses sliding-window attention")
-        return model
+        slides = layers_of_type(config, "sliding_attention", [True] * len(model.layers))
+        return with_windows(model, hf_window(config), slides)

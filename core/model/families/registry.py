@@ -8,8 +8,21 @@ from .family import Family
 _NAMES = (
     "Llama",
     "Mistral",
+    "Ministral3",
     "Qwen2",
     "Qwen3",
+    "Qwen3Moe",
+    "Qwen35",
+    "Qwen35Moe",
+    "Granite",
+    "GraniteMoe",
+    "Gemma3",
+    "Gemma4",
+    "Gemma4Unified",
+    "GptOss",
+    "Lfm2",
+    "Lfm2Moe",
+    "Phi3",
 )
 
 FAMILIES: list[Family] = [getattr(import_module(f".{name.lower()}", __package__), name)() for name in _NAMES]

@@ -59,7 +59,7 @@ def test_a_type_that_cannot_be_expanded_is_refused_by_name(tmp_path):
     [
         ({"config": CONFIG | {"model_type": "gpt2"}}, "architecture 'gpt2'"),
         ({"keys": {"llama.expert_count": 8}}, "mixture of experts"),
-        ({"keys": {"llama.rope.scaling.type": "yarn"}}, "RoPE scaling 'yarn'"),
+        ({"keys": {"llama.rope.scaling.type": "longrope"}}, "RoPE scaling 'longrope'"),
         ({"keys": {"llama.rope.dimension_count": 4}}, "part of each head"),
         ({"keys": {"llama.attention.head_count_kv": 3}}, "8 heads cannot share 3"),
         ({"keys": {"llama.attention.key_length": 7}}, "odd size"),
