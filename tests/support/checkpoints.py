@@ -132,15 +132,22 @@ def write_gguf(path, config=CONFIG, state=None, kinds=None, keys=None, tokenizer
     }
     values = {f"{architecture}.{key}": value for key, value in sizes.items()}
     values |= {f"tokenizer.ggml.{key}": value for key, value in (tokenizer or gguf_tokenizer()).items()}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, config["num_hidden_layers"])
+    tensors, kinds = (
+        {names.get_name(name, (".weight", ".bias")) or name: one for name, one in named.items()}
+        for named in (state, kinds)
+    )
+    return write_plain_gguf(path, architecture, values | (keys or {}), tensors, kinds, **splitting)
+
+
+def write_plain_gguf(path, architecture, values, tensors, kinds, **splitting):
+    """With exactly these keys and tensors."""
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, architecture, **splitting)
-    for key, value in (values | (keys or {})).items():
+    for key, value in values.items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, config["num_hidden_layers"])
-    for name, array in state.items():
-        writer.add_tensor(
-            names.get_name(name, (".weight", ".bias")) or name, array, raw_dtype=kinds.get(name)
-        )
+    for name, array in tensors.items():
+        writer.add_tensor(name, array, raw_dtype=kinds.get(name))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -69,6 +69,42 @@ def logits_of_state(transformers, config, state, tokens):
 
 
 @_in_own_process
+def save_random_model(transformers, config, folder, tokens):
+    """Save a model of random weights. Gives its tensors as transformers holds them, and its logits."""
+    import torch
+
+    settings = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
+    sees = "vision_config" in config
+    maker = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    plainly = {"attn_implementation": "eager", "experts_implementation": "eager"}  # which take any size
+    model = maker.from_config(settings, dtype=torch.float32, **plainly).eval()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if "gpt_oss" in config["model_type"] and name.endswith("_proj"):
+                tensor.copy_(_in_fp4(torch, tensor.mT).mT)
+            elif name.endswith(("bias", "A_log", "sinks")):
+                tensor.normal_(0, 0.5)
+            elif tensor.ndim > 1:
+                tensor.normal_(0, tensor.shape[-1] ** -0.5)
+            elif tensor.ndim == 1:
+                tensor.uniform_(0.5, 1.5)
+        logits = model(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
+    state = {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+    model.save_pretrained(folder)
+    return state, logits
+
+
+def _in_fp4(torch, like):
+    """Random weights that MXFP4 holds exactly, large enough for gpt-oss's clamp to matter."""
+    blocks = like.numel() // 32
+    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[torch.randint(8, (blocks, 32))]
+    levels[:, 0] = 6
+    signs, scales = torch.randint(2, (blocks, 32)) * 2 - 1, 2.0 ** torch.randint(-6, -2, (blocks, 1))
+    return (levels * signs * scales).reshape(like.shape)
+
+
+@_in_own_process
 def forward(transformers, folder, tokens):
     """The logits at f32, and the mean loss of predicting each token but the first."""
     import torch

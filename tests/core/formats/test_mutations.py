@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from llamascope.core.hub.library import describe
 from llamascope.core.hub.opening import open_model
+from llamascope.core.model.config import Attention
 from llamascope.core.system.errors import UserError
 from llamascope.core.text.tokenizer import TextStream
 from support.backends import reference_logits
@@ -25,6 +26,8 @@ from support.checkpoints import (
     write_json,
     write_llama2c,
 )
+from support.families import CONFIGS, MULTIMODAL, saved
+from support.family_ggufs import as_converted, as_released_in_mxfp4, write_converted
 from support.vocabularies import bpe_json, sentencepiece_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a moved tensor may hold NaN
@@ -55,6 +58,25 @@ ODD_VALUES = st.sampled_from(
         {"a": {}},
     ]
 )
+GGUF_VALUES = st.one_of(
+    st.sampled_from(
+        [None, -1, 0, 1, 2, 3, 7, 2**16, 2**31 - 1, 0.5, 1.0, 1e-29, 1e29, float("nan"), True, "yarn"]
+    ),
+    st.lists(st.sampled_from([0, 1, 2, 5, -1, 2**31 - 1]), min_size=1, max_size=6),
+    st.lists(st.booleans(), min_size=1, max_size=6),
+)
+RARER_KEYS = [
+    "nextn_predict_layers",
+    "expert_count",
+    "expert_weights_scale",
+    "attention.sliding_window",
+    "attention.sliding_window_pattern",
+    "attention.shared_kv_layers",
+    "rope.dimension_count",
+    "rope.scaling.type",
+    "rope.scaling.attn_factor",
+]
+FAMILY_EXAMPLES = 25
 
 
 def mutations(examples):
@@ -80,7 +102,8 @@ def check(path):
     config = model.config
     assert all(0 <= token < config.vocab for token in [*tokens, *model.stop_tokens])
     assert len(TextStream(model.tokenizer).feed(range(config.vocab))) == config.vocab
-    assert np.isfinite(model.weights.rope_table(model.config.layers[0].mixer, 2)).all()
+    for mixer in config.mixers:
+        assert not isinstance(mixer, Attention) or np.isfinite(mixer.rope.table(mixer.head_size, 2)).all()
     assert reference_logits(model.weights, tokens[:2]).shape == (len(tokens[:2]), config.vocab)
 
 
@@ -158,8 +181,10 @@ def test_the_bytes_of_other_files(tmp_path, name):
     run()
 
 
-def test_safetensors_tables(tmp_path):
-    path = write_folder(tmp_path, SMALL) / "model.safetensors"
+@pytest.mark.parametrize("mxfp4", [False, True])
+def test_safetensors_tables(tmp_path, mxfp4):
+    model = (CONFIGS["gpt-oss"], as_released_in_mxfp4(saved("gpt-oss").state)) if mxfp4 else (SMALL,)
+    path = write_folder(tmp_path, *model) / "model.safetensors"
     original = path.read_bytes()
     end = 8 + struct.unpack_from("<Q", original)[0]
 
@@ -169,6 +194,33 @@ def test_safetensors_tables(tmp_path):
         path.unlink()
         path.write_bytes(struct.pack("<Q", len(header)) + header + original[end:])
         check(tmp_path)
+
+    run()
+
+
+@pytest.mark.parametrize("name", [*CONFIGS, *MULTIMODAL])
+def test_the_config_of_every_family(tmp_path, name):
+    original = saved(name).config
+    write_folder(tmp_path, original, saved(name).state)
+
+    @mutations(FAMILY_EXAMPLES)
+    def run(data):
+        write_json(tmp_path / "config.json", mutate_json(data, original))
+        check(tmp_path)
+
+    run()
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_gguf_keys_of_every_family(tmp_path, name):
+    architecture, keys, tensors = as_converted(saved(name).config, saved(name).state)
+    path, names = tmp_path / "m.gguf", sorted({*keys, *RARER_KEYS})
+
+    @mutations(FAMILY_EXAMPLES)
+    def run(data):
+        changes = data.draw(st.dictionaries(st.sampled_from(names), GGUF_VALUES, min_size=1, max_size=2))
+        path.unlink(missing_ok=True)
+        check(write_converted(path, architecture, keys | changes, tensors))
 
     run()
 

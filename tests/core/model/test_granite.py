@@ -1,0 +1,48 @@
+"""A trained mixture of experts, downloaded as a user's would be, against transformers."""
+
+import numpy as np
+import pytest
+
+from llamascope.core.backend.protocols import Request
+from llamascope.core.hub.opening import open_model
+from llamascope.core.system.errors import UserError
+from llamascope.core.text.chat import Message
+from support import in_transformers
+from support.backends import EVERY_BACKEND, loaded, reference_logits
+from support.data import missing
+
+COUNT = 16
+
+
+@pytest.fixture(scope="module")
+def model():
+    try:
+        return open_model("ibm-granite/granite-3.1-1b-a400m-instruct")
+    except UserError as error:
+        missing(str(error))
+
+
+@pytest.fixture(scope="module")
+def story(model):
+    """A prompt, and the tokens with which transformers goes on from it."""
+    messages = [Message("system", "Be clear."), Message("user", "Why is the sky blue?")]
+    prompt = model.tokenizer.encode_chat(model.chat.render(messages))
+    reply = in_transformers.greedy(model.source, prompt, COUNT)[len(prompt) :]
+    in_transformers.stop()  # which frees its 5 GB
+    assert len(reply) == COUNT
+    return prompt, reply
+
+
+def test_the_reference_pass_gives_transformers_greedy_tokens(model, story):
+    prompt, reply = story
+    logits = reference_logits(model.weights, prompt + reply[:-1])
+    assert logits[-COUNT:].argmax(axis=1).tolist() == reply
+
+
+@pytest.mark.parametrize("spec", [one for one in EVERY_BACKEND if one.id in ("threads", "cuda")])
+def test_a_fused_backend_gives_transformers_greedy_tokens(model, story, spec):
+    prompt, reply = story
+    with loaded(spec, model.weights, 64, threads=2 if spec.threaded else 1) as backend:
+        backend.prefill(prompt[:-1])
+        chunks = list(backend.generate(Request(prompt[-1], np.zeros(COUNT, np.float32))))
+    assert np.concatenate([chunk.tokens for chunk in chunks]).tolist() == reply
