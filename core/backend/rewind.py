@@ -38,6 +38,7 @@ class Rewinding:
 
     def __init__(self, backend: TakesSnapshots) -> None:
         self._backend, self.length = backend, 0
+        self.prefill_chunk = backend.prefill_chunk
         self._tokens: list[int] = []  # that were read, from position `_first` on
         self._decoded: list[bool] = []  # for each, whether by decoding rather than by prefill
         self._first = 0
@@ -149,6 +150,9 @@ class Rewinding:
         self._tokens, self._decoded, self._saved = [], [], {}
         self._in_step, self._in_prompt = True, False
         self._save(_Slot.PROMPT)
+
+    def close(self) -> None:
+        self._backend.close()
 
 
 def _delayed(chunk: TokenChunk, saving_ns: int) -> TokenChunk:

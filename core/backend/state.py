@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.config import Config
+from ..model.config import Attention, Config, Mixer
 from ..model.state_sizes import state_shapes
 
 LayerState = tuple[NDArray[Any], ...]
@@ -35,6 +35,16 @@ class SequenceState:
         """A state whose arrays are made by `fill(shape)`."""
         layers = [tuple(map(fill, state_shapes(layer.mixer, length))) for layer in config.layers]
         return SequenceState(length, layers)
+
+    def repeated(self, config: Config, length: int) -> "SequenceState":
+        """A state of `length` positions, whose KV caches hold this one's positions over and over."""
+
+        def longer(mixer: Mixer, arrays: LayerState) -> LayerState:
+            if not isinstance(mixer, Attention):
+                return arrays
+            return tuple(array.take(range(mixer.positions_seen(length)), 1, mode="wrap") for array in arrays)
+
+        return SequenceState(length, list(map(longer, (layer.mixer for layer in config.layers), self.layers)))
 
     def arrays(self) -> Iterator[NDArray[Any]]:
         return (array for layer in self.layers for array in layer)

@@ -123,8 +123,8 @@ def _state_errors(
     for layer, right_arrays, own_arrays in zip(config.layers, right.layers, own.layers, strict=True):
         for expected, actual in zip(right_arrays, own_arrays, strict=True):
             if isinstance(layer.mixer, Attention):
-                by_token = (array[:, -count:].swapaxes(0, 1) for array in (expected, actual))
-                yield "keys or values", _error_by_token(*by_token, routed)
+                expected, actual = (array[:, -count:].swapaxes(0, 1) for array in (expected, actual))
+                yield "keys or values", _error_by_token(expected, actual, routed)
             elif not routed:  # It mixes all tokens, ties among them. The logits still depend on it.
                 yield "recurrent states", _error(expected, actual) / _STATE_OUTLIERS
 

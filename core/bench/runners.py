@@ -80,8 +80,7 @@ class BackendRunner:
         backend.truncate(0)
         if quickly and n_depth > _PATTERN and offers(backend, HandsOverState):
             backend.prefill(self._tokens[:_PATTERN])
-            places = np.arange(n_depth) % _PATTERN
-            backend.import_state(backend.export_state().map(lambda array: array.take(places, 1)))
+            backend.import_state(backend.export_state().repeated(self._loader.model.config, n_depth))
         else:
             backend.prefill(self._tokens[:n_depth])
 

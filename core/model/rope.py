@@ -50,7 +50,7 @@ class Rope:
             stretched[self.turning_pairs :] = 0
         return stretched.astype(np.float32)
 
-    def _share_kept(self, plain: NDArray[np.float64]) -> NDArray[np.float64] | float:
+    def _share_kept(self, plain: NDArray[np.float64]) -> NDArray[np.floating] | float:
         """For each pair, from 0 if it is slowed by the whole factor to 1 if it is not slowed."""
         if self.blend:
             context, low, high = self.blend

@@ -75,5 +75,5 @@ def mixture_of_experts(run: Pass, spec: Experts, layer: Layer[Any], x: Floats) -
     if spec.shared:
         gate = sigmoid(run.matmul(layer.shared_gate, normed))
         run.lap("router")
-        y = y + gate * mlp(run, spec.shared, layer, normed)
+        y += gate * mlp(run, spec.shared, layer, normed)
     return y, chosen

@@ -65,7 +65,7 @@ class Transformer:
         timer.lap("norm")
         logits = self._matmul(self.network.lm_head, normed)
         if cap := self.config.logit_cap:
-            logits = cap * np.tanh(logits / cap)
+            logits[...] = cap * np.tanh(logits / cap)
         timer.lap("logits")
         return logits
 

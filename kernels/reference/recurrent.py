@@ -27,7 +27,8 @@ def delta_rule(memory: Floats, key: Floats, value: Floats, decay: Floats, streng
     """Fade `memory` (head, key_size, value_size), then move what it recalls for `key` towards `value`."""
     memory = memory * decay[:, None, None]
     recalled = (key[:, None] @ memory)[:, 0]
-    return memory + key[:, :, None] * (strength[:, None] * (value - recalled))[:, None]
+    memory += key[:, :, None] * (strength[:, None] * (value - recalled))[:, None]
+    return memory
 
 
 class _Recurrent:
@@ -69,7 +70,7 @@ class ShortConvMixer(_Recurrent):
     def __call__(self, run: Pass, layer: Layer[Any], x: Floats) -> Floats:
         b, c, x = np.split(run.matmul(layer.w_in, x), 3, axis=1)
         run.lap("in_proj")
-        mixed, history = convolve(*self._state, b * x, layer.conv)
+        mixed, history = convolve(self._state[0], b * x, layer.conv)
         self._state, mixed = (history,), c * mixed
         run.lap("conv")
         return mixed

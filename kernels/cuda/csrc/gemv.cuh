@@ -187,7 +187,7 @@ struct Gemv {
       if (const int row = output + section; section + thread < end) {
         float y = total(thread) + addend.get(m, pass, layer, row);
         if constexpr (OP == LM_HEAD) {
-          if (LOGIT_CAP > 0) y = LOGIT_CAP * tanhf(y / LOGIT_CAP);
+          if (const float cap = LOGIT_CAP; cap > 0) y = cap * tanhf(__fdividef(y, cap));
           m.logits[row] = y;
           best = merge(best, {y, row, 1}, coldness_of(temperature));
         } else if constexpr (GLU) {

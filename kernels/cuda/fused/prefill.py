@@ -92,12 +92,12 @@ class Prefill:
     def _output(self, op: Op, for_matmul: bool = False) -> Any:
         """What a matmul reads has the KV cache's type, and is padded with zeros. All else is f32."""
         size = op.output_size
-        rows = (
-            (f"{op.output} of {size}", round_up(size, BLOCK), self._input_type)
-            if for_matmul
-            else (op.output, size)
-        )
-        self._latest[op.output] = self._rows(*rows)
+        if for_matmul:
+            self._latest[op.output] = self._rows(
+                f"{op.output} of {size}", round_up(size, BLOCK), self._input_type
+            )
+        else:
+            self._latest[op.output] = self._rows(op.output, size)
         if op.output == RESIDUAL:
             self._normed_by = None
         return self._latest[op.output]

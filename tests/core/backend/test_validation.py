@@ -8,7 +8,8 @@ import pytest
 
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.validation import compare, kernel_fault, probe_for, require_correct
-from llamascope.core.formats.shapes import RandomTensor, open_shape, random_weights
+from llamascope.core.formats.random_tensors import RandomTensor
+from llamascope.core.formats.shapes import open_shape, random_weights
 from llamascope.core.model.config import llama_config
 from llamascope.core.model.quant import BLOCK_ENCODINGS, FLOAT_TYPES
 from llamascope.core.model.weights import at_precision

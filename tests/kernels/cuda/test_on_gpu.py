@@ -14,10 +14,12 @@ import pytest
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
+from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.engine import commands, events
 from llamascope.core.formats.shapes import open_shape, random_weights
 from llamascope.core.model.config import llama_config
 from llamascope.core.model.weights import at_precision
+from llamascope.core.system.progress import quiet
 from llamascope.kernels.cuda.fused.tuning import Hardware
 from llamascope.kernels.registry import REGISTRY
 from support import stories
@@ -50,6 +52,15 @@ def check(spec, weights, prompt):
 @pytest.mark.parametrize(("shape", "precision"), [("1B", "q4_0"), ("7B", "f16")])
 def test_large_models_run_on_24_blocks_and_48_kb_without_sm_90(spec, shape, precision):
     check(on_a_small_gpu(spec), at_precision(first_layers(open_shape(shape).weights, 2), precision), prompt=8)
+
+
+@pytest.mark.parametrize("spec", [available(REGISTRY.spec("cuda"))])
+@pytest.mark.parametrize("small", [False, True], ids=["this GPU", "small GPU"])
+@pytest.mark.parametrize("shape", ["30B-A3B", "35B-A3B", "gpt-oss-20B", "gemma-E2B"])
+def test_the_newer_families_pass_validation_at_their_real_sizes(spec, small, shape):
+    registry = replace(REGISTRY, specs=(on_a_small_gpu(spec) if small else spec,))
+    weights = at_precision(open_shape(shape).weights, "q4_0")
+    assert kernel_fault(registry, BackendOptions(spec.id), weights, quiet) is None
 
 
 @tuned

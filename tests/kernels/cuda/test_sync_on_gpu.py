@@ -12,7 +12,7 @@ from llamascope.core.backend.sampler import Draws
 from llamascope.core.model.weights import at_precision
 from llamascope.kernels.registry import REGISTRY
 from support.backends import available, loaded
-from support.networks import CONTEXT, NETWORKS
+from support.networks import CONTEXT, NETWORKS, NEWER_NETWORKS
 
 GRAPH, PERSISTENT = (available(REGISTRY.spec(name)) for name in ("cuda", "cuda-persistent"))
 
@@ -46,11 +46,19 @@ def story(spec, weights):
 
 
 @pytest.mark.parametrize("spec", [GRAPH, PERSISTENT])
-@pytest.mark.parametrize(("network", "precision"), [("grouped-untied", "f16"), ("odd-sizes", "q4_0")])
+@pytest.mark.parametrize(
+    ("network", "precision"),
+    [
+        ("grouped-untied", "f16"),
+        ("odd-sizes", "q4_0"),
+        ("delta-net-experts", "q4_0"),
+        ("sandwich-experts", "f16"),
+    ],
+)
 def test_late_warps_change_no_bit_of_a_story(spec, network, precision, monkeypatch, tmp_path):
     from llamascope.kernels.cuda.runtime import compiler
 
-    weights = at_precision(NETWORKS[network], precision)
+    weights = at_precision((NETWORKS | NEWER_NETWORKS)[network], precision)
     expected = story(spec, weights)
     monkeypatch.setattr(compiler, "FOLDER", with_dawdling(compiler.FOLDER, tmp_path / "cuda"))
     assert story(spec, weights) == expected

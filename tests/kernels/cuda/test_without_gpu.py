@@ -9,13 +9,13 @@ from llamascope.core.formats.shapes import open_shape
 from llamascope.core.model.quant import BLOCK_ENCODINGS
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.environment import Gpu
-from llamascope.kernels.cuda.fused.header import decoding_source, shape_header
+from llamascope.kernels.cuda.fused.header import decoding_sources, prefill_sources
 from llamascope.kernels.cuda.fused.layout import Layout
 from llamascope.kernels.cuda.fused.limits import persistent_unsupported_reason
 from llamascope.kernels.cuda.fused.tuning import Hardware, tuning_for
 from llamascope.kernels.cuda.runtime.driver import diagnose
 from support.data import oracle
-from support.networks import NETWORKS, quantised
+from support.networks import NETWORKS, NEWER_NETWORKS, quantised
 
 MIXED = quantised(NETWORKS["qk-norm"], *BLOCK_ENCODINGS, "f16", "f32", "bf16")
 
@@ -37,12 +37,11 @@ def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, t
 
     monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
     layout = Layout(weights)
-    shapes = dict(
-        decoding_source(layout, tuning_for(hardware, layout, persistent)) for persistent in (False, True)
-    )
+    tunings = (tuning_for(hardware, layout, persistent) for persistent in (False, True))
+    shapes = dict([*prefill_sources(layout), *(decoding_sources(layout, one)[0] for one in tunings)])
 
     def build(path):
-        return compile_cubin(path.name, hardware.architecture, shapes.get(path.name, shape_header(layout)))
+        return compile_cubin(path.name, hardware.architecture, shapes.get(path.name, ""))
 
     with ThreadPoolExecutor(2) as pool:
         cubins = list(pool.map(build, FOLDER.glob("*.cu")))
@@ -51,6 +50,26 @@ def test_every_source_compiles_with_no_call_into_the_driver(hardware, weights, t
     assert ("SHARED_LAYER = 1" in shapes["persistent.cu"]) == (
         hardware.architecture == 120
     )  # which had the call
+
+
+@pytest.mark.parametrize(
+    ("architecture", "network"),
+    [(75, "delta-net-experts"), (86, "sinks"), (89, "convolution"), (120, "sandwich")],
+)
+def test_the_kernels_of_the_newer_layers_compile(architecture, network, tmp_path, monkeypatch):
+    oracle("cupy")
+    from llamascope.kernels.cuda.runtime.compiler import compile_cubin
+
+    monkeypatch.setenv("LLAMASCOPE_CACHE", str(tmp_path))
+    layout = Layout(at_precision(NEWER_NETWORKS[network], "q4_0"))
+    tuning = tuning_for(Hardware(architecture, 24, 4 << 20, 64 << 10), layout, persistent=False)
+    for source, shape in (decoding_sources(layout, tuning)[0], prefill_sources(layout)[0]):
+        cubin = compile_cubin(source, architecture, shape)
+        assert cubin[:4] == b"\x7fELF" and b"__cuda_syscall" not in cubin
+
+
+def test_one_kernel_for_all_layers_declines_the_newer_layers():
+    assert all("Llama's kind" in persistent_unsupported_reason(one) for one in NEWER_NETWORKS.values())
 
 
 def test_a_cubin_that_was_cut_off_is_compiled_again(tmp_path, monkeypatch):
