@@ -68,12 +68,19 @@ def _numba_code(module: str) -> bytes:
     return llvm.object_code(jit.sources(entries), [entry.__name__ for entry in entries], llvm.host())
 
 
+def _vector_kernels() -> tuple[Callable[..., Any], ...]:
+    """Those that Numba's code calls by name, each traced for an instruction set."""
+    from . import activations, elementwise, recurrences, vectors
+
+    return *vectors.KERNELS, *elementwise.KERNELS, *activations.KERNELS, *recurrences.KERNELS
+
+
 def traced_kernels(isa: "Isa") -> dict[str, Callable[..., Any]]:
     """Every kernel to trace, by name."""
-    from . import matmul, strips, system, vectors
+    from . import matmul, strips, system
 
     kernels: dict[str, Callable[..., Any]] = {kernel.__name__: kernel for kernel in system.KERNELS}
-    kernels |= {kernel.__name__: functools.partial(kernel, isa) for kernel in vectors.KERNELS}
+    kernels |= {kernel.__name__: functools.partial(kernel, isa) for kernel in _vector_kernels()}
     for kernel, encoding in itertools.product((matmul.multiply, matmul.unpack_row), strips.ENCODINGS):
         kernels[f"{kernel.__name__}_{encoding}"] = functools.partial(kernel, isa, encoding)
     return kernels
@@ -94,13 +101,13 @@ def scalar_library(progress: Progress = quiet) -> "Library":
 
 def _on_traced_kernels(module: str, progress: Progress) -> "Library":
     """A module's `ENTRIES`, on the kernels of the chosen instruction set."""
-    from . import isa, llvm, system, vectors
+    from . import isa, llvm, system
 
     chosen = isa.chosen()
     with _lock:
         llvm.provide(system.symbols())
         kernels = _library(chosen.name, lambda: _traced_code(chosen), progress)
-        names = [kernel.__name__ for kernel in (*system.KERNELS, *vectors.KERNELS)]
+        names = [kernel.__name__ for kernel in (*system.KERNELS, *_vector_kernels())]
         llvm.provide({llvm.PREFIX + name: kernels.address(name) for name in names})
         return _library(module, lambda: _numba_code(f"..{module}"), progress, kernels, chosen.name)
 

@@ -1,6 +1,7 @@
 """How Numba is used here: on records and bare pointers, with no Python objects and no exceptions.
 
-Such code needs nothing of Numba once it is compiled, so a warm start does not even import it.
+Such code needs nothing of Numba once it is compiled, so a warm start does not even import it. Anything that
+can raise would need it, such as a `range` whose step is not a constant.
 """
 
 import inspect
@@ -29,15 +30,10 @@ Floats: TypeAlias = Annotated[Any, FLOATS]
 _waiting: list[Any] = []
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """A function that other compiled code calls. Define it above its callers."""
-    _waiting.append(_njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function))
+    _waiting.append(_njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
     return _waiting[-1]
-
-
-def vectorised(function: Callable[..., Any]) -> Any:
-    """The same, free to add in any order, without which a sum cannot use vector instructions."""
-    return compiled(function, fastmath={"reassoc", "contract"})
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[Any, ...]:
@@ -114,4 +110,5 @@ def record_in(record: np.dtype[Any]) -> Any:
     return _indexer(numba.from_dtype(record), record.itemsize)
 
 
-floats, ints, longs, doubles = map(pointer_into, (np.float32, np.int32, np.int64, np.float64))
+floats, doubles = map(pointer_into, (np.float32, np.float64))
+shorts, ints, longs = map(pointer_into, (np.int16, np.int32, np.int64))

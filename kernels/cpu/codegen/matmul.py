@@ -27,6 +27,8 @@ from .vector_dsl import (
     constant,
     fma,
     loop,
+    pointer_to,
+    when,
 )
 
 _UNROLL = 4  # columns a turn, so that stepping the inputs' addresses costs little
@@ -43,13 +45,17 @@ def multiply(
     count: Int,
     out: Floats,
     out_stride: Int,
+    picks: Int,
 ) -> None:
-    """`out` (count, 32) = `inputs` (count, columns) × the strip at `weights`."""
+    """`out` (count, 32) = `inputs` (count, columns) × the strip at `weights`.
+
+    The inputs are consecutive, unless `picks` is the address of their numbers: an expert's tokens.
+    """
     add_products = _add_float_products if encoding in FLOAT_TYPES else _add_quantised_products
     done, fetched = constant(0, I64), Variable(columns * strips.strip_bytes(encoding, BLOCK) // BLOCK)
     for height, vectors in _tile_shapes(isa, encoding):
         for first in loop(count - (height - 1), height, done):
-            xs = [inputs + (first + index) * input_bytes for index in range(height)]
+            xs = [inputs + _picked(picks, first + index) * input_bytes for index in range(height)]
             for row in loop(STRIP, vectors * isa.lanes):
                 rows = [row + index * isa.lanes for index in range(vectors)]
                 places = product(range(vectors), range(height))
@@ -58,6 +64,13 @@ def multiply(
                 for (r, x), total in sums.items():
                     (out + (first + x) * out_stride + rows[r]).store(total.value)
         done = count - (count - done) % height
+
+
+def _picked(picks: Value, index: Value) -> Value:
+    number = Variable(index)
+    with when(picks > 0):
+        number.value = (pointer_to(picks, I32) + index).load().to(I64)
+    return number.value
 
 
 def _tile_shapes(isa: Isa, encoding: str) -> list[tuple[int, int]]:
@@ -139,9 +152,10 @@ class _Block:
         self.quads = [self._codes(kind, planes, quad) for quad in range(QUADS)]
         self.bits, self.zero = kind.bits, kind.zero
         if kind.table:
-            table = [level ^ -128 for level in kind.table]  # as 8-bit codes
+            self.bits = (max(kind.table) - min(kind.table)).bit_length()  # 5 for MXFP4, and else 8
+            self.zero = 128 if self.bits == 8 else -min(kind.table)
+            table = [level + self.zero for level in kind.table]
             self.quads = [isa.look_up(table, codes.view(I8)).view(I32) for codes in self.quads]
-            self.bits, self.zero = 8, 128
 
     @staticmethod
     def _codes(kind: BlockEncoding, planes: list[Value], quad: int) -> Value:

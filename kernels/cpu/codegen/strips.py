@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, encoded_bytes, round_up
-from ....core.model.tensors import Rows
+from ....core.model.tensors import Nibbles, Rows
 
 BATCH = 64
-"""The most tokens in one pass."""
+"""The tokens that share one read of a dense matrix. The inputs of more would not stay in the cache."""
 
 LINE_BYTES = 64
 STRIP = 32
@@ -47,11 +47,12 @@ def header_bytes(encoding: str) -> int:
 def fields(bits: int, quad: int) -> list[tuple[int, int, int, int]]:
     """Where the codes of `quad` are kept: (plane, first bit in its bytes, first bit of the code, width).
 
-    Low nibbles go two to a byte. The bits above them go in further planes, as many to a byte as fit.
+    Low nibbles go two to a byte, paired as in a GGUF. The bits above them go in further planes, as many to a
+    byte as fit.
     """
     if bits == 8:
         return [(quad, 0, 0, 8)]
-    nibble, extra = (quad // 2, 4 * (quad % 2), 0, 4), bits - 4
+    nibble, extra = (quad % 4, 4 * (quad // 4), 0, 4), bits - 4
     return [nibble, (4 + quad * extra // 8, quad * extra % 8, 4, extra)] if extra else [nibble]
 
 
@@ -89,3 +90,12 @@ def write_strips(rows: Rows, strips: NDArray[np.uint8]) -> None:
         codes = np.ascontiguousarray(quads[:, :, quad], np.uint32)
         for plane, first_bit, code_bit, width in fields(bits, quad):
             planes[:, :, plane] |= (codes & byte_mask(code_bit, width)) >> code_bit << first_bit
+
+
+def write_nibbles(rows: Nibbles, strips: NDArray[np.uint8]) -> None:
+    """The same as `write_strips`, and far quicker: a file's words of four bits are already the planes."""
+    shape = len(strips), rows.scales.shape[1], -1, STRIP
+    blocks, header = strips.reshape(*shape[:2], -1), 2 * STRIP
+    blocks[..., :header].view(np.float16)[:] = _side_by_side(rows.scales)
+    words = np.ascontiguousarray(rows.packed).view(np.uint32).reshape(len(rows.packed), -1)
+    blocks[..., header:].view(np.uint32).reshape(shape)[:] = _side_by_side(words).reshape(shape)

@@ -50,10 +50,10 @@ class Value:
     __gt__ = _operator("icmp_signed", "fcmp_ordered", ">")
     __ge__ = _operator("icmp_signed", "fcmp_ordered", ">=")
 
-    def __getitem__(self, lanes: "slice | Value | int") -> "Value":
-        if not isinstance(lanes, slice):
+    def __getitem__(self, lanes: "slice | list[int] | Value | int") -> "Value":
+        if not isinstance(lanes, slice | list):
             return Value(_builder.get().extract_element(self.code, _value(lanes, I32).code))
-        picked = list(range(self.lanes)[lanes])
+        picked = lanes if isinstance(lanes, list) else list(range(self.lanes)[lanes])
         return Value(_builder.get().shuffle_vector(self.code, self.code, constant(picked, I32).code))
 
     def with_lane(self, lane: int, number: "Value") -> "Value":
@@ -131,6 +131,10 @@ class Pointer:
         return _builder.get().bitcast(self.code, kind.as_pointer())
 
 
+def pointer_to(address: Value, element: Type) -> Pointer:
+    return Pointer(_builder.get().inttoptr(address.code, I8.as_pointer()), element)
+
+
 class Variable:
     """A value that a loop may change. It ends up in a register."""
 
@@ -184,6 +188,13 @@ def fold(combine: Callable[[Value, Value], Value], values: Value) -> Value:
     while values.lanes > 1:
         values = combine(values[: values.lanes // 2], values[values.lanes // 2 :])
     return values[0]
+
+
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    """An `if` in the kernel."""
+    with _builder.get().if_then(condition.code):
+        yield
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import operator
 
 from ....core.model.quant import BLOCK
 from . import strips
+from .activations import ROUNDER, exp
 from .isa import Isa
 from .memory import READ_STYLES
 from .strips import LINE_BYTES
@@ -36,22 +37,7 @@ from .vector_dsl import (
     where,
 )
 
-_ROUNDER = 1.5 * 2**23  # adding this to an f32 rounds it to an integer, and leaves that in its low bits
-_EXP_LIMIT = 64.0  # beyond it, e ** -x counts as 0: that keeps slow subnormal numbers out of later sums
 _LARGEST_HALF = 65504.0
-
-
-def _exp(x: Value) -> Value:
-    """e ** x as 2 ** n × e ** r, where r is so small that a short Taylor series gives all of an f32."""
-    bounded = where(x > _EXP_LIMIT, _EXP_LIMIT, x)
-    rounded = fma(bounded, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
-    coarse = 355 / 512  # the first bits of ln 2, so few that multiplying them by n is exact
-    r = fma(n, coarse - math.log(2), fma(n, -coarse, bounded))
-    series = constant(1 / math.factorial(7), F32, x.lanes)
-    for power in reversed(range(7)):
-        series = fma(series, r, 1 / math.factorial(power))
-    return where(x < -_EXP_LIMIT, 0, series * ((rounded.view(I32) + 127) << 23).view(F32))
 
 
 def _load_before(isa: Isa, values: Pointer, first: Value, count: Value, otherwise: float) -> Value:
@@ -71,7 +57,7 @@ def exponentiate(isa: Isa, out: Floats, values: Floats, count: Int, top: Float, 
     """`out` = e ** ((`values` - `top`) × `scale`): a softmax before its division. Gives their sum."""
     total = Variable(constant(0, F64, isa.lanes))
     for first in loop(count, isa.lanes):
-        weights = _exp((_load_before(isa, values, first, count, -math.inf) - top) * scale)
+        weights = exp((_load_before(isa, values, first, count, -math.inf) - top) * scale)
         (out + first).store(weights)
         total.value += weights.to(F64)
     return fold(operator.add, total.value)
@@ -94,13 +80,6 @@ def between(isa: Isa, out: Ints, values: Ints, count: Int, low: Int, high: Int) 
     return found.value
 
 
-def swiglu(isa: Isa, out: Floats, gate: Floats, up: Floats) -> None:
-    """One strip of the feed-forward activation."""
-    for first in range(0, strips.STRIP, isa.lanes):
-        x = (gate + first).load(isa.lanes)
-        (out + first).store(x / (1 + _exp(0 - x)) * (up + first).load(isa.lanes))
-
-
 def quantise(isa: Isa, row: Floats, width: Int, first_block: Int, last_block: Int) -> None:
     """Round some blocks of an input to int8, and put them in their place after its `width` floats."""
     for index in loop(last_block, 1, first_block):
@@ -109,9 +88,9 @@ def quantise(isa: Isa, row: Floats, width: Int, first_block: Int, last_block: In
             (row + width).view(I8) + index * strips.INPUT_BLOCK_BYTES,
         )
         scale = fold(maximum, maximum(x, 0 - x)) / 127
-        rounded = fma(x, where(scale > 1e-30, 1 / scale, 0), _ROUNDER)
+        rounded = fma(x, where(scale > 1e-30, 1 / scale, 0), ROUNDER)
         block.store(rounded.view(I32).to(I8))
-        levels, about = rounded - _ROUNDER, (block + BLOCK).view(F32)
+        levels, about = rounded - ROUNDER, (block + BLOCK).view(F32)
         low, high = (
             fold(operator.add, half) * scale for half in (levels[: BLOCK // 2], levels[BLOCK // 2 :])
         )
@@ -155,4 +134,4 @@ def relax(isa: Isa) -> None:
     isa.relax()
 
 
-KERNELS = (largest, exponentiate, between, swiglu, quantise, scatter, plain_read, fetch, relax)
+KERNELS = (largest, exponentiate, between, quantise, scatter, plain_read, fetch, relax)

@@ -3,145 +3,173 @@
 Keys are kept as a matrix of (position, head_size), and values as one of (head_size, position). The queries
 that share a key and value head are that kernel's inputs, and so share one read of the cache. One token's
 attention is also cut into spans of positions, for threads to share; a prompt's is cut by tokens.
+
+A cache is a ring: position p is in slot p % capacity. Only a window's is short enough to wrap.
 """
 
 import numpy as np
 
-from ....core.model.quant import BLOCK
-from ..codegen import vectors
-from ..codegen.jit import Float32, Floats, call, compiled, external, floats
-from ..codegen.strips import BATCH, STRIP
-from .records import QUERY_TOKENS, Run
-from .steps import add, quantise, rms_norm, row, rows_at, this_step
+from ..codegen import elementwise
+from ..codegen.jit import Floats, call, compiled, external, floats, record_in
+from ..codegen.strips import STRIP
+from .records import ATTENTION, MOST_SPANS, QUERY_TOKENS, Attention, Run
+from .steps import (
+    exponentiate,
+    fill,
+    inverse_rms,
+    largest,
+    rms_norm,
+    round_input,
+    row,
+    scale,
+    scale_add,
+    scatter,
+    sigmoid_gate,
+    this_step,
+)
 
-largest, exponentiate, scatter = map(external, (vectors.largest, vectors.exponentiate, vectors.scatter))
+turn = external(elementwise.turn)
+attention_at = record_in(ATTENTION)
 
 _SHORTEST_SPAN = 128
-_MOST_ITEMS = 48  # for one token
+
+
+@compiled
+def _oldest(layer: Attention, position: int) -> int:
+    """The start of the first strip of keys that a token at `position` sees any of."""
+    return max(0, position + 1 - layer.window) // STRIP * STRIP
 
 
 @compiled
 def plan(run: Run) -> int:
     """Choose the spans, and give the number of items. The thread count has no say in any result."""
-    task = run.task
-    positions = task.position + task.tokens
-    wanted = max(1, min(positions // _SHORTEST_SPAN, _MOST_ITEMS // run.kv_heads)) if task.tokens == 1 else 1
+    task, layer = run.task, attention_at(this_step(run).details, 0)
+    positions = task.position + task.tokens - _oldest(layer, task.position)
+    wanted = max(1, min(positions // _SHORTEST_SPAN, MOST_SPANS // layer.kv_heads)) if task.tokens == 1 else 1
     task.span_length = -(-positions // (wanted * STRIP)) * STRIP
     task.spans = -(-positions // task.span_length)
-    return run.kv_heads * task.spans * -(-task.tokens // QUERY_TOKENS)
+    return layer.kv_heads * task.spans * -(-task.tokens // QUERY_TOKENS)
 
 
 @compiled
-def _first_query(run: Run, kv_head: int, slot: int) -> int:
+def _first_query(layer: Attention, kv_head: int, slot: int) -> int:
     """The row of a group's first query and partial result. A slot is a token of a prompt, or else a span."""
-    return (kv_head * BATCH + slot) * (run.heads // run.kv_heads)
+    return (kv_head * layer.slots + slot) * (layer.heads // layer.kv_heads)
 
 
 @compiled
-def _cached(run: Run, kv_head: int) -> tuple[int, int]:
-    head = this_step(run).layer * run.kv_heads + kv_head
-    return run.cache.keys + head * run.cache.key_bytes, run.cache.values + head * run.cache.value_bytes
-
-
-@compiled
-def _head(run: Run, token: int, matrix: int, head: int) -> Floats:
-    """A head of a token's queries (`matrix` 0), keys (1) or values (2), with its bias and norm applied."""
-    step, size = this_step(run), run.head_size
-    q_strips, kv_strips = -(-run.heads * size // STRIP), -(-run.kv_heads * size // STRIP)
-    strips = (matrix > 0) * q_strips + (matrix > 1) * kv_strips
-    x = floats(row(rows_at(step.input, 0), token), strips * STRIP + head * size)
-    if step.bias:
-        heads_before = (matrix > 0) * run.heads + (matrix > 1) * run.kv_heads
-        add(x, floats(step.bias, (heads_before + head) * size), size)
-    if step.gains and matrix < 2:
-        rms_norm(x, x, floats(step.gains, matrix * size), size, run.norm_eps)
-    return x
-
-
-@compiled
-def _turn(out: Floats, x: Floats, turns: Floats, count: int, scale: Float32) -> None:
-    for pair in range(count // 2):
-        a, b, cos, sin = x[2 * pair], x[2 * pair + 1], turns[2 * pair], turns[2 * pair + 1]
-        out[2 * pair], out[2 * pair + 1] = (a * cos - b * sin) * scale, (a * sin + b * cos) * scale
+def _cache(run: Run, layer: Attention, kv_head: int, token: int) -> None:
+    """Norm and turn one head of a token's keys, and put it and its values in the cache."""
+    cache, size, position = layer.cache, layer.head_size, run.task.position + token
+    projected, slot = floats(row(layer.projected, token), kv_head * size), position % cache.capacity
+    key, value = floats(projected, layer.keys_at), floats(projected, layer.values_at)
+    if layer.gains:
+        rms_norm(run, key, key, layer.gains + 4 * size, size)
+    if layer.v_norm:
+        scale(value, value, inverse_rms(run, value, size), size)
+    turn(key, key, row(layer.turns, position), 1, size)
+    keys = cache.keys + kv_head * cache.key_bytes + slot // STRIP * cache.key_strip_bytes
+    scatter(keys + slot % STRIP * cache.item_bytes, cache.item_bytes, STRIP, key, size)
+    values = cache.values + kv_head * cache.value_bytes + slot * STRIP * cache.item_bytes
+    for first in range(0, size, STRIP):
+        column = values + first // STRIP * cache.value_strip_bytes
+        scatter(column, cache.item_bytes, 1, floats(value, first), min(STRIP, size - first))
 
 
 def rope(run: Run, me: int, item: int) -> None:
-    """For one token and key head: turn the queries and the key, and cache the key and the value."""
-    cache, size, group = run.cache, run.head_size, run.heads // run.kv_heads
+    """For one token and key head: norm, turn and scale the queries, and cache the key and the value."""
+    layer = attention_at(this_step(run).details, 0)
+    size, group = layer.head_size, layer.heads // layer.kv_heads
     kv_head, token = divmod(item, run.task.tokens)
     position = run.task.position + token
-    turns, key, value = row(run.turns, position), row(run.scratch, me), _head(run, token, 2, kv_head)
-    keys, values = _cached(run, kv_head)
-
-    _turn(key, _head(run, token, 1, kv_head), turns, size, 1)
-    keys += position // STRIP * cache.key_strip_bytes + position % STRIP * cache.item_bytes
-    scatter(keys, cache.item_bytes, STRIP, key, size)
-    for first in range(0, size, STRIP):
-        column = values + first // STRIP * cache.value_strip_bytes + position * STRIP * cache.item_bytes
-        scatter(column, cache.item_bytes, 1, floats(value, first), min(STRIP, size - first))
+    if layer.keys_at:
+        _cache(run, layer, kv_head, token)
     for member in range(group):
-        query = row(run.queries, _first_query(run, kv_head, token) + member)
-        _turn(query, _head(run, token, 0, kv_head * group + member), turns, size, 1 / np.sqrt(size))
+        x = floats(row(layer.projected, token), (kv_head * group + member) * size)
+        if layer.gains:
+            rms_norm(run, x, x, layer.gains, size)
+        query = row(layer.queries, _first_query(layer, kv_head, token) + member)
+        turn(query, x, row(layer.turns, position), floats(layer.scales, position)[0], size)
+
+
+@compiled
+def _mix_values(
+    layer: Attention, kv_head: int, slot: int, length: int, weights: Floats, count: int, out: Floats
+) -> None:
+    """`out`, laid out as `partial` is, = `count` rows of `weights` × the values from `slot` on."""
+    cache, weight_bytes = layer.cache, 4 * layer.scores.stride
+    values = cache.values + kv_head * cache.value_bytes + slot * STRIP * cache.item_bytes
+    for first in range(0, layer.head_size, STRIP):
+        strip, own = values + first // STRIP * cache.value_strip_bytes, floats(out, first)
+        call(cache.multiply, strip, length, weights, weight_bytes, count, own, layer.partial.stride, 0)
 
 
 def attend(run: Run, me: int, item: int) -> None:
     """Mix one span of values for some queries, and note each softmax's top score and sum after its mix."""
-    task, cache, group = run.task, run.cache, run.heads // run.kv_heads
-    parts = task.spans * -(-task.tokens // QUERY_TOKENS)
-    kv_head, span, token = item // parts, item % parts % task.spans, item % parts // task.spans * QUERY_TOKENS
-    tokens, start = min(QUERY_TOKENS, task.tokens - token), span * task.span_length
-    length, count = min(task.span_length, task.position + token + tokens - start), tokens * group
-    keys, values = _cached(run, kv_head)
-    queries = row(run.queries, _first_query(run, kv_head, token))
-    partial = row(run.partial, _first_query(run, kv_head, token + span))
-    scores, stride = row(run.scores, me * QUERY_TOKENS * group), run.scores.stride
+    task, layer = run.task, attention_at(this_step(run).details, 0)
+    cache, group, parts = layer.cache, layer.heads // layer.kv_heads, -(-task.tokens // QUERY_TOKENS)
+    kv_head, part = divmod(item, task.spans * parts)
+    span, token = part % task.spans, part // task.spans * QUERY_TOKENS
+    tokens, position = min(QUERY_TOKENS, task.tokens - token), task.position + token
+    start, count = _oldest(layer, position) + span * task.span_length, tokens * group
+    length = min(task.span_length, position + tokens - start)
+    queries, query_bytes = row(layer.queries, _first_query(layer, kv_head, token)), 4 * layer.queries.stride
+    partial = row(layer.partial, _first_query(layer, kv_head, token + span))
+    scores, stride = row(layer.scores, me * QUERY_TOKENS * group), layer.scores.stride
 
+    keys = cache.keys + kv_head * cache.key_bytes
     for first in range(0, length, STRIP):
-        strip, out = keys + (start + first) // STRIP * cache.key_strip_bytes, floats(scores, first)
-        call(cache.multiply, strip, run.head_size, queries, 4 * run.queries.stride, count, out, stride)
-
-    for query in range(count):
-        own, notes = (
-            floats(scores, query * stride),
-            floats(partial, query * run.partial.stride + run.partial.width),
-        )
-        visible = length - (tokens - 1 - query // group)  # no token sees a later one
-        notes[0] = largest(own, visible)
-        notes[1] = exponentiate(own, own, visible, notes[0], np.float32(1))
-        for later in range(visible, length):
-            own[later] = 0
-
-    for first in range(0, run.head_size, STRIP):
-        strip = values + first // STRIP * cache.value_strip_bytes + start * STRIP * cache.item_bytes
+        strip = keys + (start + first) % cache.capacity // STRIP * cache.key_strip_bytes
         call(
             cache.multiply,
             strip,
-            length,
-            scores,
-            4 * stride,
+            layer.head_size,
+            queries,
+            query_bytes,
             count,
-            floats(partial, first),
-            run.partial.stride,
+            floats(scores, first),
+            stride,
+            0,
         )
+
+    for query in range(count):
+        own, end = floats(scores, query * stride), position + query // group + 1 - start
+        notes, visible = floats(partial, query * layer.partial.stride + layer.partial.width), min(end, length)
+        fill(own, -np.inf, max(0, end - layer.window))  # No token sees one that has left its window,
+        notes[0] = largest(own, visible)
+        notes[1] = exponentiate(own, own, visible, notes[0], 1)
+        fill(floats(own, visible), 0, length - visible)  # or a later one.
+
+    slot = start % cache.capacity
+    unwrapped = min(length, cache.capacity - slot)
+    _mix_values(layer, kv_head, slot, unwrapped, scores, count, partial)
+    if unwrapped < length:
+        wrapped = row(layer.wrapped, me * QUERY_TOKENS * group)
+        _mix_values(layer, kv_head, 0, length - unwrapped, floats(scores, unwrapped), count, wrapped)
+        scale_add(partial, wrapped, 1, partial, count * layer.partial.stride)  # Its notes stay 0.
 
 
 def merge(run: Run, me: int, token: int) -> None:
     """Weigh a token's spans as one softmax would have, and make the output matmul's input."""
-    group, size, spans, notes = run.heads // run.kv_heads, run.head_size, run.task.spans, run.partial.width
-    output = rows_at(this_step(run).output, 0)
-    mixed, weights = row(output, token), row(run.scratch, me)
-    for head in range(run.heads):
-        first, out = _first_query(run, head // group, token) + head % group, floats(mixed, head * size)
+    step, spans = this_step(run), run.task.spans
+    layer, mixed, weights = attention_at(step.details, 0), row(step.output, token), row(run.scratch, me)
+    group, size, notes = layer.heads // layer.kv_heads, layer.head_size, layer.partial.width
+    for head in range(layer.heads):
+        first, out = _first_query(layer, head // group, token) + head % group, floats(mixed, head * size)
         for span in range(spans):
-            weights[span] = row(run.partial, first + span * group)[notes]
-        exponentiate(weights, weights, spans, largest(weights, spans), np.float32(1))
-        total = np.float32(0)
+            weights[span] = row(layer.partial, first + span * group)[notes]
+        # A sink is one more span, whose sum is 1 and whose mix is 0.
+        weights[spans] = floats(layer.sinks, head)[0] if layer.sinks else -np.inf
+        exponentiate(weights, weights, spans + 1, largest(weights, spans + 1), 1)
+        total = weights[spans]
         for span in range(spans):
-            total += weights[span] * row(run.partial, first + span * group)[notes + 1]
-        for i in range(size):
-            out[i] = 0
-        for span in range(spans):
-            part, weight = row(run.partial, first + span * group), weights[span] / total
-            for i in range(size):
-                out[i] += weight * part[i]
-    quantise(mixed, output.width, 0, output.width // BLOCK)
+            total += weights[span] * row(layer.partial, first + span * group)[notes + 1]
+        scale(out, row(layer.partial, first), weights[0] / total, size)
+        for span in range(1, spans):
+            scale_add(out, row(layer.partial, first + span * group), weights[span] / total, out, size)
+    if layer.gate_at:
+        sigmoid_gate(mixed, mixed, floats(row(layer.projected, token), layer.gate_at), layer.heads * size)
+    round_input(step.output, token)
+
+
+STEPS = rope, attend, merge

@@ -19,7 +19,6 @@ from ....core.model.weights import Weights, is_f32
 from ....core.system.progress import Progress
 from ..codegen.build import fused_library
 from ..codegen.memory import best_read_gb_s
-from ..codegen.strips import BATCH
 from .packed import packed
 from .pool import Pool
 from .ring import Ring
@@ -29,12 +28,10 @@ _COLLECT_SECONDS = 0.01  # and a tenth of that for a request's first token, whic
 
 
 class FusedCpuBackend:
-    prefill_chunk = BATCH
-
     def __init__(self, state: State, threads: int) -> None:
         weights = state.model.weights
-        self.length = 0
-        self.bytes_per_token = sum(tensor.nbytes for tensor in weights.multiplied())
+        self.length, self.prefill_chunk = 0, state.chunk
+        self.bytes_per_token = weights.sum_a_token(lambda tensor: tensor.nbytes)
         self.f32_cache = is_f32(weights)
         self._state, self._pool = state, Pool(state, threads)
         self._ring: Ring | None = None  # made when stamps are first asked for
@@ -49,8 +46,8 @@ class FusedCpuBackend:
 
     def prefill(self, tokens: Sequence[int]) -> None:
         with self._pool.awake():
-            for first in range(0, len(tokens), BATCH):
-                self._feed(tokens[first : first + BATCH], wants_logits=False)
+            for first in range(0, len(tokens), self.prefill_chunk):
+                self._feed(tokens[first : first + self.prefill_chunk], wants_logits=False)
 
     def logits(self, tokens: Sequence[int]) -> Floats:
         rows = np.empty((len(tokens), len(self._state.logits)), np.float32)
@@ -66,7 +63,7 @@ class FusedCpuBackend:
             ring = self._ring = self._ring or Ring(state, list(self._pool.thread_ids()))
         state.run["ring"] = ring.record if ring else 0
         last_ns = time.perf_counter_ns()
-        log = state.post(request, self.length)
+        log, experts = state.post(request, self.length)
         start, delivered, ended = self.length, 0, False
         with self._pool.awake():
             leader.wake()
@@ -76,8 +73,9 @@ class FusedCpuBackend:
                     if (produced := state.produced) > delivered:
                         entries = log[delivered:produced]
                         stamps = ring.stamps(delivered, entries["end_ns"].copy()) if ring else None
+                        chosen = experts[delivered:produced].copy() if experts.size else None
                         self.length, delivered = start + produced, produced
-                        yield _chunk(entries, state.kernels, last_ns, stamps)
+                        yield _chunk(entries, state.kernels, last_ns, stamps, chosen)
                         last_ns = entries["end_ns"][-1]
             finally:
                 state.run["stop"]["value"] = 1
@@ -87,11 +85,17 @@ class FusedCpuBackend:
         self.length = min(self.length, length)
 
     def export_state(self) -> SequenceState:
-        return self._state.cache.export(self.length)
+        return self._state.sequence.export(self.length)
 
     def import_state(self, state: SequenceState) -> None:
-        self._state.cache.fill(state)
+        self._state.sequence.fill(state)
         self.length = state.length
+
+    def save(self, slot: int) -> None:
+        self._state.sequence.save(slot, self.length)
+
+    def restore(self, slot: int | None) -> None:
+        self.length = self._state.sequence.restore(slot)
 
     def measure_read_gb_s(self, seconds: float) -> float:
         with self._pool.awake():
@@ -107,7 +111,13 @@ class FusedCpuBackend:
             del self._state, self._pool, self._ring
 
 
-def _chunk(entries: NDArray[Any], kernels: dict[str, int], last_ns: int, stamps: Stamps | None) -> TokenChunk:
+def _chunk(
+    entries: NDArray[Any],
+    kernels: dict[str, int],
+    last_ns: int,
+    stamps: Stamps | None,
+    experts: NDArray[np.int16] | None,
+) -> TokenChunk:
     spent_ns = entries["spent_ns"].sum(axis=0).tolist()
     elapsed_ns = np.diff(entries["end_ns"], prepend=last_ns)
     return TokenChunk(
@@ -116,6 +126,7 @@ def _chunk(entries: NDArray[Any], kernels: dict[str, int], last_ns: int, stamps:
         elapsed_ns,
         {name: spent_ns[slot] for name, slot in kernels.items() if spent_ns[slot]},
         stamps,
+        experts,
     )
 
 

@@ -1,12 +1,12 @@
 """The leading thread's code: a loop over the model's steps, and the token loop around it."""
 
-from ..codegen.jit import call, compiled, floats, ints, record_in
-from ..codegen.strips import STRIP
-from . import attention, scheduler, steps
-from .records import EACH_TOKEN, ENTRY, PLANNED, READ_BYTES, SAMPLE, STEP, WAIT, Run
+from ..codegen.jit import compiled, floats, ints, record_in
+from ..codegen.strips import BATCH
+from . import attention, convolution, delta_net, experts, layer_inputs, matmuls, scheduler, steps
+from .records import EACH_BATCH, EACH_EXPERT, EACH_TOKEN, ENTRY, PLANNED, READ_BYTES, SAMPLE, STEP, WAIT, Run
 from .sampler import sample
-from .scheduler import expect, lap, load, share, store
-from .steps import matrix_at, row, step_at
+from .scheduler import lap, load, share, store
+from .steps import look_up, row, scale, step_at
 
 entry_at = record_in(ENTRY)
 _ENTRY_BYTES, _STEP_BYTES = ENTRY.itemsize, STEP.itemsize
@@ -14,26 +14,32 @@ _ENTRY_BYTES, _STEP_BYTES = ENTRY.itemsize, STEP.itemsize
 
 @compiled
 def _embed(run: Run, slot: int, token: int) -> None:
-    matrix = run.embedding
-    strip = matrix.address + token // STRIP * matrix.strip_bytes
-    call(matrix.unpack_row, strip, matrix.columns, token % STRIP, row(run.x, slot))
+    ints(run.tokens, slot)[0], x = token, row(run.x, slot)
+    look_up(run.embedding, token, x)
+    scale(x, x, run.embedding_scale, run.dim)
 
 
 @compiled
 def _forward(run: Run, position: int, tokens: int, wants_logits: bool) -> None:
-    """Run the model on the embedded tokens. Unless it `wants_logits`, it only fills the KV cache."""
-    run.task.position, run.task.tokens = position, tokens
-    attention_items = attention.plan(run)
+    """Run the model on the embedded tokens. Unless it `wants_logits`, it only updates the layers' state."""
+    task = run.task
+    task.position, task.tokens = position, tokens
     for index in range(run.step_count if wants_logits else run.prefill_step_count):
-        run.task.step, step = run.steps + index * _STEP_BYTES, step_at(run.steps, index)
-        if step.ahead:
-            expect(run, matrix_at(step.ahead, 0), step.ahead_strips)
-        items = step.items * tokens if step.counting == EACH_TOKEN else step.items
-        share(run, step.function, attention_items if step.counting == PLANNED else items, step.kernel)
+        task.step, step = run.steps + index * _STEP_BYTES, step_at(run.steps, index)
+        task.next_step, items = step.ahead, step.items
+        if step.counting == EACH_TOKEN:
+            items *= tokens
+        elif step.counting == EACH_BATCH:
+            items *= -(-tokens // BATCH)
+        elif step.counting == EACH_EXPERT:
+            items *= task.groups
+        elif step.counting == PLANNED:
+            items = attention.plan(run)
+        share(run, step.function, items, step.kernel)
 
 
 def feed(run: Run, tokens: int, count: int, position: int, wants_logits: int) -> None:
-    """Add the `count` tokens at address `tokens` to the cache. Only a single token can have logits."""
+    """Read the `count` tokens at address `tokens`. Only a single token can have logits."""
     for slot in range(count):
         _embed(run, slot, ints(tokens, slot)[0])
     _forward(run, position, count, wants_logits > 0)
@@ -51,7 +57,7 @@ def generate(run: Run) -> None:
     """Carry out `run.request`, with an entry in its log for each token."""
     request = run.request
     token = request.token
-    run.stopwatch.last_ns = scheduler.clock_ns()
+    run.stopwatch.last_ns, run.stopwatch.experts = scheduler.clock_ns(), request.experts
     for index in range(request.count):
         run.stopwatch.spent = request.log + index * _ENTRY_BYTES
         if run.ring.address:
@@ -68,7 +74,7 @@ def generate(run: Run) -> None:
         store(run.produced, index + 1)
         if _ends_request(run, token):
             break
-    run.stopwatch.spent = run.stopwatch.stamp = 0
+    run.stopwatch.spent = run.stopwatch.stamp = run.stopwatch.experts = 0
     store(run.active, 0)  # the caller may be slow to collect, and the followers should not spin meanwhile
 
 
@@ -78,12 +84,5 @@ def read_weights(run: Run, style: int) -> None:
 
 
 ENTRIES = [feed, generate, read_weights, scheduler.follow]
-ENTRIES += [
-    steps.norm,
-    steps.gemv,
-    steps.gemv_swiglu,
-    steps.read,
-    attention.rope,
-    attention.attend,
-    attention.merge,
-]
+for module in (steps, matmuls, attention, experts, convolution, delta_net, layer_inputs):
+    ENTRIES += module.STEPS

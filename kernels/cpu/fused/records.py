@@ -8,33 +8,73 @@ from ..codegen.records import padded_record, record
 
 QUERY_TOKENS = 8
 """Tokens of a prompt that share one read of the KV cache."""
+MOST_SPANS = 48
+"""Of one token's attention, over all of its key heads."""
 READ_BYTES = 1 << 18
 """The piece of the weights that one thread takes at a time when measuring a plain read."""
 BINS = 1024
 """Of each of the sampler's two histograms."""
 
-SAMPLE, WAIT, MOST_KERNELS = 0, 1, 12
+CONV_CHANNELS = 256
+"""The channels of a convolution that one thread takes at a time."""
+
+SAMPLE, WAIT, MOST_KERNELS = 0, 1, 24
 """A token's time is summed in this many slots. The others go to the model's kernels."""
 
-FIXED, EACH_TOKEN, PLANNED = range(3)
-"""How a step's items are counted: as given, as given for each token, or by attention's plan."""
+ONCE, EACH_TOKEN, EACH_BATCH, EACH_EXPERT, PLANNED = range(5)
+"""A step has its `items` once, for each token, `BATCH` tokens or expert in use, or as attention plans."""
 
 ROWS = record("address stride width")  # f32 rows; the stride is in floats
 MATRIX = record("multiply unpack_row address strips strip_bytes columns input_offset")  # two kernels first
-STEP = record("function kernel counting items layer input output gains bias matrices ahead ahead_strips")
-"""`input` and `output` point to `ROWS`, and `matrices` and `ahead` to `MATRIX`es. What it lacks is 0."""
-KV_CACHE = record("multiply keys values item_bytes key_strip_bytes value_strip_bytes key_bytes value_bytes")
-SIGNAL = padded_record("value")
-TASK = padded_record(
-    "function step position tokens spans span_length read_style "
-    "next_address next_strips next_strip_bytes stamp"
+"""Of a matrix that stacks experts, `strips` counts those of one."""
+STEP = record("function kernel counting items layer matrices details ahead", input=ROWS, output=ROWS)
+"""`matrices` points to `MATRIX`es, `details` to one of the records below, and `ahead` to the next matmul.
+
+In all of these, what a step lacks is 0.
+"""
+
+# A bias is laid out as the products are: whole strips, with those of a gate and of its up in turn.
+PRODUCT = record("bias glu adds picks", scale=np.float32, cap=np.float32)
+NORM = record("gains size adds", multiplier=np.float32)
+LAYER_INPUTS = record("gains glu layers size", table=MATRIX, all=ROWS)
+KV_CACHE = record(
+    "multiply keys values capacity item_bytes key_strip_bytes value_strip_bytes key_bytes value_bytes"
 )
-# The leader's. `spent` is an entry's times and `stamp` the next step's place in the ring, or else 0.
-STOPWATCH = padded_record("last_ns spent items_posted stamp")
+# `keys_at` and the like are places in a row of `projected`.
+ATTENTION = record(
+    "heads kv_heads head_size window slots keys_at values_at gate_at gains v_norm sinks scales",
+    cache=KV_CACHE,
+    **dict.fromkeys(("projected", "turns", "queries", "scores", "partial", "wrapped"), ROWS),
+)
+CONVOLUTION = record("channels taps stride weights history")
+DELTA_SCRATCH = "gates", "transposed", "overlaps", "solved", "recalled", "written", "update"
+DELTA_NET = record(
+    "multiply heads key_size value_size key_dim key_heads gate_at strength_at decay_at "
+    "decay_rate decay_bias gains memory",
+    **dict.fromkeys(("projected", "keys", *DELTA_SCRATCH), ROWS),
+)
+"""`key_heads` points to the key head of each value head. Each of `DELTA_SCRATCH` has a row a thread."""
+ROUTER = record(
+    "count used sigmoid renormalise choice_bias expert_scales gate_at adds",
+    scale=np.float32,
+    output_scale=np.float32,
+    shared=ROWS,
+    scores=ROWS,
+)
+GROUP = record("expert first count")
+"""The tokens that chose one expert, as a run of the sorted choices."""
+# For each choice (token, used): its expert, its weight, and its place once they are sorted by expert. Then
+# the token at each place, the `GROUP`s, and a tally for each expert.
+ROUTING = record("chosen weights places tokens groups tallies")
+SIGNAL = padded_record("value")
+TASK = padded_record("function step position tokens spans span_length groups read_style next_step stamp")
+# The leader's. `spent` is an entry's times, `stamp` the next step's place in the ring, and `experts` the next
+# router's place in their log, or else 0.
+STOPWATCH = padded_record("last_ns spent items_posted stamp experts")
 STAMP_BYTES = 16  # a start and an end
 RING = record("address rows row_bytes lane_bytes")  # a lane for each thread, then one for the leader's waits
 REQUEST = record(
-    "token position count draws stop_tokens stop_count log", temperature=np.float32, top_p=np.float64
+    "token position count draws stop_tokens stop_count log experts", temperature=np.float32, top_p=np.float64
 )
 ENTRY = np.dtype(
     [
@@ -52,21 +92,25 @@ RUN = np.dtype(
         *((name, SIGNAL) for name in ("ticket", "items_done", "active", "abort", "stop", "produced")),
         *((name, np.int64) for name in ("threads", "cursors", "weights", "weight_bytes", "read")),
         *((name, np.int64) for name in ("steps", "step_count", "prefill_step_count")),
-        *((name, np.int64) for name in ("dim", "heads", "kv_heads", "head_size", "vocab")),
-        *((name, ROWS) for name in ("x", "queries", "scores", "partial", "scratch", "turns", "logits")),
-        *((name, np.int64) for name in ("candidates", "bins")),
+        *((name, np.int64) for name in ("dim", "vocab", "tokens", "candidates", "bins")),
+        *((name, ROWS) for name in ("x", "scratch", "ones", "zeros", "logits")),
         ("embedding", MATRIX),
-        ("cache", KV_CACHE),
+        ("routing", ROUTING),
         ("request", REQUEST),
         ("ring", RING),
         ("norm_eps", np.float32),
+        ("embedding_scale", np.float32),
     ],
     align=True,
 )
 """One backend."""
 
 # As compiled functions take them.
+Attention: TypeAlias = Annotated[Any, ATTENTION]
+Convolution: TypeAlias = Annotated[Any, CONVOLUTION]
+DeltaNet: TypeAlias = Annotated[Any, DELTA_NET]
 Matrix: TypeAlias = Annotated[Any, MATRIX]
 Rows: TypeAlias = Annotated[Any, ROWS]
+Router: TypeAlias = Annotated[Any, ROUTER]
 Run: TypeAlias = Annotated[Any, RUN]
 Signal: TypeAlias = Annotated[Any, SIGNAL]

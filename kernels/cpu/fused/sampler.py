@@ -9,8 +9,8 @@ import numpy as np
 
 from ..codegen import vectors
 from ..codegen.jit import Float32, compiled, doubles, external, floats, ints
-from .attention import exponentiate, largest
 from .records import BINS, Run
+from .steps import exponentiate, largest
 
 between = external(vectors.between)
 

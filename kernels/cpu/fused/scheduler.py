@@ -13,7 +13,8 @@ from numba import types
 from ..codegen import system, vectors
 from ..codegen.jit import call, compiled, external, intrinsic, longs, record_in
 from ..codegen.vector_dsl import I64
-from .records import SIGNAL, STAMP_BYTES, WAIT, Matrix, Run, Signal
+from .records import EACH_EXPERT, SIGNAL, STAMP_BYTES, WAIT, Run, Signal
+from .steps import group_at, matrix_at, step_at
 
 clock_ns, give_way, nap = map(external, system.KERNELS)
 fetch, relax = map(external, (vectors.fetch, vectors.relax))
@@ -83,10 +84,20 @@ def lap(run: Run, kernel: int) -> None:
 
 
 @compiled
-def expect(run: Run, matrix: Matrix, strips: int) -> None:
-    """Say which strips will be shared after those that are about to be. It is only a hint."""
-    run.task.next_address, run.task.next_strip_bytes = matrix.address, matrix.strip_bytes
-    run.task.next_strips = strips
+def _next_weights(run: Run, me: int) -> tuple[int, int]:
+    """Where this thread's part of the next matmul starts and ends. The leader may be changing it: a hint."""
+    address = run.task.next_step
+    if not address:
+        return 0, 0
+    step = step_at(address, 0)
+    matrix, strips = matrix_at(step.matrices, 0), step.items
+    items = strips * run.task.groups if step.counting == EACH_EXPERT else strips
+    first, last = items * me // run.threads, items * (me + 1) // run.threads
+    size = (last - first) * matrix.strip_bytes
+    if step.counting == EACH_EXPERT:
+        first = group_at(run.routing.groups, first // strips).expert * strips + first % strips
+    start = matrix.address + first * matrix.strip_bytes
+    return start, start + min(size, _FETCH_LIMIT)
 
 
 @compiled
@@ -95,10 +106,7 @@ def _await(run: Run, me: int, signal: Signal, value: int) -> bool:
 
     Memory would be idle meanwhile, so the thread starts by fetching its part of the next weights.
     """
-    task, since_ns = run.task, 0
-    ahead = task.next_address + task.next_strips * me // run.threads * task.next_strip_bytes
-    end = task.next_address + task.next_strips * (me + 1) // run.threads * task.next_strip_bytes
-    end = min(end, ahead + _FETCH_LIMIT)
+    (ahead, end), since_ns = _next_weights(run, me), 0
     while True:
         for _ in range(32):
             if load(signal) >= value:

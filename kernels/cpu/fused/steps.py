@@ -1,17 +1,21 @@
-"""The steps of a layer, apart from attention. Each does one item: a token, or a strip of a matrix."""
+"""What all steps share, and the simplest of them. A step is a function of (run, thread, item)."""
 
 from typing import Any
 
 import numpy as np
 
 from ....core.model.quant import BLOCK
-from ..codegen import vectors
-from ..codegen.jit import Float32, Floats, call, compiled, external, floats, record_in, vectorised
+from ..codegen import activations, elementwise, vectors
+from ..codegen.jit import Float32, Floats, call, compiled, external, floats, record_in
 from ..codegen.strips import STRIP
-from .records import MATRIX, READ_BYTES, ROWS, STEP, Matrix, Rows, Run
+from .records import GROUP, MATRIX, NORM, READ_BYTES, STEP, Matrix, Rows, Run
 
-quantise, swiglu, plain_read = map(external, (vectors.quantise, vectors.swiglu, vectors.plain_read))
-step_at, matrix_at, rows_at = map(record_in, (STEP, MATRIX, ROWS))
+quantise, plain_read = map(external, (vectors.quantise, vectors.plain_read))
+largest, exponentiate, scatter = map(external, (vectors.largest, vectors.exponentiate, vectors.scatter))
+fill, scale, scale_add = map(external, (elementwise.fill, elementwise.scale, elementwise.scale_add))
+times, sum_of_squares = map(external, (elementwise.times, elementwise.sum_of_squares))
+sigmoid_gate, glu = map(external, (activations.sigmoid_gate, activations.glu))
+step_at, matrix_at, group_at, norm_at = map(record_in, (STEP, MATRIX, GROUP, NORM))
 
 
 @compiled
@@ -25,63 +29,51 @@ def this_step(run: Run) -> Any:
 
 
 @compiled
-def add(total: Floats, more: Floats, count: int) -> None:
-    for i in range(count):
-        total[i] += more[i]
-
-
-@vectorised
-def rms_norm(out: Floats, x: Floats, gain: Floats, count: int, eps: Float32) -> None:
-    squares = np.float32(0)
-    for i in range(count):
-        squares += x[i] * x[i]
-    scale = np.float32(1) / np.sqrt(squares / np.float32(count) + eps)
-    for i in range(count):
-        out[i] = x[i] * scale * gain[i]
-
-
-def norm(run: Run, me: int, token: int) -> None:
-    """Add the last matmul's result to the residual stream, and make the next matmul's input from it."""
-    step = this_step(run)
-    output = rows_at(step.output, 0)
-    x, normed = row(run.x, token), row(output, token)
-    if step.input:
-        update = row(rows_at(step.input, 0), token)
-        if step.bias:
-            add(update, floats(step.bias, 0), run.dim)
-        add(x, update, run.dim)
-    rms_norm(normed, x, floats(step.gains, 0), run.dim, run.norm_eps)
-    quantise(normed, output.width, 0, output.width // BLOCK)
+def look_up(table: Matrix, token: int, out: Floats) -> None:
+    strip = table.address + token // STRIP * table.strip_bytes
+    call(table.unpack_row, strip, table.columns, token % STRIP, out)
 
 
 @compiled
-def _multiply(run: Run, matrix: Matrix, strip: int, inputs: Rows, out: Floats, out_stride: int) -> None:
-    weights, x = matrix.address + strip * matrix.strip_bytes, inputs.address + matrix.input_offset
-    call(matrix.multiply, weights, matrix.columns, x, 4 * inputs.stride, run.task.tokens, out, out_stride)
+def inverse_rms(run: Run, x: Floats, count: int) -> Float32:
+    return np.float32(1) / np.sqrt(sum_of_squares(x, count) / np.float32(count) + run.norm_eps)
 
 
-def gemv(run: Run, me: int, item: int) -> None:
-    """The strips of the step's matrices are numbered through, and so are their results."""
-    step, index, strip = this_step(run), 0, item
-    while strip >= matrix_at(step.matrices, index).strips:
-        index, strip = index + 1, strip - matrix_at(step.matrices, index).strips
-    output = rows_at(step.output, 0)
-    out = floats(output.address, item * STRIP)
-    _multiply(run, matrix_at(step.matrices, index), strip, rows_at(step.input, 0), out, output.stride)
+@compiled
+def rms_norm(run: Run, out: Floats, x: Floats, gains: int, count: int) -> None:
+    times(out, x, inverse_rms(run, x, count), floats(gains, 0), count)
 
 
-def gemv_swiglu(run: Run, me: int, strip: int) -> None:
-    """A strip is as long as a block, so the thread that computes one can also quantise it."""
-    step, both = this_step(run), row(run.scratch, me)
-    inputs, output = rows_at(step.input, 0), rows_at(step.output, 0)
-    _multiply(run, matrix_at(step.matrices, 0), strip, inputs, both, 2 * STRIP)
-    _multiply(run, matrix_at(step.matrices, 1), strip, inputs, floats(both, STRIP), 2 * STRIP)
-    for token in range(run.task.tokens):
-        hidden, gate = row(output, token), floats(both, token * 2 * STRIP)
-        swiglu(floats(hidden, strip * STRIP), gate, floats(gate, STRIP))
-        quantise(hidden, output.width, strip, strip + 1)
+@compiled
+def round_input(rows: Rows, token: int) -> None:
+    """Give a matmul's input its int8 form, which follows its floats."""
+    quantise(row(rows, token), rows.width, 0, rows.width // BLOCK)
+
+
+def norm(run: Run, me: int, token: int) -> None:
+    """Make a matmul's input from the residual stream. Without gains, it is taken as it is."""
+    step = this_step(run)
+    x, normed, gains = row(step.input, token), row(step.output, token), norm_at(step.details, 0).gains
+    if gains:
+        rms_norm(run, normed, x, gains, run.dim)
+    else:
+        scale(normed, x, 1, run.dim)
+    round_input(step.output, token)
+
+
+def post_norm(run: Run, me: int, token: int) -> None:
+    """Norm a block's result, and add it to the output or put it there."""
+    step = this_step(run)
+    result, out, details = row(step.input, token), row(step.output, token), norm_at(step.details, 0)
+    rms_norm(run, result, result, details.gains, details.size)
+    if details.adds:
+        scale_add(result, result, 1, out, details.size)
+    scale(out, result, details.multiplier, details.size)
 
 
 def read(run: Run, me: int, item: int) -> None:
     first = item * READ_BYTES
     plain_read(run.weights + first, min(READ_BYTES, run.weight_bytes - first), run.task.read_style)
+
+
+STEPS = norm, post_norm, read

@@ -19,6 +19,6 @@ def multiply(tensor: Tensor, x: Floats) -> Floats:
     for row in inputs:
         library.function("quantise", 4)(row.ctypes.data, width, 0, width // BLOCK)
     y, rounded = zeros((len(x), STRIP), np.float32), inputs.ctypes.data + 4 * width
-    kernel = library.function(f"multiply_{tensor.encoding}", 7)
-    kernel(strip.ctypes.data, tensor.columns, rounded, inputs.strides[0], len(x), y.ctypes.data, STRIP)
+    kernel = library.function(f"multiply_{tensor.encoding}", 8)
+    kernel(strip.ctypes.data, tensor.columns, rounded, inputs.strides[0], len(x), y.ctypes.data, STRIP, 0)
     return y[:, :rows]

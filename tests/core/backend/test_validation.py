@@ -71,7 +71,7 @@ def task_at(run):
 
 def test_a_four_bit_kernel_that_only_later_layers_use_is_caught_dropping_its_last_block(plant):
     assert kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet) is None
-    plant("multiply_q4_1", 7, lambda real, weights, columns, *rest: real(weights, columns - 32, *rest))
+    plant("multiply_q4_1", 8, lambda real, weights, columns, *rest: real(weights, columns - 32, *rest))
     assert f"q4_1 products of {HIDDEN} columns" in kernel_fault(REGISTRY, THREADS, like_q4_k_m(), quiet)
 
 
@@ -95,7 +95,7 @@ def test_split_attention_that_loses_its_last_span_is_caught(plant, precision):
 
     plant("merge", 3, merge)
     fault = kernel_fault(REGISTRY, THREADS, at_precision(like_q4_k_m(), precision), quiet)
-    assert "logits at depth 400" in fault
+    assert "at depth 400" in fault
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "q4_0"])

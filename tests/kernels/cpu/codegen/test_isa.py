@@ -45,8 +45,8 @@ def product(library, encoding, rows, x):
         for row in inputs:
             library.function("quantise", 4)(row.ctypes.data, columns, 0, columns // BLOCK)
         first += 4 * columns
-    multiply = library.function(f"multiply_{encoding}", 7)
-    multiply(strip.ctypes.data, columns, first, inputs.strides[0], count, out.ctypes.data, 32)
+    multiply = library.function(f"multiply_{encoding}", 8)
+    multiply(strip.ctypes.data, columns, first, inputs.strides[0], count, out.ctypes.data, 32, 0)
     assert np.isnan(out[count]).all()
     return out[:count]
 
