@@ -51,6 +51,7 @@ class Chart(Card):
     """A subclass gives `draw`, `rows` or `results` and, if its data changes, `revision`."""
 
     export_asked = Signal(str)  # one of `EXPORTS`
+    stage_picked = Signal(str, str)  # a stage that was clicked, and the id of the backend that ran it
     name = ""  # in file names and the CSV
     lesson = ""  # how to read it: its title's tooltip
     period_s = 0.38  # the least time between two drawings
