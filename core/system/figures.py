@@ -4,6 +4,8 @@ import math
 import re
 
 DASH = "–"
+_BYTE_RATES = (" B/s", " kB/s", " MB/s", " GB/s", " TB/s")
+_FLOP_RATES = (" FLOP/s", " kFLOP/s", " MFLOP/s", " GFLOP/s", " TFLOP/s", " PFLOP/s")
 # Controls other than tab and line feed, overrides of the writing direction, and what XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff\ufffe\uffff]")
 
@@ -34,6 +36,22 @@ def size(nbytes: float | None) -> str:
 
 def count(value: float | None) -> str:
     return _in_units(value, ("", "k", "M", "B"), True)
+
+
+def _rate(giga: float | None, units: tuple[str, ...], short: bool) -> str:
+    if giga is None or not math.isfinite(giga):
+        return DASH
+    return _in_units(giga * 1e9, units, short)
+
+
+def bandwidth(gb_s: float | None, short: bool = False) -> str:
+    """In the unit that suits it, such as 512 MB/s or 4.20 TB/s."""
+    return _rate(gb_s, _BYTE_RATES, short)
+
+
+def flop_rate(gflop_s: float | None, short: bool = False) -> str:
+    """In the unit that suits it, such as 1.19 MFLOP/s or 51.0 TFLOP/s."""
+    return _rate(gflop_s, _FLOP_RATES, short)
 
 
 def percent(share: float | None) -> str:
