@@ -6,41 +6,53 @@ from dataclasses import dataclass
 
 from PySide6.QtGui import QColor
 
-# name: (on light, on dark). Neighbours differ in lightness too, so they stay apart without red or green.
+from ..core.model.stages import STAGES
+
+# name: (on light, on dark). Each has a hue of its own, and those whose hues merge for a colour-blind reader
+# differ in lightness. tests/gui/test_colours.py simulates such readers.
 _BACKENDS = {
-    "numpy": ("#7c828e", "#7f8ba0"),
-    "cpu-naive": ("#e69f00", "#ffd04f"),
-    "threads-condvar": ("#c8500a", "#ee7733"),
-    "cpu": ("#5ab5ed", "#8fcbfd"),
-    "threads": ("#1f5fd0", "#3483f9"),
-    "cuda-naive": ("#e293c1", "#f6a7ce"),
-    "cuda-cublas": ("#882255", "#bc4378"),
-    "cuda": ("#009e73", "#33d6a0"),
-    "cuda-persistent": ("#3b2394", "#b195ff"),
-    "llama-bench": ("#30343c", "#e7eaf0"),
+    "numpy": ("#747b94", "#838fa5"),
+    "cpu-naive": ("#e69f00", "#ffd752"),
+    "threads-condvar": ("#b33a00", "#e97225"),
+    "cpu": ("#35ad91", "#4bd0b0"),
+    "threads": ("#0253be", "#1b7ef8"),
+    "cuda-naive": ("#e69cd1", "#f4a7e3"),
+    "cuda-cublas": ("#96285e", "#bd4376"),
+    "cuda": ("#498c38", "#72c352"),
+    "cuda-persistent": ("#a857fa", "#c98fff"),
+    "llama-bench": ("#2f3030", "#e7ebf0"),
 }
 # For a user's own backends.
 _SPARE = (("#8a8f1c", "#c9d14a"), ("#0b7f8c", "#45cfdc"), ("#8c5a2b", "#c99a6b"), ("#d6284b", "#ff6b86"))
 
-# In the order of a bar. Matmuls are blue, the other arithmetic warm or green, and overheads pink or grey.
-STAGE_COLOURS = {
-    "qkv": "#9fd0f5",
-    "out": "#2a6fbb",
-    "gate_up": "#5fa8e6",
-    "down": "#234f94",
-    "logits": "#c3c4f7",
-    "attention": "#ee9b1f",
-    "sample": "#f2dd66",
-    "embed": "#14664f",
-    "norm": "#3fb896",
-    "rope": "#b5e6cf",
-    "swiglu": "#8b983e",
-    "copy_in": "#b12d1c",
-    "copy_out": "#f4aba0",
-    "launch": "#8a3b7c",
-    "wait": "#d28cca",
-    "other": "#8b8e97",
+# In the order of a bar: the matmuls, the other arithmetic, and then the overheads, which end in greys.
+# Stages that stand in for each other, as in_proj does for qkv, share a hue.
+STAGE_PALETTE = {
+    "qkv": "#3d89d9",
+    "in_proj": "#a7d9ff",
+    "out": "#6244af",
+    "gate_up": "#3daf84",
+    "down": "#d95f35",
+    "router": "#b9abed",
+    "experts": "#00593d",
+    "layer_inputs": "#896137",
+    "logits": "#f2d25a",
+    "attention": "#af3f5b",
+    "delta_net": "#eb8bb9",
+    "conv": "#3ad0d9",
+    "sample": "#f59a23",
+    "embed": "#285492",
+    "norm": "#baeac4",
+    "rope": "#a357c0",
+    "swiglu": "#92a14e",
+    "geglu": "#b0c75d",
+    "copy_in": "#a12716",
+    "copy_out": "#fdb9a5",
+    "launch": "#5b4666",
+    "wait": "#dcdde1",
+    "other": "#7e8188",
 }
+STAGE_COLOURS = {stage: colour for stage, colour in STAGE_PALETTE.items() if stage in STAGES}
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ LIGHT = Theme(
     accent="#2458d3",
     on_accent="#ffffff",
     trouble="#c2371f",
-    sensors={"cpu": "#1b2230", "gpu": "#009e73", "memory": "#8a6fe0", "power": "#d57a00"},
+    sensors={"cpu": "#1b2230", "gpu": "#498c38", "memory": "#8a6fe0", "power": "#d57a00"},
 )
 DARK = Theme(
     dark=True,
@@ -89,7 +101,7 @@ DARK = Theme(
     accent="#7aa5ff",
     on_accent="#0d1424",
     trouble="#ff8a70",
-    sensors={"cpu": "#e7eaf0", "gpu": "#2fd6a3", "memory": "#a58cff", "power": "#f5a742"},
+    sensors={"cpu": "#e7eaf0", "gpu": "#72c352", "memory": "#a58cff", "power": "#f5a742"},
 )
 
 _current = LIGHT

@@ -1,6 +1,5 @@
 """The histories and their views, fed with events whose figures are known."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +10,16 @@ from llamascope.core.backend.protocols import TokenChunk
 from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench.live_log import LiveLog
 from llamascope.core.engine import commands, events
-from llamascope.core.model.stages import STAGES
 from llamascope.core.profile.telemetry import Reading
 from llamascope.core.results.records import Record
 from llamascope.core.system import figures
 from llamascope.core.system.environment import Gpu
-from llamascope.gui import theme
 from llamascope.gui.charts import scales
 from llamascope.gui.live.history import History
 from llamascope.gui.live.text_view import TAIL_RUNNING, TextView, describe
 from llamascope.gui.live.tiles import Tiles
 from llamascope.gui.live.transcript import EARLIER_CHARACTERS, Transcript
 from llamascope.gui.live.utilisation_chart import UtilisationChart
-from llamascope.kernels.registry import REGISTRY
 from support.load import two_cores
 
 RECORD = Record("m", "/m", "cpu", "f32", 1, limit_gb_s=10)
@@ -202,37 +198,6 @@ def test_figures_are_rounded_into_the_next_unit():
         "–",
     ]
     assert [figures.number(value) for value in (25000.4, 99.96, 0)] == ["25,000", "100", "0"]
-
-
-# Linear RGB as it is seen without one kind of cone (Machado, Oliveira and Fernandes, 2009).
-VISIONS = {
-    "typical": np.eye(3),
-    "protan": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
-    "deutan": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
-    "tritan": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
-}
-
-
-def lab(colour, vision):
-    rgb = np.array(list(bytes.fromhex(colour[1:]))) / 255
-    linear = np.clip(np.array(VISIONS[vision]) @ ((rgb + 0.055) / 1.055) ** 2.4, 0, 1)
-    x, y, z = np.cbrt(
-        np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]]) @ linear
-    )
-    return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
-
-
-@pytest.mark.parametrize("vision", VISIONS)
-def test_colours_stay_apart_for_colour_blind_readers(vision):
-    backends = {*(spec.id for spec in REGISTRY.specs), "cuda-persistent"}
-    pairs = [
-        pair
-        for t in (theme.LIGHT, theme.DARK)
-        for pair in itertools.combinations(map(t.backend, backends), 2)
-    ]
-    pairs += itertools.pairwise(theme.STAGE_COLOURS.values())
-    assert theme.STAGE_COLOURS.keys() == STAGES.keys()
-    assert [pair for pair in pairs if np.linalg.norm(lab(pair[0], vision) - lab(pair[1], vision)) < 15] == []
 
 
 def test_a_raised_limit_reaches_the_tiles_and_outlasts_clearing(qtbot):
