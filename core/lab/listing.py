@@ -66,10 +66,15 @@ class Instruction(NamedTuple):
     text: str
     word: int
     line: int | None  # of the source
+    label: str = ""  # by which branches name it, such as .L_x_3
 
     @property
     def opcode(self) -> str:
         return next(word for word in self.text.split() if not word.startswith("@"))
+
+    @property
+    def labelled(self) -> str:
+        return f"{self.label}: {self.text}" if self.label else self.text
 
     @property
     def control(self) -> Control:

@@ -90,7 +90,7 @@ def sass_text(listing: CodeListing) -> str:
     reason = unverified(listing.architecture)
     controls = () if reason else CONTROL_COLUMNS
     rows = (
-        [f"{one.address:04x}", str(one.line or ""), *one.control.columns()[: len(controls)], one.text]
+        [f"{one.address:04x}", str(one.line or ""), *one.control.columns()[: len(controls)], one.labelled]
         for one in listing.instructions
     )
     table = to_markdown(["Address", "Line", *controls, "Instruction"], rows)

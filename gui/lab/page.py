@@ -60,6 +60,11 @@ class LabPage(QWidget):
                 self.bar.open_last()
             self.bar.survey()
 
+    def show_kernel(self, study: str, kernel: str) -> None:
+        """Open `study` with `kernel` in the editor."""
+        self.bar.open_study(study)
+        self.editor_pane.choose(self.bar.study_state.sources.get(kernel))
+
     def _show_study(self) -> None:
         self.views.variants.show_metric(_FIRST_SHOWN.get(self.bar.study_state.study.name, "GB/s"))
         self.editor_pane.show_study(self.bar.study_state)

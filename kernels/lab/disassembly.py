@@ -20,10 +20,12 @@ _TIMEOUT_S = 120
 _SASS = re.compile(
     r"^\s*\.section\s+\.text\.(?P<function>[^,]+),"
     r'|^\s*//## File "(?P<file>[^"]*)", line (?P<line>\d+)'
+    r"|^(?P<label>\.L_\w+):"
     r"|^\s*/\*(?P<address>[0-9a-f]{4,})\*/\s+(?P<text>[^;\n]*?)\s*;"
     r"\s*/\* 0x(?P<low>[0-9a-f]{16}) \*/\s*/\* 0x(?P<high>[0-9a-f]{16}) \*/",
     re.M,
 )
+_TARGET = re.compile(r"`\((\.L_\w+)\)")
 
 
 def _nvdisasm(cubin: Cubin) -> str:
@@ -45,19 +47,28 @@ def _nvdisasm(cubin: Cubin) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def _instructions(cubin: Cubin) -> Iterator[Instruction]:
-    """An inlined function's lines come innermost first, and the first that is in the source counts."""
-    function, line, placed = "", None, False
-    for found in _SASS.finditer(_nvdisasm(cubin)):
+def disassemble(cubin: Cubin, main: str = MAIN) -> Iterator[Instruction]:
+    """Lines are those of the file that has `main` in its name.
+
+    An inlined function's lines come innermost first, and the first that is in that file counts.
+    """
+    function, line, placed, label = "", None, False, ""
+    listed = _nvdisasm(cubin)
+    targets = set(_TARGET.findall(listed))
+    for found in _SASS.finditer(listed):
         if found["function"]:
-            function, line = found["function"], None
+            function, line, label = found["function"], None, ""
+        elif found["label"]:
+            label = found["label"] if found["label"] in targets else label
         elif found["file"] is not None:
-            if not placed and MAIN in found["file"]:
+            if not placed and main in found["file"]:
                 line, placed = int(found["line"]), True
         else:
             address, word, placed = int(found["address"], 16), int(found["high"] + found["low"], 16), False
             offset = cubin.code_offset(function) + address
-            yield Instruction(function, address, offset, " ".join(found["text"].split()), word, line)
+            text = _TARGET.sub(r"\1", " ".join(found["text"].split()))
+            yield Instruction(function, address, offset, text, word, line, label)
+            label = ""
 
 
 def _ptx_lines(ptx: str) -> Iterator[int | None]:
@@ -94,7 +105,7 @@ def _listing(source: Source, architecture: int, values: Values, chosen: dict[str
         built.cubin.usage,
     )
     try:
-        found = _instructions(built.cubin)
+        found = disassemble(built.cubin)
         instructions = [one if source.kind == "cu" else one._replace(line=None) for one in found]
     except UserError as error:
         return replace(listing, no_sass=str(error))
