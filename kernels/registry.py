@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.backend.registry import BackendRegistry
 from ..core.backend.spec import BackendSpec, HardwareProbe
+from .code.ideas import IDEAS
 from .cpu.codegen.build import COMPILER
 from .cuda.fused.layout import with_fusable_gate_up
 from .cuda.fused.limits import graph_unsupported_reason, persistent_unsupported_reason
@@ -17,14 +18,21 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module(module, __package__), function)(*arguments)
 
 
+def _explained(backend: str, *arguments: Any, **fields: Any) -> BackendSpec:
+    return BackendSpec(backend, *arguments, idea=IDEAS[backend], **fields)
+
+
 _CPU = HardwareProbe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))
 _GPU = HardwareProbe(_lazy(".cuda.runtime.roofs", "measure_roofs"))
 
 # A simple backend is the reference pass with another matmul. A fused one runs the model's ops.
-_simple_cpu = partial(BackendSpec, dequantises=True, shares="f32", probe=_CPU)
+_cpu = partial(_explained, group="cpu", probe=_CPU)
+_simple_cpu = partial(_cpu, dequantises=True, shares="f32")
 _INT8_MATMUL = _lazy(".cpu.fused.strip_product", "multiply")
-_fused_cpu = partial(BackendSpec, compiler=COMPILER, int8_matmul=_INT8_MATMUL, shares="strips", probe=_CPU)
-_cuda = partial(BackendSpec, unavailable_reason=driver.unavailable_reason, on_gpu=True, probe=_GPU)
+_fused_cpu = partial(_cpu, compiler=COMPILER, int8_matmul=_INT8_MATMUL, shares="strips")
+_cuda = partial(
+    _explained, group="cuda", unavailable_reason=driver.unavailable_reason, on_gpu=True, probe=_GPU
+)
 _simple_cuda = partial(_cuda, dequantises=True)
 _fused_cuda = partial(_cuda, repacks=with_fusable_gate_up, shares="rows")
 
@@ -41,6 +49,7 @@ BACKENDS = (
         "The baseline: matmul is nearly all of the time",
         _lazy(".cpu.simple.naive"),
         compiler=COMPILER,
+        builds_on="numpy",
     ),
     _simple_cpu(
         "threads-condvar",
@@ -49,12 +58,15 @@ BACKENDS = (
         _lazy(".cpu.simple.condvar"),
         compiler=COMPILER,
         threaded=True,
+        group="threads",
+        builds_on="cpu-naive",
     ),
     _fused_cpu(
         "cpu",
         "The whole token compiled, with vector instructions, on one thread",
         "SIMD and fewer bytes",
         _lazy(".cpu.fused.backend"),
+        builds_on="cpu-naive",
     ),
     _fused_cpu(
         "threads",
@@ -62,6 +74,8 @@ BACKENDS = (
         "The memory wall",
         _lazy(".cpu.fused.backend"),
         threaded=True,
+        group="threads",
+        builds_on="cpu",
     ),
     _simple_cuda(
         "cuda-naive",
@@ -71,12 +85,14 @@ BACKENDS = (
         offloads_matmul=True,
         tunables=("block_threads", "resident"),
         shares="f32",
+        builds_on="cpu-naive",
     ),
     _simple_cuda(
         "cuda-cublas",
         "The reference pass on the GPU, with resident weights and one library call an operation",
         "Launch cost",
         _lazy(".cuda.simple.cublas"),
+        builds_on="cuda-naive",
     ),
     _fused_cuda(
         "cuda",
@@ -84,6 +100,7 @@ BACKENDS = (
         "Close to the limit",
         _lazy(".cuda.fused.graph"),
         unsupported_reason=graph_unsupported_reason,
+        builds_on="cuda-cublas",
     ),
     _fused_cuda(
         "cuda-persistent",
@@ -91,6 +108,7 @@ BACKENDS = (
         "No launches left",
         _lazy(".cuda.fused.persistent"),
         unsupported_reason=persistent_unsupported_reason,
+        builds_on="cuda",
     ),
 )
 

@@ -8,8 +8,11 @@ from ..model.quant import Floats
 from ..model.tensors import Tensor
 from ..model.weights import Weights, at_precision
 from ..system.progress import Progress
+from .code import BackendCode, Idea
 from .options import BackendOptions
 from .protocols import Backend
+
+Group = Literal["cpu", "threads", "cuda", "others"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class BackendSpec:
     shares: str | None = None  # backends that name the same pool hold one copy of a model's weights
     revision: str = ""  # as in `BackendOptions`
     probe: HardwareProbe = field(default_factory=HardwareProbe)
+    group: Group = "others"
+    builds_on: str | None = None  # the backend before it: its gain and its new code are relative to that one
+    idea: Idea = field(default_factory=Idea)  # if left out, its lesson and its summary
+    code: BackendCode = field(default_factory=BackendCode)
+
+    def __post_init__(self) -> None:
+        if not self.idea.title:
+            object.__setattr__(self, "idea", Idea(self.lesson, f"{self.summary}.", f"{self.summary}."))
 
     def as_held(self, weights: Weights) -> Weights:
         """`weights` in the types in which this backend holds and reads them."""
