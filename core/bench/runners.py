@@ -17,7 +17,7 @@ import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import GivesLogits, HandsOverState, TokenChunk, offers
+from ..backend.protocols import GivesLogits, HandsOverState, Profilable, TokenChunk, offers
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
@@ -26,6 +26,7 @@ from ..model.model import Model
 from ..profile.cost_model import stage_costs
 from ..profile.cpu_load import CpuLoad, CpuLoadMeter
 from ..profile.greedy import time_decode
+from ..profile.threads import ThreadTotals
 from ..results import llama_bench
 from ..results.recording import describe
 from ..results.records import Record, deviation
@@ -72,6 +73,8 @@ class BackendRunner:
         self._tokens = np.random.default_rng(0).integers(0, loader.model.config.vocab, positions).tolist()
         self._tallies: list[Tally] = []
         self._controls: dict[str, list[float]] = defaultdict(list)
+        backend = self._backend
+        self._threads = ThreadTotals(backend.inspect().threads if offers(backend, Profilable) else {})
         self._meter, self._load = CpuLoadMeter(), CpuLoad()
 
     def deepen(self, n_depth: int, quickly: bool) -> None:
@@ -90,7 +93,8 @@ class BackendRunner:
 
     def repeat(self, work: Work) -> float:
         self._meter.lap()
-        chunks, tok_s = self._run(work)
+        with self._threads.counting():
+            chunks, tok_s = self._run(work)
         self._load += self._meter.lap()
         self._tallies.append(tally := Tally())
         for chunk in chunks:
@@ -121,7 +125,7 @@ class BackendRunner:
         loader, loaded = self._loader, self._loaded
         controls = {name: statistics.fmean(rates) for name, rates in self._controls.items()}
         record = replace(describe(loader, loaded).with_samples(samples_ts), controls=controls)
-        record = self._meter.top_up(self._load).noted_in(record)
+        record = self._threads.noted_in(self._meter.top_up(self._load).noted_in(record))
         if not work.n_gen or record.avg_ts is None:
             return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen

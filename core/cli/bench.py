@@ -22,6 +22,7 @@ from ..engine.events import Event
 from ..hub.opening import open_model
 from ..results.exports import Result, to_text
 from ..results.records import Record
+from ..results.report import PICTURE_FORMATS
 from ..results.store import Store
 from ..system.cores import threads_beside_window
 from ..system.errors import UserError
@@ -78,7 +79,9 @@ def bench(
     output: Annotated[
         Literal["md", "csv", "json", "jsonl"], typer.Option("-o", help="Output format.")
     ] = "md",
-    chart: Annotated[Path | None, typer.Option(help="Also draw the results in this PNG or SVG file.")] = None,
+    chart: Annotated[
+        Path | None, typer.Option(help="Also draw the results in this PNG, SVG or PDF file.")
+    ] = None,
     name: Annotated[str, typer.Option(help="What to call the run in the store.")] = "",
     host: options.Host = None,
     llama_bench: Annotated[
@@ -103,21 +106,23 @@ def bench(
         raise UserError("--live and --window time this machine's page: no --host, --budget or llama-bench.")
     if budget is not None and not 0 < budget < math.inf:
         raise UserError(f"--budget takes a number of seconds above 0, not {budget}.")
-    if chart and (chart.suffix.lower() not in (".png", ".svg") or not chart.parent.is_dir()):
-        raise UserError(f"--chart takes a .png or .svg file in a folder that exists, not {chart}.")
+    if chart and (chart.suffix.lower()[1:] not in PICTURE_FORMATS or not chart.parent.is_dir()):
+        raise UserError(f"--chart takes a .png, .svg or .pdf file in a folder that exists, not {chart}.")
     sweep = Sweep(
         models,
-        backends,
-        options.words("--precision", precision),
-        options.counts("--threads", threads, 1024) if threads else [threads_beside_window()] * as_page,
-        [] if as_page else prompts,
-        lengths,
-        depths,
-        repetitions,
-        budget,
-        device,
-        tunables,
-        llama_bench,
+        backends=backends,
+        precisions=options.words("--precision", precision),
+        threads=options.counts("--threads", threads, 1024)
+        if threads
+        else [threads_beside_window()] * as_page,
+        prompts=[] if as_page else prompts,
+        lengths=lengths,
+        depths=depths,
+        repetitions=repetitions,
+        budget_s=budget,
+        device=device,
+        tunables=tunables,
+        llama_bench=llama_bench,
     )
     command = sweep.command(host) + " --live" * live + " --window" * window
     writer, records = RunWriter(Store(), options.warn, name, host, command), []

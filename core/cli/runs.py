@@ -8,7 +8,7 @@ import typer
 from ..bench.experiments import QUESTIONS
 from ..results import difference, exports
 from ..results.imports import import_file
-from ..results.report import require_room, write_report
+from ..results.report import PICTURE_FORMATS, require_room, write_report
 from ..results.store import RUN_COLUMNS, Run, Store
 from ..results.tables import to_markdown
 from ..system import paths
@@ -63,16 +63,16 @@ def import_runs(files: Annotated[list[Path], typer.Argument(metavar="FILE...")])
 
 @runs.command()
 def export(context: typer.Context, file: Path, ids: Ids = None) -> None:
-    """Write results as .csv, .json, .jsonl or .md, or their charts as .png or .svg."""
+    """Write results as .csv, .json, .jsonl or .md, or their charts as .png, .svg or .pdf."""
     services: Services = context.obj
     form = file.suffix.lower().removeprefix(".")
     if form in exports.FORMATS:
         paths.write_text(file, exports.to_text(_results(ids), form))
-    elif form in ("png", "svg"):
+    elif form in PICTURE_FORMATS:
         results = _results(ids)
         services.gui().save_overview(results, file)
     else:
-        raise UserError(f"{file} must end in .csv, .json, .jsonl, .md, .png or .svg.")
+        raise UserError(f"{file} must end in .csv, .json, .jsonl, .md, .png, .svg or .pdf.")
 
 
 @runs.command()

@@ -3,9 +3,10 @@
 import contextlib
 import sys
 import threading
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import psutil
 from numpy.typing import NDArray
 
 from ..backend.traces import MAIN, Slot, Stamps
+from ..results.records import Record
 
 
 class CpuTime(NamedTuple):
@@ -87,3 +89,27 @@ class PoolWork:
 def meter_threads(workers: Mapping[str, int]) -> ThreadMeter:
     """A meter for a backend's `workers` and the calling thread, which must be the one that drives it."""
     return ThreadMeter({MAIN: threading.get_native_id(), **workers})
+
+
+class ThreadTotals:
+    """The CPU time of a backend's `workers` and the thread that drives it, summed over a run's repetitions."""
+
+    def __init__(self, workers: Mapping[str, int]) -> None:
+        self._workers, self._wall_s = workers, 0.0
+        self._times: dict[str, CpuTime] = {}
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        meter, start_s = meter_threads(self._workers), time.perf_counter()
+        yield
+        self._wall_s += time.perf_counter() - start_s
+        for name, spent in meter.read().items():
+            self._times[name] = self._times[name].plus(spent) if name in self._times else spent
+
+    def noted_in(self, record: Record) -> Record:
+        """A thread whose time the system does not count is left out."""
+        times = self._times.items()
+        user_s = {name: round(one.user_s, 6) for name, one in times if one.user_s is not None}
+        system_s = {name: round(one.system_s, 6) for name, one in times if one.system_s is not None}
+        wall_s = self._wall_s if user_s else None
+        return replace(record, thread_user_s=user_s, thread_system_s=system_s, thread_wall_s=wall_s)

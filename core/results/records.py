@@ -26,6 +26,11 @@ def deviation(samples: Sequence[float]) -> float | None:
     return statistics.stdev(samples) if len(samples) > 1 else None
 
 
+def tokens_in_words(n_prompt: int, n_gen: int) -> str:
+    counts = [f"{n_prompt:,} prompt"] * bool(n_prompt) + [f"{n_gen:,} generated"] * bool(n_gen)
+    return " and ".join(counts) + (" token" if n_prompt + n_gen == 1 else " tokens")
+
+
 def _equal_but_for_rounding(one: float, other: float) -> bool:
     last_digit = max(int(Decimal(str(each)).normalize().as_tuple().exponent) for each in (one, other))
     return abs(one - other) <= 0.501 * 10.0**last_digit
@@ -82,6 +87,9 @@ class Record:
     other_load: float | None = None  # the mean number of cores that other programs used during the run
     busy: bool | None = None  # whether they took time that this run wanted
     revision: str = ""  # of a kernel from the lab, which can change under one name
+    thread_user_s: Mapping[str, float] = field(default_factory=dict)  # each thread's CPU time in our code
+    thread_system_s: Mapping[str, float] = field(default_factory=dict)  # and in the operating system
+    thread_wall_s: float | None = None  # the time over which those were counted: all the repetitions
 
     def _label(self, n_prompt: int, n_gen: int) -> str:
         name = "+".join([f"pp{n_prompt}"] * bool(n_prompt) + [f"tg{n_gen}"] * bool(n_gen))
@@ -91,6 +99,12 @@ class Record:
     def test(self) -> str:
         """llama-bench's label: `pp512`, or `tg128 @ d4096`."""
         return self._label(self.n_prompt, self.n_gen)
+
+    @property
+    def test_in_words(self) -> str:
+        """`test` for those who do not know llama-bench: `128 generated tokens at depth 4,096`."""
+        words = tokens_in_words(self.n_prompt, self.n_gen)
+        return f"{words} at depth {self.n_depth:,}" if self.n_depth else words
 
     @property
     def asked_test(self) -> str:

@@ -15,6 +15,7 @@ from .records import Record
 from .store import Run
 
 PAGE = "index.html"
+PICTURE_FORMATS = ("png", "svg", "pdf")
 _MARK = '<meta name="generator" content="Llamascope">'
 _CHART_FILE = re.compile(rb'(?:src|href)="(\d+-[\w-]+\.(?:svg|png))"')
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..system import figures
 from .exports import Result
-from .records import Record
+from .records import Record, tokens_in_words
 
 Facet = Callable[[Result], str]
 
@@ -33,7 +33,13 @@ def by_model(result: Result) -> str:
 
 
 def by_test(result: Result) -> str:
-    return result.record.asked_test.partition(" @")[0]
+    """The test as it was asked for, before any cut; or else the method."""
+    record = result.record
+    if record.method != "bench":
+        return f"{record.method} run"
+    return tokens_in_words(
+        *(count and (record.cut_from or count) for count in (record.n_prompt, record.n_gen))
+    )
 
 
 def _by_revision(result: Result) -> str:
@@ -41,11 +47,19 @@ def _by_revision(result: Result) -> str:
 
 
 def by_run(result: Result) -> str:
-    return f"#{result.run.id}" if result.run else ""
+    return f"run {result.run.id}" if result.run else ""
 
 
 def _by_setting(name: str) -> Facet:
     return lambda result: f"{name}={result.record.settings[name]}" if name in result.record.settings else ""
+
+
+def at_most_threads(results: Sequence[Result]) -> list[Result]:
+    """Of a backend that one run measured with several thread counts, only the results with the most."""
+    most = defaultdict[object, int](int)
+    for record, run in results:
+        most[run, record.backend] = max(most[run, record.backend], record.n_threads)
+    return [one for one in results if one.record.n_threads == most[one.run, one.record.backend]]
 
 
 def name_each(results: Sequence[Result], first: Facet, *others: Facet) -> list[str]:
@@ -56,6 +70,7 @@ def name_each(results: Sequence[Result], first: Facet, *others: Facet) -> list[s
     names = [first(result) for result in results]
     settings = dict.fromkeys(name for result in results for name in result.record.settings)
     spelt = {result.record.precision.lower(): result.record.precision for result in results}
+    spelt["file"] = "as stored"
     always: list[Facet] = [lambda result: spelt[result.record.precision.lower()], by_run]
     last: list[Facet] = [_by_revision, lambda result: result.record.machine, *map(_by_setting, settings)]
     for facet in (*always, *others, *last):

@@ -14,6 +14,7 @@ _ZOOM_A_NOTCH = 1.4
 
 class PlotMouse(QObject):
     clicked = Signal(float)
+    clicked_at = Signal(float, float)  # the same click, on both axes
     double_clicked = Signal()
     dragged = Signal(float)  # by this much
     zoomed = Signal(float, float)  # about this place, by this factor
@@ -55,3 +56,4 @@ class PlotMouse(QObject):
                 self._pressed = None
                 if not self._dragging:
                     self.clicked.emit(self._x(at))
+                    self.clicked_at.emit(self._x(at), self._view.mapSceneToView(at).y())
