@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from typing import IO
@@ -109,7 +109,9 @@ def _scratch_file(nbytes: int) -> Iterator[IO[bytes]]:
         ) from error
 
 
-def measure_quality(registry: BackendRegistry, plan: QualityPlan, progress: Progress) -> Iterator[Quality]:
+def measure_quality(
+    registry: BackendRegistry, plan: QualityPlan, progress: Progress
+) -> Generator[Quality, None, None]:
     models = [open_model(reference, None, progress) for reference in plan.models]
     reference = open_model(plan.reference, None, progress) if plan.reference else models[0]
     text = bundled_text() if plan.text is None else plan.text

@@ -11,12 +11,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..lab import experiment, storage, tables
+from ..lab import experiment, history, storage, tables
 from ..lab.experiment import LabRun
 from ..lab.listing import CodeListing
 from ..lab.rows import LabResult, crossover, fastest, with_speedups
 from ..lab.sources import Source, read_source, write_source
 from ..lab.studies import BUILT_IN, Study, open_study
+from ..results.store import Store
 from ..system.errors import UserError
 from ..system.progress import Progress
 from ..worker.supervisor import Notice
@@ -116,12 +117,16 @@ class _Command:
 
     def _measure(self, study: Study, wanted: LabRun, subject: list[Source], progress: Progress) -> None:
         found: dict[Hashable, LabResult] = {}
+        run = history.begin(wanted, self.host, from_terminal=True)
+        measured = experiment.run(wanted, progress, self.host)
+        messages = history.recorded(measured, run, study, Store(), options.warn, self.host)
         try:
-            for message in experiment.run(wanted, progress, self.host):
-                if isinstance(message, Notice):
-                    options.warn(message.words)
-                else:
-                    found[message.key] = message
+            with contextlib.closing(messages):
+                for message in messages:
+                    if isinstance(message, Notice):
+                        options.warn(message.words)
+                    else:
+                        found[message.key] = message
             if self.use_as:  # before the table, which a closed pipe would cut short
                 storage.keep_backend(subject[0], self.use_as, found.values(), self.taken)
         finally:  # What finished is printed even if the connection is lost, or the user interrupts.

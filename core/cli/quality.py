@@ -1,5 +1,6 @@
 """`llamascope quality`"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,9 @@ import typer
 
 from ..backend.options import BackendOptions
 from ..bench.quality import Quality, QualityPlan, measure_quality
+from ..bench.quality_history import recorded
 from ..model.weights import require_precision
+from ..results.store import Store
 from ..results.tables import to_markdown
 from ..system import figures
 from ..system.cores import usable_cores
@@ -25,6 +28,15 @@ def _row(result: Quality) -> list[str]:
         f"{result.tok_s:,.1f}",
     )
     return [result.model, result.precision, *measured]
+
+
+def quality_text(results: Sequence[Quality]) -> str:
+    columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
+    return (
+        f"{to_markdown(columns, map(_row, results), right=columns[2:])}\n"
+        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {figures.printable(first.reference)} "
+        f"in the f32 pass, with a perplexity of {first.reference_perplexity:,.3f}."
+    )
 
 
 def quality(
@@ -53,14 +65,10 @@ def quality(
         models, precisions, reference, backend, threads or usable_cores(), device, words, length
     )
     with options.terminal_progress() as progress:
-        results = list(measure_quality(services.registry, plan, progress))
+        measured = measure_quality(services.registry, plan, progress)
+        scored = text.name if text else ""
+        results = list(recorded(measured, scored, Store(), options.warn))
     if as_json:
         options.print_json(results)
-        return
-    columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
-    reference = figures.printable(first.reference)
-    print(to_markdown(columns, map(_row, results), right=columns[2:]))
-    print(
-        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {reference} "
-        f"in the f32 pass, with a perplexity of {first.reference_perplexity:,.3f}."
-    )
+    else:
+        print(quality_text(results))

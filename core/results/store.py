@@ -12,17 +12,21 @@ import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..system import paths
-from ..system.decoding import decode
+from ..system.decoding import decode, encode
 from ..system.errors import UserError
 from .records import Record, now
 
-VERSION = 1
+Document = TypeVar("Document")
+
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"LLSC")
 _BUSY_S = 20
 RUN_COLUMNS = ("id", "name", "started, UTC", "kind", "results", "models", "backends", "machine")
+DOCUMENT_KINDS = ("lab", "quality")
+"""These runs hold no `Record`s of generation speed. Each is one document, with its results in `rows`."""
 
 # What brings a store from each version to the next. A released step never changes.
 _STEPS = (
@@ -40,6 +44,11 @@ _STEPS = (
         """CREATE TABLE profiles (
             run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, document BLOB NOT NULL)""",
     ),
+    (
+        """CREATE TABLE documents (
+            run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, topic TEXT NOT NULL,
+            document BLOB NOT NULL)""",
+    ),
 )
 
 
@@ -53,13 +62,21 @@ class Heading(NamedTuple):
     command: str
 
 
+class Contents(NamedTuple):
+    """What a list of runs says of some results: each has one item for every result."""
+
+    models: Sequence[str]  # or the lab's study
+    backends: Sequence[str]  # or the lab's kernels
+    machine: Sequence[str]  # This one may have more.
+
+
 class Run(NamedTuple):
-    """One sweep, `bench`, stretch of Live, profile or imported file."""
+    """One sweep, `bench`, stretch of Live, profile, imported file, run of the lab or measure of quality."""
 
     id: int  # in this store; never given twice
     uid: str  # the same on every machine that it is imported on
     name: str
-    kind: str  # "bench", "live", "profile" or "import"
+    kind: str  # "bench", "live", "profile", "import", or one of `DOCUMENT_KINDS`
     host: str | None
     started_at: str  # UTC
     n_results: int
@@ -95,22 +112,42 @@ class Store:
         """Nothing is opened or made until it is needed."""
         self.path = path or paths.home() / "runs.sqlite"
 
-    def runs(self, ids: Sequence[int] | None = None) -> list[Run]:
-        """Every run, the latest first; or those with `ids`, in that order."""
-        query = (
-            "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, command, "
-            "id IN (SELECT run_id FROM profiles) FROM runs"
-        )
+    def runs(self, ids: Sequence[int] | None = None, every_kind: bool = False) -> list[Run]:
+        """The runs with `ids`, in that order; or else all that hold records, the latest first."""
         with self._transaction() as db:
-            if ids is None:
-                rows = db.execute(f"{query} ORDER BY id DESC").fetchall()
-            else:
-                rows = [db.execute(f"{query} WHERE id = ?", [_known(db, one)]).fetchone() for one in ids]
-        return [Run._make((*row[:-1], bool(row[-1]))) for row in rows]
+            if ids is not None:
+                return [run for one in ids for run in _runs(db, "id = ?", _known(db, one))]
+            return [run for run in _runs(db, "1") if every_kind or run.kind not in DOCUMENT_KINDS]
 
     def records(self, run_id: int) -> list[Record]:
         with self._transaction() as db:
-            return _records(db, "run_id = ?", _known(db, run_id))
+            (run,) = _runs(db, "id = ?", _known(db, run_id))
+            if run.kind in DOCUMENT_KINDS:
+                raise UserError(
+                    f"Run {run_id} is a {run.kind} run, which cannot be charted or compared with a "
+                    f"benchmark. `llamascope runs show {run_id}` prints its results."
+                )
+            return _records(db, "run_id = ?", run_id)
+
+    def document_runs(self, kind: str, topic: str | None = None) -> list[Run]:
+        """The runs of one of `DOCUMENT_KINDS`, on `topic` or on any, the latest first."""
+        condition = "kind = ? AND id IN (SELECT run_id FROM documents WHERE topic = coalesce(?, topic))"
+        with self._transaction() as db:
+            return _runs(db, condition, kind, topic and _text(topic))
+
+    def document(self, run_id: int, form: type[Document]) -> Document:
+        with self._transaction() as db:
+            query = "SELECT document FROM documents WHERE run_id = ?"
+            (packed,) = db.execute(query, [_known(db, run_id)]).fetchone()
+            return decode(form, json.loads(zlib.decompress(packed)))
+
+    def keep_document(self, heading: Heading, topic: str, document: object, contents: Contents) -> int:
+        """Store a whole run of one of `DOCUMENT_KINDS`, and give its id. `document` is a dataclass."""
+        with self._transaction(writing=True) as db:
+            run_id = _list(db, heading, now(), contents)
+            packed = zlib.compress(encode(document).encode())
+            db.execute("INSERT INTO documents VALUES (?, ?, ?)", [run_id, _text(topic), packed])
+        return run_id
 
     def profile(self, run_id: int) -> Any:
         """The document that was kept with the run, or None."""
@@ -173,13 +210,24 @@ class Store:
             if writing:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             place = self.path if writing or self.path.exists() else ":memory:"
-            with contextlib.closing(sqlite3.connect(place, _BUSY_S, isolation_level=None)) as db:
+            with contextlib.ExitStack() as stack:
+
+                def connect(place: Path | str) -> sqlite3.Connection:
+                    db = sqlite3.connect(place, _BUSY_S, isolation_level=None)
+                    return stack.enter_context(contextlib.closing(db))
+
+                db = connect(place)
                 db.execute("PRAGMA foreign_keys = ON")
                 db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                if self._version(db) < VERSION:
-                    self._upgrade(db)
+                outdated = self._version(db) < VERSION
                 if writing:
                     _require_sound(db)
+                elif outdated:  # Reading changes no file, which may be read-only, so a copy is upgraded.
+                    db.backup(copy := connect(":memory:"))
+                    db = copy
+                    db.execute("BEGIN")
+                if outdated:
+                    self._upgrade(db)
                 yield db
                 db.execute("COMMIT")
         except OSError as error:
@@ -201,8 +249,6 @@ class Store:
         return version
 
     def _upgrade(self, db: sqlite3.Connection) -> None:
-        db.execute("COMMIT")
-        db.execute("BEGIN IMMEDIATE")  # Another instance may have got there first, so look again.
         for step in _STEPS[self._version(db) :]:
             for statement in step:
                 db.execute(statement)
@@ -247,35 +293,49 @@ def _require_sound(db: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
 
+def _runs(db: sqlite3.Connection, condition: str, *values: object) -> list[Run]:
+    query = (
+        "SELECT id, uid, name, kind, host, started_at, n_results, models, backends, machine, command, "
+        f"id IN (SELECT run_id FROM profiles) FROM runs WHERE {condition} ORDER BY id DESC"
+    )
+    return [Run._make((*row[:-1], bool(row[-1]))) for row in db.execute(query, values)]
+
+
 def _records(db: sqlite3.Connection, condition: str, value: object) -> list[Record]:
     rows = db.execute(f"SELECT record FROM results WHERE {condition} ORDER BY id", [value])
     return [decode(Record, json.loads(text)) for (text,) in rows]
 
 
-def _add(db: sqlite3.Connection, heading: Heading, records: Sequence[Record]) -> int:
+def _list(db: sqlite3.Connection, heading: Heading, started_at: str, added: Contents) -> int:
+    """Start the run if it is new, and count `added` among its results."""
     find = "SELECT id, models, backends, machine FROM runs WHERE uid = ?"
     if not db.execute(find, [heading.uid]).fetchone():
-        started_at = min((one.test_time for one in records if one.test_time), default=now())
         db.execute(
             "INSERT INTO runs (uid, name, kind, host, command, started_at) VALUES (?, ?, ?, ?, ?, ?)",
             [*(text and _text(text) for text in heading), started_at],
         )
     run_id, *listed = db.execute(find, [heading.uid]).fetchone()
-    db.executemany(
-        "INSERT INTO results (run_id, test_time, record) VALUES (?, ?, ?)",
-        [(run_id, one.test_time, _to_text(one)) for one in records],
-    )
-    added = (
-        [one.model for one in records],
-        [one.backend for one in records],
-        [name or "" for one in records for name in (one.cpu_info, one.gpu_info)],
-    )
     lists = (
         "\n".join(dict.fromkeys(filter(None, [*old.split("\n"), *map(_text, new)])))
         for old, new in zip(listed, added, strict=True)
     )
     db.execute(
         "UPDATE runs SET n_results = n_results + ?, models = ?, backends = ?, machine = ? WHERE id = ?",
-        [len(records), *lists, run_id],
+        [len(added.models), *lists, run_id],
+    )
+    return run_id
+
+
+def _add(db: sqlite3.Connection, heading: Heading, records: Sequence[Record]) -> int:
+    started_at = min((one.test_time for one in records if one.test_time), default=now())
+    contents = Contents(
+        [one.model for one in records],
+        [one.backend for one in records],
+        [name or "" for one in records for name in (one.cpu_info, one.gpu_info)],
+    )
+    run_id = _list(db, heading, started_at, contents)
+    db.executemany(
+        "INSERT INTO results (run_id, test_time, record) VALUES (?, ?, ?)",
+        [(run_id, one.test_time, _to_text(one)) for one in records],
     )
     return run_id

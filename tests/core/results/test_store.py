@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from llamascope.core.bench.sweep import RunWriter
+from llamascope.core.lab import history
 from llamascope.core.results import store as store_module
-from llamascope.core.results.store import VERSION, Store
+from llamascope.core.results.store import VERSION, Contents, Heading, Store
 from llamascope.core.system.errors import UserError
 from support.results import record
 
@@ -34,7 +35,27 @@ def test_a_kept_sample_of_each_version_opens(version):
     assert (measured.backend, measured.avg_ts, measured.samples_ts) == ("cpu", 100, [99, 100, 101])
     assert (failed.avg_ts, failed.error) == (None, "It did not fit.")
     assert (live.id, live.has_profile, store.profile(live.id)) == (2, True, {"any": ["document"]})
-    assert store.keep("bench", [record()]) == 4  # The third had been deleted.
+    assert store.keep("bench", [record()]) == 4  # The third was deleted, or is the lab's.
+
+
+def test_an_older_store_is_read_untouched_and_upgraded_whole_by_the_first_write():
+    store = Store()
+    execute(store, Path(__file__).with_name("runs-v1.sql").read_text(encoding="utf-8"))
+    written = store.path.read_bytes()
+    before = {run: store.records(run.id) for run in store.runs()}
+    assert store.document_runs("lab") == [] and store.path.read_bytes() == written
+    heading = Heading("r1", "", "lab", None, "")
+    run_id = store.keep_document(heading, "matvec", [1, 2], Contents(["matvec"], ["mine"], []))
+    assert {run: store.records(run.id) for run in store.runs()} == before
+    assert [run.id for run in store.document_runs("lab", "matvec")] == [run_id]
+    assert store.document(run_id, list[int]) == [1, 2] and store.document_runs("lab", "sgemm") == []
+
+
+def test_a_kept_sample_of_a_lab_run_opens():
+    store = Store()
+    execute(store, Path(__file__).with_name("runs-v2.sql").read_text(encoding="utf-8"))
+    (run,) = history.load(store, "matvec", {})
+    assert (run.document.rows[0].us, run.document.sources[0].filename) == (2, "mine.py")
 
 
 def test_runs_are_named_filtered_and_deleted_with_all_that_they_hold():
