@@ -1,6 +1,7 @@
 """What the window's terms mean. A table names its columns in English, and finds their words here."""
 
 from ..core.backend.spec import BackendSpec
+from ..core.results.store import Run
 from .language import QT_TR_NOOP, tr
 
 COLUMNS = {
@@ -48,7 +49,7 @@ COLUMNS = {
     ),
     # Results
     QT_TR_NOOP("test"): QT_TR_NOOP(
-        "pp reads a prompt of so many tokens, and tg generates so many. d is the tokens already in the cache."
+        "In exports, pp reads a prompt, tg generates, and d is the tokens already in the cache."
     ),
     QT_TR_NOOP("verdict"): QT_TR_NOOP(
         "Faster or slower only if the whole 95% interval is on one side of no change."
@@ -158,6 +159,13 @@ _PRECISIONS = {
     "q4_0": QT_TR_NOOP("4.5 bits a weight: the fewest bytes and the most error. Quality measures how much."),
 }
 
+_RUN_KINDS = {
+    "bench": QT_TR_NOOP("A sweep (run {id})"),
+    "live": QT_TR_NOOP("Generated on Live (run {id})"),
+    "profile": QT_TR_NOOP("A profile (run {id})"),
+    "import": QT_TR_NOOP("Imported (run {id})"),
+}
+
 
 def of_column(name: str) -> str:
     return tr(COLUMNS.get(name, ""))
@@ -169,6 +177,12 @@ def of_precision(name: str) -> str:
 
 def precision_name(name: str) -> str:
     return tr("as stored") if name == "file" else name
+
+
+def name_of_run(run: Run) -> str:
+    if run.name:
+        return tr("{name} (run {id})", name=run.name, id=run.id)
+    return tr(_RUN_KINDS.get(run.kind, QT_TR_NOOP("Run {id}")), id=run.id)
 
 
 def of_backend(spec: BackendSpec) -> str:

@@ -29,6 +29,10 @@ def _threads(base: Sweep, machine: Survey, context: int) -> Sweep:
     )
 
 
+def _classic(base: Sweep, machine: Survey, context: int) -> Sweep:
+    return replace(_size(base, machine, context), threads=thread_counts(max(2, machine.cores)))
+
+
 def _precision(base: Sweep, machine: Survey, context: int) -> Sweep:
     return replace(base, precisions=["f32", "f16", "q8_0", "q4_0"], prompts=[min(512, context)])
 
@@ -46,7 +50,7 @@ class Experiment(NamedTuple):
 
     def sweep(self, models: Sequence[str], machine: Survey, context: int | None) -> Sweep:
         """`context` is the shortest among `models`, if any has a limit that is known."""
-        base = Sweep(models, prompts=[], lengths=[_LENGTH], budget_s=BUDGET_S, sample_text=True)
+        base = Sweep(models=models, prompts=[], lengths=[_LENGTH], budget_s=BUDGET_S, sample_text=True)
         return self.shape(base, machine, context or 2 * DEFAULT_CONTEXT)
 
 
@@ -55,7 +59,13 @@ EXPERIMENTS = {
         "Model size", "How does speed fall as the model grows, naive and tuned?", _size, SIZES
     ),
     "threads": Experiment("Threads", "What does each further thread buy?", _threads),
-    "precision": Experiment("Precision", "What do fewer bytes a weight buy?", _precision),
+    "precision": Experiment("Precision", "What does a lower precision buy?", _precision),
     "depth": Experiment("Depth", "How much does a long context slow generation?", _depth),
+    "classic": Experiment(
+        "Size and threads",
+        "What do threads and a GPU buy over a naive loop, at three sizes?",
+        _classic,
+        SIZES,
+    ),
 }
 QUESTIONS = {one.title: one.question for one in EXPERIMENTS.values()}

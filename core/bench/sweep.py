@@ -54,7 +54,13 @@ class Sweep:
             raise UserError(reason)
         models, chosen, works = (list(dict.fromkeys(some)) for some in (self.models, setups.values(), works))
         return Plan(
-            models, chosen, works, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text
+            models=models,
+            setups=chosen,
+            works=works,
+            repetitions=self.repetitions,
+            budget_s=self.budget_s,
+            llama_bench=machine.llama_bench,
+            sample_text=self.sample_text,
         )
 
     def command(self, host: str | None = None) -> str:

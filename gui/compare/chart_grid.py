@@ -1,4 +1,4 @@
-"""The Compare page's charts: as many as fit, and a button for each."""
+"""The Compare page's charts: as many as fit, and a button for each that has something to show."""
 
 from functools import partial
 
@@ -57,8 +57,7 @@ class ChartGrid(QWidget):
         self._offer(self.test, {test: test for test in selection.tests}, selection.test)
         self._filled = [chart for chart in self.charts if chart.slice()]
         for chart, one in self.buttons.items():
-            one.setProperty("empty", chart not in self._filled)
-            one.style().polish(one)
+            one.setVisible(chart in self._filled)
         self._arrange()
 
     @staticmethod
@@ -89,7 +88,9 @@ class ChartGrid(QWidget):
         )
         across = min(across, 3)
         ranked = [
-            chart for chart in dict.fromkeys((*self._wanted, *self._filled)) if chart not in self._unwanted
+            chart
+            for chart in dict.fromkeys((*self._wanted, *self._filled))
+            if chart in self._filled and chart not in self._unwanted
         ]
         chosen = ranked[: across * down] or [chart for chart in self.charts if isinstance(chart, Speeds)]
         shown = [chart for chart in self.charts if chart in chosen]

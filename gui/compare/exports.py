@@ -14,6 +14,7 @@ from ...core.system import paths
 from ..bridge import Bridge
 from ..charts import export
 from ..charts.gallery import every_chart
+from ..job import Job
 from ..language import tr
 
 _TABLES = {"csv": "CSV", "json": "JSON", "md": "Markdown"}
@@ -21,11 +22,12 @@ _TABLES = {"csv": "CSV", "json": "JSON", "md": "Markdown"}
 
 class ExportMenu(QMenu):
     said = Signal(str)
+    reported = Signal(object)  # the `Path` of a report's page, once it is written
 
     def __init__(self, bridge: Bridge, results: Callable[[], Sequence[Result]], parent: QWidget) -> None:
         super().__init__(parent)
         self._bridge, self._results, self._parent = bridge, results, parent
-        self.addAction(tr("Report folder…"), self._report)
+        self.addAction(tr("Report folder…"), self.save_report)
         self.addSeparator()
         for form, name in _TABLES.items():
             self.addAction(f"{name}…", partial(self._save, form))
@@ -43,7 +45,7 @@ class ExportMenu(QMenu):
                 paths.write_text(path, to_text(self._results(), form))
                 self.said.emit(tr("Saved {path}", path=path))
 
-    def _report(self) -> None:
+    def save_report(self) -> None:
         if folder := export.ask_where(self._parent, "llamascope-report", ""):
             self._step(self._write_report(folder, self._results()))
 
@@ -53,7 +55,20 @@ class ExportMenu(QMenu):
         for number, chart in enumerate(charts, 1):
             yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
             pictures.append(export.for_print(chart, number))
-        yield tr("Saved {path}", path=write_report(folder, results, pictures, QUESTIONS))
+            chart.deleteLater()
+        Job(self._bridge.threads, self._ended, queued=True).call(
+            lambda progress: write_report(folder, results, pictures, QUESTIONS), self._written
+        )
+        yield tr("Writing the report…")
+
+    def _written(self, page: Path) -> None:
+        self.said.emit(tr("Saved {path}", path=page))
+        self.reported.emit(page)
+
+    def _ended(self, problem: str | None) -> None:
+        if problem:
+            self.said.emit("")
+            self._bridge.complain(problem)
 
     def _step(self, steps: Iterator[str]) -> None:
         """Charts can be drawn only on this thread, so the window gets a turn after each."""

@@ -9,12 +9,9 @@ from ...core.bench.jobs import SIZES
 from ...core.engine import events
 from ...core.formats.shapes import PREFIX, SHAPES
 from ...core.hub.catalogue import CATALOGUE
-from ...core.hub.listing import ModelListing
 from ...core.system.settings import Settings
 from ..bridge import Bridge
-from ..job import Job
 from ..language import tr
-from ..models.listing import describe
 from ..widgets import files
 from ..widgets.basics import as_caption, as_tooltip, button, column, label, row
 from ..widgets.ticks import Ticks
@@ -27,11 +24,8 @@ class ModelTicks(QWidget):
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
-        self._bridge, self._settings = bridge, settings
-        self.listings: dict[str, ModelListing] = {}  # by reference, as far as this machine knows them
-        self.open_model: str | None = None
+        self._settings = settings
         self._names: dict[str, str] = {}
-        self._asked: set[str] = set()
         tip = tr("Random weights at a real model's shape. They need no download.")
         self.shapes = Ticks(len(SHAPES), {PREFIX + size: size for size in SHAPES}, SIZES, tip)
         self.others, self.add = Ticks(1), button(tr("Add…"), "quiet", tr("Another model to tick"))
@@ -47,21 +41,8 @@ class ModelTicks(QWidget):
     def values(self) -> list[str]:
         return [*self.shapes.values(), *self.others.values()]
 
-    def look_up(self) -> None:
-        """Find the size and context of any model that may be swept, and is not known yet."""
-        for reference in {*self.values(), self.open_model or ""} - self._asked - {""}:
-            self._asked.add(reference)
-            Job(self._bridge.threads).call(
-                lambda progress, reference=reference: describe(reference), partial(self._listed, reference)
-            )
-
-    def _listed(self, reference: str, listing: ModelListing) -> None:
-        self.listings[reference] = listing
-        self.changed.emit()
-
     def _hear(self, event: object) -> None:
         if isinstance(event, events.ModelOpened):
-            self.open_model = event.model.source
             self.offer(event.model.source, event.model.name, tick=False)
 
     def offer(self, reference: str, name: str = "", tick: bool = True) -> None:

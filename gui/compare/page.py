@@ -1,36 +1,61 @@
-"""The Compare page: a sweep on the left, and on the right the charts and tables of the chosen runs."""
+"""The Compare page: questions on the left, and on the right the chosen runs' findings, charts and tables."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QStackedWidget, QWidget
+from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
 
 from ...core.bench import isolation
+from ...core.bench.experiments import QUESTIONS
 from ...core.bench.sweep import RunWriter, Sweep
 from ...core.results import difference
 from ...core.results.exports import Result
 from ...core.results.imports import Imported, import_file
 from ...core.results.records import Record
 from ...core.results.selection import Selection
+from ...core.results.store import Run
 from ...core.system.progress import Progress
 from ...core.system.settings import Settings
-from ..bridge import Bridge, RunsChanged
+from .. import glossary
+from ..bridge import Bridge, Measuring, RunsChanged
 from ..charts.chart import refresh_one
 from ..charts.results import ResultChart
+from ..job import Job
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
-from ..widgets.basics import Card, Elided, Splitter, button, column, row, tab_bar
+from ..widgets.basics import Card, Splitter, button, column, row, tab_bar
 from ..widgets.table import Table
 from .chart_grid import ChartGrid
 from .exports import ExportMenu
-from .form import SweepForm
+from .findings import Findings
+from .planner import Planner
+from .questions import REPORT
 from .runs import RunList
+from .side import Side
 from .tables import DIFFERENCES, RESULTS
 
 _MOST_OVERLAID = 12
+
+
+class _Sweeping(NamedTuple):
+    title: str
+    records: list[Record]  # so far
+    total: int
+
+
+def _differences(runs: Mapping[Run, Sequence[Record]]) -> list[tuple[str, difference.Difference]]:
+    """Of each later run from the first."""
+    first = next(iter(runs), None)
+    return [
+        (f"{first.id} → {run.id}", one)
+        for run, records in runs.items()
+        if first and run != first
+        for one in difference.differences(runs[first], records)
+    ]
 
 
 class ComparePage(QWidget):
@@ -45,13 +70,16 @@ class ComparePage(QWidget):
         self._loaded: dict[int, list[Record]] = {}  # of the chosen runs
         self._swept: list[Record] = []  # the latest sweep's, which are shown even if the store fails
         self._swept_id: int | None = None
-        self.form = SweepForm(bridge, settings)
+        self._under_way: _Sweeping | None = None
+        self._comparing = Job(bridge.threads)
+        self.planner = Planner(bridge, settings, self)
+        self.side, self.findings = Side(bridge, settings, self.planner), Findings(bridge.threads)
+        self.form, self.questions = self.side.form, self.side.questions
         self.grid = ChartGrid(self.selection)
         self.history = RunList(bridge)
         self.table = Table(RESULTS, lambda one: id(one.record))
         self.differences = Table(DIFFERENCES)
         self.table.empty = tr("Results appear here as they are measured.")
-        self.main, self.summary = self.form.run, Elided("small")
         self.tabs = tab_bar((tr("Results"), tr("Runs"), tr("Differences")), "small")
         self.importer = button(
             tr("Import…"), "quiet", tr("llama-bench's table, CSV, JSON or JSONL, or an export of ours")
@@ -61,7 +89,10 @@ class ComparePage(QWidget):
         self._lay_out()
 
         menu.said.connect(self.said)
-        self.form.asked.connect(self._sweep)
+        menu.reported.connect(self.findings.offer_report)
+        self.findings.save.clicked.connect(menu.save_report)
+        self.findings.cancel.clicked.connect(bridge.cancel)
+        self.side.asked.connect(self._sweep)
         self.history.chosen.connect(self._load)
         self.importer.clicked.connect(self.ask_import)
         bridge.listeners.append(self._hear)
@@ -73,6 +104,16 @@ class ComparePage(QWidget):
         """The charts in view."""
         return self.grid.shown
 
+    @property
+    def main(self) -> QPushButton:
+        return self.side.main
+
+    def make_report(self) -> None:
+        """Turn to this page, and measure everything that the classic report needs."""
+        self.side.unfold(False)
+        self.wanted.emit()
+        self.questions.ask(REPORT)
+
     def _lay_out(self) -> None:
         stack = QStackedWidget()
         for table in (self.table, self.history, self.differences):
@@ -83,10 +124,12 @@ class ComparePage(QWidget):
         )
         self.history.tools.hide()
         tools = row(self.history.tools, self.importer, self.exporter, spacing=2)
-        tables = column(row(self.tabs, self.summary, tools, spacing=12), stack, spacing=2)
+        tables = column(row(self.tabs, None, tools, spacing=12), stack, spacing=2)
         tables.setContentsMargins(6, 3, 8, 4)
-        right = Splitter("compare.tables", down=True).hold(self.grid, Card(tables), [6600, 3400])
-        self.setLayout(row(self.form, right))
+        right = Splitter("compare.tables", down=True).hold(self.grid, Card(tables), [7000, 3000])
+        answer = column(self.findings, right, spacing=6)
+        answer.setStretch(1, 1)
+        self.setLayout(row(self.side, answer))
 
     def showEvent(self, event: QShowEvent) -> None:
         if not event.spontaneous():
@@ -95,13 +138,19 @@ class ComparePage(QWidget):
     def _hear(self, event: object) -> None:
         if isinstance(event, RunsChanged) and self.isVisible():
             self.history.reload()
+        elif event == Measuring(None) and self._under_way:
+            self._under_way = None
+            self._conclude()
 
     def _sweep(self, sweep: Sweep, name: str) -> None:
-        assert self.form.machine
-        bridge, host = self._bridge, self.form.picker.host
-        plan = sweep.plan(bridge.registry, self.form.machine)
+        bridge, host, machine = self._bridge, self.planner.host, self.planner.machine
+        if machine is None or self._under_way or bridge.measuring:
+            return
+        plan = sweep.plan(bridge.registry, machine)
         writer = RunWriter(bridge.store, bridge.complain, name, host, sweep.command(host))
         records = list[Record]()
+        self._under_way = _Sweeping(QUESTIONS.get(name, tr("Custom sweep")), records, len(plan.cells()))
+        self._conclude()
 
         def work(progress: Progress) -> Generator[Result, None, None]:
             with contextlib.closing(writer.keep(isolation.sweep(plan, progress, host))) as kept:
@@ -142,21 +191,22 @@ class ComparePage(QWidget):
         self.table.setColumnHidden(RESULTS.names.index("tok/J"), not any(one.record.tok_j for one in results))
         self.table.fill(results)
         self.exporter.setEnabled(bool(results))
-        first = next(iter(runs), None)
-        self.differences.fill(
-            [
-                (f"{first.id} → {run.id}", one)
-                for run, records in runs.items()
-                if first and run != first
-                for one in difference.differences(runs[first], records)
-            ]
-        )
+        self._comparing.call(lambda progress: _differences(runs), self.differences.fill)
         overlay = tr("Pick two or more under Runs, with Ctrl or Shift, to overlay and compare them.")
         self.differences.empty = difference.NO_PAIRS if len(runs) > 1 else overlay
-        titles = ", ".join(run.title for run in runs)
+        self._conclude()
+
+    def _conclude(self) -> None:
+        if sweeping := self._under_way:
+            return self.findings.show_progress(sweeping.title, len(sweeping.records), sweeping.total)
+        chosen = self.history.runs
+        runs = chosen[-_MOST_OVERLAID:]
+        title = ", ".join(map(glossary.name_of_run, runs)) or tr("Results that were not stored")
         if len(chosen) > len(runs):
-            titles = tr("The latest {some} of {all:,}: {runs}", some=len(runs), all=len(chosen), runs=titles)
-        self.summary.setText(titles)
+            title = tr("The latest {some} of {all:,}: {runs}", some=len(runs), all=len(chosen), runs=title)
+        elif len(runs) == 1:
+            title = QUESTIONS.get(runs[0].name, title)
+        self.findings.show_results(title, self.selection.results)
 
     def ask_import(self) -> None:
         self.import_files(files.ask_files(self, tr("Import results"), files.RESULTS))

@@ -4,13 +4,23 @@ from ...core.results import difference, exports
 from ...core.results.difference import Difference
 from ...core.results.exports import Result
 from ...core.system import figures
+from .. import glossary
 from ..widgets.table import Columns
 
 
 def _result_cells(result: Result) -> list[str]:
     record, run = result
-    *cells, note = exports.cells(record)
-    return [str(run.id) if run else "", *cells, figures.number(record.tok_j) if record.tok_j else "", note]
+    cells = dict(zip(exports.COLUMNS, exports.cells(record), strict=True))
+    cells |= {"precision": glossary.precision_name(record.precision), "test": record.test_in_words}
+    *first, note = cells.values()
+    return [str(run.id) if run else "", *first, figures.number(record.tok_j) if record.tok_j else "", note]
+
+
+def _difference_cells(row: tuple[str, Difference]) -> list[str]:
+    runs, change = row
+    cells = dict(zip(difference.COLUMNS, change.cells(), strict=True))
+    tests = dict.fromkeys((change.first.test_in_words, change.second.test_in_words))
+    return [runs, *(cells | {"test": " → ".join(tests)}).values()]
 
 
 RESULTS = Columns[Result](
@@ -29,7 +39,7 @@ RESULTS = Columns[Result](
 
 DIFFERENCES = Columns[tuple[str, Difference]](
     ("runs", *difference.COLUMNS),
-    lambda one: [one[0], *one[1].cells()],
+    _difference_cells,
     {
         "tok/s": lambda one: one[1].first.avg_ts,
         "then": lambda one: one[1].second.avg_ts,

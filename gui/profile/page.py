@@ -31,7 +31,7 @@ from ..widgets.basics import Card, Elided, Splitter, button, choice, column, lab
 from ..widgets.hosts import HostPicker
 from .latency_chart import LatencyChart
 from .roofline_chart import RooflineChart
-from .selection import ProfileSelection, profile_of
+from .selection import ProfileSelection
 from .sources import SourcePicker
 from .tables import ProfileTables
 from .timeline_chart import TimelineChart
@@ -48,9 +48,11 @@ class ProfilePage(QWidget):
     ) -> None:
         super().__init__()
         self._bridge, self._history, self._setup = bridge, history, setup
-        self.selection = ProfileSelection()
+        self.selection, self.other = ProfileSelection(), ProfileSelection()  # shown, and beside it
         self.shown = SourcePicker(bridge, tr("Live, the latest"), tr("The run to look at"))
-        self.beside = SourcePicker(bridge, tr("Nothing"), tr("Another run, for the kernel table"))
+        self.beside = SourcePicker(
+            bridge, tr("Nothing"), tr("Another run, for a second timeline and the table")
+        )
         self.host = HostPicker(bridge, settings)
         self.length = choice({tr("{count:,} tokens", count=count): count for count in (8, 32, 128, 512)})
         self.main = self.measure = button(
@@ -59,7 +61,7 @@ class ProfilePage(QWidget):
         self.again = button(tr("Profile again"), tip=tr("Measure this stored run's model and setup afresh"))
         self.trace = button(tr("Export trace…"), tip=tr("Save the timelines for Perfetto"))
         self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
-        self.timeline, self.latency = TimelineChart(self.selection), LatencyChart(self.selection)
+        self.timeline, self.latency = TimelineChart(self.selection, self.other), LatencyChart(self.selection)
         self.roofline, self.tables = RooflineChart(self.selection), ProfileTables()
         self.charts = self.timeline, self.latency, self.roofline
         self._model: str | None = None
@@ -70,7 +72,8 @@ class ProfilePage(QWidget):
         self._lay_out()
 
         self.shown.changed.connect(self._look)
-        self.beside.changed.connect(self.selection.refresh)
+        self.beside.changed.connect(self._look_beside)
+        self.tables.stage_picked.connect(self._open_stage)
         self.measure.clicked.connect(self._profile_selected)
         self.again.clicked.connect(self._profile_again)
         self.trace.clicked.connect(self._export_trace)
@@ -121,6 +124,16 @@ class ProfilePage(QWidget):
             self.timeline.zoom_out()
             self.selection.look_at(source)
 
+    def _look_beside(self) -> None:
+        self.timeline.zoom_out()
+        self.other.look_at(self.beside.source)
+        self.selection.refresh()
+
+    def _open_stage(self, stage: str, beside: bool) -> None:
+        """The tables are no chart, so their clicks leave by the timeline's signal."""
+        if profile := (self.other if beside else self.selection).profile:
+            self.timeline.stage_picked.emit(stage, profile.record.backend)
+
     def _hear(self, event: object) -> None:
         match event:
             case events.ModelOpened():
@@ -154,6 +167,7 @@ class ProfilePage(QWidget):
         if growing and self._seen != self._history.token_revision and (not running or now >= self._due_s):
             self._seen, self._due_s = self._history.token_revision, now + _PERIOD_S
             self.selection.refresh()
+            self.other.refresh()
 
     def _roof_options(self) -> BackendOptions | None:
         """The options that measure the profile's missing roofline limits, if it was made on this machine."""
@@ -197,7 +211,7 @@ class ProfilePage(QWidget):
         unexplained = tr("No kernels have been timed yet.") if live else tr("This run kept only its totals.")
         self.sentence.setText(profile.diagnosis.sentence if profile.diagnosis else unexplained)
         self.overview.setText(" · ".join([wording.title(profile.record), *wording.overview(profile)]))
-        self.tables.show_tables(wording.tables(profile, profile_of(self.beside.source)))
+        self.tables.show_tables(wording.tables(profile, self.other.profile))
 
     def _measure_roofs(self) -> None:
         if setup := self._roof_options():

@@ -2,27 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt
 
+from ...core.backend.spec import Roof
 from ...core.model.stages import COPIES, MATMULS, main_stage
-from ...core.profile import wording
 from ...core.profile.report import Profile
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
-from ..charts.captions import Caption
 from ..charts.chart import CsvRow
 from ..charts.legend import Key, stage_key
+from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button
 from .chart import ProfileChart
 from .selection import ProfileSelection
 
+if TYPE_CHECKING:
+    from ..charts.plot import Plot
+
 _WHOLE = QT_TR_NOOP("whole token")
+_LABEL_PIXELS, _REACH_PIXELS = 14, 14
+_AROUND_PLOT_PIXELS = 85  # of the card's height, but for the legend
 
 
 class _Point(NamedTuple):
@@ -31,13 +36,32 @@ class _Point(NamedTuple):
     gflop_s: float
 
     def describe(self) -> str:
-        return tr(
-            "{kernel}: {gflop_s} GFLOP/s at {intensity} FLOP a byte, which is {gb_s} GB/s",
+        words = tr(
+            "{kernel}: {rate} at {intensity} FLOP a byte, which is {bandwidth}",
             kernel=tr(_WHOLE) if self.name == _WHOLE else self.name,
-            gflop_s=figures.number(self.gflop_s),
+            rate=figures.flop_rate(self.gflop_s),
             intensity=figures.number(self.intensity),
-            gb_s=figures.number(self.gflop_s / self.intensity),
+            bandwidth=figures.bandwidth(self.gflop_s / self.intensity),
         )
+        return words if self.name == _WHOLE else "\n".join((words, tr("Click for its code.")))
+
+
+def _name(roof: Roof) -> str:
+    rate = figures.flop_rate if roof.kind == "arithmetic" else figures.bandwidth
+    return f"{roof.name} {rate(roof.rate)}"
+
+
+def flat_labels(flats: Sequence[Roof], y: scales.Scale, plot_pixels: float) -> scales.Scale:
+    """An axis that names each flat roof at its end, outside the plot, where there is no line to lie on.
+
+    A name that would touch the one above moves down, and they all move up again if the last would fall off.
+    """
+    gap, places = _LABEL_PIXELS * (y.high - y.low) / plot_pixels, list[float]()
+    flats = sorted(flats, key=lambda roof: -roof.rate)
+    for roof in flats:
+        places.append(min(math.log10(roof.rate), places[-1] - gap if places else y.high))
+    places = [max(place, y.low + gap * (len(places) - 1 - index)) for index, place in enumerate(places)]
+    return replace(y, ticks=tuple(zip(places, map(_name, flats), strict=True)), label="", grid=False)
 
 
 def _points(profile: Profile) -> list[_Point]:
@@ -63,6 +87,24 @@ class RooflineChart(ProfileChart):
         super().__init__(selection, tr("Roofline"), measure)
         self.measure = measure
         measure.hide()
+        self._pixels = 1.0, 1.0  # to a unit of each axis
+        self._pointer = PlotMouse(self)
+        self._pointer.clicked_at.connect(self._click)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _click(self, x: float, y: float) -> None:
+        """Of the kernels within reach, the nearest leads to its code."""
+        profile, (across, up) = self._selection.profile, self._pixels
+
+        def pixels_away(point: _Point) -> float:
+            spot = self.plot.spot(point.intensity, point.gflop_s)
+            return math.hypot((spot.x() - x) * across, (spot.y() - y) * up)
+
+        nearest = min(_points(profile) if profile else (), key=pixels_away, default=None)
+        if profile and nearest and nearest.name != _WHOLE and pixels_away(nearest) <= _REACH_PIXELS:
+            self.stage_picked.emit(main_stage(nearest.name), profile.record.backend)
 
     def draw(self) -> None:
         profile = self._selection.profile
@@ -87,26 +129,27 @@ class RooflineChart(ProfileChart):
         )
         y = scales.logarithmic(min(heights), 1.5 * max(heights), scales.log_label("GFLOP/s"), figures.count)
         steepest = max(roof.rate for roof in slopes)
+        slopes.sort(key=lambda one: (one.kind != "memory", one.rate))
         tints = itertools.cycle(colours.sensors.values())
-        keys = []
-        with self.plot.drawing(x, replace(y, grid=False)):
+        lines = [Key(_name(roof), next(tints), Qt.PenStyle.SolidLine) for roof in slopes]
+        dots = [
+            Key(tr(_WHOLE), colours.text, "+")
+            if point.name == _WHOLE
+            else stage_key(main_stage(point.name), "o")
+            for point in points
+        ]
+        self.legend.show_keys(keys := list(dict.fromkeys(lines + dots)))  # first: it takes room from the plot
+        plot_pixels = max(30, self.height() - self.legend.height() - _AROUND_PLOT_PIXELS)
+        self._pixels = 1 / self.plot.pixel_width(), plot_pixels / (y.high - y.low)
+        with self.plot.drawing(x, replace(y, grid=False), flat_labels(flats, y, plot_pixels)):
             for roof in flats:
                 ends = [roof.rate / steepest, 10**x.high]
                 self.plot.line(ends, [roof.rate] * 2, colours.muted, 1, Qt.PenStyle.DashLine)
-            for roof in sorted(slopes, key=lambda one: (one.kind != "memory", one.rate)):
-                ends, tint = [10**x.low, top / roof.rate], next(tints)
-                self.plot.line(ends, [end * roof.rate for end in ends], tint, 1.3)
-                keys.append(Key(wording.roof(roof), tint, Qt.PenStyle.SolidLine))
-            for point in points:
-                whole, stage = point.name == _WHOLE, main_stage(point.name)
-                keys.append(Key(tr(_WHOLE), colours.text, "+") if whole else stage_key(stage, "o"))
-                self.plot.dots([point.intensity], [point.gflop_s], keys[-1].colour, str(keys[-1].mark))
-            self.plot.captions(
-                [
-                    Caption(x.high, math.log10(one.rate), [wording.roof(one), one.name], colours.muted)
-                    for one in flats
-                ]
-            )
+            for roof, key in zip(slopes, lines, strict=True):
+                ends = [10**x.low, top / roof.rate]
+                self.plot.line(ends, [end * roof.rate for end in ends], key.colour, 1.3)
+            for point, key in zip(points, dots, strict=True):
+                self.plot.dots([point.intensity], [point.gflop_s], key.colour, str(key.mark))
             self.plot.hint_with(lambda: ((self.plot.spot(*point[1:]), point.describe()) for point in points))
         self.explain(keys)
 

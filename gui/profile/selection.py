@@ -14,7 +14,7 @@ Source = Recorder | Profile
 _LIVE_SPANS = 4000  # enough to count calls and waiting in, and few enough not to hold up the engine
 
 
-def profile_of(source: Source | None, around: int | None = None) -> Profile | None:
+def _profile_of(source: Source | None, around: int | None) -> Profile | None:
     if isinstance(source, Recorder):
         return source.profile(around, most_spans=_LIVE_SPANS) if source.tally.tokens else None
     return source
@@ -34,7 +34,7 @@ class ProfileSelection:
 
     def refresh(self) -> None:
         """Take in what a live run has added. A token that was asked for stays."""
-        self.profile = profile_of(self.source, self.wanted)
+        self.profile = _profile_of(self.source, self.wanted)
         if self.wanted is None or self.timeline is None:
             self.timeline = self._typical() if self.wanted is None else self._nearest(self.wanted)
         self.revision += 1

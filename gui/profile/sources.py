@@ -11,6 +11,7 @@ from ...core.profile.report import Profile
 from ...core.profile.rows import profile_of_totals
 from ...core.results.store import Run, Store
 from ...core.system.errors import UserError
+from .. import glossary
 from ..bridge import Bridge
 from ..job import Job
 from ..language import tr
@@ -29,15 +30,13 @@ def _load(run_id: int, store: Store) -> tuple[Run, list[Profile]]:
         one for one in store.records(run_id) if one.generates and one.avg_ts and one.identity not in covered
     ]
     if not (own or others):
-        raise UserError(
-            tr("Run {title} has no generation test to profile. Choose another run.", title=run.title)
-        )
+        raise UserError(tr("Run {id} has no generation test to profile. Choose another run.", id=run.id))
     return run, [*own, *map(profile_of_totals, others)]
 
 
 def _name(run: Run) -> str:
     models, backends = (", ".join(names.splitlines()) for names in (run.models, run.backends))
-    title = run.title if run.name else f"{run.title} {run.kind}"
+    title = glossary.name_of_run(run)
     return tr("{run}: {models} on {backends}", run=title, models=models, backends=backends)
 
 
@@ -105,7 +104,9 @@ class SourcePicker(QWidget):
     def show_profiles(self, run: Run | None, profiles: Sequence[Profile], source: Source | None) -> None:
         self.run, self._profiles = run, profiles
         self.results.clear()
-        self.results.addItems([f"{wording.title(one.record)}, {one.record.test}" for one in profiles])
+        self.results.addItems(
+            [f"{wording.title(one.record)}, {one.record.test_in_words}" for one in profiles]
+        )
         self.results.setVisible(len(profiles) > 1)
         self._use(source)
 

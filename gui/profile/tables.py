@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication
 
 from ...core.backend.traces import stage_of
 from ...core.profile.wording import ProfileTable, TableCell, describe_kernel
+from ...core.system.figures import DASH
 from ..language import tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import Card, button, column, label, row, tab_bar
@@ -19,15 +20,24 @@ _STYLE = """
 """
 
 
+def _stage(cells: Sequence[TableCell]) -> str | None:
+    """Of a row that is named for a kernel."""
+    stage = stage_of(name := cells[0].text)
+    return stage if stage != "other" or name == stage else None
+
+
 def _cells(cells: Sequence[TableCell]) -> list[StyledCell]:
-    """A row that is named for a kernel gets its stage's colour and description."""
+    """A kernel's row gets its stage's colour and description."""
     first, *others = (StyledCell(cell.text, cell.bar) for cell in cells)
-    if (stage := stage_of(first.text)) != "other" or first.text == stage:
-        first = first._replace(tip=describe_kernel(first.text), swatch=STAGE_COLOURS[stage])
+    if stage := _stage(cells):
+        tip = "\n".join(filter(None, (describe_kernel(first.text), tr("Click for its code."))))
+        first = first._replace(tip=tip, swatch=STAGE_COLOURS[stage])
     return [first, *others]
 
 
 class ProfileTables(Card):
+    stage_picked = Signal(str, bool)  # and whether it is the run beside that was meant
+
     def __init__(self) -> None:
         super().__init__()
         self.tabs = tab_bar()
@@ -46,9 +56,27 @@ class ProfileTables(Card):
         layout.setStretch(2, 1)
         self.setLayout(layout)
         self.tabs.currentChanged.connect(self._fill)
+        self.table.setMouseTracking(True)
+        self.table.entered.connect(self._point)
+        self.table.clicked.connect(self._pick)
         self.copy.clicked.connect(
             lambda: QApplication.clipboard().setText(self._tables[self.tabs.currentIndex()].markdown())
         )
+
+    def _point(self, index: QModelIndex) -> None:
+        leads = _stage(self.table.items[index.row()])
+        self.table.viewport().setCursor(
+            Qt.CursorShape.PointingHandCursor if leads else Qt.CursorShape.ArrowCursor
+        )
+
+    def _pick(self, index: QModelIndex) -> None:
+        """Side by side, a click means B in one of its columns, or on a stage that only B has."""
+        cells, names = self.table.items[index.row()], self.table.columns.names
+        if stage := _stage(cells):
+            a_has, b_has = (
+                name in names and cells[names.index(name)].text != DASH for name in ("Time, A", "Time, B")
+            )
+            self.stage_picked.emit(stage, b_has and (not a_has or names[index.column()].endswith(", B")))
 
     def show_tables(self, tables: Sequence[ProfileTable]) -> None:
         """The open tab stays open, if there still is one of its name."""

@@ -1,12 +1,15 @@
-"""One token from its start to its end: a row of layers, and under it a lane for each thread or engine."""
+"""One token from its start to its end: a row of layers, and under it a lane for each thread or engine.
+
+A second profile's token lies under the first, on the same axis.
+"""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtCore import QRectF
+from PySide6.QtCore import QPointF, QRectF
 
-from ...core.backend.traces import COPY, HOST, KERNEL, MAIN, NO_LAYER, Span, Timeline, lane_order, stage_of
+from ...core.backend.traces import KERNEL, NO_LAYER, Span, stage_of
 from ...core.profile.wording import coarse_clock, describe_kernel
 from ...core.system import figures
 from .. import theme
@@ -20,26 +23,23 @@ from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
 from .chart import ProfileChart
 from .selection import ProfileSelection
+from .tracks import LAYER, Track
 
 if TYPE_CHECKING:
     from ..charts.plot import Plot
 
-_LAYER = "layer"
 _CLOSEST_NS = 500
 _LANE_PIXELS, _THICKEST_PIXELS = 13, 64  # the least that a lane's name needs; the most that a lane gets
 _CAPTION_PIXELS = 12
 _VISIBLE_SHARE = 0.005  # of what is in view, for a stage to be in the legend
 
 
-def _layers(timeline: Timeline) -> list[Span]:
-    """From each layer's first span to its last: on the GPU if whole layers run there, else on the leader."""
-    lanes, ends = timeline.lanes(), dict[int, tuple[int, int]]()
-    on_gpu = any(stage_of(span.name) == "attention" for span in lanes.get(KERNEL, ()))
-    for span in lanes[KERNEL] if on_gpu else next(iter(lanes.values()), ()):
-        if span.layer != NO_LAYER:
-            start_ns, end_ns = ends.get(span.layer, (span.start_ns, 0))
-            ends[span.layer] = start_ns, max(end_ns, span.end_ns)
-    return [Span(_LAYER, tr("layer {number}", number=layer), layer, *both) for layer, both in ends.items()]
+class _Block(NamedTuple):
+    """A span as it is drawn."""
+
+    box: QRectF
+    span: Span
+    backend: str
 
 
 def _axis(low_ns: float, high_ns: float) -> scales.Scale:
@@ -49,13 +49,29 @@ def _axis(low_ns: float, high_ns: float) -> scales.Scale:
     return scales.Scale(low_ns, high_ns, tuple((at, f"{scales.plain(at / size)} {unit}") for at in places))
 
 
+def _share_axis(low_ns: float, high_ns: float, whole_ns: float) -> scales.Scale:
+    """For tokens that are drawn to the same length, whose times no one axis could give."""
+    low, high = 100 * low_ns / whole_ns, 100 * high_ns / whole_ns
+    step = scales.round_step((high - low) / 8)
+    places = (index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1))
+    return scales.Scale(
+        low_ns, high_ns, tuple((at * whole_ns / 100, f"{scales.plain(at)}%") for at in places)
+    )
+
+
+def _name(span: Span) -> str:
+    return tr("layer {number}", number=span.layer) if span.lane == LAYER else span.name
+
+
 def _describe(span: Span) -> str:
-    what = span.name
-    if span.layer != NO_LAYER and span.lane != _LAYER:
+    what = _name(span)
+    if span.layer != NO_LAYER and span.lane != LAYER:
         what = tr("{kernel} of layer {layer}", kernel=span.name, layer=span.layer)
     took, start = (figures.duration(ns / 1000) for ns in (span.end_ns - span.start_ns, span.start_ns))
     when = tr("{what}: {time}, from {start}", what=what, time=took, start=start)
-    return when + "\n" + (tr("Click to zoom in.") if span.lane == _LAYER else describe_kernel(span.name))
+    if span.lane == LAYER:
+        return "\n".join((when, tr("Click to zoom in.")))
+    return "\n".join(filter(None, (when, describe_kernel(span.name), tr("Click for its code."))))
 
 
 class TimelineChart(ProfileChart):
@@ -65,19 +81,25 @@ class TimelineChart(ProfileChart):
         "doing."
     )
 
-    def __init__(self, selection: ProfileSelection) -> None:
+    def __init__(self, selection: ProfileSelection, beside: ProfileSelection) -> None:
         earlier = button("‹", "quiet", tr("The token before (Alt+Left)"))
         later = button("›", "quiet", tr("The token after (Alt+Right)"))
         whole = button(tr("Whole token"), "quiet", tr("Click a layer or scroll to zoom in, and drag to move"))
-        super().__init__(selection, tr("Timeline"), whole, earlier, later)
-        self.earlier, self.later, self.whole = earlier, later, whole
-        self.view = 0.0, 1.0  # the part of the token in sight
+        tip = tr("Stretch both tokens to one length, to compare their shares and not their times")
+        same_length = button(tr("Same length"), "tab", tip, checkable=True)
+        super().__init__(selection, tr("Timeline"), whole, same_length, earlier, later)
+        self.earlier, self.later, self.whole, self.same_length = earlier, later, whole, same_length
+        self._beside = beside
+        self.view = 0.0, 1.0  # the part of the longer token in sight
+        self._layer: int | None = None  # at whose start the two tokens are aligned
+        self.blocks: list[_Block] = []  # those in view
         self._pointer = PlotMouse(self)
-        self._pointer.clicked.connect(self._open_layer)
+        self._pointer.clicked_at.connect(self._click)
         self._pointer.zoomed.connect(self._zoom)
         self._pointer.dragged.connect(self._drag)
         earlier.setShortcut("Alt+Left")
         later.setShortcut("Alt+Right")
+        same_length.toggled.connect(self.zoom_out)
         whole.clicked.connect(self.zoom_out)
         earlier.clicked.connect(lambda: selection.step(-1))
         later.clicked.connect(lambda: selection.step(1))
@@ -86,10 +108,20 @@ class TimelineChart(ProfileChart):
         return self._pointer.follow(super().prepare())
 
     def zoom_out(self) -> None:
-        self.view = 0.0, 1.0
+        self.view, self._layer = (0.0, 1.0), None
 
-    def _whole_ns(self) -> int:
-        return self._selection.timeline.elapsed_ns if self._selection.timeline else 1
+    def tracks(self) -> list[Track]:
+        """The token that is looked at and, if there is one, the token beside it."""
+        first, second = (
+            Track(one.profile, one.timeline) if one.profile and one.timeline else None
+            for one in (self._selection, self._beside)
+        )
+        if first and second:
+            return [first, second.aligned_with(first, self.same_length.isChecked(), self._layer)]
+        return [first] if first else []
+
+    def _whole_ns(self) -> float:
+        return max((track.timeline.elapsed_ns * track.stretch for track in self.tracks()), default=1)
 
     def _look(self, low: float, width: float) -> None:
         low = max(0.0, min(low, 1 - width))
@@ -104,104 +136,142 @@ class TimelineChart(ProfileChart):
         low, high = self.view
         self._look(low - by_ns / self._whole_ns(), high - low)
 
-    def _open_layer(self, at_ns: float) -> None:
-        for span in _layers(self._selection.timeline) if self._selection.timeline else ():
-            if span.start_ns <= at_ns < span.end_ns:
-                self.view = span.start_ns / self._whole_ns(), span.end_ns / self._whole_ns()
+    def _click(self, x: float, y: float) -> None:
+        """A layer is zoomed into, and a stage leads to its code."""
+        block = next((one for one in reversed(self.blocks) if one.box.contains(QPointF(x, y))), None)
+        if block and block.span.lane == LAYER:
+            self._open_layer(block.span.layer)
+        elif block:
+            self.stage_picked.emit(stage_of(block.span.name), block.backend)
+
+    def _open_layer(self, layer: int) -> None:
+        self._layer = layer
+        spans = [(track, span) for track in self.tracks() if (span := track.layers().get(layer))]
+        ends = [track.place(ns) for track, span in spans for ns in (span.start_ns, span.end_ns)]
+        if ends and min(ends) < max(ends):
+            self.view = min(ends) / self._whole_ns(), max(ends) / self._whole_ns()
 
     def revision(self) -> Hashable:
-        timeline = self._selection.timeline
-        return id(self._selection.source), timeline and timeline.token, self._selection.wanted, self.view
+        looks = tuple(
+            (id(one.source), one.timeline and one.timeline.token, one.wanted)
+            for one in (self._selection, self._beside)
+        )
+        return looks, self.view, self._layer, self.same_length.isChecked()
 
     def draw(self) -> None:
-        timeline, profile = self._selection.timeline, self._selection.profile
+        tracks = self.tracks()
         self.whole.setVisible(self.view != (0, 1))
+        self.same_length.setVisible(len(tracks) > 1)
         for control in (self.earlier, self.later):
-            control.setEnabled(timeline is not None)
-        if timeline is None:
-            self.subject.setText("")
-            if profile:
+            control.setEnabled(bool(tracks))
+        self.subject.setText(_subject(tracks))
+        if not tracks:
+            if self._selection.profile:
                 return self.explain(
                     [], empty=tr("This run kept no timelines. Profile again measures it afresh.")
                 )
             return self.explain([], empty=tr("Click a word or the speed chart on Live, or press Profile."))
-        x = _axis(*(side * timeline.elapsed_ns for side in self.view))
-        lanes = timeline.lanes()
-        workers = [row.name for row in profile.threads if row.name != MAIN] if profile else []
-        names = {*lanes, *workers, *((HOST, COPY, KERNEL) if profile and profile.gpu else ())}
-        every_lane = {name: lanes.get(name, []) for name in sorted(names, key=lane_order)}
-        spans = self._draw_lanes({_LAYER: _layers(timeline)} | every_lane, x)
-        self.subject.setText(
-            tr(
-                "token {token:,}, {text!r}, at position {position:,}: {time}",
-                token=timeline.token,
-                text=timeline.text,
-                position=timeline.position,
-                time=figures.duration(timeline.elapsed_ns / 1000),
-            )
-        )
-        spent_ns = dict.fromkeys(STAGE_COLOURS, 0)
-        for span in spans:
-            spent_ns[stage_of(span.name)] += (span.end_ns - span.start_ns) * (span.lane != _LAYER)
-        shown = [stage for stage, ns in spent_ns.items() if ns > _VISIBLE_SHARE * (x.high - x.low)]
-        self.explain([stage_key(stage) for stage in shown], self._note(timeline, lanes))
+        low_ns, high_ns = (side * self._whole_ns() for side in self.view)
+        stretched = len(tracks) > 1 and self.same_length.isChecked()
+        x = _share_axis(low_ns, high_ns, self._whole_ns()) if stretched else _axis(low_ns, high_ns)
+        self._draw_lanes(tracks, x)
+        widths = dict.fromkeys(STAGE_COLOURS, 0.0)
+        for box, span, _ in self.blocks:
+            widths[stage_of(span.name)] += box.width() * (span.lane != LAYER)
+        shown = [stage for stage, width in widths.items() if width > _VISIBLE_SHARE * (x.high - x.low)]
+        self.explain([stage_key(stage) for stage in shown], self._note(tracks))
 
-    def _note(self, timeline: Timeline, lanes: dict[str, list[Span]]) -> str:
-        wanted, profile = self._selection.wanted, self._selection.profile
-        if wanted not in (None, timeline.token):
+    def _note(self, tracks: Sequence[Track]) -> str:
+        wanted = self._selection.wanted
+        if wanted not in (None, tracks[0].timeline.token):
             return tr(
                 "The timeline of token {token:,} was not kept. This is the nearest that was.", token=wanted
             )
-        if profile and profile.gpu and KERNEL not in lanes:
+        if any(track.profile.gpu and KERNEL not in track.timeline.lanes() for track in tracks):
             return tr("Live times this backend's kernels on one token in 16, and not on this one.")
-        return (profile and coarse_clock(profile)) or ""
+        if self._beside.profile and len(tracks) == 1:
+            return tr("The run beside this one kept no timelines, so only the table compares them.")
+        if tracks[-1].shift_ns:
+            return tr("B is moved, so that layer {number} starts together in both.", number=self._layer)
+        return next(filter(None, (coarse_clock(track.profile) for track in tracks)), "")
 
-    def _draw_lanes(self, lanes: dict[str, list[Span]], x: scales.Scale) -> list[Span]:
-        """Gives the spans in view."""
-        colours, names = theme.current(), [tr("layer") if name == _LAYER else name for name in lanes]
-        lane_pixels = max(40, self.height() - 85) / len(names)
-        every = math.ceil(_LANE_PIXELS / lane_pixels)
-        y = scales.rows([name if index % every == 0 else "" for index, name in enumerate(names)], least=2)
+    def _draw_lanes(self, tracks: Sequence[Track], x: scales.Scale) -> None:
+        colours = theme.current()
+        lanes = [(track, *lane) for track in tracks for lane in track.lanes().items()]
+        lane_pixels = max(40, self.height() - 85) / len(lanes)
+        y = scales.rows(_lane_names(tracks, math.ceil(_LANE_PIXELS / lane_pixels)), least=2)
         full = min(0.86, _THICKEST_PIXELS / lane_pixels)
-        boxes, fills, captions, spans = [], [], [], []
-        for index, lane in enumerate(lanes.values()):
-            for span, nested, holds in _in_view(lane, x):
-                left, right = max(span.start_ns, x.low), min(span.end_ns, x.high)
-                is_layer = span.lane == _LAYER
-                top, height = (-full / 2, full / 2) if nested else (-full / 2, full)
-                boxes.append(QRectF(left, top - index, right - left, height))
+        blocks, fills, captions = list[_Block](), [], []
+        for index, (track, _, lane) in enumerate(lanes):
+            for span, nested, holds in _nesting(lane):
+                left, right = max(track.place(span.start_ns), x.low), min(track.place(span.end_ns), x.high)
+                if left >= right:
+                    continue
+                is_layer = span.lane == LAYER
+                box = QRectF(left, -full / 2 - index, right - left, full / 2 if nested else full)
+                blocks.append(_Block(box, span, track.profile.record.backend))
                 shade = colours.border if span.layer % 2 else colours.raised
                 fills.append(shade if is_layer else STAGE_COLOURS[stage_of(span.name)])
-                spans.append(span)
                 wide = right - left > 10 * (x.high - x.low) / self.width()
                 if wide and lane_pixels * full / (1 + (nested or holds)) >= _CAPTION_PIXELS:
-                    took = figures.duration((span.end_ns - span.start_ns) / 1000)
-                    texts = (
-                        f"{span.name}: {took}",
-                        span.name,
-                        str(span.layer) if is_layer else stage_of(span.name),
-                    )
+                    name, took = _name(span), figures.duration((span.end_ns - span.start_ns) / 1000)
+                    texts = f"{name}: {took}", name, str(span.layer) if is_layer else stage_of(span.name)
                     middle = -index + full / 4 * (-1 if nested else holds)
                     captions.append(Caption(left, middle, texts, theme.ink_on(fills[-1]), right))
+        self.blocks = blocks
         with self.plot.drawing(x, y):
-            self.plot.boxes(boxes, fills)
+            self.plot.boxes([block.box for block in blocks], fills)
             self.plot.captions(captions)
-            self.plot.hint_with(lambda: zip(reversed(boxes), map(_describe, reversed(spans)), strict=True))
-        return spans
+            if len(tracks) > 1:
+                between = 0.5 - sum(track is tracks[0] for track, *_ in lanes)
+                self.plot.line([x.low, x.high], [between, between], colours.muted, 1)
+            self.plot.hint_with(lambda: ((one.box, _describe(one.span)) for one in reversed(blocks)))
 
     def rows(self) -> Iterator[CsvRow]:
-        timeline, profile = self._selection.timeline, self._selection.profile
-        for span in timeline.spans if timeline and profile else ():
-            us = (span.end_ns - span.start_ns) / 1000
-            yield CsvRow(f"span_time:{span.lane}", us, "us", span.end_ns / 1e9, span.name).of(
-                profile and profile.record
-            )
+        for track in self.tracks():
+            for span in track.timeline.spans:
+                us = (span.end_ns - span.start_ns) / 1000
+                row = CsvRow(f"span_time:{span.lane}", us, "us", span.end_ns / 1e9, span.name)
+                yield row.of(track.profile.record)
 
 
-def _in_view(lane: Sequence[Span], x: scales.Scale) -> Iterator[tuple[Span, bool, bool]]:
+def _subject(tracks: Sequence[Track]) -> str:
+    if len(tracks) == 1:
+        timeline = tracks[0].timeline
+        return tr(
+            "token {token:,}, {text!r}, at position {position:,}: {time}",
+            token=timeline.token,
+            text=timeline.text,
+            position=timeline.position,
+            time=figures.duration(timeline.elapsed_ns / 1000),
+        )
+    return " · ".join(
+        tr(
+            "{letter} is {backend}, token {token:,}: {time}",
+            letter=letter,
+            backend=track.profile.record.variant,
+            token=track.timeline.token,
+            time=figures.duration(track.timeline.elapsed_ns / 1000),
+        )
+        for letter, track in zip("AB", tracks, strict=False)
+    )
+
+
+def _lane_names(tracks: Sequence[Track], every: int) -> list[str]:
+    """Where lanes are thin, only one in `every` is named, and none close to the next track's first."""
+    names = []
+    for letter, track in zip("AB", tracks, strict=False):
+        lanes = [tr("layer") if name == LAYER else name for name in track.lanes()]
+        last = len(lanes) if track is tracks[-1] else len(lanes) - every
+        for index, name in enumerate(lanes):
+            named = index == 0 or (index % every == 0 and index <= last)
+            names.append((f"{letter}: {name}" if len(tracks) > 1 else name) if named else "")
+    return names
+
+
+def _nesting(lane: Sequence[Span]) -> Iterator[tuple[Span, bool, bool]]:
     """Each span, whether it lies within another, and whether another lies within it."""
     reached_ns = 0
     for span, following in zip(lane, [*lane[1:], None], strict=False):
-        if span.end_ns > x.low and span.start_ns < x.high:
-            yield span, span.end_ns <= reached_ns, following is not None and following.start_ns < span.end_ns
+        yield span, span.end_ns <= reached_ns, following is not None and following.start_ns < span.end_ns
         reached_ns = max(reached_ns, span.end_ns)

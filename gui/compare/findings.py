@@ -1,0 +1,91 @@
+"""What the chosen results say, in sentences, and the way from them to a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QResizeEvent
+
+from ...core.results.exports import Result
+from ...core.results.findings import findings
+from ..job import Job, JobThreads
+from ..language import tr
+from ..widgets.basics import Card, Elided, button, column, label, row
+
+_TALL_WINDOW = 900  # pixels
+
+
+class Findings(Card):
+    def __init__(self, threads: JobThreads) -> None:
+        super().__init__()
+        self._working_out = Job(threads)
+        self.heading, self.words = Elided("heading"), label(wrap=True)
+        self.words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.more = button("", "quiet", checkable=True)
+        self.cancel = button(tr("Cancel"), tip=tr("Stop measuring. The finished results are kept."))
+        self.save = button(
+            tr("Save report…"), "primary", tr("A folder with the findings, figures for print and the CSV")
+        )
+        self.open = button(tr("Open report"), tip=tr("Show the saved report in your browser"))
+        self._sentences: list[str] = []
+        self._doubtful = False  # then the last sentence says why, and is never folded away
+        self._results: Sequence[Result] = ()
+        self._page: Path | None = None
+        layout = column(
+            row(self.heading, self.more, self.open, self.cancel, self.save), self.words, spacing=3
+        )
+        layout.setContentsMargins(12, 7, 8, 9)
+        self.setLayout(layout)
+        self.more.toggled.connect(self._write)
+        self.open.clicked.connect(self._open)
+
+    def show_results(self, title: str, results: Sequence[Result]) -> None:
+        self._working_out.cancel()
+        self.cancel.hide()
+        self.save.setVisible(bool(results))
+        if results != self._results:
+            self._results = results
+            self.open.hide()
+        if not results:
+            words = tr("Click a question on the left. The answer appears here, with its charts below.")
+            return self._show(tr("Which setup is faster, and by how much?"), [words])
+        doubtful = any(record.error or record.disturbances for record, _ in results)
+        self._working_out.call(
+            lambda progress: findings(results), lambda sentences: self._show(title, sentences, doubtful)
+        )
+
+    def show_progress(self, title: str, done: int, total: int) -> None:
+        """Nothing is concluded from half a sweep."""
+        words = tr(
+            "Measuring: {done} of {total} results so far. Live pauses meanwhile.", done=done, total=total
+        )
+        self._working_out.cancel()
+        self._show(title, [words])
+        self.save.hide()
+        self.open.hide()
+        self.cancel.show()
+
+    def offer_report(self, page: Path) -> None:
+        self._page = page
+        self.open.show()
+
+    def _open(self) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._page)))
+
+    def _show(self, heading: str, sentences: list[str], doubtful: bool = False) -> None:
+        self.heading.setText(heading)
+        self._sentences, self._doubtful = sentences, doubtful
+        self._write()
+
+    def _write(self) -> None:
+        """The first few sentences, or all on request, so that the charts keep their room."""
+        every, unfolded = self._sentences, self.more.isChecked()
+        count = 5 if self.window().height() >= _TALL_WINDOW else 3
+        few = every[:count] + every[count:][-1:] * self._doubtful
+        self.words.setText("\n".join(every if unfolded else few))
+        others = len(every) - len(few)
+        self.more.setText(tr("Show fewer") if unfolded else tr("Show {count} more", count=others))
+        self.more.setVisible(others > 0)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._write()
