@@ -5,9 +5,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from ..core.backend.code import BackendCode
 from ..core.backend.registry import BackendRegistry
 from ..core.backend.spec import BackendSpec, HardwareProbe
 from .code.ideas import IDEAS
+from .code.parts import PARTS
 from .cpu.codegen.build import COMPILER
 from .cuda.fused.layout import with_fusable_gate_up
 from .cuda.fused.limits import graph_unsupported_reason, persistent_unsupported_reason
@@ -19,7 +21,8 @@ def _lazy(module: str, function: str = "load") -> Callable[..., Any]:
 
 
 def _explained(backend: str, *arguments: Any, **fields: Any) -> BackendSpec:
-    return BackendSpec(backend, *arguments, idea=IDEAS[backend], **fields)
+    code = BackendCode(PARTS[backend], _lazy(".code.machine_code", "disassemble"))
+    return BackendSpec(backend, *arguments, idea=IDEAS[backend], code=code, **fields)
 
 
 _CPU = HardwareProbe(_lazy(".cpu.roofs", "measure_roofs"), _lazy(".cpu.roofs", "chain_gflop_s"))

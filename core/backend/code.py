@@ -44,8 +44,8 @@ class MachineCode:
     functions: dict[str, list[str]]  # the labels and instructions of each
 
 
-Disassemble = Callable[[str, str, Weights, int, Progress], MachineCode]
-"""Takes a part's `compiled`, one of its stages, the weights at their precision, and the GPU's number."""
+Disassemble = Callable[[str, Weights, int, Progress], MachineCode]
+"""Takes a part's `compiled`, the weights at their precision, and the GPU's number."""
 
 
 @dataclass(frozen=True)

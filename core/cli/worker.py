@@ -10,6 +10,7 @@ from ..backend.registry import BackendRegistry
 from ..bench.isolation import bench_job
 from ..bench.quality import QualityPlan, measure_quality
 from ..bench.survey import survey_job
+from ..lab.backend_code import machine_code_job
 from ..profile.measuring import profile_job, roofs_job
 from ..system import log
 from ..system.decoding import decode
@@ -34,6 +35,7 @@ _JOBS: dict[str, Callable[[BackendRegistry, Any, Progress], Iterable[Any]]] = {
     "bench": bench_job,
     "quality": _quality,
     "lab": lambda registry, arguments, progress: registry.lab(arguments, progress),
+    "machine-code": machine_code_job,
     "profile": profile_job,
     "roofs": roofs_job,
 }

@@ -1,4 +1,4 @@
-"""A read-only listing of source or machine code. Only the rows in view are drawn, so its length costs little."""
+"""A read-only listing of source or machine code. Only the rows in view are drawn, so it may be long."""
 
 import bisect
 import itertools
@@ -51,7 +51,7 @@ class Note(NamedTuple):
 
 
 def assembly_lines(code: Sequence[str], language: str) -> list[Line]:
-    """A line for each label and instruction: V marks a vector instruction, L a load, and a bar an inner loop."""
+    """A line for each of `code`. V marks a vector instruction, L a load, and a bar an inner loop."""
     looping = set(itertools.chain(*instructions.inner_loops(code, language)))
     lines = []
     for index, text in enumerate(code):
@@ -81,11 +81,12 @@ class Listing(QAbstractScrollArea):
     """Lines are counted from 0. Long ones are wrapped."""
 
     line_picked = Signal(int)
+    scrolled = Signal(int)  # by the user, so that this line is at the top
 
     def __init__(self) -> None:
         super().__init__()
         self.lines: Sequence[Line] = ()
-        self.notes: Mapping[int, Note] = {}
+        self.notes: Mapping[int, Sequence[Note]] = {}
         self.tinted: Collection[int] = ()
         self.empty = ""  # what is said while there are no lines
         self._texts: list[str] = []
@@ -102,6 +103,7 @@ class Listing(QAbstractScrollArea):
         self.copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         self.copy.triggered.connect(lambda: QApplication.clipboard().setText(self.text()))
         self.addAction(self.copy)
+        self.verticalScrollBar().actionTriggered.connect(self._report_scroll)
 
     def text(self) -> str:
         return "\n".join(self._texts)
@@ -113,7 +115,7 @@ class Listing(QAbstractScrollArea):
         self._lay_out()
         self.verticalScrollBar().setValue(0)
 
-    def set_notes(self, notes: Mapping[int, Note]) -> None:
+    def set_notes(self, notes: Mapping[int, Sequence[Note]]) -> None:
         """Only the rows whose notes have changed are drawn again."""
         before, self.notes = self.notes, notes
         for index in before.keys() | notes.keys():
@@ -133,6 +135,10 @@ class Listing(QAbstractScrollArea):
         last = self._line_at(self.viewport().height() - 1)
         return range(self._line_at(0), min(last + 1, len(self.lines)))
 
+    def _report_scroll(self) -> None:
+        row = self.verticalScrollBar().sliderPosition()  # The bar's value has not followed it yet.
+        self.scrolled.emit(bisect.bisect_right(self._first_rows, row) - 1)
+
     def _line_at(self, y: int) -> int:
         return bisect.bisect_right(self._first_rows, self.verticalScrollBar().value() + y // _ROW) - 1
 
@@ -146,7 +152,12 @@ class Listing(QAbstractScrollArea):
         self._columns = max(_FEWEST_COLUMNS, int((view.width() - self._margin - _PAD) / self._advance))
         self._first_rows = [0, *itertools.accumulate(len(self._rows(i)) for i in range(len(self.lines)))]
         bar.setPageStep(view.height() // _ROW)
-        bar.setMaximum(max(0, self._first_rows[-1] - bar.pageStep()))
+        headings = [
+            row for row, line in zip(self._first_rows, self.lines, strict=False) if line.role == "heading"
+        ]
+        bar.setMaximum(
+            max(0, self._first_rows[-1] - bar.pageStep(), *headings[-1:])
+        )  # Each can reach the top.
         view.update()
 
     def resizeEvent(self, arg__1: QResizeEvent) -> None:
@@ -192,7 +203,7 @@ class Listing(QAbstractScrollArea):
         font.setBold(line.role == "heading")
         painter.setFont(font)
         room = QRectF(_PAD + 1, box.bottom() - _ROW, box.width() - 2 * _PAD, _ROW)
-        if note := self.notes.get(index):
+        for note in reversed(self._fitting(painter, self.notes.get(index, ()), room.width())):
             room.setRight(self._paint_note(painter, note, room))
         if line.role != "code":
             heading = line.role == "heading"
@@ -210,6 +221,11 @@ class Listing(QAbstractScrollArea):
                 painter.setPen(colour(ink))
                 painter.drawText(QPointF(left, corner.y() + _ROW - _PAD), shown)
             at += len(text)
+
+    @staticmethod
+    def _fitting(painter: QPainter, notes: Sequence[Note], width: float) -> Sequence[Note]:
+        widths = (painter.fontMetrics().horizontalAdvance(note.text) + _SWATCH + 3 * _PAD for note in notes)
+        return notes[: sum(total <= width + 2 * _PAD for total in itertools.accumulate(widths))]
 
     def _paint_note(self, painter: QPainter, note: Note, room: QRectF) -> float:
         """Gives where the room that it leaves ends."""

@@ -21,7 +21,7 @@ IDEAS = {
     ),
     "threads-condvar": Idea(
         "Split the rows among threads",
-        "Rows do not depend on each other, so each core takes a share, but every matmul must wake the threads.",
+        "Each core takes a share of the rows, but every matmul must first wake the threads.",
         "The rows of a matmul do not depend on each other, so each thread runs the naive loop on its share. "
         "Between matmuls, the threads sleep on a condition variable.",
         "Waking them takes tens of microseconds for every matmul. A small matrix takes less than that, so a "

@@ -12,6 +12,7 @@ from ...core.lab import storage
 from ...core.lab.sources import Source
 from ...core.system.progress import Progress
 from ..cuda.runtime import driver
+from .explaining import kept_code, kept_idea
 
 
 def _job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
@@ -41,6 +42,9 @@ def with_lab(registry: BackendRegistry) -> BackendRegistry:
             probe=like.probe,
             rounds=bool(source.launch_spec.word("format")),
             revision=source.digest,
+            builds_on=like.id,
+            idea=kept_idea(source, like),
+            code=kept_code(source, like),
         )
 
     return replace(registry, kept=lambda: list(map(spec, storage.backends())), lab=_job)
