@@ -4,6 +4,7 @@ They never touch Qt. They append to a queue, which a timer drains on the GUI thr
 """
 
 import contextlib
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -16,6 +17,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from ..core.backend.options import BackendOptions
 from ..core.backend.registry import BackendRegistry
+from ..core.backend.traces import MAIN
 from ..core.bench import jobs
 from ..core.bench.sweep import RunWriter
 from ..core.engine import commands, events
@@ -81,6 +83,7 @@ class Bridge(QObject):
         self._loading = self._reading_pace = False
         # The GUI thread's CPU time: so far, and at the last telemetry reading.
         self._window_s = self._window_read_s = time.thread_time()
+        self._thread_ids: dict[str, int] = {}  # of the backend in use
         self._engine = Engine(registry, self._post_event)
         self._telemetry: Telemetry | None = None
         self._timer = QTimer(self, interval=FRAME_MS, timerType=Qt.TimerType.PreciseTimer)
@@ -92,13 +95,17 @@ class Bridge(QObject):
             return Machine(hardware(self.registry), self.registry.gpu(0), gpus)
 
         self.threads.spawn(self._engine.run, "engine")
-        self._telemetry = Telemetry(self._engine.gpu, self._engine.gpu_busy_ns, self._post_reading)
+        self._telemetry = Telemetry(
+            self._engine.gpu, self._engine.gpu_busy_ns, self._post_reading, lambda: self._thread_ids
+        )
         Job(self.threads).call(find_machine, self.announce)
         self._timer.start()
 
     def _post_event(self, event: events.Event) -> None:
         if isinstance(event, events.Working):
             self._loading = event.message is not None
+        elif isinstance(event, events.Switched):  # which comes on the thread that drives the backend
+            self._thread_ids = {MAIN: threading.get_native_id(), **event.cost_model.inspection.threads}
         self._inbox.append(event)
 
     def _post_reading(self, reading: Reading) -> None:

@@ -52,6 +52,7 @@ class Menus(QObject):
         menu.addSeparator()
         _add(menu, tr("Export all charts as &PNG…"), "Ctrl+E", partial(export, "png"))
         _add(menu, tr("Export all charts as &SVG…"), "", partial(export, "svg"))
+        _add(menu, tr("Export all charts as P&DF…"), "", partial(export, "pdf"))
         _add(menu, tr("Export all charts as &CSV…"), "Ctrl+Shift+E", partial(export, "csv"))
         menu.addSeparator()
         _add(menu, tr("&Quit"), "Ctrl+Q", self._window.close)
@@ -87,12 +88,11 @@ class Menus(QObject):
     def _list_backends(self, controls: BackendControls) -> None:
         """The number keys belong to the buttons; here they are only shown."""
         self.backends.clear()
-        for name, one in controls.buttons.items():
-            if not one.isHidden():
-                action = _add(self.backends, f"{as_caption(name)}\t{one.key}", "", one.click)
-                action.setCheckable(True)
-                action.setChecked(one.selected)
-                action.setEnabled(not one.unavailable_reason)
+        for one in controls.listed:
+            action = _add(self.backends, f"{as_caption(one.spec.id)}\t{one.key}", "", one.click)
+            action.setCheckable(True)
+            action.setChecked(one.selected)
+            action.setEnabled(not one.unavailable_reason)
 
     def add_view(
         self, pages: Mapping[str, Act], use_scheme: Callable[[str], None], clear: Act, reset: Act

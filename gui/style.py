@@ -89,6 +89,14 @@ def sheet(t: Theme) -> str:
         padding: 2px 5px; min-height: 14px; }}
     QPushButton[role=quiet]:hover, QComboBox[role=quiet]:hover {{ background: {t.raised}; }}
     QPushButton[role=quiet]:disabled {{ color: {t.faint}; }}
+    QPushButton[role=action] {{ color: {t.accent}; padding: 3px 10px; }}
+    QPushButton[role=action]:disabled {{ color: {t.faint}; }}
+    QPushButton[role=folded] {{
+        background: transparent; border: 1px dashed {t.faint}; color: {t.muted};
+        padding: 4px 22px 4px 10px; }}
+    QPushButton[role=folded]:hover {{ background: {t.raised}; }}
+    QPushButton[role=folded]::menu-indicator {{
+        image: {down}; width: 8px; height: 5px; subcontrol-position: center right; right: 8px; }}
     QPushButton[role=tick] {{ font-size: 11px; padding: 3px 4px; }}
     QPushButton[role=tick]:checked:disabled {{
         background: {t.card}; border-color: {t.border}; color: {t.faint}; }}
@@ -100,7 +108,8 @@ def sheet(t: Theme) -> str:
     QScrollArea {{ background: transparent; }}
     QPushButton::menu-indicator {{ image: none; width: 0; }}
     QPlainTextEdit {{ font-size: 13px; padding: 2px; }}
-    QPlainTextEdit[role=story] {{ border-color: transparent; font-size: 14px; padding: 0; }}
+    QTextEdit[role=story] {{
+        background: {t.card}; border: 1px solid transparent; border-radius: 6px; font-size: 14px; }}
 
     QComboBox::drop-down, QAbstractSpinBox::up-button, QAbstractSpinBox::down-button {{
         border: none; width: 16px; }}
@@ -161,10 +170,12 @@ def sheet(t: Theme) -> str:
     QComboBox[role=quiet]:focus:enabled {{ padding: 1px 4px; }}
     QPushButton:focus:enabled {{ padding: 4px 10px; }}
     QPushButton[role=quiet]:focus:enabled {{ padding: 1px 4px; }}
+    QPushButton[role=action]:focus:enabled {{ padding: 2px 9px; }}
+    QPushButton[role=folded]:focus:enabled {{ padding: 3px 21px 3px 9px; }}
     QPushButton[role=tick]:focus:enabled {{ padding: 2px 3px; }}
     QPushButton[role=tab]:focus:enabled {{ border-color: {t.text}; padding: 2px 7px; }}
     QAbstractSpinBox:focus:enabled, QLineEdit:focus:enabled, QPlainTextEdit:focus:enabled,
-    QTextBrowser:focus:enabled, QTreeView:focus:enabled, QListWidget:focus:enabled {{
+    QTextEdit:focus:enabled, QTreeView:focus:enabled, QListWidget:focus:enabled {{
         border-color: {t.accent}; }}
     QTabBar {{ outline: none; }}
     QTabBar::tab:selected:focus {{ background: {t.border}; border-color: {t.text}; }}

@@ -24,6 +24,7 @@ from .compare.page import ComparePage
 from .help import about, manual
 from .lab.page import LabPage
 from .language import tr
+from .live.advice import Advice
 from .live.page import LivePage
 from .live.recording import LiveRunWriter
 from .menus import Menus
@@ -53,6 +54,8 @@ class Window(QMainWindow):
         self.controls = BackendControls(self.bridge, settings, self)
         self.welcome = WelcomePage(self.bridge)
         self.live = LivePage(self.bridge, settings, self.controls.usable_setups)
+        self.advice = Advice(self.bridge, self.controls)
+        self.live.tiles.advise_with(self.advice)
         self.quality = QualityPage(self.bridge, lambda: self.controls.setup)
         self.compare = ComparePage(self.bridge, settings)
         self.profile = ProfilePage(self.bridge, settings, self.live.history, lambda: self.controls.setup)
@@ -120,6 +123,7 @@ class Window(QMainWindow):
         self.tabs.currentChanged.connect(self._show_page)
         self.welcome.compare.clicked.connect(partial(self.turn_to, self.compare))
         self.welcome.lab.clicked.connect(partial(self.turn_to, self.lab))
+        self.welcome.report.clicked.connect(self.compare.make_report)
         self.compare.wanted.connect(partial(self.turn_to, self.compare))
         self.compare.history.profile_asked.connect(self._profile_run)
         self.live.token_picked.connect(self._profile_token)
@@ -202,11 +206,8 @@ class Window(QMainWindow):
             self.live.composer.start()
 
     def _hear(self, event: object) -> None:
-        match event:
-            case events.Problem():
-                self.banner.say(event.message, "problem", with_action=bool(event.needs_tokenizer))
-            case Machine():
-                self.hardware.setText(event.caption)
+        if isinstance(event, Machine):
+            self.hardware.setText(event.caption)
 
     def export_page(self, form: str) -> None:
         self._exporter.send(self.page.charts, self.page.name, form)

@@ -6,7 +6,7 @@ they take beyond a plain read of their weights.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.stages import COPIES, MATMULS, stage_us
 from ..system.figures import duration, number, percent
@@ -16,6 +16,8 @@ _NEAR_CHAIN = 0.4, 2.0  # multiples of one scalar chain's rate that count as sca
 _SHORT_KERNEL_US = 10  # a GPU takes microseconds to start a kernel and get its first loads back
 _FULL_FROM, _SPILLED_BELOW = 0.95, 0.5  # shares of VRAM's size, and of its bandwidth
 _Q4_BYTES = 18 / 32  # bytes per weight
+_Q8_BYTES = 34 / 32
+_QUALITY = "Fewer bits a weight cost some quality"
 _NORMAL_THROTTLING = "power cap"  # a card is meant to raise its clock until it meets this
 _IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "wake-ups")  # not the host's doing
 
@@ -76,11 +78,22 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A next step that the program can take by itself. None leaves that part of the setup as it is."""
+
+    backend: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     cause: str
     finding: str
     next_step: str
     most_gain: float | None  # the speed-up if the next step removed this cause and did no more
+    change: Change | None = None
+    cost: str | None = None  # what the next step gives up
 
     @property
     def gain(self) -> str | None:
@@ -90,7 +103,8 @@ class Diagnosis:
     @property
     def sentence(self) -> str:
         gain = f", for at most {self.gain} the speed from that alone" if self.gain else ""
-        return f"{self.finding}; {self.next_step}{gain}."
+        cost = f" {self.cost}." if self.cost else ""
+        return f"{self.finding}; {self.next_step}{gain}.{cost}"
 
 
 def share_of_limit(gb_s: float | None, limit_gb_s: float | None) -> float | None:
@@ -156,8 +170,9 @@ def _spilling(evidence: Evidence, totals: Totals) -> Diagnosis | None:
     if rate is None or rate >= _SPILLED_BELOW or (evidence.memory_share or 0) < _FULL_FROM:
         return None
     finding = f"Spilling out of VRAM: it is full, and the weights read at {percent(rate)} of its speed"
-    smaller = _try_q4(evidence) if _q4_share(evidence) else "try a smaller model"
-    return Diagnosis("spilling", finding, f"close other programs on the GPU, or {smaller}", 1 / rate)
+    found = Diagnosis("spilling", finding, "try a smaller model", 1 / rate)
+    found = _advise_q4(found, evidence) if _q4_share(evidence) else found
+    return replace(found, next_step=f"close other programs on the GPU, or {found.next_step}")
 
 
 def _throttled(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
@@ -185,21 +200,30 @@ def _gain(saved_share: float) -> float | None:
 
 def _fused_backend(evidence: Evidence) -> str:
     """The fused backend for the same hardware."""
-    return f"the {'cuda' if evidence.on_gpu else 'threads' if evidence.threads > 1 else 'cpu'} backend"
+    return "cuda" if evidence.on_gpu else "threads" if evidence.threads > 1 else "cpu"
 
 
-def _spare_cores(evidence: Evidence) -> bool:
-    return not evidence.on_gpu and evidence.threads < (evidence.cores or 0)
+def _more_threads(evidence: Evidence) -> Change | None:
+    spare_cores = not evidence.on_gpu and evidence.threads < (evidence.cores or 0)
+    return Change("threads", threads=evidence.cores) if spare_cores else None
+
+
+def _weight_bytes(evidence: Evidence) -> float | None:
+    """The bytes of one weight, which takes two FLOP."""
+    return 2 * evidence.matmul_bytes / evidence.matmul_flops if evidence.matmul_flops else None
 
 
 def _q4_share(evidence: Evidence) -> float | None:
     """The share of the matmuls' bytes that q4_0 would keep, if that is clearly less than all."""
-    kept = _Q4_BYTES * evidence.matmul_flops / 2 / evidence.matmul_bytes if evidence.matmul_bytes else 1
+    kept = _Q4_BYTES / (_weight_bytes(evidence) or _Q4_BYTES)
     return kept if kept < 0.8 else None
 
 
-def _try_q4(evidence: Evidence) -> str:
-    return f"try q4_0 on {_fused_backend(evidence)}" if evidence.dequantises else "try q4_0"
+def _advise_q4(found: Diagnosis, evidence: Evidence) -> Diagnosis:
+    """A simple backend would expand the weights again, so it has to give way to a fused one."""
+    backend = _fused_backend(evidence) if evidence.dequantises else None
+    step = f"try q4_0 on the {backend} backend" if backend else "try q4_0"
+    return replace(found, next_step=step, change=Change(backend, "q4_0"), cost=_QUALITY)
 
 
 def _bottleneck(evidence: Evidence, totals: Totals) -> Diagnosis:
@@ -217,57 +241,68 @@ def _bottleneck(evidence: Evidence, totals: Totals) -> Diagnosis:
     if cause == "wake-ups" and absent:
         finding = f"Bound by idle threads: the mean worker waits for {percent(totals.idle_share)} of a token"
     if advice := _advice(cause, evidence):
-        return Diagnosis(cause, finding, advice, _gain(lost[cause]))
+        step, change = advice
+        return Diagnosis(cause, finding, step, _gain(lost[cause]), change)
     return Diagnosis(cause, finding, "this would matter less in a larger model", None)
 
 
-def _advice(cause: str, evidence: Evidence) -> str | None:
+def _advice(cause: str, evidence: Evidence) -> tuple[str, Change | None] | None:
     """What the user can do about one of `OVERHEADS`, if anything."""
     if cause == "wake-ups" and evidence.threads > (evidence.cores or evidence.threads):
-        return "use no more threads than there are cores"
+        return "use no more threads than there are cores", Change(threads=evidence.cores)
     if evidence.dequantises:
         benefits = {
             "bus": "keeps weights and activations on the GPU",
             "launches": "launches fused kernels as one graph",
             "wake-ups": "never sleeps between matmuls",
         }
-        return f"try {_fused_backend(evidence)}, which {benefits.get(cause, 'compiles the whole token')}"
+        backend, benefit = _fused_backend(evidence), benefits.get(cause, "compiles the whole token")
+        return f"try the {backend} backend, which {benefit}", Change(backend)
+    fewer = Change(threads=evidence.threads // 2)
     return {
-        "launches": "make longer runs, on the cuda-persistent backend",
-        "wake-ups": "use fewer threads" if evidence.threads > 1 else None,
-        "attention": "keep the prompt and the text shorter",
-        "sampling": "set the temperature to 0, if it is higher",
+        "launches": ("make longer runs, on the cuda-persistent backend", Change("cuda-persistent")),
+        "wake-ups": ("use fewer threads", fewer) if evidence.threads > 1 else None,
+        "attention": ("keep the prompt and the text shorter", None),
+        "sampling": ("set the temperature to 0, if it is higher", None),
     }.get(cause)
 
 
 def _memory_bound(evidence: Evidence, totals: Totals) -> Diagnosis:
     finding = f"Bound by memory: it reads at {percent(totals.limit_share)} of the limit"
     if kept := _q4_share(evidence):
-        return Diagnosis("memory", finding, _try_q4(evidence), _gain(totals.matmul_share * (1 - kept)))
-    more = "more threads on the threads backend, or " if _spare_cores(evidence) else ""
-    return Diagnosis("memory", finding, f"try {more}a smaller model", None)
+        return _advise_q4(Diagnosis("memory", finding, "", _gain(totals.matmul_share * (1 - kept))), evidence)
+    change = _more_threads(evidence)
+    more = "more threads on the threads backend, or " if change else ""
+    return Diagnosis("memory", finding, f"try {more}a smaller model", None, change)
 
 
 def _slow_matmuls(evidence: Evidence, totals: Totals, gain: float | None) -> Diagnosis:
     rate, chain, each_us = totals.thread_gflop_s, totals.chain_gflop_s, totals.matmul_stage_us
-    try_fused = f"try {_fused_backend(evidence)}"
+    fused = Change(_fused_backend(evidence))
+    try_fused = f"try the {fused.backend} backend"
     # A fused backend is vectorised, whatever its speed.
     if evidence.dequantises and rate and chain and _NEAR_CHAIN[0] <= rate / chain <= _NEAR_CHAIN[1]:
         finding = (
             f"Bound by arithmetic at scalar speed: matmuls do {number(rate)} GFLOP/s a thread, "
             f"and one scalar chain {number(chain)}"
         )
-        return Diagnosis("arithmetic", finding, f"{try_fused}, which is compiled and vectorised", gain)
+        return Diagnosis("arithmetic", finding, f"{try_fused}, which is compiled and vectorised", gain, fused)
     if evidence.on_gpu and each_us and each_us < _SHORT_KERNEL_US:
         finding = f"Bound by latency: a matmul stage lasts {duration(each_us)}, too short to fill the GPU"
         if evidence.dequantises:
-            return Diagnosis("latency", finding, f"{try_fused}, which starts each kernel early", gain)
+            return Diagnosis("latency", finding, f"{try_fused}, which starts each kernel early", gain, fused)
         return Diagnosis("latency", finding, "a larger model would come nearer the limit", None)
     finding = f"Bound by arithmetic or slow loads: matmuls take {percent(totals.matmul_share)} of a token"
     if totals.matmul_limit_share:
         finding += f", and read at {percent(totals.matmul_limit_share)} of the limit"
     if evidence.dequantises:
-        return Diagnosis("arithmetic", finding, f"{try_fused}, whose matmuls are tuned for decoding", gain)
+        step = f"{try_fused}, whose matmuls are tuned for decoding"
+        return Diagnosis("arithmetic", finding, step, gain, fused)
     # More threads or another precision would move the limit itself, so the gain is not known.
-    more = "more threads on the threads backend, or " if _spare_cores(evidence) else ""
-    return Diagnosis("arithmetic", finding, f"try {more}another precision", None)
+    if change := _more_threads(evidence):
+        return Diagnosis("arithmetic", finding, "try more threads on the threads backend", None, change)
+    weight_bytes = _weight_bytes(evidence) or _Q8_BYTES
+    precision = "q4_0" if abs(weight_bytes - _Q8_BYTES) < 0.1 else "q8_0"  # q8_0 is the simplest to unpack.
+    cost = _QUALITY if weight_bytes > _Q8_BYTES - 0.1 else None
+    step = f"try another precision, such as {precision}"
+    return Diagnosis("arithmetic", finding, step, None, Change(precision=precision), cost)

@@ -1,8 +1,10 @@
-"""CPU and GPU utilisation, sampled on a thread of their own."""
+"""How busy the CPU, each of a backend's threads and the GPU are, sampled on a thread of their own."""
 
+import contextlib
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import psutil
@@ -33,6 +35,36 @@ class Reading:
     gpm_percent: Mapping[str, float] = field(default_factory=dict)
     gpm_refusal: str | None = None
     load: CpuLoad = field(default_factory=CpuLoad)  # since the reading before
+    thread_percent: Mapping[str, float] = field(default_factory=dict)  # of one core, by the thread's lane
+
+
+def thread_seconds(ids: Collection[int]) -> dict[int, float]:
+    """The CPU time so far of those threads that are alive. macOS does not give it by a thread's id."""
+    found: dict[int, float] = {}
+    if sys.platform == "linux":  # Its clock for each thread is exact, and far cheaper than psutil's files.
+        for id_ in ids:
+            with contextlib.suppress(OSError):
+                found[id_] = time.clock_gettime(~id_ << 3 | 6)  # as pthread_getcpuclockid makes it
+    elif ids:
+        with contextlib.suppress(psutil.Error, OSError):
+            threads = psutil.Process().threads()
+            found = {one.id: one.user_time + one.system_time for one in threads if one.id in ids}
+    return found
+
+
+class ThreadSampler:
+    def __init__(self) -> None:
+        self._last: tuple[float, dict[int, float]] = time.monotonic(), {}
+
+    def read(self, ids: Mapping[str, int]) -> dict[str, float]:
+        """Each thread's percentage of a core since the last call. A thread that is new is left out."""
+        (then, before), self._last = self._last, (time.monotonic(), thread_seconds(ids.values()))
+        now, after = self._last
+        return {
+            name: min(100, 100 * (after[id_] - before[id_]) / max(now - then, 1e-6))
+            for name, id_ in ids.items()
+            if id_ in before and id_ in after
+        }
 
 
 class TelemetrySampler:
@@ -73,18 +105,20 @@ class Telemetry:
         find_gpu: Callable[[], Gpu | None],
         gpu_busy_ns: Callable[[], int],
         emit: Callable[[Reading], None],
+        find_threads: Callable[[], Mapping[str, int]] = dict,
     ) -> None:
+        """`find_threads` gives the system's id for each thread of the backend in use."""
         self._closed = threading.Event()
 
         def watch() -> None:
-            gpu, sampler, meter = None, None, CpuLoadMeter()
+            gpu, sampler, meter, threads = None, None, CpuLoadMeter(), ThreadSampler()
             while True:
                 in_use = find_gpu()
                 if sampler is None or in_use != gpu:
                     gpu, sampler = in_use, TelemetrySampler(in_use, gpu_busy_ns)
                 if self._closed.wait(PERIOD_S):
                     return
-                emit(replace(sampler.read(), load=meter.lap()))
+                emit(replace(sampler.read(), load=meter.lap(), thread_percent=threads.read(find_threads())))
 
         self._thread = threading.Thread(target=watch, name="telemetry", daemon=True)
         self._thread.start()

@@ -6,6 +6,7 @@ the other view puts each kernel's own time on a logarithmic axis.
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QRectF
 
@@ -18,10 +19,14 @@ from ..charts import scales
 from ..charts.captions import Caption
 from ..charts.chart import Chart, CsvRow
 from ..charts.legend import stage_key
+from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
 from .history import History
+
+if TYPE_CHECKING:
+    from ..charts.plot import Plot
 
 _MOST_ROWS = 10
 _THICKEST_PIXELS = 48
@@ -44,14 +49,14 @@ def _describe(record: Record, kernel: str, us: float, share: float) -> str:
         time=figures.duration(us),
         share=figures.percent(share),
     )
-    return f"{words}\n{describe_kernel(kernel)}"
+    return "\n".join([words, describe_kernel(kernel), tr("Click to see its code.")])
 
 
 class KernelChart(Chart):
     name = "kernels"
     lesson = QT_TR_NOOP(
-        "Where one token's time goes, on each backend. Matmuls are blue, and + marks a kernel that fuses "
-        "several stages."
+        "Where one token's time goes, on each backend. A + marks a kernel that fuses several stages. Click a "
+        "stage to see its code."
     )
     period_s = 1.0
 
@@ -59,6 +64,19 @@ class KernelChart(Chart):
         view = choice({tr("Shares"): "shares", tr("Times"): "times"}, "quiet")
         super().__init__(tr("Time per kernel"), view)
         self.view, self._history, self._backends = view, history, list(backends)
+        self._drawn_kernels: list[tuple[QRectF, Record, str]] = []  # each one's place, run and name
+        self._pointer = PlotMouse(self)
+        self._pointer.clicked_at.connect(self._pick)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _pick(self, x: float, y: float) -> None:
+        """The kernel that is nearest to the click, in the row that was clicked."""
+        in_row = [one for one in self._drawn_kernels if abs(one[0].center().y() - y) <= 0.5]
+        if nearest := min(in_row, key=lambda one: max(one[0].left() - x, x - one[0].right()), default=None):
+            _, record, kernel = nearest
+            self.stage_picked.emit(main_stage(kernel), record.backend)
 
     def revision(self) -> Hashable:
         return self._history.token_revision, self.view.currentIndex()
@@ -106,6 +124,7 @@ class KernelChart(Chart):
                     texts = f"{name} {figures.duration(us)}", name, stage + "+" * ("+" in name)
                     captions.append(Caption(left, -index, texts, theme.ink_on(colours[-1]), left + share))
                 left += share
+        self._drawn_kernels = [(box, one[0], one[1]) for box, one in zip(boxes, kernels, strict=True)]
         with self.plot.drawing(_SHARES, y, totals):
             self.plot.boxes(boxes, colours, theme.current().card)
             self.plot.captions(captions)
@@ -121,6 +140,9 @@ class KernelChart(Chart):
         times = [us for *_, us, _ in kernels]
         x = scales.logarithmic(min(times), max(times), text=lambda us: figures.duration(us, short=True))
         with self.plot.drawing(x, y, totals):
+            self._drawn_kernels = [
+                (self.plot.spot(us, place), run, name) for place, run, name, us, _ in kernels
+            ]
             for stage, colour in STAGE_COLOURS.items():
                 if spots := [(us, place) for place, _, name, us, _ in kernels if main_stage(name) == stage]:
                     self.plot.dots([us for us, _ in spots], [place for _, place in spots], colour, "s")

@@ -4,8 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from PySide6.QtCore import Qt
-
 from ...core.model.stages import STAGES, stage_us
 from ...core.results.records import Record
 from ...core.system import figures
@@ -17,8 +15,6 @@ from ..charts.marks import SYMBOLS, Curve, Figure, Point, draw_curves, size_scal
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button, choice
 from .history import History
-
-_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 
 
 def _value(record: Record, stage: str | None) -> float:
@@ -34,28 +30,33 @@ def _describe(record: Record, stage: str | None) -> str:
     return f"{record.variant}, {record.precision}: {figure}\n{size}"
 
 
+def _setting(record: Record) -> str:
+    """The setup without its backend, such as "q8_0 ×2"."""
+    return record.precision + record.variant.removeprefix(record.backend)
+
+
 def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
-    """Colour is the backend, shape is the precision, and random weights are hollow. Returns the legend."""
+    """Colour is the backend, shape is the `_setting`, and random weights are hollow. Returns the legend."""
     records = [record for record in records if record.model_n_params and _value(record, stage)]
     if not records:
         return []
     colours = theme.current()
-    symbols = dict(zip(dict.fromkeys(record.precision for record in records), itertools.cycle(SYMBOLS)))
-    lines: dict[tuple[str, str, str], list[Point]] = defaultdict(list)
+    symbols = dict(zip(dict.fromkeys(map(_setting, records)), itertools.cycle(SYMBOLS)))
+    lines: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for one in records:
         figure = Figure(_value(one, stage), _describe(one, stage), None if stage else one.stddev_ts)
-        point = Point(one.model_n_params or 0, figure, bool(one.random_weights))
-        lines[one.backend, one.variant, one.precision].append(point)
-    keys, curves = dict[str, Key](), list[Curve]()
-    for (backend, variant, precision), points in lines.items():
-        variants = list(dict.fromkeys(one.variant for one in records if one.backend == backend))
-        colour, style = colours.backend(backend), _STYLES[variants.index(variant) % len(_STYLES)]
-        keys[variant] = Key(variant, colour, "o" if style == _STYLES[0] else style)
-        curves.append(Curve(points, colour, symbols[precision], style))
+        lines[one.backend, _setting(one)].append(
+            Point(one.model_n_params or 0, figure, bool(one.random_weights))
+        )
+    keys = {backend: Key(backend, colours.backend(backend)) for backend, _ in lines}
+    curves = [
+        Curve(points, colours.backend(backend), symbols[setting])
+        for (backend, setting), points in lines.items()
+    ]
     values = [_value(record, stage) for record in records]
     y = scales.logarithmic(min(values), max(values), scales.log_label(tr("µs a token") if stage else "tok/s"))
     draw_curves(chart.plot, curves, size_scale([record.model_n_params or 0 for record in records]), y)
-    shapes = [Key(precision, colours.muted, symbol) for precision, symbol in symbols.items()]
+    shapes = [Key(setting, colours.muted, symbol) for setting, symbol in symbols.items()]
     hollow = [Key(tr("random weights"), colours.muted, hollow=True)] * any(
         one.random_weights for one in records
     )

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from ...core.backend.tally import Tally
 from ...core.bench.live_log import LiveRun
-from ...core.profile.diagnosis import diagnose, share_of_limit
+from ...core.profile.diagnosis import Diagnosis, diagnose, share_of_limit
 from ...core.system import figures
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, Elided, Sentence, as_tooltip, column, holding, row
+from .advice import Advice
 from .history import History
 
+_BUTTON_PIXELS = 24  # The sentence's line is this high with or without a button, so that nothing jumps.
 _TILES = (
     (
         QT_TR_NOOP("tokens a second"),
@@ -30,8 +32,8 @@ _TILES = (
 )
 
 
-def _explain(run: LiveRun, recent: Tally) -> str:
-    """A diagnosis from the last second's bandwidth and CPU load, and the whole run's kernel times."""
+def _explain(run: LiveRun, recent: Tally) -> Diagnosis | str:
+    """From the last second's bandwidth and CPU load, and the whole run's kernel times; or why not."""
     evidence = replace(run.recorder.evidence(run.recent_load()), gb_s=recent.gb_s)
     if (found := diagnose(evidence)) is None:
         return tr("This backend has not timed its kernels yet.")
@@ -39,7 +41,7 @@ def _explain(run: LiveRun, recent: Tally) -> str:
         as_a_whole = diagnose(replace(evidence, busy=True))
         if as_a_whole and as_a_whole.cause == "busy":
             return tr("Other programs slowed this run's earlier tokens. Clear the charts to measure afresh.")
-    return found.sentence
+    return found
 
 
 class Tiles(Card):
@@ -52,10 +54,17 @@ class Tiles(Card):
         tiles = [holding(column(*pair, spacing=0)) for pair in zip(values, self.captions, strict=True)]
         for tile, (_, tip) in zip(tiles, _TILES, strict=True):
             tile.setToolTip(as_tooltip(tr(tip)))
-        layout = column(row(*tiles), self.sentence, spacing=6)
-        layout.setContentsMargins(14, 8, 14, 9)
+        self._advice: Advice | None = None
+        self._last_line = row(self.sentence)
+        self._last_line.addStrut(_BUTTON_PIXELS)
+        layout = column(row(*tiles), self._last_line, spacing=2)
+        layout.setContentsMargins(14, 8, 10, 6)
         self.setLayout(layout)
         self.refresh(reading_pace=False)
+
+    def advise_with(self, advice: Advice) -> None:
+        self._advice = advice
+        self._last_line.addWidget(advice)
 
     def refresh(self, reading_pace: bool) -> None:
         history, run = self._history, self._history.run
@@ -63,7 +72,7 @@ class Tiles(Card):
         first_ns, first_by = history.first_token or (None, None)
         self.speed.setText(figures.number(recent.tok_s))
         self.first_token.setText(figures.duration(first_ns and first_ns / 1000))
-        self.bandwidth.setText(f"{figures.number(recent.gb_s)} GB/s" if recent.gb_s else figures.DASH)
+        self.bandwidth.setText(figures.bandwidth(recent.gb_s))
         self.share.setText(figures.percent(share_of_limit(recent.gb_s, limit_gb_s)))
         captions = [tr(caption) for caption, _ in _TILES]
         if run:
@@ -75,16 +84,19 @@ class Tiles(Card):
         if run and first_by and first_by.backend != run.record.backend:
             captions[1] = tr("to first token on {backend}", backend=first_by.backend)
         if limit_gb_s:
-            captions[3] = tr("of the {limit} GB/s limit", limit=figures.number(limit_gb_s))
+            captions[3] = tr("of the {limit} limit", limit=figures.bandwidth(limit_gb_s))
         for widget, caption in zip(self.captions, captions, strict=True):
             widget.setText(caption)
-        if history.provisional:
-            self.sentence.setText(
-                tr("The grey words were made while something was loading, and no figure counts them.")
-            )
-        elif run and recent.tokens:
-            self.sentence.setText(_explain(run, recent))
-        else:
-            self.sentence.setText(
-                tr("Each token reads every weight once, so the speed of memory sets the limit.")
-            )
+        found = self._finding(recent)
+        words, diagnosis = (found, None) if isinstance(found, str) else (found.sentence, found)
+        if self._advice:
+            self._advice.offer(diagnosis)
+            words = self._advice.words or words
+        self.sentence.setText(words)
+
+    def _finding(self, recent: Tally) -> Diagnosis | str:
+        if self._history.provisional:
+            return tr("The grey words were made while something was loading, and no figure counts them.")
+        if (run := self._history.run) and recent.tokens:
+            return _explain(run, recent)
+        return tr("Each token reads every weight once, so the speed of memory sets the limit.")

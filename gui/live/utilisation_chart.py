@@ -1,5 +1,6 @@
-"""How busy the CPU and GPU are, with the GPU's memory and power, on the speed chart's time axis."""
+"""How busy the CPU, each thread, other programs and the GPU are, on the speed chart's time axis."""
 
+import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
@@ -14,7 +15,9 @@ from ..charts.legend import Key
 from ..language import QT_TR_NOOP, tr
 from .history import History
 from .speed_chart import mark_switches, stretches
+from .thread_lanes import Lanes, Readings
 
+_FRAME_PIXELS = 66  # of a chart's height, for its title, margins and time axis
 _DASHED = {"others": Qt.PenStyle.DashDotLine, "memory": Qt.PenStyle.DotLine, "power": Qt.PenStyle.DashLine}
 
 
@@ -49,7 +52,7 @@ def _caveats(reading: Reading | None) -> str:
     if reading is None:
         return ""
     if reading.gpu is None:
-        return tr("CPU only: no NVIDIA GPU is in use. A greyed CUDA button says why.")
+        return tr("No NVIDIA GPU is in use.")
     refusals, notes = reading.refusals, []
     if "utilisation" in refusals:
         notes.append(tr("GPU use is from our own time stamps."))
@@ -60,11 +63,17 @@ def _caveats(reading: Reading | None) -> str:
     return " ".join([*notes, *dict.fromkeys(f"{reason}." for reason in refusals.values())])
 
 
+def _hints(readings: Readings, top: float) -> Iterator[tuple[QRectF, str]]:
+    for at_s, reading in readings:
+        yield QRectF(at_s - PERIOD_S, 0, PERIOD_S, top), "\n".join(_words(reading).values())
+
+
 class UtilisationChart(Chart):
     name = "utilisation"
     lesson = QT_TR_NOOP(
         "This program's and other programs' shares of the usable cores, and how often the GPU has a kernel "
-        "to run. Busy is not the same as near the limit."
+        "to run. Each strip below is a thread: the stronger its colour, the busier it was. A thread that "
+        "spins while it waits is busy too, so busy is not the same as near the limit."
     )
     period_s = 0.58
 
@@ -84,13 +93,22 @@ class UtilisationChart(Chart):
         full_w = max(reading.gpu_power_limit_w or reading.gpu_power_w or 0 for _, reading in readings)
         samples = [_percentages(reading, full_w) for _, reading in readings]
         top = 100 * max(1, round(max(reading.cpu_percent for _, reading in readings) / 100 + 0.3))
-        ticks = tuple((top * quarter / 4, f"{top * quarter // 4}%") for quarter in range(5))
-        y, keys = scales.Scale(-0.02 * top, top * 1.08, ticks, tr("of capacity")), []
+        threads = max(len(reading.thread_percent) for _, reading in readings)
+        words_pixels = (
+            _FRAME_PIXELS + self.legend.height() + bool(note) * self.note.heightForWidth(self.width())
+        )
+        lanes = Lanes.under(1.08 * top, threads, max(60, self.height() - words_pixels))
+        ticks = [(top * half / 2, f"{top * half // 2}%") for half in range(3)]
+        y, keys = scales.Scale(lanes.bottom - 0.02 * top, 1.08 * top, (*ticks, *lanes.ticks())), []
         latest = readings[-1][1]
         if history.run:  # The legend gives the figure that the diagnosis quotes.
             latest = replace(latest, load=history.run.recent_load())
         with self.plot.drawing(x, y):
-            mark_switches(self, stretches(history, x), y)
+            mark_switches(self, stretches(history, x), replace(y, low=0))
+            if cells := list(lanes.cells(readings)):
+                backdrop = QRectF(x.low, y.low, x.high - x.low, lanes.top - y.low)  # hides the grid
+                self.plot.boxes([backdrop], [colours.card])
+                self.plot.boxes([box for box, _ in cells], [colour for _, colour in cells])
             for sensor, words in _words(latest).items():
                 style, colour = (
                     _DASHED.get(sensor, Qt.PenStyle.SolidLine),
@@ -100,12 +118,8 @@ class UtilisationChart(Chart):
                     [at_s for at_s, _ in readings], [one[sensor] for one in samples], colour, 1.5, style
                 )
                 keys.append(Key(words, colour, style))
-            self.plot.hint_with(
-                lambda: (
-                    (QRectF(at_s - PERIOD_S, 0, PERIOD_S, top), "\n".join(_words(reading).values()))
-                    for at_s, reading in readings
-                )
-            )
+            self.plot.hint_with(lambda: itertools.chain(_hints(readings, top), lanes.hints(readings)))
+        keys += [Key(tr("busy thread"), colours.accent, "s")] * bool(threads)
         self.explain(keys, note)
 
     def rows(self) -> Iterator[CsvRow]:
@@ -117,6 +131,7 @@ class UtilisationChart(Chart):
                 ("gpu_busy_time" if stamped else "gpu_utilisation", reading.gpu_percent, "%"),
                 ("gpu_memory", reading.gpu_memory_bytes, "bytes"),
                 ("gpu_power", reading.gpu_power_w, "W"),
+                *((f"thread_utilisation:{name}", one, "%") for name, one in reading.thread_percent.items()),
             ):
                 if value is not None:
                     yield CsvRow(metric, value, unit, round(at_s, 3))

@@ -1,5 +1,6 @@
-"""Choosing a model, and its tokenizer if it lacks one, and remembering both."""
+"""Choosing a model and remembering it, and showing problems with a way out where there is one."""
 
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
@@ -7,12 +8,13 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.engine import commands, events
 from ...core.hub.downloads import use_mirror
+from ...core.hub.substitute import substitute_for
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
 from ..bridge import Bridge
 from ..language import tr
 from ..widgets import files
-from ..widgets.notices import Banner
+from ..widgets.notices import Banner, Offer
 from .library import LibraryDialog
 
 
@@ -25,8 +27,8 @@ class Opener(QObject):
         self.library: LibraryDialog | None = None
         self._asked: commands.Open | None = None
         self._run = False
-        self._needs_tokenizer = ""
-        banner.action.clicked.connect(self._ask_tokenizer)
+        self._opening = False  # the engine has begun on `_asked`, and has not finished
+        self._pending = False  # `_asked` has neither opened, failed nor been cancelled
         bridge.listeners.append(self._hear)
         try:
             use_mirror(settings.mirror)
@@ -40,6 +42,7 @@ class Opener(QObject):
             tokenizer = tokenizer or self._settings.tokenizers.get(reference)
             still_there = Path(tokenizer) if tokenizer and Path(tokenizer).exists() else None
             self._asked, self._run = commands.Open(reference, still_there, context), run
+            self._pending, self._opening = True, False
             self._banner.hide()
             self._bridge.send(self._asked)
 
@@ -55,15 +58,35 @@ class Opener(QObject):
     def ask_folder(self) -> None:
         self.open(files.ask_folder(self._window))
 
-    def _ask_tokenizer(self) -> None:
+    def _ask_tokenizer(self, reference: str) -> None:
         if path := files.ask_file(self._window, tr("Choose the model's tokenizer"), files.TOKENIZERS):
-            self.open(self._needs_tokenizer, self._asked and self._asked.context, tokenizer=path)
+            self.open(reference, self._asked and self._asked.context, tokenizer=path)
+
+    def _way_out(self, problem: events.Problem) -> Offer | None:
+        if problem.needs_tokenizer:
+            return Offer(tr("Choose a tokenizer…"), partial(self._ask_tokenizer, problem.needs_tokenizer))
+        if not (self._pending and self._asked and (substitute := substitute_for(self._asked.reference))):
+            return None
+        if substitute.same_size:
+            reason = tr(
+                "Random weights of the same size need no download and run as fast, but write no words."
+            )
+        else:
+            reason = tr("Random weights need no download and show this machine's speed, but write no words.")
+        text = tr("Run {size} random weights", size=substitute.shape)
+        return Offer(text, partial(self.open, substitute.reference), reason)
 
     def _hear(self, event: object) -> None:
         match event:
             case events.Problem():
-                self._needs_tokenizer = event.needs_tokenizer or ""
+                self._banner.say(event.message, "problem", self._way_out(event))
+                self._pending = False
+            case events.Working(message=None) if self._opening:
+                self._pending = False
+            case events.Working():
+                self._opening = event.message is not None
             case events.ModelOpened():
+                self._pending = False
                 run, self._run = self._run, False
                 self.opened.emit(event, run)
                 self._remember(event.model.source)

@@ -27,6 +27,7 @@ class WelcomePage(QWidget):
         self.open_file, self.library = button(tr("Open…")), button(tr("Model library…"))
         self.compare = button(tr("Compare…"), tip=tr("Sweeps, stored runs and imported results"))
         self.lab = button(tr("Lab…"), tip=tr("Edit, check and time a kernel"))
+        self.report = button(tr("Make a report"))
         self.activity = Activity(bridge)
         icon = label()
         icon.setPixmap(QIcon(str(RESOURCES / "icon.svg")).pixmap(64, 64))
@@ -52,9 +53,18 @@ class WelcomePage(QWidget):
             label(tr("Random weights, no download:"), "muted"),
             *shapes,
         )
-        middle = holding(column(row(icon, words, None, spacing=18), cards, others, self.activity, spacing=22))
+        offers = column(cards, self._report_card(), spacing=12)
+        heading = row(icon, words, None, spacing=18)
+        middle = holding(column(heading, offers, others, self.activity, spacing=22))
         middle.setFixedWidth(max(920, others.sizeHint().width()))
         self.setLayout(column(None, row(None, middle, None), None))
+
+    def _report_card(self) -> Card:
+        words = tr("Three model sizes, naive against threads and CUDA, with figures and CSV. No download.")
+        title = label(tr("Or measure this machine"), "title")
+        layout = row(title, label(words, "muted"), None, self.report, spacing=12)
+        layout.setContentsMargins(14, 10, 14, 10)
+        return Card(layout)
 
     def _offer(self, reference: str, text: str, role: str) -> QPushButton:
         self.offers[reference] = offer = button(text, role)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QObject, QPointF, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QPen, QShortcut
-from PySide6.QtWidgets import QAbstractButton, QGridLayout, QSizePolicy, QWidget
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QWidget
 
 from ...core.backend.options import BackendOptions
 from ...core.backend.registry import AUTO
@@ -18,69 +18,18 @@ from ...core.model.quant import PRECISIONS
 from ...core.system.cores import threads_beside_window, usable_cores
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
-from .. import glossary, theme
+from .. import glossary
 from ..bridge import BackendsChanged, Bridge, Measuring
 from ..language import tr
-from ..style import font
-from .basics import as_tooltip, button, choice, column, holding, label, row, tab_through, whole_number
-
-_KEPT_A_ROW = 5
-
-
-class BackendButton(QAbstractButton):
-    """A backend that cannot run is greyed, but its button can still be pressed to learn why."""
-
-    def __init__(self, spec: BackendSpec, key: str) -> None:
-        super().__init__()
-        self.spec, self.key = spec, key
-        self.selected = False
-        self.unavailable_reason: str | None = None
-        self.setText(spec.id)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
-        self.set_unavailable_reason(None)
-
-    def set_unavailable_reason(self, reason: str | None) -> None:
-        self.unavailable_reason = reason
-        how = tr("Press {key} to switch to it, even in mid-sentence.", key=self.key) if self.key else ""
-        self.setToolTip(as_tooltip(f"{glossary.of_backend(self.spec)}\n{reason or how}"))
-        self.update()
-
-    def sizeHint(self) -> QSize:
-        return QSize(QFontMetrics(font(12, bold=True)).horizontalAdvance(self.text()) + 40, 32)
-
-    def paintEvent(self, e: QPaintEvent) -> None:
-        colours, usable = theme.current(), self.isEnabled() and not self.unavailable_reason
-        colour = colours.backend(self.spec.id)
-        outline = QRectF(self.rect()).adjusted(1, 1, -1, -1)
-        text_font = font(12, bold=self.selected)
-        left = (self.width() - QFontMetrics(text_font).horizontalAdvance(self.text()) - 22) / 2
-        badge = QRectF(left, outline.center().y() - 8, 16, 16)
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            edge = colours.text if self.hasFocus() else colour if self.selected else colours.border
-            painter.setPen(QPen(QColor(edge), 2 if self.selected or self.hasFocus() else 1))
-            fill = colours.window if not usable else colours.raised if self.underMouse() else colours.card
-            painter.setBrush(theme.faded(colour, 0.18) if self.selected else QColor(fill))
-            painter.drawRoundedRect(outline, 7, 7)
-
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colour if usable else colours.border))
-            painter.drawRoundedRect(badge, 4, 4)
-            painter.setFont(font(10, bold=True))
-            painter.setPen(theme.ink_on(colour) if usable else colours.faint)
-            painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, self.key)
-
-            painter.setFont(text_font)
-            painter.setPen(colours.text if usable else colours.faint)
-            painter.drawText(QPointF(left + 22, outline.center().y() + 4), self.text())
+from .backend_row import BackendButton, BackendRow
+from .basics import as_caption, as_tooltip, button, choice, holding, label, row, whole_number
 
 
 class BackendControls(QObject):
     """`button_row` and `options` are its two widgets, which the window places."""
 
     refused = Signal(str)
+    code_asked = Signal(str)  # of a backend that cannot run
     changed = Signal()
 
     def __init__(self, bridge: Bridge, settings: Settings, parent: QWidget) -> None:
@@ -97,14 +46,13 @@ class BackendControls(QObject):
             spec.id: BackendButton(spec, str(number) if number < 10 else "")
             for number, spec in enumerate(bridge.registry.specs, 1)
         }
-        self._kept = QGridLayout()
-        self._kept.setSpacing(4)
-        self._kept.setColumnStretch(_KEPT_A_ROW, 1)
-        self.button_row = holding(column(row(*self.buttons.values(), spacing=4), self._kept, spacing=4))
+        self.listed: list[BackendButton] = []  # without the kept kernels that have been removed
+        self.button_row = BackendRow()
+        self.button_row.code_asked.connect(self.code_asked)
         for one in self.buttons.values():
             one.clicked.connect(partial(self._pick, one))
             if one.key:  # The second works while typing, too.
-                shortcut = QShortcut(one)
+                shortcut = QShortcut(self.button_row)
                 shortcut.setKeys([QKeySequence(one.key), QKeySequence(f"Ctrl+{one.key}")])
                 shortcut.activated.connect(one.click)
 
@@ -146,22 +94,20 @@ class BackendControls(QObject):
         self._select()
 
     def _list_kept(self) -> None:
-        """The user's own kernels have rows below. One that is gone is hidden: events may still name it."""
-        while item := self._kept.takeAt(0):
-            if widget := item.widget():
-                widget.hide()
-        for place, spec in enumerate(self._bridge.registry.kept()):
+        """A kept kernel that is gone still has a button, out of sight, because events may name it."""
+        self.listed = [self.buttons[spec.id] for spec in self._bridge.registry.specs]
+        for spec in self._bridge.registry.kept():
             if spec.id not in self.buttons:
                 self.buttons[spec.id] = one = BackendButton(spec, "")
                 one.clicked.connect(partial(self._pick, one))
                 one.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-                one.addAction(tr("Remove this backend")).triggered.connect(partial(self._forget, spec.id))
+                removal = one.addAction(as_caption(tr("Remove {backend}", backend=spec.id)))
+                removal.triggered.connect(partial(self._forget, spec.id))
             one = self.buttons[spec.id]
             one.spec = spec
             one.set_unavailable_reason(None)
-            self._kept.addWidget(one, *divmod(place, _KEPT_A_ROW))
-            one.show()
-        tab_through(self.button_row, self.buttons.values())
+            self.listed.append(one)
+        self.button_row.hold(self.listed)
 
     def _forget(self, name: str) -> None:
         if self.setup.backend == name:
@@ -177,8 +123,21 @@ class BackendControls(QObject):
         """The setup in use, on each backend that this machine can run, whatever the model."""
         return [replace(self.setup, backend=spec.id) for spec in self._bridge.registry.available()]
 
+    def can_run(self, setup: BackendOptions) -> bool:
+        return any(one.spec.id == setup.backend and not one.unavailable_reason for one in self.listed)
+
+    def adopt(self, setup: BackendOptions) -> None:
+        """Select `setup`, and remember what it changes as if the user had picked that."""
+        if setup.backend != self.setup.backend:
+            self._settings.backend, self._remembered = setup.backend, None
+        if setup.threads != self.setup.threads:
+            self._remember_threads(setup.threads)
+        self._settings.precision = setup.precision
+        self._select(**vars(setup))
+
     def _pick(self, picked: BackendButton) -> None:
         if picked.unavailable_reason:
+            self.code_asked.emit(picked.spec.id)
             self.refused.emit(
                 tr("{backend} cannot run. {reason}", backend=picked.spec.id, reason=picked.unavailable_reason)
             )
@@ -191,8 +150,11 @@ class BackendControls(QObject):
         self._select(precision=self._settings.precision)
 
     def _pick_threads(self, count: int) -> None:
-        self._settings.threads = None if count == threads_beside_window() else count
+        self._remember_threads(count)
         self._select(threads=count)
+
+    def _remember_threads(self, count: int) -> None:
+        self._settings.threads = None if count == threads_beside_window() else count
 
     def _recall(self, reasons: Mapping[str, str | None]) -> None:
         """Go back to the last launch's backend if it can run the first model here; or else stay."""
@@ -225,6 +187,7 @@ class BackendControls(QObject):
             case events.Availability():
                 for name, one in self.buttons.items():
                     one.set_unavailable_reason(event.reasons.get(name))
+                self.button_row.hold(self.listed)
                 self._recall(event.reasons)
             case events.Selected():
                 self._show(event.setup)
@@ -249,6 +212,7 @@ class BackendControls(QObject):
         for one in self.buttons.values():
             one.selected = one.spec is self.spec
             one.update()
+        self.button_row.hold(self.listed)
         self.precision.setCurrentIndex(self.precision.findData(setup.precision))
         self.resident.setChecked(setup.tunables.resident)
         for box, value in ((self.threads, setup.threads), (self.block_threads, setup.tunables.block_threads)):

@@ -1,12 +1,23 @@
 """Notices that never block: a banner for messages, and a strip for work in progress."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from ...core.engine import events
 from ..bridge import Bridge, Measuring
 from ..language import tr
-from .basics import Card, Elided, button, label, row
+from .basics import Card, Elided, as_caption, button, label, row
+
+
+class Offer(NamedTuple):
+    """A way out of a problem."""
+
+    text: str  # on its button
+    act: Callable[[], object]
+    reason: str = ""  # why it helps, which follows the message
 
 
 class Banner(Card):
@@ -16,7 +27,9 @@ class Banner(Card):
         super().__init__(role="notice")
         self.message = label(wrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.action, dismiss = button(tr("Choose a tokenizer…")), button(tr("Dismiss"), "quiet")
+        self.action, dismiss = button(""), button(tr("Dismiss"), "quiet")
+        self._offer: Offer | None = None
+        self.action.clicked.connect(lambda: self._offer and self._offer.act())
         dismiss.clicked.connect(self.hide)
         layout = row(self.message, self.action, dismiss)
         layout.setContentsMargins(12, 6, 6, 6)
@@ -24,9 +37,11 @@ class Banner(Card):
         self.setLayout(layout)
         self.hide()
 
-    def say(self, message: str, role: str = "notice", with_action: bool = False) -> None:
-        self.message.setText(message)
-        self.action.setVisible(with_action)
+    def say(self, message: str, role: str = "notice", offer: Offer | None = None) -> None:
+        self._offer = offer
+        self.message.setText(f"{message}\n{offer.reason}" if offer and offer.reason else message)
+        self.action.setText(as_caption(offer.text) if offer else "")
+        self.action.setVisible(offer is not None)
         self.setProperty("role", role)
         self.style().polish(self)
         self.show()

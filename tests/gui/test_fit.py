@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 
 from llamascope.gui.charts.captions import Caption, place
 from llamascope.gui.style import font
-from llamascope.gui.widgets.backend_controls import BackendButton
+from llamascope.gui.widgets.backend_row import BackendButton
 from llamascope.gui.widgets.basics import Card, Elided, Sentence, column
 from support.data import data_file
 
@@ -145,6 +145,7 @@ def test_tab_reaches_every_control_and_each_shows_it(user, stories):
 
     form = window.compare.form
     window.turn_to(window.compare)
+    user.click(window.compare.side.custom)
     form.locate.setFocus()
     user.qtbot.keyClick(form.locate, Qt.Key.Key_Tab)
     assert form.backends.buttons["numpy"].hasFocus()  # made later than the rest, but next on the page

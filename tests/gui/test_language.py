@@ -12,6 +12,7 @@ from PySide6.QtCore import QCoreApplication, QLocale, Qt
 from PySide6.QtGui import QAction, QFontDatabase, QTextDocumentFragment, QTextLayout
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QHeaderView, QLabel, QTabBar, QWidget
 
+from llamascope.core.bench.experiments import EXPERIMENTS
 from llamascope.core.hub.catalogue import CATALOGUE
 from llamascope.core.model.quant import PRECISIONS
 from llamascope.core.model.stages import STAGES
@@ -92,16 +93,17 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     user.open(stories)
     for _ in user.every_view():
         seen |= set(texts_of(window))
-    assert {"【Live】", "【Run sweep】", "【Of the limit】", "【memory limit】"} < seen
+    assert {"【Live】", "【Custom sweep】", "【Of the limit】", "【memory limit】"} < seen
 
     # What is left is names, or is worded in core/.
-    profile, form, bar = window.profile, window.compare.form, window.lab.bar
+    profile, bar = window.profile, window.lab.bar
     allowed = {*STAGES, *PRECISIONS, *(spec.id for spec in REGISTRY.specs), "llama-bench", "stories260K"}
     allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
     allowed |= {profile.sentence.text(), profile.tables.note.text(), *bar.study_state.study.sweeps}
-    allowed |= {one.text() for one in form.experiments.values()} | set(
-        form.machine.unavailable_reasons.values()
-    )
+    allowed |= {one.question for one in EXPERIMENTS.values()} | {window.compare.findings.words.text()}
+    allowed |= set(window.compare.planner.machine.unavailable_reasons.values())
+    for group in window.controls.button_row.groups.values():
+        allowed |= {group.chip.text()}
     allowed |= {bar.study.itemData(index) for index in range(bar.study.count())} | {bar.bench.no_gpu}
     allowed |= {str(stories), "Markdown…", "Export..."}  # The last is in a menu of pyqtgraph's, never shown.
     allowed = {" ".join(words.split()) for words in allowed if words}

@@ -7,7 +7,7 @@ import pytest
 
 from llamascope.core.profile import wording
 from llamascope.core.profile.cost_model import Cost, CostModel
-from llamascope.core.profile.diagnosis import OVERHEADS, Evidence, diagnose, totals_of
+from llamascope.core.profile.diagnosis import OVERHEADS, Change, Evidence, diagnose, totals_of
 from llamascope.core.profile.report import Profile
 from llamascope.core.profile.rows import kernel_rows
 from llamascope.core.results.records import Record
@@ -109,6 +109,30 @@ def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(eviden
 def test_a_backend_that_is_advised_is_a_tuned_one_for_the_same_hardware(evidence):
     for name in re.findall(r"the (\S+) backend", diagnose(evidence).next_step):
         assert (REGISTRY.spec(name).on_gpu, REGISTRY.spec(name).dequantises) == (evidence.on_gpu, False)
+
+
+@pytest.mark.parametrize("evidence", [case[0] for case in CASES])
+def test_the_change_is_what_the_words_advise_and_fewer_bits_name_their_cost(evidence):
+    found = diagnose(evidence)
+    change = found.change or Change()
+    assert re.findall(r"the (\S+) backend", found.next_step) == [change.backend] * bool(change.backend)
+    assert re.findall(r"q\d_0", found.next_step) == [change.precision] * bool(change.precision)
+    assert ("quality" in found.sentence) == bool(change.precision)
+    if "more threads on" in found.next_step:
+        assert change.threads == evidence.cores > evidence.threads
+    elif re.search("fewer threads|no more threads", found.next_step):
+        assert 1 <= change.threads < evidence.threads
+    else:
+        assert change.threads is None
+
+
+@pytest.mark.parametrize(
+    ("bytes_a_weight", "precision", "costs"),
+    [(4, "q8_0", True), (34 / 32, "q4_0", True), (18 / 32, "q8_0", False)],
+)
+def test_another_precision_costs_quality_only_if_it_has_fewer_bits(bytes_a_weight, precision, costs):
+    found = diagnose(replace(token(40, bytes_a_weight, down=9000), threads=4))
+    assert (found.change, "quality" in found.sentence) == (Change(precision=precision), costs)
 
 
 def test_nothing_is_said_of_nothing_and_no_backend_is_named_in_the_evidence():
