@@ -51,7 +51,8 @@ def tour(window: Window, sweep: bool) -> None:
     wait("Warming up", lambda: window.bridge.state == "ended" and not window.activity.busy)
     page.history.clear()
     page.composer.tour.click()
-    wait("Touring", lambda: window.bridge.state == "ended")
+    wait("Touring", lambda: page.tour_log.complete and not window.activity.busy)
+    page.show_text()
     if sweep:
         page.size_chart.sweep.click()
         wait("Sweeping", page.size_chart.sweep.isEnabled)
@@ -72,6 +73,7 @@ def main() -> None:
     parser.add_argument("--scheme", default="light", help="light, dark or light,dark")
     parser.add_argument("--no-sweep", action="store_true", help="leave out the size sweep")
     parser.add_argument("--page", default="live", choices=("live", "compare", "profile", "lab", "quality"))
+    parser.add_argument("--tab", default="text", choices=("text", "code", "tour"), help="of the Live page")
     parser.add_argument("--threads", type=int, help="by default all cores but one")
     options = parser.parse_args()
     looks = list(itertools.product(options.size.split(","), options.scheme.split(",")))
@@ -95,6 +97,8 @@ def main() -> None:
         window.turn_to(next(page for page in window.pages if page.name == options.page))
         if window.page is window.live:
             tour(window, not options.no_sweep)
+            live = window.live
+            {"text": live.show_text, "code": live.show_code, "tour": live.show_tour}[options.tab]()
         else:
             press_main(window)
         window.page.setFocus()

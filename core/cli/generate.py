@@ -61,6 +61,9 @@ def generate(
     ] = BackendOptions.precision,
     positions: Annotated[int | None, typer.Option("--context", help="Positions in the KV cache.")] = None,
     chat: options.Chat = False,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A system prompt. It implies --chat.")
+    ] = None,
     switch: Annotated[
         list[str] | None, typer.Option(metavar="N:ID", help="Have ID make new token N (from 0) and the rest.")
     ] = None,
@@ -78,13 +81,19 @@ def generate(
         registry.settle(setup)  # A mistyped name is refused before any download.
     with options.terminal_progress() as progress:
         opened = open_model(model, tokenizer, progress)
-    conversation = Conversation(opened, prompt, chat)
+    chat = chat or system is not None
+    conversation = Conversation(opened, prompt, chat, system=system or "")
     loader = Loader(registry, opened, opened.context_for(positions, len(conversation.prompt_tokens) + length))
     for setup in setups.values():
         loader.require_possible(loader.settle(setup))
     session = Session(opened, loader.context)
     session.begin(conversation.prompt_tokens, sampling, length)
-    for note in (*opened.notes, *(["These weights are random: the text means nothing."] * opened.random)):
+    notes = list(opened.notes)
+    if opened.random:
+        notes.append("These weights are random: the text means nothing.")
+    if conversation.system_merged:
+        notes.append("This model's chat template has no system role, so --system opens your turn instead.")
+    for note in notes:
         print(note, file=sys.stderr)
 
     loaded_backends, tally, loaded = BackendCache(registry), Tally(), None

@@ -91,6 +91,25 @@ class BackendManager:
         self.opening, self.wanted = None, self._in_use if self.active or self._evicted else None
         self._evicted = False
 
+    def set_session_aside(self) -> None:
+        """Go on in an empty session. The present one keeps its tokens, for `resume_session`."""
+        if self.session:
+            self.resume_session(Session(self.session.model, self.session.context, Detail.TIMELINES))
+
+    def resume_session(self, session: Session) -> None:
+        """Give the backend to `session`, which prefills its tokens again, unless the model has changed."""
+        if (leaving := self.session) is None or leaving.model is not session.model:
+            return
+        self.session = session
+        try:
+            leaving.interrupt()
+            if self.active:
+                session.switch(self.active.backend)
+        except Exception as error:
+            self.fail(error)
+        finally:
+            leaving.abandon()
+
     def reconcile(self, failed: Hashable = None) -> None:
         """Start the next job, or cancel one that is no longer needed. The job `failed` is not retried."""
         try:

@@ -37,6 +37,8 @@ class Start:
     length: int  # new tokens
     chat: bool = False  # the prompt is a user's turn
     follow_up: bool = False  # it continues the conversation so far, and reuses its KV cache
+    system: str = ""  # a chat's system prompt
+    regenerate: bool = False  # a follow-up that takes the place of the last turn and its reply
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ class Pace:
 
 @dataclass(frozen=True)
 class Tour:
-    """Run `start` on every available backend, for a little while each. `Stop` or `Select` ends it."""
+    """Run `start` on every available backend, for a little while each.
+
+    `Stop`, `Start`, `Select` or `Open` ends it early. However it ends, the generation and the backend from
+    before it come back; a generation that was running is then paused.
+    """
 
     start: Start
     seconds_each: float = 2.0

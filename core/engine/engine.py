@@ -4,11 +4,13 @@ import queue
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..backend.loader import LoadedBackend
 from ..backend.options import BackendOptions
 from ..backend.protocols import TokenChunk
 from ..backend.registry import BackendRegistry
+from ..backend.sampler import Sampling
 from ..model.stages import gpu_ns
 from ..system import heap, log
 from ..system.environment import Gpu
@@ -21,6 +23,16 @@ from .session import CommittedChunk, Session
 from .tour import TourProgress
 
 _BURST_TOKENS, _BURST_PERIOD_S = 4, 0.25  # the reading pace
+
+
+class _Bookmark(NamedTuple):
+    """Where the user's generation stood when a tour began."""
+
+    status: events.StateChanged
+    start: commands.Start | None
+    start_pending: bool
+    conversation: Conversation | None
+    session: Session | None
 
 
 class Engine:
@@ -43,6 +55,7 @@ class Engine:
         self._begun_in: Session | None = None  # the session that `_conversation` runs in
         self._start_pending = False  # a `Start` is waiting for a model and a backend
         self._tour: TourProgress | None = None
+        self._bookmark: _Bookmark | None = None
         self._burst_end, self._next_burst_s = 0, 0.0
         self._gpu_busy_ns, self._gpu_share = 0, 0.0
         self._serial = 0
@@ -105,23 +118,23 @@ class Engine:
             return 0.0
 
     def _obey(self, command: commands.Command) -> None:
+        if self._tour and isinstance(command, commands.Open | commands.Select | commands.Start):
+            self._end("stop")
         manager, session, state = self._manager, self._session(), self._status.state
         match command:
             case commands.Open():
                 manager.opening = command
             case commands.Select():
-                self._tour = None
-                self._announce(state, self._status.reason)
                 manager.select(command.setup)
             case commands.CancelLoading():
                 manager.give_up()
             case commands.Start():
-                self._tour = None
                 self._begin(command)
-            case commands.Tour():
-                self._tour = TourProgress(manager, command.seconds_each, self._clock)
-                self._begin(command.start)
+            case commands.Tour() if not self._tour:
+                self._begin_tour(command)
             case commands.Pause() if state == "running":
+                if self._tour:
+                    self._tour.pause()
                 self._announce("paused")
                 self._interrupt()
             case commands.Continue() if state == "paused":
@@ -133,12 +146,19 @@ class Engine:
                 self._end("stop")
                 self._interrupt()
             case commands.Resample():
-                self._start = self._start and replace(self._start, sampling=command.sampling)
-                if session:
-                    session.resample(command.sampling)
+                self._resample(command.sampling)
             case commands.Pace():
                 self._pace, self._burst_end = command, 0
                 self._interrupt()
+
+    def _resample(self, sampling: Sampling) -> None:
+        """A tour keeps its sampler, so that its steps compare; the change is for the user's generation."""
+        if mark := self._bookmark:
+            self._bookmark = mark._replace(start=mark.start and replace(mark.start, sampling=sampling))
+        else:
+            self._start = self._start and replace(self._start, sampling=sampling)
+        if session := mark.session if mark else self._session():
+            session.resample(sampling)
 
     def _session(self) -> Session | None:
         """The session of the current generation, unless a new model has replaced it."""
@@ -160,8 +180,22 @@ class Engine:
         self._manager.try_again()
 
     def _end(self, reason: str) -> None:
-        self._tour, self._start_pending = None, False
+        tour, mark = self._tour, self._bookmark
+        self._tour, self._bookmark, self._start_pending = None, None, False
         self._announce("ended", reason)
+        if tour and mark:
+            status, self._start, self._start_pending, self._conversation, self._begun_in = mark
+            self._announce("paused" if status.state == "running" else status.state, status.reason)
+            tour.go_home()
+            self._inbox.put(self._manager.reconcile)
+
+    def _begin_tour(self, command: commands.Tour) -> None:
+        self._bookmark = _Bookmark(
+            self._status, self._start, self._start_pending, self._conversation, self._begun_in
+        )
+        self._conversation = self._begun_in = None
+        self._tour = TourProgress(self._manager, command.seconds_each, self._clock, self._emit)
+        self._begin(command.start)
 
     def _work(self) -> float | None:
         manager = self._manager
@@ -174,10 +208,11 @@ class Engine:
                 self._announce("idle")
         if self._status.state != "running":
             return None
-        if self._tour and not self._tour.proceed():
-            self._end("tour")
-            self._interrupt()
-            return None
+        if self._tour:
+            if not self._tour.proceed():
+                self._end("tour")
+                return 0.0
+            self._start_pending |= self._tour.needs_restart()
         if manager.session is None or manager.active is None or (self._start_pending and manager.opening):
             if manager.settled:
                 self._end("error")
@@ -190,7 +225,12 @@ class Engine:
         start = self._start
         assert start
         before = self._conversation.messages() if self._conversation and start.follow_up else ()
-        self._generate(session, start, Conversation(session.model, start.prompt, start.chat, before))
+        if start.regenerate:
+            before = before[:-2]
+        conversation = Conversation(
+            session.model, start.prompt, start.chat, before, start.system, spell_markers=True
+        )
+        self._generate(session, start, conversation)
 
     def _generate(self, session: Session, start: commands.Start, conversation: Conversation) -> None:
         if start.length < 1:
@@ -198,7 +238,15 @@ class Engine:
         session.begin(conversation.prompt_tokens, start.sampling, start.length, reuse=start.follow_up)
         self._conversation, self._begun_in = conversation, session
         self._start_pending, self._burst_end = False, 0
-        self._emit(events.GenerationBegan(start, len(conversation.prompt_tokens), session.sampling.seed))
+        self._emit(
+            events.GenerationBegan(
+                start,
+                len(conversation.prompt_tokens),
+                session.sampling.seed,
+                conversation.thinking_opened,
+                conversation.system_merged,
+            )
+        )
 
     def _advance(self, session: Session, active: LoadedBackend) -> float | None:
         assert self._start and self._conversation

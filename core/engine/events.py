@@ -10,6 +10,7 @@ from ..model.model import Model
 from ..profile.cost_model import CostModel
 from ..profile.threads import ThreadMeter
 from ..results.records import Record
+from ..text.thinking import ThinkingFormat
 from .commands import Start
 
 State = Literal["idle", "running", "paused", "ended"]
@@ -66,6 +67,16 @@ class GenerationBegan:
     start: Start
     prompt_tokens: int
     seed: int
+    thinking_opened: ThinkingFormat | None = None  # by the chat template, so the reply starts as thinking
+    system_merged: bool = False  # the template has no system role, so that prompt opens the first turn
+
+
+@dataclass(frozen=True)
+class TourStepBegan:
+    """The tour has selected its next backend, which may still have to load."""
+
+    backend: str
+    ahead: tuple[str, ...]  # those still to come
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class Tokens:
 class StateChanged:
     state: State
     reason: str | None = None  # for "ended": "length", "eos", "context", "stop", "tour" or "error"
-    touring: bool = False
+    touring: bool = False  # while it is, generations and tokens are the tour's, not the user's
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,7 @@ Event = (
     | Switched
     | LimitRaised
     | GenerationBegan
+    | TourStepBegan
     | Tokens
     | StateChanged
     | Problem

@@ -33,6 +33,7 @@ class Settings(BaseModel, strict=True, extra="allow"):
     temperature: _Amount = 1.0
     top_p: Annotated[float, Field(ge=0, le=1)] = 0.9
     length: _Count = 256
+    system_prompt: str = ""
     llama_bench: str = ""  # where that program is, if not on the PATH
     hosts: list[str] = []  # the latest first
     maximised: bool = False

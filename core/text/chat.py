@@ -41,11 +41,22 @@ class ChatTemplate:
     variables: Mapping[str, object] = field(default_factory=dict)  # such as `bos_token`, a token's text
     bos: int | None = None  # opens the prompt, once, whether or not the template writes `bos_token`
 
-    def encode(self, messages: Sequence[Message], tokenizer: Tokenizer) -> list[int]:
-        text = self.render(messages)
+    def encode(self, text: str, tokenizer: Tokenizer) -> list[int]:
+        """The tokens of what `render` gave."""
         if self.bos is None:
             return tokenizer.encode_chat(text)
         return [self.bos, *tokenizer.encode_chat(text.removeprefix(str(self.variables["bos_token"])))]
+
+    def render_with_system(self, system: str, turns: Sequence[Message]) -> tuple[str, bool]:
+        """The text, and whether `system` had to open the first turn: some templates lack the role."""
+        if not system.strip():
+            return self.render(turns), False
+        with contextlib.suppress(UserError):  # A template that is at fault in another way fails again below.
+            text = self.render([Message("system", system), *turns])
+            if text != self.render(turns):
+                return text, False
+        first = Message(turns[0].role, f"{system}\n\n{turns[0].content}")
+        return self.render([first, *turns[1:]]), True
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation as the model was trained to see it, ending where the assistant's reply begins."""

@@ -1,7 +1,7 @@
 """What a tokenizer is, and how its tokens become text one at a time."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ..system.errors import UserError
@@ -48,8 +48,9 @@ class MissingTokenizer:
 class TextStream:
     """Turns tokens into text as they come, holding back a character until its last byte has arrived."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._piece = tokenizer.piece
+    def __init__(self, tokenizer: Tokenizer, spellings: Mapping[int, bytes] | None = None) -> None:
+        """`spellings` gives a text to special tokens, which otherwise have none."""
+        self._piece, self._spellings = tokenizer.piece, spellings or {}
         self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
         self._previous: int | None = None
 
@@ -57,6 +58,7 @@ class TextStream:
         """The text that each of `tokens` completes."""
         texts = []
         for token in tokens:
-            texts.append(self._decode(self._piece(token, self._previous)))
+            piece = self._piece(token, self._previous) or self._spellings.get(token, b"")
+            texts.append(self._decode(piece))
             self._previous = token
         return texts

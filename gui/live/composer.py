@@ -1,17 +1,20 @@
-"""The prompt, the sampling settings, and the buttons that start and stop generation."""
+"""The prompt, and the buttons that start and stop generation."""
+
+from dataclasses import replace
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
-from ...core.backend.sampler import Sampling
 from ...core.engine import commands, events
 from ...core.system.settings import Settings
 from ..bridge import Bridge, Measuring
 from ..language import tr
-from ..widgets.basics import as_tooltip, button, choice, column, label, row, whole_number
+from ..widgets.basics import as_tooltip, button, choice, column, row
+from .options import Options
 
 _OPENINGS = {False: "Once upon a time", True: "Tell me a short story about a llama."}
+_TOUR_LENGTH = 256  # tokens; a fast backend then starts again, rather than be timed on a longer context
 
 
 class Prompt(QPlainTextEdit):
@@ -27,128 +30,132 @@ class Prompt(QPlainTextEdit):
             self.entered.emit()
 
 
-def _fraction(high: float, value: float, tip: str) -> QDoubleSpinBox:
-    box = QDoubleSpinBox(maximum=high, singleStep=0.05, value=value)
-    box.setKeyboardTracking(False)
-    box.setToolTip(as_tooltip(tip))
-    return box
-
-
 class Composer(QWidget):
+    """The page places `mode`, `regenerate` and `restart`, above the text."""
+
     asked = Signal()  # the user has started a generation
+    resumed = Signal()
     cleared = Signal()
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
-        self._bridge, self._settings = bridge, settings
+        self._bridge = bridge
         self._state = events.StateChanged("idle")
-        self._in_conversation = False
+        self._last_turn: events.GenerationBegan | None = None  # of the chat that is under way
         self.mode = choice({tr("Story"): False, tr("Chat"): True}, "quiet")
         self.restart = button(tr("New conversation"), "quiet", tr("Forget the turns so far (Ctrl+N)"))
+        self.regenerate = button(
+            tr("Regenerate"),
+            "quiet",
+            tr("Answer your last turn again with another seed; at temperature 0, that changes nothing"),
+        )
         self.prompt = Prompt(_OPENINGS[False], tabChangesFocus=True)
-        self.prompt.setFixedHeight(58)
+        self.prompt.setFixedHeight(48)
         self.run = button(tr("Run"), "primary", tr("Enter runs too; Shift+Enter starts a new line"))
         self.pause, self.stop = (
             button(tr("Pause"), tip=tr("Pause or continue (Ctrl+P)")),
             button(tr("Stop"), tip=tr("End this story (Esc)")),
         )
         self.tour = button(
-            tr("Tour"), tip=tr("Run every available backend in turn, for two seconds each (Ctrl+T)")
+            tr("Tour"), tip=tr("Run every backend for two seconds, and see what each idea buys (Ctrl+T)")
         )
         self.keep_going = button(
-            tr("Keep going"), tip=tr("Story after story, at full speed (Ctrl+G)"), checkable=True
+            tr("Keep going"), "tick", tr("Story after story, at full speed (Ctrl+G)"), checkable=True
         )
         self.reading = button(
-            tr("Reading pace"), tip=tr("Short bursts; tok/s leaves out the waits (Ctrl+D)"), checkable=True
+            tr("Reading pace"),
+            "tick",
+            tr("Short bursts; tok/s leaves out the waits (Ctrl+D)"),
+            checkable=True,
         )
-        self.temperature = _fraction(
-            10, settings.temperature, tr("0 always takes the likeliest token; higher takes more chances")
-        )
-        self.top_p = _fraction(1, settings.top_p, tr("Sample among the likeliest tokens that add up to this"))
-        self.seed = whole_number(0, 2**31 - 1, 0, tr("The same seed tells the same story"))
-        self.seed.setSpecialValueText(tr("random"))
-        self.length = whole_number(1, 1_000_000, settings.length, tr("The most new tokens"))
+        self.unfold = button("", "quiet", tr("Sampling, the length and chat's system prompt"))
+        self.options = options = Options(settings)
+        self.temperature, self.seed, self.length = options.temperature, options.seed, options.length
         self._lay_out()
 
         self.prompt.entered.connect(self.run.click)
         self.run.clicked.connect(self.start)
+        self.regenerate.clicked.connect(self._regenerate)
         self.tour.clicked.connect(self._start_tour)
         self.pause.clicked.connect(self._pause_or_continue)
         self.stop.clicked.connect(lambda: bridge.send(commands.Stop()))
         self.restart.clicked.connect(self._new_conversation)
+        self.unfold.clicked.connect(lambda: self._show_options(options.isHidden()))
         self.mode.currentIndexChanged.connect(self._change_mode)
         for toggle in (self.keep_going, self.reading):
             toggle.toggled.connect(self._send_pace)
-        for box in (self.temperature, self.top_p, self.seed):
-            box.valueChanged.connect(self._resample)
-        self.length.valueChanged.connect(lambda length: setattr(settings, "length", length))
+        options.resampled.connect(lambda: bridge.send(commands.Resample(options.sampling())))
         bridge.listeners.append(self._hear)
         self._change_mode()
+        self._show_options(False)
 
     def _lay_out(self) -> None:
-        boxes = {
-            tr("Temperature"): self.temperature,
-            tr("Top-p"): self.top_p,
-            tr("Seed"): self.seed,
-            tr("Length"): self.length,
-        }
-        sampling = row(
-            *(column(label(name, "small"), box, spacing=2) for name, box in boxes.items()), spacing=6
-        )
-        for index, box in enumerate(boxes.values()):
-            box.setMinimumWidth(60)
-            box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-            sampling.setStretch(index, 4 if box in (self.temperature, self.seed) else 3)
         transport = row(self.run, self.pause, self.stop, self.tour, spacing=6)
         for index in range(transport.count()):
             transport.setStretch(index, 1)
-        self.setLayout(
-            column(self.prompt, transport, row(self.keep_going, self.reading, spacing=6), sampling, spacing=6)
-        )
+        extras = row(self.keep_going, self.reading, None, self.unfold, spacing=6)
+        self.setLayout(column(self.prompt, transport, extras, self.options, spacing=6))
+
+    def _show_options(self, shown: bool) -> None:
+        self.options.setVisible(shown)
+        self.unfold.setText(tr("Options {arrow}", arrow="▾" if shown else "▸"))
 
     @property
     def chatting(self) -> bool:
         return self.mode.currentData()
 
-    def _sampling(self) -> Sampling:
-        return Sampling(self.temperature.value(), self.top_p.value(), self.seed.value())
-
-    def _start_command(self, follow_up: bool) -> commands.Start:
-        prompt = self.prompt.toPlainText()
-        if self.chatting and not prompt.strip():
-            prompt = "Go on." if follow_up else _OPENINGS[True]
-        return commands.Start(prompt, self._sampling(), self.length.value(), self.chatting, follow_up)
+    def _start_command(self, prompt: str) -> commands.Start:
+        system = self.options.system.toPlainText() if self.chatting else ""
+        follow_up = self._last_turn is not None
+        return commands.Start(
+            prompt, self.options.sampling(), self.length.value(), self.chatting, follow_up, system
+        )
 
     def start(self) -> None:
+        prompt = self.prompt.toPlainText()
+        if self.chatting and not prompt.strip():
+            prompt = "Go on." if self._last_turn else _OPENINGS[True]
         self.asked.emit()
-        self._bridge.send(self._start_command(self._in_conversation))
+        self._bridge.send(self._start_command(prompt))
+
+    def _regenerate(self) -> None:
+        if (turn := self._last_turn) is None:
+            return
+        start = self._start_command(turn.start.prompt)
+        next_seed = start.sampling.seed and turn.seed % (2**64 - 1) + 1  # 0 picks one
+        self.asked.emit()
+        self._bridge.send(replace(start, sampling=replace(start.sampling, seed=next_seed), regenerate=True))
 
     def _start_tour(self) -> None:
-        self.asked.emit()
-        self._bridge.send(commands.Tour(self._start_command(follow_up=False)))
+        self._bridge.send(
+            commands.Tour(commands.Start(_OPENINGS[False], self.options.sampling(), _TOUR_LENGTH))
+        )
 
     def _pause_or_continue(self) -> None:
-        self._bridge.send(commands.Pause() if self._state.state == "running" else commands.Continue())
+        if self._state.state == "running":
+            return self._bridge.send(commands.Pause())
+        if not self._state.touring:
+            self.resumed.emit()
+        self._bridge.send(commands.Continue())
 
     def _send_pace(self) -> None:
         self._bridge.send(commands.Pace(self.keep_going.isChecked(), self.reading.isChecked()))
 
-    def _resample(self) -> None:
-        self._settings.temperature, self._settings.top_p = self.temperature.value(), self.top_p.value()
-        self._bridge.send(commands.Resample(self._sampling()))
-
     def _new_conversation(self) -> None:
+        if self._state.touring:  # The first stop ends the tour, and brings back the generation.
+            self._bridge.send(commands.Stop())
         self._bridge.send(commands.Stop())
-        self._in_conversation = False
+        self._last_turn = None
         self.cleared.emit()
         self._show_state()
 
     def _change_mode(self) -> None:
-        self._in_conversation = False
+        self._last_turn = None
         if self.prompt.toPlainText() in ("", *_OPENINGS.values()):
             self.prompt.setPlainText(_OPENINGS[self.chatting])
         self.prompt.setPlaceholderText(tr("Your turn") if self.chatting else tr("How the story opens"))
         self.run.setText(tr("Send") if self.chatting else tr("Run"))
+        self.options.for_chat.setVisible(self.chatting)
         self._show_state()
 
     def _hear(self, event: object) -> None:
@@ -157,10 +164,11 @@ class Composer(QWidget):
                 self._state = event
                 self._show_state()
             case events.GenerationBegan() if event.start.chat and self.chatting:
-                if self.prompt.toPlainText() == event.start.prompt:  # only now, so a refused turn is not lost
+                sent = self.prompt.toPlainText() == event.start.prompt and not event.start.regenerate
+                if sent:  # only now, so that a refused turn is not lost
                     self.prompt.clear()
-                self._in_conversation = True
-                self.restart.show()
+                self._last_turn = event
+                self._show_state()
             case events.ModelOpened():
                 can_chat = event.model.chat is not None
                 tip = (
@@ -176,12 +184,12 @@ class Composer(QWidget):
                 self.setEnabled(event.message is None)
 
     def _show_state(self) -> None:
-        state, reason = self._state.state, self._state.reason
-        can_go_on = (
-            state == "ended" and reason in ("length", "stop") and (self._in_conversation or not self.chatting)
-        )
+        state, reason, in_chat = self._state.state, self._state.reason, self._last_turn is not None
+        can_go_on = state == "ended" and reason in ("length", "stop") and (in_chat or not self.chatting)
         self.pause.setText(tr("Continue") if state == "paused" or can_go_on else tr("Pause"))
         self.pause.setEnabled(state in ("running", "paused") or can_go_on)
         self.stop.setEnabled(state in ("running", "paused"))
-        if self.restart.parent():
-            self.restart.setVisible(self._in_conversation)
+        self.tour.setEnabled(not self._state.touring)
+        for control in (self.regenerate, self.restart):
+            if control.parent():
+                control.setVisible(in_chat)

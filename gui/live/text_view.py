@@ -1,30 +1,62 @@
-"""The text, tinted by the backend that made it. It holds only the transcript's tail."""
+"""The generated text. It holds only the transcript's tail, and redraws only what has changed."""
 
-import itertools
+import bisect
+import functools
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
-from PySide6.QtGui import QColor, QFont, QHelpEvent, QMouseEvent, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
+from PySide6.QtGui import (
+    QColor,
+    QFont,
+    QFontDatabase,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QTextBlockFormat,
+    QTextCharFormat,
+    QTextCursor,
+    QTextFormat,
+)
+from PySide6.QtWidgets import QApplication, QTextEdit, QToolTip
 
 from ...core.system import figures
 from .. import theme
 from ..language import tr
 from ..widgets.basics import as_tooltip
+from .spans import Maker, Paragraph, Span, Style
 from .transcript import Transcript
+from .typesetting import Typesetter
 
-TAIL_RUNNING, TAIL_AT_REST = 4000, 30_000
+TAIL_RUNNING, TAIL_AT_REST = 4000, 20_000
 """The most characters in the widget: laying them out costs the engine time."""
 
+_INDENT, _LINE_HEIGHT_PERCENT = 22, 118
+_CODE_PIXELS, _HEADING_PIXELS = 12, 16
 
-def _format(look: tuple[str, bool] | None) -> QTextCharFormat:
-    result, colours = QTextCharFormat(), theme.current()
-    if look is None:
+
+def _qt_length(text: str) -> int:
+    """Qt counts UTF-16 units, so an emoji is two."""
+    return len(text.encode("utf-16-le", "replace")) // 2
+
+
+@functools.lru_cache(256)
+def _character_format(style: Style, maker: Maker | None, underlined: bool, dark: bool) -> QTextCharFormat:
+    result, colours = QTextCharFormat(), theme.DARK if dark else theme.LIGHT
+    provisional = maker is not None and maker.provisional
+    if style & (Style.BOLD | Style.HEADING):
         result.setFontWeight(QFont.Weight.Bold)
-    elif look[1]:
-        result.setFontItalic(True)
+    result.setFontItalic(provisional or Style.ITALIC in style)
+    result.setFontStrikeOut(Style.STRUCK in style)
+    if provisional or Style.MUTED in style:
         result.setForeground(QColor(colours.muted))
-    else:
-        result.setBackground(theme.faded(colours.backend(look[0]), 0.26 if colours.dark else 0.2))
+    if Style.CODE in style:
+        result.setFontFamilies(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).families())
+        result.setFontFixedPitch(True)
+    if style & (Style.CODE | Style.FOLD | Style.HEADING):
+        pixels = _HEADING_PIXELS if Style.HEADING in style else _CODE_PIXELS
+        result.setProperty(QTextFormat.Property.FontPixelSize, pixels)
+    if maker and underlined and not provisional:
+        result.setUnderlineStyle(QTextCharFormat.UnderlineStyle.SingleUnderline)
+        result.setUnderlineColor(QColor(colours.backend(maker.backend)))
     return result
 
 
@@ -51,17 +83,25 @@ def describe(transcript: Transcript, position: int) -> str:
     return "\n".join(lines)
 
 
-class TextView(QPlainTextEdit):
+class TextView(QTextEdit):
+    """It is given text and formats, never HTML. Words of several backends are underlined in their colours."""
+
     token_picked = Signal(object)  # its serial
 
     def __init__(self, transcript: Transcript) -> None:
         super().__init__(readOnly=True, undoRedoEnabled=False)
         self.setProperty("role", "story")
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setPlaceholderText(tr("The text appears here, tinted by the backend that made it."))
-        self._transcript = transcript
-        self._end = 0  # in the transcript
-        self._dark = theme.current().dark
+        # If the bar came and went, each fresh tail would be laid out twice.
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.setPlaceholderText(tr("The text appears here."))
+        self.backends: list[str] = []  # those that made the words in the widget
+        self._transcript, self._typesetter = transcript, Typesetter(transcript)
+        self._first = 0  # the transcript's first character in the widget
+        self._spans: list[Span] = []
+        self._ends: list[int] = []  # of each span, in the document
+        self._drawn: tuple[int, int, bool] | None = None
+        self._look = False, theme.current().dark  # whether it is underlined, and dark
         self._following = True
         self._pressed: int | None = None  # the serial of the token under the last press
         self._click = QTimer(self, singleShot=True, interval=min(250, QApplication.doubleClickInterval()))
@@ -69,36 +109,68 @@ class TextView(QPlainTextEdit):
         self.verticalScrollBar().rangeChanged.connect(self._follow)
         self.verticalScrollBar().actionTriggered.connect(self._scrolled)
 
-    @property
-    def _start(self) -> int:
-        return self._end - (self.document().characterCount() - 1)
-
     def refresh(self, running: bool) -> None:
-        """Add what is new, in one piece for each tint."""
         transcript, tail = self._transcript, TAIL_RUNNING if running else TAIL_AT_REST
-        wanted = max(transcript.start, transcript.end - tail)
-        recoloured, self._dark = self._dark != theme.current().dark, theme.current().dark
-        afresh = recoloured or not self._start <= wanted < self._end
-        if not afresh and self._end == transcript.end and self._start >= transcript.start:
+        if self._drawn == (inputs := (transcript.revision, tail, theme.current().dark)):
             return
-        if afresh and self._start == self._end == wanted == transcript.end:
+        self._drawn, wanted = inputs, max(transcript.start, transcript.end - tail)
+        # The start moves in jumps, since moving it means laying everything out again.
+        if not max(transcript.start, wanted - tail // 2) <= self._first <= wanted:
+            self._following |= self._first < transcript.start
+            self._first = wanted
+        self._draw()
+
+    def _draw(self) -> None:
+        spans = self._typesetter.spans(self._first)
+        self.backends = list(dict.fromkeys(span.maker.backend for span in spans if span.maker))
+        look = len(self.backends) > 1, theme.current().dark
+        kept, kept_characters = self._unchanged(spans) if look == self._look else (0, 0)
+        if kept == len(spans) == len(self._spans):
             return
-        self._following |= afresh
+        del self._ends[kept:]
+        position = self._ends[-1] if kept else 0
+        if kept_characters:
+            position += bool(kept and spans[kept].opens) + _qt_length(self._spans[kept].text)
+        self._spans, self._look = spans, look
         cursor = QTextCursor(self.document())
         cursor.beginEditBlock()
-        if afresh:
-            cursor.select(QTextCursor.SelectionType.Document)
-        elif self._start < transcript.start or wanted - self._start > tail // 2:
-            cursor.setPosition(wanted - self._start, QTextCursor.MoveMode.KeepAnchor)
+        cursor.setPosition(position)
+        cursor.movePosition(QTextCursor.MoveOperation.End, QTextCursor.MoveMode.KeepAnchor)
         cursor.removeSelectedText()
-        cursor.movePosition(QTextCursor.MoveOperation.End)
-        passages = transcript.since(wanted if afresh else self._end)
-        for look, same in itertools.groupby(passages, lambda passage: passage.look):
-            text = "".join(passage.text for passage in same)[-tail:]
-            cursor.insertText(text.replace("\r", " "), _format(look))  # Qt would fold \r\n into one
-        self._end = transcript.end
+        for index, span in enumerate(spans[kept:], kept):
+            self._write(cursor, span.part(kept_characters) if index == kept else span, index == 0)
+            self._ends.append(cursor.position())
         cursor.endEditBlock()
         self._follow()
+
+    def _unchanged(self, spans: list[Span]) -> tuple[int, int]:
+        """How many spans are in the widget already, and how many characters of the next."""
+        for index, (old, new) in enumerate(zip(self._spans, spans, strict=False)):
+            if old != new:
+                return index, len(old.text) if old == new.part(0, len(old.text)) else 0
+        return min(len(self._spans), len(spans)), 0
+
+    def _write(self, cursor: QTextCursor, span: Span, first: bool) -> None:
+        if first and cursor.atStart():
+            cursor.setBlockFormat(self._block_format((span.opens or Paragraph())._replace(gap=0)))
+        elif span.opens:
+            cursor.insertBlock(self._block_format(span.opens))
+        style = _character_format(span.style, span.maker, *self._look)
+        line, newline, rest = span.text.replace("\r", " ").partition("\n")  # Qt would fold \r\n into one.
+        cursor.insertText(line, style)
+        if newline:  # A story's own lines follow one another with no gap.
+            cursor.insertBlock(self._block_format(Paragraph(gap=0)))
+            cursor.insertText(rest, style)
+
+    def _block_format(self, paragraph: Paragraph) -> QTextBlockFormat:
+        result, hang = QTextBlockFormat(), self.fontMetrics().horizontalAdvance(paragraph.bullet)
+        result.setLineHeight(_LINE_HEIGHT_PERCENT, QTextBlockFormat.LineHeightTypes.ProportionalHeight.value)
+        result.setTopMargin(paragraph.gap)
+        result.setLeftMargin(max(hang, _INDENT * paragraph.depth))
+        result.setTextIndent(-hang)
+        if paragraph.shaded:
+            result.setBackground(QColor(theme.current().window))
+        return result
 
     def _follow(self) -> None:
         if self._following:
@@ -109,24 +181,49 @@ class TextView(QPlainTextEdit):
         bar = self.verticalScrollBar()
         self._following = bar.sliderPosition() >= bar.maximum()
 
-    def _position_at(self, pointer: QPoint) -> int:
-        """In the transcript; -1 where there is no text."""
+    def _span_at(self, pointer: QPoint) -> Span | None:
+        """The span under the pointer, from that character on."""
         cursor = self.cursorForPosition(pointer)
         edge = self.cursorRect(cursor)
         if abs(edge.center().y() - pointer.y()) > edge.height() or pointer.x() > edge.x() + edge.height():
-            return -1
-        return self._start + cursor.position() - (pointer.x() < edge.x())
+            return None
+        position = max(0, cursor.position() - (pointer.x() < edge.x()))
+        if (index := bisect.bisect(self._ends, position)) == len(self._spans):
+            return None
+        span = self._spans[index]
+        units = max(0, position - (self._ends[index] - _qt_length(span.text)))
+        before = span.text.encode("utf-16-le", "replace")[: 2 * units].decode("utf-16-le", "ignore")
+        return span if span.added else span.part(len(before))
 
     def hint_at(self, pointer: QPoint) -> str:
-        return describe(self._transcript, self._position_at(pointer))
+        span = self._span_at(pointer)
+        if span and Style.FOLD in span.style:
+            return tr("What the model wrote before its answer. Click, or press Space, to show or hide it.")
+        return describe(self._transcript, span.source) if span and span.maker else ""
+
+    def _toggle_thinking(self, position: int) -> None:
+        self._typesetter.toggle_thinking(position)
+        self._draw()
+
+    def keyPressEvent(self, e: QKeyEvent) -> None:
+        if e.key() == Qt.Key.Key_Space:
+            self._toggle_thinking(self._transcript.end)
+        else:
+            super().keyPressEvent(e)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         """The token is noted now, since the text may have moved by the release."""
-        picking = event.button() == Qt.MouseButton.LeftButton and not self.textCursor().hasSelection()
-        self._pressed = (
-            self._transcript.serial_at(self._position_at(event.position().toPoint())) if picking else None
+        span = (
+            self._span_at(event.position().toPoint()) if event.button() == Qt.MouseButton.LeftButton else None
         )
-        super().mousePressEvent(event)
+        picking = span and span.maker and not self.textCursor().hasSelection()
+        self._pressed = self._transcript.serial_at(span.source) if span and picking else None
+        if span and Style.FOLD in span.style:
+            self._following = False  # so that the line that was clicked stays where it is
+            self._toggle_thinking(span.source)
+            self._scrolled()
+        else:
+            super().mousePressEvent(event)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)

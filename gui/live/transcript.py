@@ -3,106 +3,168 @@
 import bisect
 import itertools
 from collections import deque
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from ...core.engine import events
 from ...core.results.records import Record
+from ...core.text.thinking import ThinkingFormat
+from .spans import Maker, Span
 
 EARLIER_CHARACTERS = 6000
 """How many characters of earlier generations stay in view under Keep going."""
 
-
-def qt_length(text: str) -> int:
-    """Qt counts UTF-16 units, so an emoji is two."""
-    return len(text.encode("utf-16-le", "replace")) // 2
+Role = Literal["system", "user", "reply", "opening", "story"]
+"""The first three are a chat's. An opening is the prompt that a story continues."""
 
 
-@dataclass(frozen=True)
-class Passage:
-    """A prompt, a gap, or a chunk of tokens."""
+@dataclass(eq=False)
+class Section:
+    role: Role
+    start: int  # in characters, from the transcript's very first
+    thinking_opened: ThinkingFormat | None = None
+    _pieces: list[str] = field(default_factory=list)
 
-    start: int  # in UTF-16 units, from the transcript's very first passage
-    text: str
-    tokens: events.Tokens | None = None
-    record: Record | None = None
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
 
     @property
-    def look(self) -> tuple[str, bool] | None:
-        """The backend, and whether the tokens are provisional; None for the user's words."""
-        return (self.record.backend, self.tokens.provisional) if self.tokens and self.record else None
+    def text(self) -> str:
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+
+class Passage(NamedTuple):
+    """A chunk of tokens."""
+
+    start: int
+    tokens: events.Tokens
+    record: Record
 
 
 class Transcript:
+    """It passes over what the tour generates."""
+
     def __init__(self) -> None:
-        self.passages: deque[Passage] = deque()
+        self.sections: deque[Section] = deque()
         self.end = 0
-        self.text_start = 0  # of the current generation or chat
-        self.seed: int | None = None
+        self.revision = 0  # rises with each change
+        self.random = False  # the weights are, so the text means nothing
+        self.began: events.GenerationBegan | None = None
+        self.made = self.made_ns = 0  # the new tokens of that generation, and their time
+        self._passages: deque[Passage] = deque()
+        self._makers: list[tuple[int, Maker]] = []  # from which character on
+        self._text_start = 0  # of the current generation or chat
         self._record: Record | None = None
-        self._asked = False
+        self._asked = self._touring = False
 
     @property
     def start(self) -> int:
-        return self.passages[0].start if self.passages else self.end
+        return self.sections[0].start if self.sections else self.end
+
+    @property
+    def maker(self) -> Maker | None:
+        """Of the last token."""
+        return self._makers[-1][1] if self._makers else None
 
     def hear(self, event: object) -> None:
         match event:
-            case events.Tokens():
-                unstamped = replace(event.chunk, stamps=None)  # The history keeps those, within its budget.
-                self._add("".join(event.texts), replace(event, chunk=unstamped))
-            case events.GenerationBegan():
+            case events.Tokens() if not self._touring and self.sections:
+                self._add_tokens(event)
+            case events.GenerationBegan() if not self._touring:
                 self._begin(event)
+            case events.StateChanged():
+                self._touring = event.touring
             case events.Switched():
                 self._record = event.record
             case events.ModelOpened():
                 self.clear()
+                self.random = event.model.random
 
     def clear(self) -> None:
-        self.passages.clear()
-        self.text_start, self.seed = self.end, None
+        for kept in (self.sections, self._passages, self._makers):
+            kept.clear()
+        self._text_start, self.began = self.end, None
+        self.revision += 1
 
     def expect_start(self) -> None:
         """Note that the user asked for the next generation, as opposed to Keep going repeating one."""
         self._asked = True
 
     def _begin(self, began: events.GenerationBegan) -> None:
-        asked, self._asked = self._asked, False
-        if asked and not began.start.follow_up:
-            self.clear()
-        self.seed = began.seed
-        self._add("\n\n" if self.passages else "")
+        start, asked, self._asked = began.start, self._asked, False
         if not asked:
-            self.text_start = self.end
-            while self.start < self.end - EARLIER_CHARACTERS:
-                self.passages.popleft()
-        self._add(began.start.prompt + ("\n\n" if began.start.chat else ""))
+            self._text_start = self.end
+            self._forget_before(self.end - EARLIER_CHARACTERS)
+        elif not start.follow_up:
+            self.clear()
+        elif start.regenerate:
+            self._take_back_turn()
+        told = self.began.start.system if self.began else ""
+        if start.chat and start.system.strip() and start.system != told:
+            self._add(Section("system", self.end), start.system)
+        self._add(Section("user" if start.chat else "opening", self.end), start.prompt)
+        self._add(Section("reply" if start.chat else "story", self.end, began.thinking_opened), "")
+        self.began, self.made, self.made_ns = began, 0, 0
 
-    def _add(self, text: str, tokens: events.Tokens | None = None) -> None:
-        if text:
-            self.passages.append(Passage(self.end, text, tokens, self._record))
-            self.end += qt_length(text)
+    def _add(self, section: Section, text: str) -> None:
+        self.sections.append(section)
+        section.add(text)
+        self.end += len(text)
+        self.revision += 1
 
-    def since(self, position: int) -> list[Passage]:
-        """The passages that hold `position` and all that follows."""
-        found = []
-        for passage in reversed(self.passages) if position < self.end else ():
-            found.append(passage)
-            if passage.start <= position:
-                break
-        return found[::-1]
+    def _add_tokens(self, tokens: events.Tokens) -> None:
+        self.made = tokens.first + len(tokens.texts)
+        self.made_ns += int(tokens.chunk.elapsed_ns.sum())
+        if self._record and (text := "".join(tokens.texts)):
+            unstamped = replace(tokens.chunk, stamps=None)  # The history keeps those, within its budget.
+            self._passages.append(Passage(self.end, replace(tokens, chunk=unstamped), self._record))
+            if (maker := Maker(self._record.backend, tokens.provisional)) != self.maker:
+                self._makers.append((self.end, maker))
+            self.sections[-1].add(text)
+            self.end += len(text)
+            self.revision += 1
+
+    def _forget_before(self, position: int) -> None:
+        """Whole generations go, and the last always stays."""
+        while len(self.sections) > 2 and self.sections[2].start <= position:
+            for _ in range(1 if self.sections[0].role == "system" else 2):
+                self.sections.popleft()
+        while self._passages and self._passages[0].start < self.start:
+            self._passages.popleft()
+        del self._makers[: self._maker_index(self.start)]
+
+    def _take_back_turn(self) -> None:
+        for _ in range(min(2, len(self.sections))):
+            self.end = self.sections.pop().start
+        while self._passages and self._passages[-1].start >= self.end:
+            self._passages.pop()
+        self._makers = [change for change in self._makers if change[0] < self.end]
 
     def text(self) -> str:
-        return "".join(passage.text for passage in self.since(self.text_start))
+        """The current generation or chat, as it was written."""
+        current = [section for section in self.sections if section.start >= self._text_start]
+        return ("\n\n" if self.began and self.began.start.chat else "").join(one.text for one in current)
+
+    def _maker_index(self, position: int) -> int:
+        return max(0, bisect.bisect(self._makers, position, key=lambda change: change[0]) - 1)
+
+    def by_maker(self, span: Span) -> Iterator[Span]:
+        """A span of generated text, cut wherever the backend changed."""
+        first, last = (self._maker_index(span.source + offset) for offset in (0, len(span.text) - 1))
+        changes = self._makers[first : last + 1]
+        cuts = [0, *(position - span.source for position, _ in changes[1:]), None]
+        for (_, maker), (start, stop) in zip(changes, itertools.pairwise(cuts), strict=True):
+            yield span.part(start or 0, stop)._replace(maker=maker)
 
     def token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
         """The chunk that made the character at `position`, the token's index in it, and what ran."""
-        if not self.start <= position < self.end:
+        if not (after := bisect.bisect(self._passages, position, key=lambda one: one.start)):
             return None
-        passage = self.passages[bisect.bisect(self.passages, position, key=lambda one: one.start) - 1]
-        if passage.tokens is None or passage.record is None:
-            return None
-        ends = list(itertools.accumulate(map(qt_length, passage.tokens.texts)))
-        return passage.tokens, bisect.bisect(ends, position - passage.start), passage.record
+        start, tokens, record = self._passages[after - 1]
+        index = bisect.bisect(list(itertools.accumulate(map(len, tokens.texts))), position - start)
+        return (tokens, index, record) if index < len(tokens.texts) else None
 
     def serial_at(self, position: int) -> int | None:
         found = self.token_at(position)

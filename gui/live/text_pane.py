@@ -1,0 +1,107 @@
+"""The Text tab: the text, who made it, how far it has got, and how full the context is."""
+
+from PySide6.QtWidgets import QProgressBar, QWidget
+
+from ...core.engine import events
+from ...core.system import figures
+from .. import theme
+from ..charts.legend import Key, Legend
+from ..language import QT_TR_NOOP, tr
+from ..widgets.basics import Elided, as_tooltip, column, holding, label, row
+from .text_view import TextView
+from .transcript import Transcript
+
+_TOO_QUICK_S = 1.0
+_NEARLY_FULL = 0.9
+_ENDINGS = {
+    "length": QT_TR_NOOP("reached the length"),
+    "eos": QT_TR_NOOP("the model ended it"),
+    "context": QT_TR_NOOP("the context is full"),
+    "stop": QT_TR_NOOP("stopped"),
+}
+
+
+class ContextMeter(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar, self.words = QProgressBar(textVisible=False), label("", "small")
+        self.bar.setFixedWidth(48)
+        self.setLayout(row(self.words, self.bar, spacing=6))
+        self.setToolTip(
+            as_tooltip(
+                tr(
+                    "The tokens in the KV cache, and how many it has room for. Each new token reads them "
+                    "all, so attention slows as it fills. The model library sets its size."
+                )
+            )
+        )
+
+    def show_use(self, used: int, context: int) -> None:
+        if self.words.text() != (words := tr("context {used:,} of {all:,}", used=used, all=context)):
+            self.words.setText(words)
+            self.bar.setRange(0, context)
+            self.bar.setValue(used)
+
+
+class TextPane(QWidget):
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self._transcript = transcript
+        self._state, self._context = events.StateChanged("idle"), 0
+        self.view, self.makers, self.meter = TextView(transcript), Legend(), ContextMeter()
+        self.progress, self.hint = Elided("small"), label("", "small", wrap=True)
+        status = holding(column(self.makers, row(self.progress, self.meter), self.hint, spacing=3))
+        status.setContentsMargins(4, 0, 2, 0)
+        self.setLayout(layout := column(self.view, status, spacing=4))
+        layout.setStretch(0, 1)
+        self.hint.hide()
+        self.meter.hide()
+
+    def hear(self, event: object) -> None:
+        match event:
+            case events.StateChanged(touring=False):
+                self._state = event
+            case events.ModelOpened():
+                self._context = event.context
+
+    def refresh_status(self, reading_pace: bool) -> None:
+        transcript, colours = self._transcript, theme.current()
+        meaning = tr("The backend that made the words. Where there are several, each underlines its own.")
+        self.makers.show_keys(
+            [Key(name, colours.backend(name), meaning=meaning) for name in self.view.backends]
+        )
+        self.meter.setVisible(transcript.began is not None)
+        if began := transcript.began:
+            used = min(self._context, began.prompt_tokens + transcript.made)
+            self.meter.show_use(used, self._context)
+            progress, hint = self._progress(began), self._hint(began, used, reading_pace)
+        else:
+            progress = hint = ""
+        self.progress.setText(progress)
+        self.hint.setText(hint)
+        self.hint.setVisible(bool(hint))
+
+    def _progress(self, began: events.GenerationBegan) -> str:
+        state = self._state
+        how = tr("paused") if state.state == "paused" else ""
+        parts = (
+            tr("{count:,} tokens", count=self._transcript.made),
+            tr("seed {seed}", seed=began.seed),
+            tr(_ENDINGS[state.reason]) if state.reason in _ENDINGS else how,
+        )
+        return " · ".join(filter(None, parts))
+
+    def _hint(self, began: events.GenerationBegan, used: int, reading_pace: bool) -> str:
+        if began.start.chat and used > _NEARLY_FULL * self._context:
+            return tr(
+                "The context is nearly full. Start a new conversation, or choose a longer one (Ctrl+L)."
+            )
+        if began.system_merged:
+            return tr("This model's template has no system role, so that prompt opens your first turn.")
+        made_ns, over = self._transcript.made_ns, self._state.reason in ("length", "eos", "context")
+        if over and made_ns < _TOO_QUICK_S * 1e9 and not reading_pace:
+            return tr(
+                "That took {time}. For time to switch backend, turn on Keep going or Reading pace.",
+                time=figures.duration(made_ns / 1000),
+            )
+        return ""

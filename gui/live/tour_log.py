@@ -1,0 +1,182 @@
+"""What the latest tour measured, step by step, and the sentences that say so. It has no widgets."""
+
+from dataclasses import dataclass
+
+from ...core.backend.registry import BackendRegistry
+from ...core.backend.spec import BackendSpec
+from ...core.bench.live_log import LiveLog, LiveRun
+from ...core.engine import events
+from ...core.profile.diagnosis import Diagnosis, diagnose
+from ...core.results.records import Record
+from ...core.system import figures
+from ..language import tr
+
+BASELINE = "cpu-naive"
+_NOISE = 1.1  # Two seconds of tokens cannot tell apart speeds that are within this factor.
+
+
+def times(factor: float) -> str:
+    return f"{factor:.2g}×" if factor < 9.95 else f"{factor:,.0f}×"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A backend that was measured."""
+
+    spec: BackendSpec
+    record: Record
+    diagnosis: Diagnosis | None
+    before: Record | None  # what it is compared with: the backend that it builds on, or else the baseline
+
+    @property
+    def tok_s(self) -> float:
+        return self.record.avg_ts or 0
+
+    @property
+    def limit_tok_s(self) -> float | None:
+        return self.tok_s / share if (share := self.record.share_of_limit) else None
+
+    @property
+    def factor(self) -> float | None:
+        return self.tok_s / self.before.avg_ts if self.before and self.before.avg_ts else None
+
+    @property
+    def gained(self) -> bool:
+        return self.factor is not None and self.factor >= _NOISE
+
+    def verdict(self) -> str:
+        speed = figures.number(self.tok_s)
+        if self.before is None or self.factor is None:
+            return tr("{speed} tok/s", speed=speed)
+        values = {"speed": speed, "factor": times(self.factor), "before": self.before.backend}
+        if self.gained:
+            return tr("{speed} tok/s, {factor} as fast as {before}", **values)
+        if self.factor > 1 / _NOISE:
+            return tr("{speed} tok/s, about the same as {before} ({factor})", **values)
+        return tr("{speed} tok/s, slower than {before} ({factor})", **values)
+
+    def setback(self) -> str:
+        """Why the idea gained nothing here, if it did not."""
+        if self.factor is None or self.gained:
+            return ""
+        if self.spec.threaded and self.record.n_threads == 1:
+            return tr("It had one thread, so there was no work to share. Raise Threads, and tour again.")
+        return f"{self.diagnosis.finding}." if self.diagnosis else self.spec.idea.caveat
+
+    def reason(self) -> str:
+        if setback := self.setback():
+            return setback
+        if self.before and self.before.precision != self.record.precision:
+            return tr(
+                "{why} It reads {precision} weights, not {before}.",
+                why=self.spec.idea.why,
+                precision=self.record.precision,
+                before=self.before.precision,
+            )
+        return self.spec.idea.why
+
+
+class TourLog:
+    def __init__(self, registry: BackendRegistry) -> None:
+        self.touring = self.complete = False
+        self.visited: list[str] = []
+        self.ahead: tuple[str, ...] = ()
+        self.revision = 0  # rises with each change
+        self._registry, self._log = registry, LiveLog()
+        self._specs: dict[str, BackendSpec] = {}  # kept, since a lab kernel may be removed afterwards
+        self._steps: list[Step] = []  # of the last tour that has ended
+
+    def hear(self, event: object) -> None:
+        match event:
+            case events.StateChanged(touring=True) if not self.touring:
+                self.touring, self.complete, self.visited, self.ahead = True, False, [], ()
+                self._log.clear()
+                self.revision += 1
+            case events.StateChanged(touring=False) if self.touring:
+                self._steps = self.steps()
+                self.touring, self.complete = False, event.reason == "tour"
+                self._log.clear()
+                self.revision += 1
+            case events.TourStepBegan():
+                self._specs |= {spec.id: spec for spec in self._registry.every}
+                self.visited.append(event.backend)
+                self.ahead = event.ahead
+                self.revision += 1
+            case events.Tokens():
+                if not self.touring:
+                    return
+                self.revision += 1
+        self._log.hear(event)
+
+    def spec(self, backend: str) -> BackendSpec | None:
+        return self._specs.get(backend)
+
+    def steps(self) -> list[Step]:
+        """In the order in which they ran."""
+        if not self.touring:
+            return self._steps
+        runs = {run.record.backend: run for run in self._log.runs()}
+        return [
+            self._step(spec, runs)
+            for backend in self.visited
+            if backend in runs and (spec := self.spec(backend))
+        ]
+
+    def _step(self, spec: BackendSpec, runs: dict[str, LiveRun]) -> Step:
+        run = runs[spec.id]
+        before = None if spec.id == BASELINE else runs.get(spec.builds_on or BASELINE) or runs.get(BASELINE)
+        return Step(spec, run.result(), diagnose(run.recorder.evidence()), before and before.result())
+
+    def conclusion(self) -> str:
+        if not (steps := self.steps()):
+            return ""
+        fastest = max(steps, key=lambda step: step.tok_s)
+        sentences = [
+            "" if self.complete else tr("The tour was stopped early."),
+            _overall_gain(steps, fastest),
+            _largest_step(steps),
+            _room_left(fastest),
+        ]
+        if busy := [step.spec.id for step in steps if step.record.busy]:
+            sentences.append(
+                tr("Other programs slowed {backends}, so tour again without them.", backends=", ".join(busy))
+            )
+        return " ".join(filter(None, sentences))
+
+
+def _overall_gain(steps: list[Step], fastest: Step) -> str:
+    naive = next((step for step in steps if step.spec.id == BASELINE), None)
+    values = {"backend": fastest.spec.id, "speed": figures.number(fastest.tok_s)}
+    if naive is None or naive is fastest:
+        return tr("The fastest backend was {backend}, at {speed} tok/s.", **values)
+    return tr(
+        "From the naive loop to {backend}, the same model ran {factor} as fast: {naive} to {speed} tok/s.",
+        factor=times(fastest.tok_s / naive.tok_s),
+        naive=figures.number(naive.tok_s),
+        **values,
+    )
+
+
+def _largest_step(steps: list[Step]) -> str:
+    gains = [step for step in steps if step.gained and step.spec.builds_on]
+    if len(gains) < 2:
+        return ""
+    best = max(gains, key=lambda step: step.factor or 0)
+    return tr(
+        "The largest step was “{idea}”, at {factor}.",
+        idea=best.spec.idea.title,
+        factor=times(best.factor or 0),
+    )
+
+
+def _room_left(fastest: Step) -> str:
+    if (share := fastest.record.share_of_limit) is None:
+        return ""
+    values = {"backend": fastest.spec.id, "share": figures.percent(min(1, share))}
+    if fastest.diagnosis and fastest.diagnosis.cause == "memory":
+        return tr(
+            "{backend} reads at {share} of its memory limit, so the next gain must come from reading "
+            "fewer bytes, or reading them faster.",
+            **values,
+        )
+    return tr("{backend} reads at {share} of its memory limit.", **values)
