@@ -20,7 +20,7 @@ from ..core.results.exports import Result
 from ..core.results.records import Record
 from ..core.results.report import Picture
 from ..core.results.store import Store
-from ..core.system import qt_libraries
+from ..core.system import paths, qt_libraries
 from ..core.system.errors import UserError
 from ..core.system.settings import Settings
 from . import faults, language
@@ -31,6 +31,8 @@ from .window import Window
 _SWITCH_INTERVAL_S = 0.001 if sys.platform == "win32" else 0.0002  # Windows rounds down to milliseconds
 _COLLECT_MS = 250
 _FULL_COLLECTION_S = 60
+
+Choose = Callable[[Sequence[Result]], Sequence[Chart]]
 
 
 def has_display() -> bool:
@@ -173,14 +175,26 @@ def _watch(window: Window, plan: LivePlan) -> Record:
     return replace(trial.record("window"), frames_drawn=watch.frames, longest_stall_ms=watch.longest_stall_ms)
 
 
-def _save(
-    choose: Callable[[Sequence[Result]], Sequence[Chart]], results: Sequence[Result], path: Path
-) -> None:
+@contextlib.contextmanager
+def _charts(choose: Choose, results: Sequence[Result]) -> Iterator[Sequence[Chart]]:
+    """Charts that belong to no window, and are deleted afterwards."""
     application(offscreen=True)
-    if not (charts := choose(results)):
+    charts = choose(results)
+    try:
+        yield charts
+    finally:
+        for chart in charts:
+            chart.deleteLater()
+            QApplication.sendPostedEvents(chart, QEvent.Type.DeferredDelete)
+
+
+def _save(choose: Choose, results: Sequence[Result], path: Path) -> None:
+    with _charts(choose, results) as charts:
+        panels = [panel for chart in charts if (panel := chart.panel())]
+    if not panels:
         raise UserError(f"Nothing could be measured, so there is no chart to save as {path}.")
-    with export.off_screen(charts):
-        export.ChartImage(charts).save(path, path.suffix.lower().removeprefix("."))
+    form = path.suffix.lower().removeprefix(".")
+    paths.write_whole(path, export.render(panels, form)[form])
 
 
 def save_chart(records: Sequence[Record], path: Path) -> None:
@@ -192,5 +206,5 @@ def save_overview(results: Sequence[Result], path: Path) -> None:
 
 
 def report_pictures(results: Sequence[Result]) -> list[Picture]:
-    application(offscreen=True)
-    return [export.for_print(chart, number) for number, chart in enumerate(gallery.every_chart(results), 1)]
+    with _charts(gallery.every_chart, results) as charts:
+        return [export.for_print(chart, number) for number, chart in enumerate(charts, 1)]

@@ -14,7 +14,7 @@ from ..results.tables import to_markdown
 from ..system import paths
 from ..system.errors import UserError
 from ..system.figures import printable
-from . import options
+from . import options, run_tables
 from .services import Services
 
 runs = typer.Typer(help="List, compare, import and export the stored runs.", no_args_is_help=True)
@@ -34,16 +34,27 @@ def _results(ids: list[int] | None) -> list[exports.Result]:
     raise UserError("There are no stored results. Run `llamascope bench`, or import some.")
 
 
+def _table(ids: list[int] | None, form: str) -> str:
+    """Runs of the lab and of `quality` have columns of their own."""
+    return run_tables.to_text(Store(), ids, form) or exports.to_text(_results(ids), form)
+
+
 @runs.command("list")
 def list_runs(
     words: Annotated[list[str] | None, typer.Argument(help="Only runs that have all of these.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """List the runs, the latest first."""
-    found = [run for run in Store().runs() if run.matches(words or [])]
+    found = [run for run in Store().runs(every_kind=True) if run.matches(words or [])]
     if as_json:
         return options.print_json(list(map(_fields, found)))
     print(to_markdown(RUN_COLUMNS, map(Run.cells, found), right=("id", "results")), end="")
+
+
+@runs.command()
+def show(run: Annotated[int, typer.Argument(metavar="ID")], as_json: options.Json = False) -> None:
+    """Print a run's results."""
+    print(_table([run], "json" if as_json else "md"), end="")
 
 
 @runs.command("import")
@@ -67,7 +78,7 @@ def export(context: typer.Context, file: Path, ids: Ids = None) -> None:
     services: Services = context.obj
     form = file.suffix.lower().removeprefix(".")
     if form in exports.FORMATS:
-        paths.write_text(file, exports.to_text(_results(ids), form))
+        paths.write_text(file, _table(ids, form))
     elif form in PICTURE_FORMATS:
         results = _results(ids)
         services.gui().save_overview(results, file)

@@ -2,29 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..system import paths
 from ..system.errors import UserError
 from ..system.figures import printable
-from . import difference, exports
+from . import difference, exports, thread_use
 from .exports import Result
+from .findings import findings
 from .records import Record
+from .selection import by_test
 from .store import Run
 
 PAGE = "index.html"
 PICTURE_FORMATS = ("png", "svg", "pdf")
 _MARK = '<meta name="generator" content="Llamascope">'
-_CHART_FILE = re.compile(rb'(?:src|href)="(\d+-[\w-]+\.(?:svg|png))"')
+_CHART_FILE = re.compile(rb'(?:src|href)="(\d+-[\w-]+\.(?:svg|png|pdf|csv)|threads\.csv)"')
 
 
 class Picture(NamedTuple):
     name: str  # of its files
     title: str
-    svg: bytes
-    png: bytes
+    draw: Callable[[], Mapping[str, bytes]]  # gives the files by their suffix: `PICTURE_FORMATS` and "csv"
 
 
 def require_room(folder: Path) -> set[str]:
@@ -66,13 +67,34 @@ def _environment(records: Sequence[Record]) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def _cells(record: Record) -> list[str]:
+    """The cells of an export, but with the test in words."""
+    cells = exports.cells(record)
+    cells[exports.COLUMNS.index("test")] = record.test_in_words
+    return cells
+
+
+def _difference_cells(found: difference.Difference) -> list[str]:
+    cells, tests = found.cells(), (by_test(Result(one)) for one in (found.first, found.second))
+    depth = f" at depth {found.first.n_depth:,}" * bool(found.first.n_depth)
+    cells[difference.COLUMNS.index("test")] = " → ".join(dict.fromkeys(tests)) + depth
+    return cells
+
+
 def write_report(
     folder: Path, results: Sequence[Result], pictures: Sequence[Picture], questions: Mapping[str, str]
 ) -> Path:
-    """Gives the page. `questions` has what each experiment asks, by the name of its run."""
+    """Gives the page. `questions` has what each experiment asks, by the name of its run.
+
+    The pictures are drawn here, which takes seconds. Any thread may call this.
+    """
     import jinja2
 
     earlier_charts = require_room(folder)
+    charts = {f"{one.name}.{form}": data for one in pictures for form, data in one.draw().items()}
+    every = [record for record, _ in results]
+    if thread_rows := list(thread_use.rows(every)):
+        charts["threads.csv"] = thread_use.csv(every).encode(errors="replace")
     runs = defaultdict[Run | None, list[Record]](list)
     for record, run in results:
         runs[run].append(record)
@@ -83,16 +105,22 @@ def write_report(
         title=", ".join(names) or "Results",
         question=questions.get(", ".join(names), ""),
         random=any(record.random_weights for record, _ in results),
+        findings=findings(results),
         pictures=pictures,
-        runs=[(run, records, _environment(records)) for run, records in runs.items()],
-        differences=[one.cells() for other in others for one in difference.differences(first, other)],
+        thread_rows=thread_rows,
+        thread_use=thread_use,
+        runs=[
+            (run, records, list(map(_cells, records)), _environment(records)) for run, records in runs.items()
+        ],
+        differences=[
+            _difference_cells(one) for other in others for one in difference.differences(first, other)
+        ],
         difference=difference,
         exports=exports,
     )
     paths.write_text(folder / PAGE, printable(page))
     for form in ("csv", "json"):
         paths.write_text(folder / f"results.{form}", exports.to_text(results, form))
-    charts = {f"{one.name}.{form}": getattr(one, form) for one in pictures for form in ("svg", "png")}
     for name in earlier_charts - charts.keys():
         try:
             (folder / name).unlink(missing_ok=True)

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtCore import QCoreApplication, QEvent, QPoint, Qt, Signal
-from PySide6.QtGui import QPainter, QRegion
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from ...core.results.exports import Result
@@ -13,12 +12,25 @@ from .. import theme
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, Elided, as_tooltip, button, column, label, row
 from .legend import Key, Legend
+from .sketch import Panel, name_series
 
 if TYPE_CHECKING:
     from .plot import Plot
 
 
-EXPORTS = {"png": "PNG…", "svg": "SVG…", "csv": "CSV…", "copy": QT_TR_NOOP("Copy the picture")}
+EXPORTS = {
+    "png": QT_TR_NOOP("Figure as PNG…"),
+    "svg": QT_TR_NOOP("Figure as SVG…"),
+    "pdf": QT_TR_NOOP("Figure as PDF…"),
+    "copy": QT_TR_NOOP("Copy the figure"),
+    "data": QT_TR_NOOP("Chart data…"),
+    "csv": QT_TR_NOOP("Every measurement as CSV…"),
+}
+_METHODS = {
+    "live": QT_TR_NOOP("Timed while generating text in the window."),
+    "profile": QT_TR_NOOP("Timed in a profiling run."),
+    "bench": QT_TR_NOOP("Timed by a benchmark, after a warm-up."),
+}
 
 
 class CsvRow(NamedTuple):
@@ -63,14 +75,18 @@ class Chart(Card):
         self.legend = Legend()
         self._plot: Plot | None = None
         self._density = 1.0
+        self.printing = False  # Whether `draw` is for a figure, which has room for more than the screen.
+        self._words: tuple[Sequence[Key], str, str] = (), "", ""
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._drawn: Hashable = None
         self._dark = theme.current().dark
 
-        export = button(tr("Export"), "quiet", tr("Save this chart as a picture or as a table"))
+        export = button(tr("Export"), "quiet", tr("Save this chart as a figure for print or as a table"))
         export.setMenu(menu := QMenu(export))
         for form, words in EXPORTS.items():
+            if form == "data":
+                menu.addSeparator()
             menu.addAction(tr(words), partial(self.export_asked.emit, form))
         self._controls = QWidget()
         self._controls.setLayout(row(*controls, export, spacing=0))
@@ -79,6 +95,7 @@ class Chart(Card):
         layout.setContentsMargins(12, 7, 8, 6)
         layout.addWidget(self.empty, 1)
         layout.addWidget(self.note)
+        layout.addStretch()  # for when a few bars need less than the card's height
         self.setLayout(layout)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.setMinimumSize(340, 170)
@@ -100,7 +117,7 @@ class Chart(Card):
     @property
     def plot(self) -> "Plot":
         plot = self._plot or self.prepare()
-        plot.density = self._density
+        plot.density, plot.printing = self._density, self.printing
         return plot
 
     def draw(self) -> None:
@@ -119,6 +136,11 @@ class Chart(Card):
         return "; ".join(
             dict.fromkeys(name for one in records for name in (one.cpu_info, one.gpu_info) if name)
         )
+
+    def method(self) -> str:
+        """How its figures were measured, for the caption of a printed figure."""
+        methods = dict.fromkeys(row.method for row in self.rows())
+        return " ".join(tr(_METHODS[method]) for method in methods if method in _METHODS)
 
     def revision(self) -> Hashable:
         """Something that changes whenever the drawing would."""
@@ -143,6 +165,9 @@ class Chart(Card):
 
     def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:
         """Set the words around the plot. An `empty` text is shown in place of the plot."""
+        self._words = keys, note, empty
+        if self.printing:
+            return
         self.legend.show_keys(keys)
         for words, text in ((self.note, note), (self.empty, empty)):
             words.setText(text)
@@ -150,15 +175,24 @@ class Chart(Card):
         if self._plot:
             self._plot.setVisible(not empty)
 
-    def paint_on(self, painter: QPainter, corner: QPoint) -> None:
-        """The chart as it is now, without its buttons."""
-        self._controls.hide()
-        for _ in range(3):  # the legend's height, then the plot's, then its axes'
-            self.refresh(painter.device().devicePixelRatioF())
-            QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
-        self.render(painter, corner, QRegion(), QWidget.RenderFlag.DrawChildren)
-        self._controls.show()
-        self.refresh()
+    def panel(self, this_machine: str = "") -> Panel | None:
+        """What it draws, in the light scheme, for print and for "Chart data". None if it is empty."""
+        scheme, self.printing = theme.current(), True
+        theme.use(theme.LIGHT)
+        try:
+            self.draw()
+        finally:
+            theme.use(scheme)
+            self.printing, self._drawn = False, None
+        keys, note, empty = self._words
+        if empty or not self._plot:
+            return None
+        sketch, legend = self._plot.sketch, [key.for_print() for key in keys]
+        sketch.series = name_series(sketch.series, legend)
+        machines = self.hardware() or ("" if self.results() else this_machine)
+        hardware = tr("Measured on {hardware}.", hardware=machines) if machines else ""
+        remarks = " ".join(filter(None, (self.method(), note)))
+        return Panel(self.title.text(), self.subject.text(), sketch, legend, remarks, hardware)
 
 
 def refresh_one(charts: Iterable[Chart]) -> None:

@@ -5,36 +5,38 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...core.results.exports import Result
-from ...core.results.selection import Selection, slice_of
-from .ranking import Energy, PromptAndGeneration, Speeds, SpeedUp
+from ...core.results.selection import Selection, at_most_threads, slice_of
+from .bars import Energy, PromptAndGeneration, Speeds, SpeedUp
+from .curves import KernelsBySize, SpeedByDepth, SpeedBySize, timed_names
 from .results import ResultChart
-from .scaling import KernelsBySize, SpeedByDepth, SpeedBySize, ThreadScaling, timed_names
+from .threads import ThreadEfficiency, ThreadScaling, ThreadTimes
 
 # The more particular the question that a chart answers, the earlier it stands.
 CHARTS: tuple[type[ResultChart], ...] = (
     SpeedBySize,
     ThreadScaling,
+    ThreadEfficiency,
     SpeedByDepth,
     SpeedUp,
     Speeds,
     PromptAndGeneration,
     KernelsBySize,
     Energy,
+    ThreadTimes,
 )
-_SIZE, _BAR_PIXELS = (560, 380), 24
-_MOST_ROWS = 60  # A chart grows no taller. It packs its bars closer, and then says how many it left out.
 
 
 def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> Iterator[ResultChart]:
+    """Kernels get a chart for each backend, with its most threads."""
+    if kind is KernelsBySize:
+        whole = replace(whole, results=at_most_threads(whole.results))
     models = whole.models if kind.of_model else [whole.model]
     for model, test in itertools.product(models, tests if kind.of_test else tests[:1]):
         selection = replace(whole, model=model, test=test)
-        options = timed_names(selection) if kind is KernelsBySize else [""]
-        for option in options:
+        for option in timed_names(selection) if kind is KernelsBySize else [""]:
             chart = kind(selection)
             chart.pick(option)
-            if rows := min(len(chart.slice()), _MOST_ROWS):
-                chart.resize(_SIZE[0], max(220, 140 + _BAR_PIXELS * rows) if chart.has_bars else _SIZE[1])
+            if chart.slice():
                 yield chart
             else:
                 chart.deleteLater()
@@ -55,4 +57,4 @@ def every_chart(results: Sequence[Result]) -> list[ResultChart]:
     for kind in CHARTS:
         if kind is not Speeds or not any(isinstance(chart, SpeedBySize) for chart in charts):
             charts += _slices(kind, whole, tests if kind in (SpeedBySize, ThreadScaling) else tests[:1])
-    return sorted(charts, key=lambda chart: chart.has_bars)  # Those of one height stand together.
+    return charts

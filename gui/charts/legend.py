@@ -20,8 +20,15 @@ from ...core.model.stages import STAGES
 from .. import theme
 from ..style import font
 from ..widgets.basics import as_tooltip
+from .sketch import Entry
 
 _PIXELS, _ROW, _GAP = 10, 14, 9
+LINE_STYLES = {Qt.PenStyle.SolidLine: "-", Qt.PenStyle.DashLine: "--", Qt.PenStyle.DotLine: ":"}  # or "-."
+
+
+def rgba(colour: str | QColor) -> str:
+    argb = QColor(colour).name(QColor.NameFormat.HexArgb)
+    return f"#{argb[3:]}{argb[1:3]}"
 
 
 class Key(NamedTuple):
@@ -30,6 +37,12 @@ class Key(NamedTuple):
     mark: str | Qt.PenStyle = "o"  # one of pyqtgraph's symbols, or a line
     hollow: bool = False
     meaning: str = ""  # its tooltip
+
+    def for_print(self) -> Entry:
+        style, symbol = (
+            ("", self.mark) if isinstance(self.mark, str) else (LINE_STYLES.get(self.mark, "-."), "")
+        )
+        return Entry(self.text, rgba(self.colour), style, symbol, self.hollow)
 
 
 def stage_key(stage: str, mark: str = "s") -> Key:

@@ -1,8 +1,12 @@
-"""A pyqtgraph plot that is described anew for each drawing, and reuses its items."""
+"""A pyqtgraph plot that is described anew for each drawing, and reuses its items.
+
+It keeps each drawing as a `Sketch` too, from which the chart is printed.
+"""
 
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +19,14 @@ from PySide6.QtWidgets import QToolTip
 from .. import theme
 from ..style import font
 from ..widgets.basics import as_tooltip
-from .captions import Caption, place
+from .captions import Caption, along, place
+from .legend import LINE_STYLES, rgba
 from .scales import Scale
+from .sketch import Boxes, Dots, Line, Series, Sketch, Table
 
 _TICK_PIXELS = 10
 _REACH_PIXELS = 14
+_AXIS_PIXELS, _TALLEST = 42, (1 << 24) - 1
 
 Hints = Callable[[], Iterable[tuple[QRectF, str]]]
 """Gives tooltips and their places on the axes. It is called only when the pointer rests."""
@@ -30,6 +37,7 @@ class _Captions(pg.GraphicsObject):
         super().__init__()
         self.captions: Sequence[Caption] = ()
         self.area = QRectF()
+        self.sketch: Sketch | None = None
 
     def boundingRect(self) -> QRectF:
         return self.area
@@ -38,7 +46,14 @@ class _Captions(pg.GraphicsObject):
         to_pixels = painter.transform()
         painter.resetTransform()
         painter.setFont(font(_TICK_PIXELS))
-        for box, text, colour in place(self.captions, to_pixels, self.area, painter.fontMetrics()):
+        inked = None
+        if self.sketch and any(caption.until is None for caption in self.captions):
+            inked = along(
+                (one.x * to_pixels.m11() + to_pixels.dx(), one.y * to_pixels.m22() + to_pixels.dy())
+                for one in self.sketch.marks
+                if isinstance(one, Line)
+            )
+        for box, text, colour in place(self.captions, to_pixels, self.area, painter.fontMetrics(), inked):
             painter.setPen(colour)
             painter.drawText(box, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextDontClip, text)
 
@@ -69,12 +84,21 @@ class Plot(pg.GraphicsView):
         self._hints: Hints = list
         self._x = self._y = Scale(0, 1, ())
         self.density = 1.0  # device pixels per logical pixel; pen widths are in device pixels
+        self.sketch = Sketch(self._x, self._y)
+        self.printing = False  # The next drawing is only sketched, and the screen keeps the last.
+        self._loose = True  # Each line and set of dots is a series of its own.
 
     @contextlib.contextmanager
     def drawing(self, x: Scale, y: Scale, right: Scale | None = None) -> Iterator[None]:
         """Marks added in this block replace the last drawing. Later marks lie on top."""
-        self._x, self._y, self._used, self._hints = x, y, [], list
-        for side, scale in (("bottom", x), ("left", y), ("right", right)):
+        self._x, self._y, self.sketch = x, y, Sketch(x, y, right)
+        if self.printing:
+            yield
+            return
+        self._used, self._hints = [], list
+        tallest = round(y.row_pixels * (y.high - y.low)) + _AXIS_PIXELS if y.row_pixels else _TALLEST
+        self.setMaximumHeight(max(tallest, self.minimumHeight()))
+        for side, scale in (("bottom", self._thinned(x) if x.crowded else x), ("left", y), ("right", right)):
             if self._axes.get(side) != (wanted := (scale, theme.current().dark)):
                 self._axes[side] = wanted
                 self._set_axis(side, scale or Scale(0, 1, (), grid=False))
@@ -83,6 +107,31 @@ class Plot(pg.GraphicsView):
         for pool in self._pools.values():
             for item in pool:
                 item.setVisible(item in self._used)
+
+    def _thinned(self, x: Scale) -> Scale:
+        """A tick whose words would touch its neighbour's keeps only its grid line."""
+        metrics, ticks, reached = QFontMetrics(font(_TICK_PIXELS)), [], -math.inf
+        for at, words in x.ticks:
+            middle, half = at / self.pixel_width(), metrics.horizontalAdvance(words) / 2 + 3
+            fits = middle - half >= reached
+            ticks.append((at, words * fits))
+            reached = middle + half if fits else reached
+        return replace(x, ticks=tuple(ticks))
+
+    @contextlib.contextmanager
+    def standing_for(self, series: Iterable[Series]) -> Iterator[None]:
+        """The marks of this block are parts of `series`, such as their whiskers, and mean nothing alone."""
+        self.sketch.series += series
+        self._loose = False
+        try:
+            yield
+        finally:
+            self._loose = True
+
+    def tabulate(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Give the "Chart data", if it cannot be read off the axes. `rows` is read only when that is wanted."""
+        if self.printing:
+            self.sketch.table = Table(headings, list(rows))
 
     def _set_axis(self, side: str, scale: Scale) -> None:
         colours, axis = theme.current(), self._item.getAxis(side)
@@ -123,32 +172,52 @@ class Plot(pg.GraphicsView):
         style: Qt.PenStyle = Qt.PenStyle.SolidLine,
     ) -> None:
         """None in `y` is a gap."""
-        pen = pg.mkPen(colour, width=width * self.density, style=style)
-        self._next(pg.PlotCurveItem).setData(
-            self._x.place(x), self._y.place(y), pen=pen, connect="finite", antialias=True
-        )
+        line = Line(self._x.place(x), self._y.place(y), rgba(colour), width, LINE_STYLES.get(style, "-."))
+        self.sketch.marks.append(line)
+        if not self.printing:
+            pen = pg.mkPen(colour, width=width * self.density, style=style)
+            self._next(pg.PlotCurveItem).setData(line.x, line.y, pen=pen, connect="finite", antialias=True)
+        elif self._loose:
+            self.sketch.series.append(Series("", line.x, line.y, line.colour, line.style))
 
-    def dots(self, x: ArrayLike, y: ArrayLike, colour: str, symbol: str = "o", hollow: bool = False) -> None:
-        pen = pg.mkPen(colour, width=1.5 * self.density)
-        brush = pg.mkBrush(theme.current().card if hollow else colour)
-        self._next(pg.ScatterPlotItem, useCache=False).setData(
-            self._x.place(x), self._y.place(y), pen=pen, brush=brush, symbol=symbol, size=7, antialias=True
-        )
+    def dots(
+        self, x: ArrayLike, y: ArrayLike, colour: str | QColor, symbol: str = "o", hollow: bool = False
+    ) -> None:
+        dots = Dots(self._x.place(x), self._y.place(y), rgba(colour), symbol, hollow)
+        if not self.printing:
+            pen = pg.mkPen(colour, width=1.5 * self.density)
+            brush = pg.mkBrush(theme.current().card if hollow else colour)
+            self._next(pg.ScatterPlotItem, useCache=False).setData(
+                dots.x, dots.y, pen=pen, brush=brush, symbol=symbol, size=7, antialias=True
+            )
+            return
+        self.sketch.marks.append(dots)
+        if self._loose:
+            self.sketch.series.append(Series("", dots.x, dots.y, dots.colour, symbol=symbol))
 
     def boxes(
         self, boxes: Sequence[QRectF], colours: Sequence[str | QColor], outline: str | None = None
     ) -> None:
         """Draw rectangles, in axis coordinates."""
-        if boxes:
-            x0, y0, x1, y1 = np.array([box.getCoords() for box in boxes]).T
+        if not boxes:
+            return
+        corners = np.array([box.getCoords() for box in boxes])
+        if self.printing:
+            self.sketch.marks.append(Boxes(corners, list(map(rgba, colours)), outline and rgba(outline)))
+        else:
+            x0, y0, x1, y1 = corners.T
             item = self._next(pg.BarGraphItem, x0=[0], x1=[0], y0=[0], y1=[0])
             item.setOpts(x0=x0, x1=x1, y0=y0, y1=y1, brushes=list(colours), pen=pg.mkPen(outline))
 
     def captions(self, captions: Sequence[Caption]) -> None:
         """Their positions are in axis coordinates."""
+        self.sketch.captions += captions
+        if self.printing:
+            return
         item, x, y = self._next(_Captions), self._x, self._y
         item.prepareGeometryChange()
         item.captions, item.area = captions, QRectF(x.low, y.low, x.high - x.low, y.high - y.low)
+        item.sketch = self.sketch
         item.update()
 
     def pixel_width(self) -> float:
@@ -160,7 +229,8 @@ class Plot(pg.GraphicsView):
         return QRectF(float(self._x.place(x)), float(self._y.place(y)), 0, 0)
 
     def hint_with(self, hints: Hints) -> None:
-        self._hints = hints
+        if not self.printing:
+            self._hints = hints
 
     def hint_at(self, pointer: QPointF) -> str:
         to_pixels = self._item.getViewBox().childGroup.sceneTransform()

@@ -1,7 +1,7 @@
 """What the charts of stored results share: a slice of a selection, drawn as curves or as bars."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt
@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QMenu
 
 from ...core.results.exports import Result
 from ...core.results.records import Record
-from ...core.results.selection import Selection
+from ...core.results.selection import Selection, at_most_threads
 from ...core.system import figures
 from .. import theme
 from ..language import tr
@@ -19,26 +19,34 @@ from .chart import Chart
 from .legend import Key
 from .marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, limit_keys
 
-_RUN_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 _ROW_PIXELS, _AROUND_BARS_PIXELS, _LETTER_PIXELS = 13, 125, 15
 _MOST_KEYS, _MOST_RUN_NAMES = 16, 12
+_MOST_PRINTED_ROWS, _MOST_SETUPS = 60, 6
 
 Named = tuple[str, Result]
+Guides = Mapping[Key, tuple[Sequence[float], Sequence[float]]]
+"""Lines to compare the curves with, which were not measured: the x and y of each."""
 
 
 def with_spread(value: float | None, spread: float | None) -> str:
     return figures.number(value) + (f" ± {figures.number(spread)}" if spread else "")
 
 
+def _span(counts: Sequence[int]) -> str:
+    low, high = min(counts), max(counts)
+    return f"{low:,}" if low == high else tr("{low:,} to {high:,}", low=low, high=high)
+
+
 def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 
-def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figure:
-    """A figure that is proportional to the speed, so its limit is `value` over the share of the limit."""
+def proportional_to_speed(named: Named, value: float, spread: float | None, unit: str) -> Figure:
+    """A figure that rises with the speed, so that its limit is `value` over the share of the limit."""
     name, (record, _) = named
     share, model = record.share_of_limit, figures.model_name(record.model, record.random_weights)
-    hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test}"
+    hint = f"{name}: {with_spread(value, spread)} {unit}\n{model}, {record.precision}, {record.test_in_words}"
     hint += "\n" + tr("{share} of the limit", share=figures.percent(share)) if share else ""
     hint += "".join(f"\n{words}" for words in record.disturbances)
     return Figure(value, hint, spread, value / share if share else None)
@@ -46,7 +54,7 @@ def scaled(named: Named, value: float, spread: float | None, unit: str) -> Figur
 
 def speed(named: Named) -> Figure:
     record = named[1].record
-    return scaled(named, record.avg_ts or 0, record.stddev_ts, "tok/s")
+    return proportional_to_speed(named, record.avg_ts or 0, record.stddev_ts, "tok/s")
 
 
 class ResultChart(Chart):
@@ -105,6 +113,30 @@ class ResultChart(Chart):
         selection = self.selection
         return selection.revision, selection.model, selection.test, self._picked
 
+    def method(self) -> str:
+        records = [result.record for result in self.results()]
+        timed = [record for record in records if record.method == "bench"]
+        sentences = []
+        if counts := [len(record.samples_ts) for record in timed if record.samples_ts]:
+            sentences.append(
+                tr(
+                    "Repetitions: {repetitions}, averaged, after a warm-up. Tokens in each: {tokens}.",
+                    repetitions=_span(counts),
+                    tokens=_span([record.n_prompt + record.n_gen for record in timed]),
+                )
+            )
+        if len(timed) < len(records):
+            sentences.append(
+                tr(
+                    "Not from a benchmark, but timed while generating: {some} of {all}.",
+                    some=len(records) - len(timed),
+                    all=len(records),
+                )
+            )
+        if len(precisions := {record.precision for record in records} - {"file"}) == 1:
+            sentences.append(tr("Weights: {precision}.", precision=precisions.pop()))
+        return " ".join(sentences)
+
     def about(self) -> list[str]:
         """The words beside the title."""
         selection = self.selection
@@ -119,11 +151,14 @@ class ResultChart(Chart):
         else:
             self.explain([], empty=tr(self.needs))
 
-    def _explain(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
+    def explain_results(self, keys: Sequence[Key], drawn: Sequence[Figure], *notes: str) -> None:
+        """`explain`, with what a reader must know of the results and of the `drawn` figures."""
         whiskers = tr("Whiskers: one standard deviation.") * any(figure.spread for figure in drawn)
         results = self.results()
         runs = list(dict.fromkeys(run for _, run in results if run))
-        names = [tr("#{id} is {name}", id=run.id, name=_shortened(run.name, 40)) for run in runs if run.name]
+        names = [
+            tr("Run {id} is {name}", id=run.id, name=_shortened(run.name, 40)) for run in runs if run.name
+        ]
         named = "; ".join(names[:_MOST_RUN_NAMES]) + ("; …" if len(names) > _MOST_RUN_NAMES else ".")
         busy = sum(bool(record.busy) for record, _ in results)
         remarks = (
@@ -131,56 +166,93 @@ class ResultChart(Chart):
             *notes,
             tr("Measured beside other work: {some} of {all}.", some=busy, all=len(results)) if busy else "",
             whiskers,
+            tr("The limit is what a plain read of the same weights from memory would allow.")
+            * (self.printing and any(figure.limit for figure in drawn)),
+            tr("×N is N threads.") * (self.printing and any("×" in name for name, _ in self.slice())),
         )
         self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, remarks)))
 
     def show_curves(
-        self, curves: dict[str, Curve], x: scales.Scale, unit: str, log: bool = False, note: str = ""
+        self,
+        curves: dict[str, Curve],
+        x: scales.Scale,
+        y: scales.Scale | str,
+        log: bool = False,
+        note: str = "",
+        guides: Guides | None = None,
     ) -> None:
-        points = [point for curve in curves.values() for point in curve.points]
-        reach = [end for point in points for end in point.figure.reach()]
-        y = (
-            scales.logarithmic(min(reach), max(reach), scales.log_label(unit))
-            if log
-            else scales.fitting(reach, unit)
-        )
-        draw_curves(self.plot, list(curves.values()), x, y)
-        keys = [Key(_shortened(name, 48), one.colour, one.symbol) for name, one in curves.items()]
-        if len(keys) > _MOST_KEYS:
+        """If `y` is only a unit, its axis is made to fit the curves."""
+        points, guides = [point for curve in curves.values() for point in curve.points], guides or {}
+        if isinstance(y, str):
+            reach = [end for point in points for end in point.figure.reach()]
+            y = (
+                scales.logarithmic(min(reach), max(reach), scales.log_label(y))
+                if log
+                else scales.fitting(reach, y)
+            )
+
+        def beneath() -> None:
+            for key, (across, up) in guides.items():
+                self.plot.line(across, up, key.colour, 1.1, Qt.PenStyle(key.mark))
+
+        draw_curves(self.plot, [one._replace(name=name) for name, one in curves.items()], x, y, beneath)
+        keys = [
+            Key(name if self.printing else _shortened(name, 48), one.colour, one.symbol)
+            for name, one in curves.items()
+        ]
+        if len(keys) > _MOST_KEYS and not self.printing:
             note = tr("Point at the {count} other curves for their names.", count=len(keys) - _MOST_KEYS)
             del keys[_MOST_KEYS:]
         keys += [Key(tr("random weights"), theme.current().muted, hollow=True)] * any(
             one.hollow for one in points
         )
-        self._explain(keys, [point.figure for point in points], note)
+        self.explain_results([*keys, *guides], [point.figure for point in points], note)
+
+    def room_for_rows(self, row_pixels: int = _ROW_PIXELS) -> int:
+        return (
+            _MOST_PRINTED_ROWS
+            if self.printing
+            else max(2, (self.height() - _AROUND_BARS_PIXELS) // row_pixels)
+        )
+
+    def fitted(self, name: str) -> str:
+        """The name of a row, shortened for the screen."""
+        return name if self.printing else _shortened(name, self.width() // _LETTER_PIXELS)
 
     def show_bars(self, bars: Sequence[Bar], unit: str, keys: Sequence[Key] = (), note: str = "") -> None:
-        room = max(2, (self.height() - _AROUND_BARS_PIXELS) // _ROW_PIXELS)
-        letters = self.width() // _LETTER_PIXELS
-        shown = [bar._replace(name=_shortened(bar.name, letters)) for bar in bars[:room]]
-        draw_bars(self.plot, shown, unit, least=room // 4)
+        room = self.room_for_rows()
+        shown = [bar._replace(name=self.fitted(bar.name)) for bar in bars[:room]]
+        draw_bars(self.plot, shown, unit)
         more = tr("{count} more do not fit; the table has them.", count=len(bars) - room) * (len(bars) > room)
-        self._explain(keys, [bar.figure for bar in shown], more, note)
+        self.explain_results(keys, [bar.figure for bar in shown], more, note)
 
 
 def colour_of(record: Record) -> str:
     return theme.current().backend(record.backend)
 
 
-def speed_curves(named: Sequence[Named], places: Sequence[float]) -> dict[str, Curve]:
+def few_setups(results: Sequence[Result]) -> list[Result]:
+    """If every thread count would crowd a chart, each backend keeps only its largest."""
+    crowded = len({result.record.variant for result in results}) > _MOST_SETUPS
+    return at_most_threads(results) if crowded else list(results)
+
+
+def curves_of(named: Sequence[Named], places: Sequence[float], drawn: Iterable[Figure]) -> dict[str, Curve]:
     """Colour is the backend, the line is the run, and the symbol tells the rest apart."""
     points, firsts = defaultdict[str, list[Point]](list), dict[str, Result]()
-    for one, x in zip(named, places, strict=True):
-        name, result = one
+    for (name, result), x, figure in zip(named, places, drawn, strict=True):
         firsts.setdefault(name, result)
-        points[name].append(Point(x, speed(one), bool(result.record.random_weights)))
+        points[name].append(Point(x, figure, bool(result.record.random_weights)))
     runs, seen, curves = list(dict.fromkeys(result.run for result in firsts.values())), Counter[str](), {}
     for name, (record, run) in firsts.items():
         symbol = SYMBOLS[seen[record.backend] % len(SYMBOLS)]
-        style = _RUN_STYLES[runs.index(run) % len(_RUN_STYLES)]
-        curves[name] = Curve(points[name], colour_of(record), symbol, style)
+        curves[name] = Curve(points[name], colour_of(record), symbol, _STYLES[runs.index(run) % len(_STYLES)])
         seen[record.backend] += 1
     return curves
+
+
+def speed_curves(named: Sequence[Named], places: Sequence[float]) -> dict[str, Curve]:
+    return curves_of(named, places, map(speed, named))
 
 
 def with_fewer_limits(curves: dict[str, Curve], named: Sequence[Named]) -> dict[str, Curve]:

@@ -26,6 +26,9 @@ class Scale:
     label: str = ""
     log: bool = False
     grid: bool = True
+    crowded: bool = False  # Its ticks are at the data, so their words may not all fit.
+    rows: bool = False  # It names rows.
+    row_pixels: int | None = None  # the most that a row gets; a taller card leaves the rest empty
 
     def place(self, values: ArrayLike | Sequence[float | None]) -> NDArray[np.float64]:
         """Where `values` lie. What has no place, such as None, becomes NaN, which is drawn as a gap."""
@@ -64,6 +67,11 @@ def log_label(unit: str) -> str:
     return tr("{unit} (log)", unit=unit)
 
 
+def without_log(label: str) -> str:
+    before, _, after = log_label("\0").partition("\0")
+    return label.removeprefix(before).removesuffix(after)
+
+
 def fitting(values: Sequence[float], label: str) -> Scale:
     """From zero; or logarithmic, when the values are so far apart that the least would be lost."""
     low, high = min(values), max(values)
@@ -73,7 +81,7 @@ def fitting(values: Sequence[float], label: str) -> Scale:
 def rows(names: Sequence[str], least: int = 4) -> Scale:
     """Row k, from the top, is at -k."""
     ticks = tuple((-float(index), name) for index, name in enumerate(names))
-    return Scale(0.5 - max(len(names), least), 0.5, ticks, grid=False)
+    return Scale(0.5 - max(len(names), least), 0.5, ticks, grid=False, rows=True)
 
 
 def timeline(now_s: float) -> Scale:

@@ -1,15 +1,17 @@
-"""Curves of stored results: against model size, threads and depth."""
+"""Curves of stored results: against model size and depth."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ...core.model.stages import STAGES, main_stage, stage_us
 from ...core.results.exports import Result
 from ...core.results.records import Record
 from ...core.results.selection import (
     Selection,
-    by_backend,
     by_model,
     by_test,
     by_variant,
@@ -21,7 +23,11 @@ from .. import theme
 from ..language import QT_TR_NOOP, tr
 from . import scales
 from .marks import Curve, Figure, Point, size_scale
-from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
+from .pointer import PlotMouse
+from .results import Named, ResultChart, few_setups, speed_curves, that_vary, with_fewer_limits
+
+if TYPE_CHECKING:
+    from .plot import Plot
 
 _LEAST_SHARE = 0.02  # of some model's token, for a stage to be drawn
 
@@ -33,7 +39,15 @@ def _by_size(results: Sequence[Result]) -> list[Named]:
 
 
 def _timed(selection: Selection) -> list[Named]:
-    return _by_size([result for result in selection.measured(test=True) if result.record.kernel_us])
+    return _by_size(
+        few_setups(
+            [
+                one
+                for one in selection.measured(test=True)
+                if any(us > 0 for us in one.record.kernel_us.values())
+            ]
+        )
+    )
 
 
 def timed_names(selection: Selection) -> list[str]:
@@ -52,7 +66,7 @@ class SpeedBySize(ResultChart):
     of_model = False
 
     def slice(self) -> list[Named]:
-        return _by_size(self.candidates())
+        return _by_size(few_setups(self.candidates()))
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         sizes = _sizes(named)
@@ -69,6 +83,27 @@ class KernelsBySize(ResultChart):
         "Sweep generation on two or more models of different sizes. llama-bench does not time its kernels."
     )
     of_model, option_name = False, QT_TR_NOOP("Backend…")
+
+    def __init__(self, selection: Selection) -> None:
+        super().__init__(selection)
+        self._curves: dict[str, Curve] = {}  # by stage
+        self._pointer = PlotMouse(self)
+        self._pointer.clicked_at.connect(self._pick_stage)
+
+    def prepare(self) -> "Plot":
+        return self._pointer.follow(super().prepare())
+
+    def _pick_stage(self, x: float, y: float) -> None:
+        """Pick the curve that passes nearest to the click. Both axes are logarithmic."""
+
+        def distance(stage: str) -> float:
+            points = sorted(
+                (math.log10(one.x), math.log10(one.figure.value)) for one in self._curves[stage].points
+            )
+            return abs(float(np.interp(x, *np.array(points).T)) - y)
+
+        if self._curves and (results := self.results()):
+            self.stage_picked.emit(min(self._curves, key=distance), results[0].record.backend)
 
     def options(self) -> list[str]:
         return timed_names(self.selection)
@@ -90,6 +125,7 @@ class KernelsBySize(ResultChart):
         lines = [tr("{stage}: {time} a token", stage=STAGES[stage], time=figures.duration(us)), record.model]
         if least_us:
             lines.append(tr("Reading its weights takes at least {time}", time=figures.duration(least_us)))
+        lines.append(tr("Click for its code."))
         figure = Figure(us, "\n".join(lines), math.hypot(*spreads), least_us)
         return Point(record.model_n_params or 0, figure, bool(record.random_weights))
 
@@ -100,34 +136,11 @@ class KernelsBySize(ResultChart):
             large |= {stage for stage, us in spent.items() if us >= _LEAST_SHARE * sum(spent.values())}
             for stage, us in spent.items():
                 points[stage].append(self._point(record, stage, us))
-        if not large:
-            return self.explain([], empty=tr(self.needs))
-        curves = {
+        self._curves = curves = {
             one: Curve(points[one], colour) for one, colour in theme.STAGE_COLOURS.items() if one in large
         }
         note = tr("Stages under {share:.0%} are left out.", share=_LEAST_SHARE) * (len(large) < len(points))
         self.show_curves(curves, size_scale(_sizes(named)), tr("µs a token"), log=True, note=note)
-
-
-class ThreadScaling(ResultChart):
-    name, heading, short = "threads", QT_TR_NOOP("Thread scaling"), QT_TR_NOOP("Threads")
-    lesson = QT_TR_NOOP("More threads help until they read as fast as memory can deliver.")
-    needs = QT_TR_NOOP(
-        "Tick two or more thread counts and a backend that uses them, or run the Threads experiment."
-    )
-
-    def slice(self) -> list[Named]:
-        results = [result for result in self.candidates() if result.record.n_threads]  # 0 is not known
-        names = name_each(results, by_backend, by_model, by_test)
-        return list(that_vary(list(zip(names, results, strict=True)), "n_threads"))
-
-    def draw_slice(self, named: Sequence[Named]) -> None:
-        counts = [result.record.n_threads for _, result in named]
-        x = scales.linear(min(counts), max(counts), tr("threads"))
-        x = scales.Scale(
-            x.low, x.high, tuple(tick for tick in x.ticks if tick[0] % 1 == 0 < tick[0]), x.label
-        )
-        self.show_curves(speed_curves(named, counts), x, "tok/s")
 
 
 class SpeedByDepth(ResultChart):

@@ -1,6 +1,5 @@
 """Bars of stored results, for one model: speed, speed-up, prompt against generation, and energy."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,9 +9,8 @@ from ...core.results.selection import by_model, by_test, by_variant, name_each
 from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
-from .legend import Key
-from .marks import Bar
-from .results import Named, ResultChart, colour_of, scaled, speed, with_spread
+from .marks import Bar, ratio_spread
+from .results import Named, ResultChart, colour_of, few_setups, proportional_to_speed, speed, with_spread
 
 _PROMPT_OPACITY = 0.4
 
@@ -30,11 +28,11 @@ def _speed_bar(named: Named) -> Bar:
     return Bar(named[0], figure, with_spread(figure.value, figure.spread), colour_of(named[1].record))
 
 
-class _Ranking(ResultChart):
+class _BarChart(ResultChart):
     has_bars = True
 
 
-class Speeds(_Ranking):
+class Speeds(_BarChart):
     name, heading, short = "speed", QT_TR_NOOP("Speed"), QT_TR_NOOP("Speed")
     lesson = QT_TR_NOOP("Each setup's tok/s. The dashed mark is what memory would allow it.")
     needs = QT_TR_NOOP("Run a sweep, pick a stored run below, or import llama-bench's results.")
@@ -43,17 +41,18 @@ class Speeds(_Ranking):
         return _named(self.candidates())
 
     def draw_slice(self, named: Sequence[Named]) -> None:
-        self.show_bars(list(map(_speed_bar, named)), "tok/s")
+        alone = tr("Measure a second setup to compare it with.") * (len(named) == 1 and not self.printing)
+        self.show_bars(list(map(_speed_bar, named)), "tok/s", note=alone)
 
 
-class SpeedUp(_Ranking):
+class SpeedUp(_BarChart):
     name, heading, short = "speed-up", QT_TR_NOOP("Speed-up"), QT_TR_NOOP("Speed-up")
     lesson = QT_TR_NOOP("Each setup's speed over the baseline's.")
     needs = QT_TR_NOOP("Tick two or more backends, precisions or thread counts, or pick two stored runs.")
     option_name = QT_TR_NOOP("Baseline…")
 
     def slice(self) -> list[Named]:
-        named = _named(self.candidates())
+        named = _named(few_setups(self.candidates()))
         return named if len(named) > 1 else []
 
     def options(self) -> list[str]:
@@ -71,16 +70,13 @@ class SpeedUp(_Ranking):
         for one in named:
             record = one[1].record
             ratio = (record.avg_ts or 0) / (base.avg_ts or 1)
-            shares = [
-                each.stddev_ts / each.avg_ts for each in (record, base) if each.stddev_ts and each.avg_ts
-            ]
-            spread = ratio * math.hypot(*shares[: 1 if record is base else 2])
-            figure = scaled(one, ratio, spread, tr("times the baseline"))
+            spread = ratio * ratio_spread(record, base)
+            figure = proportional_to_speed(one, ratio, spread, tr("times the baseline"))
             bars.append(Bar(one[0], figure, f"{figures.number(ratio)}×", colour_of(record)))
         self.show_bars(bars, tr("times {baseline}", baseline=picked)[:48])
 
 
-class PromptAndGeneration(_Ranking):
+class PromptAndGeneration(_BarChart):
     name, heading, short = "prompt", QT_TR_NOOP("Prompt against generation"), QT_TR_NOOP("Prompt")
     lesson = QT_TR_NOOP(
         "A prompt's tokens can share one reading of the weights, and generated tokens cannot."
@@ -108,14 +104,14 @@ class PromptAndGeneration(_Ranking):
         for one, bar in zip(named, map(_speed_bar, named), strict=True):
             record = one[1].record
             faded = theme.faded(colour_of(record), _PROMPT_OPACITY)
-            bars.append(bar._replace(name="") if record.generates else bar._replace(colour=faded))
-        colours = theme.current()
-        self.show_bars(
-            bars, "tok/s", [Key(tr("prompt"), colours.border, "s"), Key(tr("generation"), colours.muted, "s")]
-        )
+            if record.generates:
+                bars.append(bar._replace(name=tr("{setup}, generation", setup=bar.name)))
+            else:
+                bars.append(bar._replace(name=tr("{setup}, prompt", setup=bar.name), colour=faded))
+        self.show_bars(bars, "tok/s")
 
 
-class Energy(_Ranking):
+class Energy(_BarChart):
     name, heading, short = "energy", QT_TR_NOOP("Tokens per joule"), QT_TR_NOOP("Energy")
     lesson = QT_TR_NOOP("How many tokens the GPU makes from each joule that it draws.")
     needs = QT_TR_NOOP(
@@ -129,7 +125,7 @@ class Energy(_Ranking):
         bars = []
         for one in named:
             record = one[1].record
-            figure = scaled(one, record.tok_j or 0, record.stddev_tok_j, tr("tokens a joule"))
+            figure = proportional_to_speed(one, record.tok_j or 0, record.stddev_tok_j, tr("tokens a joule"))
             written = tr(
                 "{tok_j} at {watts} W",
                 tok_j=figures.number(record.tok_j),
