@@ -76,6 +76,7 @@ class Menus(QObject):
             (tr("Rea&ding pace"), "Ctrl+D", composer.reading),
             (tr("&Tour"), "Ctrl+T", composer.tour),
             (tr("&New conversation"), "Ctrl+N", composer.restart),
+            (tr("Regener&ate the reply"), "Ctrl+Shift+R", composer.regenerate),
             (tr("S&weep sizes"), "", live.size_chart.sweep),
         ):
             action = self.needing_model.addAction(_add(menu, text, shortcut, control.click))

@@ -8,6 +8,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QDialog, QMainWindow, QStackedWidget, QWidget
 
 from ..core.backend.registry import BackendRegistry
+from ..core.bench.jobs import SIZES
 from ..core.engine import events
 from ..core.lab.sources import KINDS
 from ..core.model.model import Model
@@ -35,7 +36,7 @@ from .profile.page import ProfilePage
 from .widgets import files
 from .widgets.backend_controls import BackendControls
 from .widgets.basics import Elided, as_caption, as_tooltip, button, column, holding, row, tab_bar
-from .widgets.notices import Activity, Banner
+from .widgets.notices import Activity, Banner, Offer
 
 Page = LivePage | ComparePage | ProfilePage | LabPage | QualityPage
 """Each has a `name`, a `heading`, its `charts`, its `main` button and its page of the `manual`."""
@@ -135,9 +136,12 @@ class Window(QMainWindow):
         self.model_button.clicked.connect(self.opener.browse)
         self.opener.opened.connect(self._opened)
         self.controls.refused.connect(self.banner.say)
+        self.controls.code_asked.connect(partial(self._show_code, None))
+        self.live.code_view.lab_asked.connect(self._show_kernel)
         self.controls.changed.connect(self._describe_backend)
         for chart in self.findChildren(Chart):
             chart.export_asked.connect(partial(self._exporter.send, [chart], chart.name))
+            chart.stage_picked.connect(self._show_code)
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
         self.bridge.listeners.append(self._hear)
 
@@ -164,6 +168,22 @@ class Window(QMainWindow):
     def _profile_token(self, serial: int) -> None:
         if self.profile.show_token(serial):
             self.turn_to(self.profile)
+
+    def _show_code(self, stage: str | None, backend_id: str) -> None:
+        self.live.show_code(stage, backend_id or None)
+        if self.model:
+            self.turn_to(self.live)
+        else:
+            offer = Offer(tr("Open one with random weights"), self._open_for_code)
+            self.banner.say(tr("The code is on the Live page, which needs a model."), offer=offer)
+
+    def _open_for_code(self) -> None:
+        self.turn_to(self.live)
+        self.open_model(SIZES[0], run=False)
+
+    def _show_kernel(self, study: str, kernel: str) -> None:
+        self.turn_to(self.lab)
+        self.lab.show_kernel(study, kernel)
 
     def _show_page(self) -> None:
         """Until a model is open, the welcome stands in for the pages that need one."""

@@ -13,10 +13,11 @@ from ...core.profile.telemetry import PERIOD_S, Reading
 from .. import theme
 from ..language import tr
 
-_MOST_CELLS = 480  # Beyond this, readings are averaged, so that drawing stays cheap.
-_SHADES = 5
-_LABEL_PIXELS, _THICKEST_PIXELS = 11, 16
-_MOST_OF_PLOT = 0.55
+_MOST_CELLS = 360  # Beyond this, readings are averaged, so that drawing stays cheap.
+_SHADES = 6
+_LABEL_PIXELS = 13
+_LANE_PIXELS, _LANE_SHARE = 14, 1 / 12  # A lane gets the larger of these, if all then fit in `_MOST_OF_PLOT`.
+_MOST_OF_PLOT = 0.5
 
 Readings = Sequence[tuple[float, Reading]]
 
@@ -42,8 +43,10 @@ class Lanes:
     @staticmethod
     def under(span: float, count: int, plot_pixels: float) -> "Lanes":
         """Lanes for a plot whose lines are `span` high on the axis."""
-        pixels = min(_THICKEST_PIXELS, _MOST_OF_PLOT * plot_pixels / max(1, count))
-        gap_pixels = 10 * bool(count)
+        pixels = min(
+            max(_LANE_PIXELS, _LANE_SHARE * plot_pixels), _MOST_OF_PLOT * plot_pixels / max(1, count)
+        )
+        gap_pixels = 12 * bool(count)
         a_pixel = span / (plot_pixels - count * pixels - gap_pixels)
         return Lanes(count, -gap_pixels * a_pixel, pixels * a_pixel, pixels)
 

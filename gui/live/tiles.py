@@ -57,7 +57,7 @@ class Tiles(Card):
         self._advice: Advice | None = None
         self._last_line = row(self.sentence)
         self._last_line.addStrut(_BUTTON_PIXELS)
-        layout = column(row(*tiles), self._last_line, spacing=2)
+        layout = column(row(*tiles), self._last_line, spacing=5)
         layout.setContentsMargins(14, 8, 10, 6)
         self.setLayout(layout)
         self.refresh(reading_pace=False)

@@ -24,6 +24,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+_MOST_LINES = 4  # of a `Sentence`
+
 Box = TypeVar("Box", bound=QBoxLayout)
 Part = QWidget | QLayout | None
 """None is space that stretches."""
@@ -186,7 +188,7 @@ class Elided(QWidget):
 
 
 class Sentence(Elided):
-    """Takes a second line when its text needs one, and keeps it, so that what is below does not jump."""
+    """Takes more lines when its text needs them, and keeps them, so that what is below does not jump."""
 
     lines = 1
 
@@ -199,8 +201,10 @@ class Sentence(Elided):
             self.updateGeometry()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.lines == 1 and self.fontMetrics().horizontalAdvance(self._text) > self.width():
-            self.lines = 2
+        metrics = self.fontMetrics()
+        height = metrics.boundingRect(self.rect(), Qt.TextFlag.TextWordWrap, self._text).height()
+        if (needed := min(_MOST_LINES, round(height / metrics.lineSpacing()))) > self.lines:
+            self.lines = needed
             self.updateGeometry()
         with QPainter(self) as painter:
             painter.setPen(self.palette().color(QPalette.ColorRole.WindowText))

@@ -90,7 +90,7 @@ def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
     assert len(found) == 13 and {view: some for view, some in found.items() if some} == {}
 
 
-def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
+def test_a_long_diagnosis_gets_more_lines_and_keeps_them(qtbot):
     qtbot.addWidget(card := Card(column(sentence := Sentence(), None)))
     card.resize(300, 100)
     card.show()
@@ -99,6 +99,10 @@ def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
     qtbot.waitUntil(lambda: sentence.height() == 2 * line)
     sentence.setText("Short.")
     assert faults(card) == [] and sentence.height() == 2 * line
+    sentence.setText(
+        "Bound by arithmetic or slow loads: matmuls take 58% of a token, and more. It costs some quality."
+    )
+    qtbot.waitUntil(lambda: sentence.height() == 3 * line)
     card.resize(900, 100)
     qtbot.waitUntil(lambda: sentence.height() == line)
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import threading
@@ -12,6 +13,7 @@ from llamascope.core.engine import events
 from llamascope.core.hub.catalogue import DEFAULT_MODEL
 from llamascope.core.system import paths
 from llamascope.gui import theme
+from llamascope.gui.charts.chart import Chart
 from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
 
@@ -140,6 +142,30 @@ def test_a_greyed_backend_gives_its_reason_and_is_not_selected(launch, stories):
     assert user.problem() == f"cpu cannot run. {reason}"
     assert "Fit the part" in user.window.controls.buttons["cpu"].toolTip()
     assert user.window.controls.setup.backend == "numpy"
+    assert user.live.code_view.isVisible() and user.live.code_view.backend_id == "cpu"
+
+
+def test_every_chart_leads_to_a_stages_code_and_the_code_to_the_lab(user, stories):
+    window, view = user.window, user.live.code_view
+    user.open(stories)
+    picks = itertools.cycle([("attention", "cpu"), ("down", "cuda")])
+    for chart, pick in zip(window.findChildren(Chart), picks, strict=False):
+        window.tabs.setCurrentIndex(1)
+        chart.stage_picked.emit(*pick)
+        assert view.isVisible() and (view.stage, view.backend_id) == pick
+    view.lab_asked.emit("matvec", "")
+    assert window.page is window.lab
+    user.wait(lambda: window.lab.bar.study_state.study.name == "matvec")
+
+
+def test_code_that_is_asked_for_with_no_model_offers_one(user):
+    window, view = user.window, user.live.code_view
+    window.turn_to(window.compare)
+    window.compare.findChild(Chart).stage_picked.emit("down", "cpu")
+    assert "needs a model" in user.problem() and window.page is window.compare
+    user.click(window.banner.action)
+    user.wait(lambda: view.isVisible() and user.all(events.Switched))
+    assert (view.stage, view.backend_id) == ("down", "cpu")
 
 
 def test_an_export_that_cannot_be_made_says_why(user, stories, tmp_path):
