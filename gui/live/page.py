@@ -28,7 +28,7 @@ from .tour_view import TourView
 from .transcript import Transcript
 from .utilisation_chart import UtilisationChart
 
-_TEXT, _CODE, _TOUR = range(3)  # the tabs
+_TEXT, _CODE, _TOUR = range(3)  # the tabs; the last appears with the first tour
 _TEXT_PERIOD_S, _TILE_PERIOD_S = 0.09, 0.3
 _FLOOD = 200  # characters in a frame: more than anyone reads, so the text is drawn less often
 _FLOOD_PERIOD_S = 0.2
@@ -44,7 +44,7 @@ class LivePage(Splitter):
         super().__init__("live.story")
         self._bridge = bridge
         self.history, self.transcript, self.tour_log = History(), Transcript(), TourLog(bridge.registry)
-        self.tabs = tab_bar((tr("Text"), tr("Code"), tr("Tour")), "small")
+        self.tabs = tab_bar((tr("Text"), tr("Code")), "small")
         self.text_pane, self.tiles = TextPane(self.transcript), Tiles(self.history)
         self.text_view = self.text_pane.view
         self.code_view = CodeView(bridge, self.history)
@@ -98,7 +98,6 @@ class LivePage(Splitter):
         self._measurements = holding(measurements := column(self.tiles, grid))
         measurements.setStretch(1, 1)
         self.hold(Card(left), holding(column(self._measurements, self.tour_chart)), [4100, 5900])
-        self.tabs.setTabVisible(_TOUR, False)
         for later in (self.tour_chart, composer.regenerate, composer.restart):
             later.hide()
 
@@ -119,7 +118,8 @@ class LivePage(Splitter):
             self.code_view.show_backend(backend_id)
 
     def show_tour(self) -> None:
-        self.tabs.setTabVisible(_TOUR, True)
+        if self.tabs.count() == _TOUR:
+            self.tabs.addTab(tr("Tour"))
         self.tabs.setCurrentIndex(_TOUR)
 
     def _show_tab(self) -> None:

@@ -1,6 +1,6 @@
 """The Text tab: the text, who made it, how far it has got, and how full the context is."""
 
-from PySide6.QtWidgets import QProgressBar, QWidget
+from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from ...core.engine import events
 from ...core.system import figures
@@ -27,6 +27,7 @@ class ContextMeter(QWidget):
         self.bar, self.words = QProgressBar(textVisible=False), label("", "small")
         self.bar.setFixedWidth(48)
         self.setLayout(row(self.words, self.bar, spacing=6))
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.setToolTip(
             as_tooltip(
                 tr(
@@ -66,10 +67,9 @@ class TextPane(QWidget):
 
     def refresh_status(self, reading_pace: bool) -> None:
         transcript, colours = self._transcript, theme.current()
-        meaning = tr("The backend that made the words. Where there are several, each underlines its own.")
-        self.makers.show_keys(
-            [Key(name, colours.backend(name), meaning=meaning) for name in self.view.backends]
-        )
+        meaning = tr("The margin shows which backend made the words, and a mark where the next took over.")
+        backends = dict.fromkeys(stretch.backend for stretch in self.view.stretches)
+        self.makers.show_keys([Key(name, colours.backend(name), meaning=meaning) for name in backends])
         self.meter.setVisible(transcript.began is not None)
         if began := transcript.began:
             used = min(self._context, began.prompt_tokens + transcript.made)

@@ -2,8 +2,9 @@
 
 import bisect
 import functools
+from typing import NamedTuple
 
-from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QPoint, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import (
     QColor,
     QFont,
@@ -11,6 +12,8 @@ from PySide6.QtGui import (
     QHelpEvent,
     QKeyEvent,
     QMouseEvent,
+    QPainter,
+    QPaintEvent,
     QTextBlockFormat,
     QTextCharFormat,
     QTextCursor,
@@ -22,7 +25,7 @@ from ...core.system import figures
 from .. import theme
 from ..language import tr
 from ..widgets.basics import as_tooltip
-from .spans import Maker, Paragraph, Span, Style
+from .spans import Paragraph, Span, Style
 from .transcript import Transcript
 from .typesetting import Typesetter
 
@@ -31,6 +34,16 @@ TAIL_RUNNING, TAIL_AT_REST = 4000, 20_000
 
 _INDENT, _LINE_HEIGHT_PERCENT = 22, 118
 _CODE_PIXELS, _HEADING_PIXELS = 12, 16
+_MARGIN = 14
+
+
+class Stretch(NamedTuple):
+    """What one backend wrote without a break, by its places in the document."""
+
+    backend: str
+    start: int
+    end: int
+    took_over: bool  # from another backend, within a reply or a story
 
 
 def _qt_length(text: str) -> int:
@@ -39,9 +52,8 @@ def _qt_length(text: str) -> int:
 
 
 @functools.lru_cache(256)
-def _character_format(style: Style, maker: Maker | None, underlined: bool, dark: bool) -> QTextCharFormat:
+def _character_format(style: Style, provisional: bool, dark: bool) -> QTextCharFormat:
     result, colours = QTextCharFormat(), theme.DARK if dark else theme.LIGHT
-    provisional = maker is not None and maker.provisional
     if style & (Style.BOLD | Style.HEADING):
         result.setFontWeight(QFont.Weight.Bold)
     result.setFontItalic(provisional or Style.ITALIC in style)
@@ -54,9 +66,6 @@ def _character_format(style: Style, maker: Maker | None, underlined: bool, dark:
     if style & (Style.CODE | Style.FOLD | Style.HEADING):
         pixels = _HEADING_PIXELS if Style.HEADING in style else _CODE_PIXELS
         result.setProperty(QTextFormat.Property.FontPixelSize, pixels)
-    if maker and underlined and not provisional:
-        result.setUnderlineStyle(QTextCharFormat.UnderlineStyle.SingleUnderline)
-        result.setUnderlineColor(QColor(colours.backend(maker.backend)))
     return result
 
 
@@ -84,7 +93,7 @@ def describe(transcript: Transcript, position: int) -> str:
 
 
 class TextView(QTextEdit):
-    """It is given text and formats, never HTML. Words of several backends are underlined in their colours."""
+    """It is given text and formats, never HTML. Its margin has the colour of the backend that wrote there."""
 
     token_picked = Signal(object)  # its serial
 
@@ -92,16 +101,17 @@ class TextView(QTextEdit):
         super().__init__(readOnly=True, undoRedoEnabled=False)
         self.setProperty("role", "story")
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        # If the bar came and went, each fresh tail would be laid out twice.
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        frame = self.document().rootFrame().frameFormat()
+        frame.setLeftMargin(_MARGIN)
+        self.document().rootFrame().setFrameFormat(frame)
         self.setPlaceholderText(tr("The text appears here."))
-        self.backends: list[str] = []  # those that made the words in the widget
+        self.stretches: list[Stretch] = []
         self._transcript, self._typesetter = transcript, Typesetter(transcript)
         self._first = 0  # the transcript's first character in the widget
         self._spans: list[Span] = []
         self._ends: list[int] = []  # of each span, in the document
         self._drawn: tuple[int, int, bool] | None = None
-        self._look = False, theme.current().dark  # whether it is underlined, and dark
+        self._dark = theme.current().dark
         self._following = True
         self._pressed: int | None = None  # the serial of the token under the last press
         self._click = QTimer(self, singleShot=True, interval=min(250, QApplication.doubleClickInterval()))
@@ -122,16 +132,14 @@ class TextView(QTextEdit):
 
     def _draw(self) -> None:
         spans = self._typesetter.spans(self._first)
-        self.backends = list(dict.fromkeys(span.maker.backend for span in spans if span.maker))
-        look = len(self.backends) > 1, theme.current().dark
-        kept, kept_characters = self._unchanged(spans) if look == self._look else (0, 0)
+        kept, kept_characters = self._unchanged(spans) if self._dark == theme.current().dark else (0, 0)
         if kept == len(spans) == len(self._spans):
             return
         del self._ends[kept:]
         position = self._ends[-1] if kept else 0
         if kept_characters:
             position += bool(kept and spans[kept].opens) + _qt_length(self._spans[kept].text)
-        self._spans, self._look = spans, look
+        self._spans, self._dark = spans, theme.current().dark
         cursor = QTextCursor(self.document())
         cursor.beginEditBlock()
         cursor.setPosition(position)
@@ -141,7 +149,40 @@ class TextView(QTextEdit):
             self._write(cursor, span.part(kept_characters) if index == kept else span, index == 0)
             self._ends.append(cursor.position())
         cursor.endEditBlock()
+        self.stretches = self._find_stretches()
         self._follow()
+        self.viewport().update()
+
+    def _find_stretches(self) -> list[Stretch]:
+        found, writing = list[Stretch](), False
+        for span, start, end in zip(self._spans, [0, *self._ends], self._ends, strict=False):
+            if span.maker is None:
+                writing = writing and span.added
+            elif writing and found[-1].backend == span.maker.backend:
+                found[-1] = found[-1]._replace(end=end)
+            else:
+                found.append(Stretch(span.maker.backend, start + bool(start and span.opens), end, writing))
+                writing = True
+        return found
+
+    def paintEvent(self, e: QPaintEvent) -> None:
+        super().paintEvent(e)
+        top = self.cursorForPosition(QPoint(0, 0)).position()
+        with QPainter(self.viewport()) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            for stretch in (one for one in self.stretches if one.end >= top):
+                first, last = self._line_at(stretch.start), self._line_at(stretch.end)
+                painter.setBrush(QColor(theme.current().backend(stretch.backend)))
+                painter.drawRoundedRect(QRectF(3, first.top(), 4, last.bottom() - first.top()), 2, 2)
+                if stretch.took_over:
+                    painter.drawRect(QRectF(first.left(), first.top(), 2, first.height()))
+                    painter.drawEllipse(QRectF(first.left() - 2, first.top() - 3, 6, 6))
+
+    def _line_at(self, position: int) -> QRectF:
+        cursor = QTextCursor(self.document())
+        cursor.setPosition(position)
+        return QRectF(self.cursorRect(cursor))
 
     def _unchanged(self, spans: list[Span]) -> tuple[int, int]:
         """How many spans are in the widget already, and how many characters of the next."""
@@ -155,7 +196,7 @@ class TextView(QTextEdit):
             cursor.setBlockFormat(self._block_format((span.opens or Paragraph())._replace(gap=0)))
         elif span.opens:
             cursor.insertBlock(self._block_format(span.opens))
-        style = _character_format(span.style, span.maker, *self._look)
+        style = _character_format(span.style, bool(span.maker and span.maker.provisional), self._dark)
         line, newline, rest = span.text.replace("\r", " ").partition("\n")  # Qt would fold \r\n into one.
         cursor.insertText(line, style)
         if newline:  # A story's own lines follow one another with no gap.

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from PySide6.QtCore import Qt
 
@@ -15,18 +16,48 @@ from ..language import QT_TR_NOOP, tr
 from .tour_log import BASELINE, Step, TourLog, times
 
 _DASHED = Qt.PenStyle.DashLine
-_LINE_PIXELS, _LETTER_PIXELS, _AROUND_PLOT_PIXELS = 13, 5.4, 150
-_REASON_SHARE, _MOST_LETTERS = 0.44, 72  # of the chart's width, and in a line
+_AROUND_PLOT_PIXELS = 150
+_REASON_SHARE, _LEADING = 0.45, 1.25  # of the chart's width, and of the text's size
+_PRINTED_LETTERS, _MOST_LINES = 46, 5
+_HEADINGS = (
+    QT_TR_NOOP("backend"),
+    QT_TR_NOOP("weights"),
+    QT_TR_NOOP("idea"),
+    QT_TR_NOOP("tok/s"),
+    QT_TR_NOOP("compared with"),
+    QT_TR_NOOP("factor"),
+    QT_TR_NOOP("memory limit (tok/s)"),
+    QT_TR_NOOP("reason"),
+)
 
 
-def _lines_beside_rows(rows: Sequence[Sequence[str]], line_height: float) -> scales.Scale:
-    """An axis with several lines of text centred on each row."""
-    ticks = tuple(
-        (-row + line_height * ((len(lines) - 1) / 2 - number), line)
-        for row, lines in enumerate(rows)
-        for number, line in enumerate(lines)
-    )
-    return scales.Scale(0.5 - len(rows), 0.5, ticks, grid=False)
+def _data_row(step: Step) -> tuple[object, ...]:
+    name, before = step.record.variant, step.before and step.before.record.variant
+    idea, reason = step.spec.idea.title, step.reason()
+    return name, step.precision, idea, step.tok_s, before, step.factor, step.limit_tok_s, reason
+
+
+class _Type(NamedTuple):
+    """How the words beside the rows are set."""
+
+    pixels: int
+    letters: int  # in a line
+    lines: int  # in a row
+    line_height: float  # in rows
+
+    def axis(self, rows: Sequence[Sequence[str]]) -> scales.Scale:
+        """Each row's lines are centred on it."""
+        ticks = tuple(
+            (-row + self.line_height * ((len(lines) - 1) / 2 - number), line)
+            for row, lines in enumerate(rows)
+            for number, line in enumerate(lines)
+        )
+        return scales.Scale(0.5 - len(rows), 0.5, ticks, grid=False)
+
+    def explanation(self, step: Step) -> list[str]:
+        verdict = textwrap.wrap(step.verdict(), self.letters)
+        room = max(1, self.lines - len(verdict))
+        return verdict + textwrap.wrap(step.reason(), self.letters, max_lines=room, placeholder="…")
 
 
 class TourChart(Chart):
@@ -56,7 +87,7 @@ class TourChart(Chart):
             if step.limit_tok_s:
                 yield CsvRow("speed_limit", step.limit_tok_s, "tok/s").of(step.record)
             if step.before and step.factor:
-                row = CsvRow("speed_up", step.factor, "times", reference=step.before.backend)
+                row = CsvRow("speed_up", step.factor, "times", reference=step.before.spec.id)
                 yield row.of(step.record)
 
     def draw(self) -> None:
@@ -66,23 +97,26 @@ class TourChart(Chart):
         self.subject.setText(figures.model_name(first.model, first.random_weights))
         reach = [speed for step in steps for speed in (step.tok_s, step.limit_tok_s) if speed]
         x = scales.logarithmic(min(reach) / 1.2, max(reach), scales.log_label("tok/s"))
-        row_pixels = max(2 * _LINE_PIXELS, (self.height() - _AROUND_PLOT_PIXELS) / len(steps))
-        names = [[step.record.variant, step.record.precision] for step in steps]
-        reasons = [self._wrapped(step, int(row_pixels // _LINE_PIXELS) - 1) for step in steps]
-        left, right = (_lines_beside_rows(rows, _LINE_PIXELS / row_pixels) for rows in (names, reasons))
-        with self.plot.drawing(x, left, right):
-            for row, step in enumerate(steps):
-                self._draw_step(step, -row, min(0.3, 11 / row_pixels))
-            self.plot.captions(
+        words = self._type(len(steps))
+        names = words.axis([[step.record.variant, step.precision] for step in steps])
+        plot = self.plot
+        with plot.drawing(x, names, words.axis(list(map(words.explanation, steps)))):
+            with plot.standing_for(()):
+                for row, step in enumerate(steps):
+                    self._draw_step(step, -row, 0.8 * words.line_height)
+            plot.captions(
                 [
-                    Caption(float(x.place(step.tok_s)), -row, [times(step.factor)], colours.text)
+                    Caption(
+                        float(x.place(max(step.tok_s, before.tok_s))), -row, [times(factor)], colours.text
+                    )
                     for row, step in enumerate(steps)
-                    if step.factor
+                    if (before := step.before) and (factor := step.factor)
                 ]
             )
-            self.plot.hint_with(
+            plot.tabulate([tr(heading) for heading in _HEADINGS], map(_data_row, steps))
+            plot.hint_with(
                 lambda: (
-                    (self.plot.spot(step.tok_s, -row), f"{step.verdict()}\n{step.reason()}")
+                    (plot.spot(step.tok_s, -row), f"{step.verdict()}\n{step.reason()}")
                     for row, step in enumerate(steps)
                 )
             )
@@ -93,17 +127,22 @@ class TourChart(Chart):
         ]
         self.explain(keys, self._log.conclusion())
 
-    def _wrapped(self, step: Step, most_lines: int) -> list[str]:
-        letters = min(_MOST_LETTERS, int(_REASON_SHARE * self.width() / _LETTER_PIXELS))
-        reason = textwrap.wrap(step.reason(), letters, max_lines=max(1, most_lines), placeholder="…")
-        return [step.verdict(), *reason]
+    def _type(self, rows: int) -> _Type:
+        """As large as the room allows."""
+        if self.printing:
+            return _Type(10, _PRINTED_LETTERS, _MOST_LINES, 1 / (_MOST_LINES + 1))
+        row_pixels = max(26, (self.height() - _AROUND_PLOT_PIXELS) / rows)
+        pixels = int(min(14, max(10, min(row_pixels / 6, self.width() / 64))))
+        letters = int(_REASON_SHARE * self.width() / (0.53 * pixels))
+        line_pixels = _LEADING * pixels
+        return _Type(pixels, letters, int(row_pixels / line_pixels), line_pixels / row_pixels)
 
     def _draw_step(self, step: Step, y: float, half_height: float) -> None:
         colours, plot = theme.current(), self.plot
         colour = colours.backend(step.spec.id)
         if limit := step.limit_tok_s:
             plot.line([limit, limit], [y - half_height, y + half_height], colours.muted, 1.3, _DASHED)
-        if step.before and step.before.avg_ts:
-            plot.line([step.before.avg_ts, step.tok_s], [y, y], colour, 3)
-            plot.dots([step.before.avg_ts], [y], colours.backend(step.before.backend), hollow=True)
+        if before := step.before:
+            plot.line([before.tok_s, step.tok_s], [y, y], colour, 3)
+            plot.dots([before.tok_s], [y], colours.backend(before.spec.id), hollow=True)
         plot.dots([step.tok_s], [y], colour)

@@ -1,10 +1,10 @@
 """What the latest tour measured, step by step, and the sentences that say so. It has no widgets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...core.backend.registry import BackendRegistry
 from ...core.backend.spec import BackendSpec
-from ...core.bench.live_log import LiveLog, LiveRun
+from ...core.bench.live_log import LiveLog
 from ...core.engine import events
 from ...core.profile.diagnosis import Diagnosis, diagnose
 from ...core.results.records import Record
@@ -16,7 +16,8 @@ _NOISE = 1.1  # Two seconds of tokens cannot tell apart speeds that are within t
 
 
 def times(factor: float) -> str:
-    return f"{factor:.2g}×" if factor < 9.95 else f"{factor:,.0f}×"
+    decimals = 2 if factor < 2 else 1 if factor < 10 else 0
+    return f"{factor:,.{decimals}f}×"
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,16 @@ class Step:
     spec: BackendSpec
     record: Record
     diagnosis: Diagnosis | None
-    before: Record | None  # what it is compared with: the backend that it builds on, or else the baseline
+    before: "Step | None" = None  # to compare with: the backend that it builds on, or else the baseline
 
     @property
     def tok_s(self) -> float:
         return self.record.avg_ts or 0
+
+    @property
+    def precision(self) -> str:
+        """Of the weights as the backend reads them."""
+        return "f32" if self.spec.dequantises else self.record.precision
 
     @property
     def limit_tok_s(self) -> float | None:
@@ -38,7 +44,7 @@ class Step:
 
     @property
     def factor(self) -> float | None:
-        return self.tok_s / self.before.avg_ts if self.before and self.before.avg_ts else None
+        return self.tok_s / self.before.tok_s if self.before else None
 
     @property
     def gained(self) -> bool:
@@ -48,7 +54,7 @@ class Step:
         speed = figures.number(self.tok_s)
         if self.before is None or self.factor is None:
             return tr("{speed} tok/s", speed=speed)
-        values = {"speed": speed, "factor": times(self.factor), "before": self.before.backend}
+        values = {"speed": speed, "factor": times(self.factor), "before": self.before.spec.id}
         if self.gained:
             return tr("{speed} tok/s, {factor} as fast as {before}", **values)
         if self.factor > 1 / _NOISE:
@@ -66,11 +72,11 @@ class Step:
     def reason(self) -> str:
         if setback := self.setback():
             return setback
-        if self.before and self.before.precision != self.record.precision:
+        if self.before and self.before.precision != self.precision:
             return tr(
                 "{why} It reads {precision} weights, not {before}.",
                 why=self.spec.idea.why,
-                precision=self.record.precision,
+                precision=self.precision,
                 before=self.before.precision,
             )
         return self.spec.idea.why
@@ -116,16 +122,17 @@ class TourLog:
         if not self.touring:
             return self._steps
         runs = {run.record.backend: run for run in self._log.runs()}
-        return [
-            self._step(spec, runs)
+        alone = {
+            backend: Step(self._specs[backend], run.result(), diagnose(run.recorder.evidence()))
             for backend in self.visited
-            if backend in runs and (spec := self.spec(backend))
+            if (run := runs.get(backend)) and backend in self._specs
+        }
+        return [
+            step
+            if backend == BASELINE
+            else replace(step, before=alone.get(step.spec.builds_on or BASELINE) or alone.get(BASELINE))
+            for backend, step in alone.items()
         ]
-
-    def _step(self, spec: BackendSpec, runs: dict[str, LiveRun]) -> Step:
-        run = runs[spec.id]
-        before = None if spec.id == BASELINE else runs.get(spec.builds_on or BASELINE) or runs.get(BASELINE)
-        return Step(spec, run.result(), diagnose(run.recorder.evidence()), before and before.result())
 
     def conclusion(self) -> str:
         if not (steps := self.steps()):
@@ -134,8 +141,8 @@ class TourLog:
         sentences = [
             "" if self.complete else tr("The tour was stopped early."),
             _overall_gain(steps, fastest),
-            _largest_step(steps),
             _room_left(fastest),
+            _largest_step(steps),
         ]
         if busy := [step.spec.id for step in steps if step.record.busy]:
             sentences.append(
@@ -172,11 +179,10 @@ def _largest_step(steps: list[Step]) -> str:
 def _room_left(fastest: Step) -> str:
     if (share := fastest.record.share_of_limit) is None:
         return ""
-    values = {"backend": fastest.spec.id, "share": figures.percent(min(1, share))}
     if fastest.diagnosis and fastest.diagnosis.cause == "memory":
         return tr(
-            "{backend} reads at {share} of its memory limit, so the next gain must come from reading "
-            "fewer bytes, or reading them faster.",
-            **values,
+            "That is {share} of its memory limit, so the next gain must come from fewer bytes or more "
+            "bandwidth.",
+            share=figures.percent(share),
         )
-    return tr("{backend} reads at {share} of its memory limit.", **values)
+    return tr("That is {share} of its memory limit.", share=figures.percent(share))

@@ -84,6 +84,8 @@ class TourView(QWidget):
         if running and running is not self._followed:
             self._followed = running
             QTimer.singleShot(50, running, partial(self._scroll.ensureWidgetVisible, running, 0, 60))
+        elif not log.touring:
+            self._scroll.verticalScrollBar().setValue(0)
         self.status.setText(self._status())
 
     def _list_steps(self, backends: list[str]) -> None:
@@ -105,7 +107,7 @@ class TourView(QWidget):
     def _status(self) -> str:
         log = self._log
         if not log.touring:
-            return tr("Your text and your backend are as you left them. Text brings back the live charts.")
+            return tr("Your text and the live charts are under Text, as you left them.")
         if not log.visited:
             return tr("The tour starts when the model is open.")
         return tr(

@@ -4,10 +4,12 @@ import sys
 
 import pytest
 
+from llamascope.core.hub.opening import open_model
 from llamascope.core.system import paths
 from llamascope.kernels.registry import REGISTRY
 from support import smollm2, stories
 from support.backends import EVERY_BACKEND
+from support.checkpoints import write_folder, write_json
 from support.data import oracle
 
 
@@ -119,11 +121,21 @@ def test_tokenize_gives_the_prompt_tokens(cli):
         (["--context", "9999"], "trained on 512"),
         (["--context", "4", "--prompt", "One day, Tom"], "has 6 tokens and the context holds 4"),
         (["--chat"], "no chat template"),
+        (["--system", "Be brief."], "no chat template, which a system prompt needs"),
         (["--backend", "cuda", "--device", "99"], "cuda cannot run"),
     ],
 )
 def test_a_mistake_is_refused_by_name(cli, flags, cause):
     assert cause in cli.refusal("generate", stories.checkpoint(), *flags)
+
+
+def test_a_system_prompt_goes_through_the_chat_template(cli, tmp_path):
+    folder = write_folder(tmp_path / "chatty")
+    template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}.{% endfor %}"
+    write_json(folder / "tokenizer_config.json", {"chat_template": template})
+    flags = "--prompt", "two", "--system", "one", "-n", 1, "--backend", "numpy", "--json"
+    expected = open_model(str(folder)).tokenizer.encode_chat("system: one.user: two.")
+    assert cli.json("generate", folder, *flags)["prompt_tokens"] == expected
 
 
 def test_main_py_runs_as_a_script_and_prints_only_the_text(tmp_path):

@@ -244,7 +244,13 @@ def test_a_backend_that_only_generates_takes_over_a_story_and_hands_it_back():
 
 
 def test_a_backend_that_only_generates_has_a_speed_and_no_limit():
-    plan = Plan([stories.checkpoint()], [BackendOptions("minimal")], [Work(8), Work(0, 8, 8)], 1, 1.0)
+    plan = Plan(
+        [stories.checkpoint()],
+        [BackendOptions("minimal")],
+        [Work(8), Work(0, 8, 8)],
+        repetitions=1,
+        budget_s=1.0,
+    )
     news = bench(replace(REGISTRY, specs=(MINIMAL,)), plan, quiet)
     records = [one.result for one in news if isinstance(one, Outcome)]
     assert [(one.error, one.avg_ts > 0, one.gb_s, one.limit_gb_s) for one in records] == [
@@ -365,7 +371,37 @@ def test_the_tour_visits_every_backend_that_can_run_and_comes_home():
         makers += [current] if isinstance(event, events.Tokens) and not event.provisional else []
     assert list(dict.fromkeys(makers)) == ["numpy", "threads", "other"]
     assert min(map(makers.count, makers)) >= 28
-    assert (current, rig.state()) == ("threads", events.StateChanged("ended", "tour"))
+    assert current == "threads" and events.StateChanged("ended", "tour") in rig.events
+    assert [step.ahead for step in rig.of(events.TourStepBegan)] == [("threads", "other"), ("other",), ()]
+
+
+@pytest.mark.parametrize(
+    ("ending", "backend"),
+    [(None, "other"), (commands.Stop(), "other"), (commands.Select(BackendOptions("numpy")), "numpy")],
+)
+def test_a_story_goes_on_after_a_tour_as_if_there_had_been_none(rig, ending, backend):
+    story = rig.begin("other")
+    rig.run(tokens=10)
+    before = rig.tokens()
+    rig.send(commands.Tour(commands.Start("The dog", Sampling(), 20), seconds_each=0.05))
+    rig.run(tokens=ending and len(before) + 9)
+    rig.send(*filter(None, [ending]))
+    assert rig.state() == events.StateChanged("paused")
+    toured = len(rig.tokens())
+    rig.send(commands.Continue())
+    rig.run()
+    assert toured > len(before) and before + rig.tokens()[toured:] == story["tokens"]
+    assert rig.of(events.Switched)[-1].setup.backend == backend
+
+
+def test_each_step_of_a_tour_starts_from_the_prompt(rig):
+    rig.begin(length=2)
+    rig.run()
+    rig.events.clear()
+    rig.send(commands.Tour(commands.Start("The dog", Sampling(0), 200), seconds_each=0.05))
+    rig.run()
+    assert [chunk.first for chunk in rig.of(events.Tokens)].count(0) == 3
+    assert rig.state() == events.StateChanged("ended", "length")
 
 
 def test_a_second_chat_turn_reads_only_what_is_new(rig, monkeypatch):

@@ -81,3 +81,17 @@ def test_only_a_templates_own_work_counts_towards_its_limit(tmp_path, monkeypatc
     monkeypatch.setattr(chat, "_RENDERER", slowed)
     monkeypatch.setattr(chat, "MAX_SECONDS", 0.3)
     assert ChatTemplate("{{ messages[0].content }}").render(CONVERSATION) == "Be brief."
+
+
+@pytest.mark.parametrize(
+    ("for_system", "expected"),
+    [
+        ("[{{ turn.content }}]", ("[Be brief.]Hi", False)),
+        ("{{ raise_exception('System role not supported') }}", ("Be brief.\n\nHi", True)),
+        ("", ("Be brief.\n\nHi", True)),
+    ],
+)
+def test_a_system_prompt_opens_the_first_turn_if_the_template_refuses_or_drops_it(for_system, expected):
+    source = f"{{% if turn.role == 'system' %}}{for_system}{{% else %}}{{{{ turn.content }}}}{{% endif %}}"
+    template = ChatTemplate("{% for turn in messages %}" + source + "{% endfor %}")
+    assert template.render_with_system("Be brief.", [Message("user", "Hi")]) == expected

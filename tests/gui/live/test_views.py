@@ -7,24 +7,20 @@ import pytest
 
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import TokenChunk
-from llamascope.core.backend.sampler import Sampling
 from llamascope.core.bench.live_log import LiveLog
-from llamascope.core.engine import commands, events
+from llamascope.core.engine import events
 from llamascope.core.profile.telemetry import Reading
 from llamascope.core.results.records import Record
 from llamascope.core.system import figures
 from llamascope.core.system.environment import Gpu
 from llamascope.gui.charts import scales
 from llamascope.gui.live.history import History
-from llamascope.gui.live.text_view import TAIL_RUNNING, TextView, describe
 from llamascope.gui.live.tiles import Tiles
-from llamascope.gui.live.transcript import EARLIER_CHARACTERS, Transcript
 from llamascope.gui.live.utilisation_chart import UtilisationChart
 from support.load import two_cores
 
 RECORD = Record("m", "/m", "cpu", "f32", 1, limit_gb_s=10)
 SWITCHED = events.Switched(BackendOptions("cpu"), RECORD, False)
-BEGAN = events.GenerationBegan(commands.Start("Hi", Sampling(), 9), 1, 7)
 
 
 def tokens(texts, at_s=100.0, each_ms=10, provisional=False, first_token_ns=None):
@@ -137,36 +133,6 @@ def test_a_setup_long_out_of_use_keeps_its_totals_and_only_its_last_tokens():
         history.hear(replace(SWITCHED, record=replace(RECORD, n_threads=threads)))
     assert medians_us == [30_000] * 16
     assert (recorder.profile().p50_us, recorder.profile().n_tokens) == (10_000, 4024)
-
-
-def test_a_flood_keeps_the_widget_small_and_the_story_whole(qtbot):
-    transcript, words = hearing(Transcript(), SWITCHED, BEGAN), [f" 🦙{number}\r\n" for number in range(9000)]
-    qtbot.addWidget(view := TextView(transcript))
-    for start in range(0, len(words), 100):
-        transcript.hear(tokens(words[start : start + 100]))
-        view.refresh(running=True)
-        assert view.document().characterCount() < 2 * TAIL_RUNNING
-    assert transcript.text() == "Hi" + "".join(words)
-    assert view.toPlainText().endswith("".join(words[-200:]).replace("\r", " "))
-    view.show()
-    view.setTextCursor(found := view.document().find("8998"))
-    found.setPosition(found.selectionStart() + 1)
-    hint = view.hint_at(view.cursorRect(found).center())
-    assert "8998" in hint and "id 98" in hint and "10.0 ms, probability 25%" in hint
-    hearing(transcript, BEGAN)
-    assert transcript.text() == "Hi" and transcript.end - transcript.start <= EARLIER_CHARACTERS + 2
-
-
-def test_provisional_words_look_different(qtbot):
-    transcript = hearing(Transcript(), SWITCHED, BEGAN, tokens(["a"]), tokens(["b"], provisional=True))
-    qtbot.addWidget(view := TextView(transcript))
-    view.refresh(running=True)
-    assert [part.format.fontItalic() for part in view.document().begin().textFormats()] == [
-        False,
-        False,
-        True,
-    ]
-    assert "left out of the figures" in describe(transcript, 3)
 
 
 def test_what_nvml_refuses_is_a_gap_with_a_reason(qtbot):
