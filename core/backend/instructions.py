@@ -7,7 +7,7 @@ from typing import NamedTuple
 LANGUAGES = ("x86", "arm", "sass")
 
 _X86_VECTOR_REGISTER = re.compile(r"\b[xyz]mm\d")
-_X86_ONE_LANE = re.compile(r"v?(?!p|broadcast)\w*(s[sdh][lq]?|s[sd]2si[lq]?)$|v?mov[dq]$")
+_X86_ONE_LANE = re.compile(r"(?!v?(p|broadcast))\w*(s[sdh][lq]?|s[sd]2si[lq]?)$|v?mov[dq]$")
 _X86_NEVER_READS = ("lea", "nop")
 _X86_ONLY_WRITES = re.compile(r"v?p?(mov|maskmov|extr|scatter|compress|cvtps2ph)|kmov|set")
 _X86_ONLY_READS = ("cmp", "test", "prefetch", "call", "jmp", "push", "div", "idiv", "mul", "imul", "bt")
@@ -15,9 +15,10 @@ _ARM_VECTOR = re.compile(r"\b[vz]\d+\.\d*[bhsdq]\b(?!\[)|\bq\d+\b|^\w+\.\d+[bhsd
 _SASS_LOADS = {"LD", "LDG", "LDS", "LDL", "LDSM", "LDGSTS", "UBLKCP", "UBLKPF", "UTMALDG"}
 _SASS_STORES = {"ST", "STG", "STS", "STL", "STSM", "ATOM", "ATOMG", "ATOMS", "RED", "REDG"}
 _SASS_PACKED = {"HFMA2", "HADD2", "HMUL2", "IDP", "HMMA", "IMMA", "HGMMA", "IGMMA", "QMMA"}
+_SPARE_MOVE = "-RZ, RZ"  # With these operands, an HFMA2 only sets a constant.
 _SASS_JUMPS = {"BRA", "BRX", "JMP", "CALL", "RET", "EXIT"}
 _ARM_JUMPS = re.compile(r"(b|bl|br|blr|ret|cbn?z|tbn?z|b\.\w+)$")
-_MULTIPLIES = re.compile(r"mul|fn?madd|pmadd|vpdp|fmla|[su]dot|FMA|FMUL|IDP|MMA")
+_MULTIPLIES = re.compile(r"(?<!^i)mul(?![qlxw]?$)|fmul|fn?madd|pmadd|vpdp|fmla|[su]dot|FMA|FMUL|IDP|MMA")
 _COMMENTS = {"x86": re.compile(r"\s*#.*"), "arm": re.compile(r"\s*(//|;).*")}
 _LOCAL_LABEL = re.compile(r"\.L|L[A-Za-z]*\d|\$|l_|Lfunc")
 
@@ -29,7 +30,7 @@ class Traits(NamedTuple):
     load: bool = False  # prefetches too
     store: bool = False
     jump: bool = False
-    multiply: bool = False
+    multiply: bool = False  # floats or packed integers, and so no address
 
 
 def is_label(line: str) -> bool:
@@ -75,9 +76,8 @@ def _sass(opcode: str, operands: str) -> Traits:
     family, *modifiers = opcode.split(".")
     load, store = family in _SASS_LOADS, family in _SASS_STORES
     wide = (load or store) and bool({"64", "128"} & set(modifiers))
-    sets_a_constant = "-RZ, RZ" in operands  # The compiler uses HFMA2 as a spare MOV.
     return Traits(
-        wide or (family in _SASS_PACKED and not sets_a_constant), load, store, family in _SASS_JUMPS
+        wide or (family in _SASS_PACKED and _SPARE_MOVE not in operands), load, store, family in _SASS_JUMPS
     )
 
 
@@ -87,7 +87,7 @@ def classify(line: str, language: str) -> Traits:
         return Traits()
     opcode, operands = split(line)
     traits = {"x86": _x86, "arm": _arm, "sass": _sass}[language](opcode, operands)
-    return traits._replace(multiply=bool(_MULTIPLIES.search(opcode)))
+    return traits._replace(multiply=bool(_MULTIPLIES.search(opcode)) and _SPARE_MOVE not in operands)
 
 
 def inner_loops(lines: Sequence[str], language: str) -> list[range]:

@@ -26,33 +26,39 @@ class _Layout:
     lines: list[Line] = field(default_factory=list)
     counts: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # instructions, vector, loads
     starts: dict[str, int] = field(default_factory=dict)  # the line at which to open each function
-    first: int = 0  # and the whole
 
 
-def _main_loop(lines: list[str], language: str) -> range | None:
-    """The last inner loop of many products. A matmul's earlier ones serve several tokens of a prompt."""
-    loops = reversed(inner_loops(lines, language))
-    products = ((loop, sum(classify(lines[at], language).multiply for at in loop)) for loop in loops)
-    return next((loop for loop, count in products if count >= _MANY_PRODUCTS), None)
+def _opening_line(lines: list[str], language: str) -> int | None:
+    """Where the work is: the last inner loop of many products, or else in SASS the first wide load.
+
+    A matmul's earlier loops serve several tokens of a prompt, and its last one decodes.
+    """
+    traits = [classify(line, language) for line in lines]
+    for loop in reversed(inner_loops(lines, language)):
+        if sum(traits[at].multiply for at in loop) >= _MANY_PRODUCTS:
+            return loop.start
+    return next((at for at, one in enumerate(traits) if language == "sass" and one.load and one.vector), None)
 
 
 def _lay_out(code: MachineCode) -> _Layout:
-    layout, first_loop = _Layout(code), None
+    layout = _Layout(code)
     for name, lines in code.functions.items():
-        heading, loop = len(layout.lines), _main_loop(lines, code.language)
+        heading, opening = len(layout.lines), _opening_line(lines, code.language)
         traits = [classify(line, code.language) for line in lines if not is_label(line)]
         layout.counts[heading] = len(traits), sum(t.vector for t in traits), sum(t.load for t in traits)
-        layout.starts[name] = heading + 1 + loop.start if loop else heading
-        if loop and first_loop is None:
-            first_loop = layout.starts[name]
+        layout.starts[name] = heading if opening is None else heading + 1 + opening
         layout.lines += [Line([Span(name)], "heading"), *assembly_lines(lines, code.language), Line()]
-    layout.first = first_loop or 0
     return layout
 
 
 def _count_note(count: int, vector: int, loads: int) -> Note:
     return Note(
-        tr("{count:,} instructions: {vector:,} V, {loads:,} L", count=count, vector=vector, loads=loads)
+        tr(
+            "{count:,} instructions: {vector:,} vector, {loads:,} loads",
+            count=count,
+            vector=vector,
+            loads=loads,
+        )
     )
 
 
@@ -79,6 +85,10 @@ class MachineListing(Listing):
         self.show_lines([], words)
         self.changed.emit()
 
+    @property
+    def compiling(self) -> bool:
+        return self._request is not None and self.code is None
+
     def list_code(self, request: CodeRequest, stage: str) -> None:
         """If a function is named after `stage`, it is brought into view."""
         if (request, stage) == (self._request, self._stage):
@@ -98,7 +108,7 @@ class MachineListing(Listing):
         self.show_lines(layout.lines)
         self.set_notes({line: [_count_note(*counts)] for line, counts in layout.counts.items()})
         named = (line for name, line in layout.starts.items() if name.startswith(f"{self._stage}_"))
-        self.scroll_to(next(named, layout.first))
+        self.scroll_to(next(named, min(layout.starts.values(), default=0)))
         self.changed.emit()
 
     def _ended(self, problem: str | None) -> None:

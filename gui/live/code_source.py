@@ -44,7 +44,9 @@ class SourceLayout:
             found = excerpt(symbol)
         except MissingSymbol as error:
             return self.lines.append(Line([Span(str(error), COMMENT)]))
-        self.lines.append(Line([Span(found.path)], "caption"))
+        captions = (line.text for line in reversed(self.lines[self.headings[-1] :]) if line.role == "caption")
+        if next(captions, None) != found.path:
+            self.lines.append(Line([Span(found.path)], "caption"))
         for spans in source_spans(found.text.expandtabs(4), found.kind):
             line = Line(spans, marks=_NEW if is_new else _OLD, bar=VECTOR if is_new else None)
             if lap := _LAP.search(line.text):

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QComboBox, QStackedWidget, QWidget
 
 from ...core.backend.code import CodePart
 from ...core.backend.options import BackendOptions
+from ...core.backend.registry import AUTO
 from ...core.backend.spec import BackendSpec
 from ...core.engine import events
 from ...core.lab.backend_code import CodeRequest
@@ -18,7 +19,7 @@ from .. import theme
 from ..bridge import BackendsChanged, Bridge, Measuring
 from ..job import Job
 from ..language import tr
-from ..widgets.basics import Elided, as_tooltip, button, choice, column, label, row, tab_bar
+from ..widgets.basics import Elided, as_caption, as_tooltip, button, choice, column, label, row, tab_bar
 from ..widgets.listing import Listing, Note
 from .code_gain import gain, runs_of
 from .code_machine import MachineListing
@@ -40,12 +41,14 @@ class CodeView(QWidget):
         self._spec, self.stage = bridge.registry.specs[0], ""
         self._before: BackendSpec | None = None
         self._setup, self._model = BackendOptions(), _MODEL_IF_NONE
+        self._asked = False  # for any backend
         self._reasons: Mapping[str, str | None] = {}
         self._layout, self._reading, self._stale = SourceLayout(), Job(bridge.threads), True
 
         self.title, self.gain, self.key = Elided("heading"), label(role="title", wrap=True), Elided("small")
         self.idea, self.caveat = label(wrap=True), label(role="muted", wrap=True)
         self.fold = button(tr("Hide text"), "quiet", tr("Give the code more room, or bring the text back"))
+        self.back = button("", "quiet", tr("Show the code of the backend that is selected"))
         self.parts = choice({}, tip=tr("Go to a part of this backend"))
         self.parts.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.parts.setMinimumContentsLength(8)
@@ -55,6 +58,7 @@ class CodeView(QWidget):
         self._stack = QStackedWidget()
         self._lay_out()
 
+        self.back.clicked.connect(lambda: self.show_backend(self._setup.backend))
         self.fold.clicked.connect(self._fold)
         self.parts.activated.connect(self._go_to_part)
         self.tabs.currentChanged.connect(self._show_part)
@@ -71,9 +75,10 @@ class CodeView(QWidget):
         tools = row(self.tabs, self.parts, self.lab)
         tools.setStretch(1, 1)
         words = row(self.title, self.fold), self.gain, self.idea, self.caveat
-        layout = column(*words, tools, self._stack, self.key, spacing=4)
+        layout = column(*words, tools, self._stack, row(self.key, self.back), spacing=4)
         layout.setStretchFactor(self._stack, 1)
         self.setLayout(layout)
+        self.back.hide()
 
     @property
     def backend_id(self) -> str:
@@ -87,7 +92,7 @@ class CodeView(QWidget):
 
     def show_backend(self, backend_id: str) -> None:
         """Another program's backend, such as an imported result's, has no code here, and changes nothing."""
-        specs = self._bridge.registry.specs
+        specs, self._asked = self._bridge.registry.specs, True
         if not any(spec.id == backend_id for spec in specs):
             specs = self._bridge.registry.every
         by_id = {spec.id: spec for spec in specs}
@@ -110,6 +115,8 @@ class CodeView(QWidget):
         if self._stale:
             self._read()
         self._show_gain()
+        self.back.setText(as_caption(tr("Back to {backend}", backend=self._setup.backend)))
+        self.back.setVisible(self._setup.backend not in (self.backend_id, AUTO))
         runs = runs_of(self._history, self._spec)
         self.source.set_notes(self._notes(Shares(runs[-1].tally.kernel_us() if runs else {})))
 
@@ -120,8 +127,10 @@ class CodeView(QWidget):
     def _hear(self, event: object) -> None:
         match event:
             case events.Selected():
-                moved, self._setup = event.setup.backend != self._setup.backend, event.setup
-                self.show_backend(event.setup.backend if moved else self.backend_id)
+                before, self._setup = self._setup.backend, event.setup
+                # The first selection is not the user's, and leaves what they have already asked to see.
+                stays = self._asked if before == AUTO else before == event.setup.backend
+                self.show_backend(self.backend_id if stays else event.setup.backend)
                 self._show_part()
             case events.ModelOpened():
                 self._model = event.model.source
@@ -130,6 +139,8 @@ class CodeView(QWidget):
                 self._reasons = event.reasons
             case Measuring(message=None):
                 self._show_part()
+            case Measuring() if self.machine.compiling:
+                self._list_machine_code()
             case BackendsChanged():
                 kept = any(spec.id == self.backend_id for spec in self._bridge.registry.every)
                 self.show_backend(self.backend_id if kept else self._setup.backend)
@@ -140,11 +151,11 @@ class CodeView(QWidget):
         self.idea.setText(spec.idea.text)
         self.caveat.setText(spec.idea.caveat)
         self.tabs.setTabText(_MACHINE, "SASS" if spec.on_gpu else tr("Assembly"))
-        self._show_source(SourceLayout(), "" if spec.code.parts else tr("This backend names no source."))
+        self._show_source(SourceLayout(), tr("Reading the source…"))
         self._reading.call(lambda progress: lay_out(spec.code, before and before.code), self._found)
 
     def _found(self, layout: SourceLayout) -> None:
-        self._show_source(layout, self.source.empty)
+        self._show_source(layout, tr("This backend names no source."))
         self._go_to_stage()
         self.refresh()
 
@@ -160,6 +171,10 @@ class CodeView(QWidget):
         reason = None if measured else self._reasons.get(self.backend_id)
         self.gain.setText(tr("It cannot run here, so its gain is not measured.") if reason else words)
         self.gain.setToolTip(as_tooltip(reason or ""))
+        if (role := "title" if measured else "muted") != self.gain.property("role"):
+            self.gain.setProperty("role", role)
+            self.gain.style().unpolish(self.gain)
+            self.gain.style().polish(self.gain)
 
     def _notes(self, shares: Shares) -> dict[int, list[Note]]:
         def note(stage: str, with_share: bool = True) -> Note:

@@ -78,7 +78,7 @@ def _wrapped(text: str, columns: int) -> Iterator[tuple[int, int, int]]:
 
 
 class Listing(QAbstractScrollArea):
-    """Lines are counted from 0. Long ones are wrapped."""
+    """Lines are counted from 0. Long ones are wrapped, and the last heading stays at the top."""
 
     line_picked = Signal(int)
     scrolled = Signal(int)  # by the user, so that this line is at the top
@@ -90,13 +90,13 @@ class Listing(QAbstractScrollArea):
         self.tinted: Collection[int] = ()
         self.empty = ""  # what is said while there are no lines
         self._texts: list[str] = []
+        self._headings: list[int] = []
         self._first_rows = [0]  # of each line, and then the number of rows
         self._font, self._columns, self._margin = code_font(), 0, 0.0
         self._advance = QFontMetricsF(self._font).horizontalAdvance("0")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.copy = QAction(tr("Copy all"), self)
         self.copy.setShortcut(QKeySequence.StandardKey.Copy)
@@ -111,7 +111,10 @@ class Listing(QAbstractScrollArea):
     def show_lines(self, lines: Sequence[Line], empty: str = "") -> None:
         self.lines, self.empty, self.notes, self.tinted = lines, empty, {}, ()
         self._texts = [line.text for line in lines]
+        self._headings = [index for index, line in enumerate(lines) if line.role == "heading"]
         self._margin = 2 * _PAD + self._advance * max((len(line.marks) for line in lines), default=0)
+        policy = Qt.ScrollBarPolicy  # Not "as needed": the bar's width changes how many rows there are.
+        self.setVerticalScrollBarPolicy(policy.ScrollBarAlwaysOn if lines else policy.ScrollBarAlwaysOff)
         self._lay_out()
         self.verticalScrollBar().setValue(0)
 
@@ -120,7 +123,8 @@ class Listing(QAbstractScrollArea):
         before, self.notes = self.notes, notes
         for index in before.keys() | notes.keys():
             if before.get(index) != notes.get(index):
-                top = (self._first_rows[index + 1] - 1 - self.verticalScrollBar().value()) * _ROW
+                row = self._first_rows[index + 1] - 1 - self.verticalScrollBar().value()
+                top = 0 if index == self._heading_in_view() else row * _ROW
                 self.viewport().update(QRect(0, top, self.viewport().width(), _ROW))
 
     def tint(self, lines: Collection[int]) -> None:
@@ -128,8 +132,13 @@ class Listing(QAbstractScrollArea):
         self.viewport().update()
 
     def scroll_to(self, line: int) -> None:
-        """Put `line` at the top, or as near to it as the end allows."""
-        self.verticalScrollBar().setValue(self._first_rows[max(0, min(line, len(self.lines)))])
+        """Put `line` at the top, under its heading, or as near to there as the end allows."""
+        covered = line not in self._headings and any(heading < line for heading in self._headings)
+        self.verticalScrollBar().setValue(self._first_rows[max(0, min(line, len(self.lines)))] - covered)
+
+    def _heading_in_view(self) -> int | None:
+        top = self._line_at(0)
+        return max((heading for heading in self._headings if heading <= top), default=None)
 
     def lines_in_view(self) -> range:
         last = self._line_at(self.viewport().height() - 1)
@@ -152,18 +161,14 @@ class Listing(QAbstractScrollArea):
         self._columns = max(_FEWEST_COLUMNS, int((view.width() - self._margin - _PAD) / self._advance))
         self._first_rows = [0, *itertools.accumulate(len(self._rows(i)) for i in range(len(self.lines)))]
         bar.setPageStep(view.height() // _ROW)
-        headings = [
-            row for row, line in zip(self._first_rows, self.lines, strict=False) if line.role == "heading"
-        ]
-        bar.setMaximum(
-            max(0, self._first_rows[-1] - bar.pageStep(), *headings[-1:])
-        )  # Each can reach the top.
+        last_heading = self._first_rows[max(self._headings, default=0)]  # which can be scrolled to the top
+        bar.setMaximum(max(last_heading, self._first_rows[-1] - bar.pageStep()))
         view.update()
 
     def resizeEvent(self, arg__1: QResizeEvent) -> None:
         top = self._line_at(0)
         self._lay_out()
-        self.scroll_to(top)
+        self.verticalScrollBar().setValue(self._first_rows[top])
 
     def mousePressEvent(self, arg__1: QMouseEvent) -> None:
         line = self._line_at(int(arg__1.position().y()))
@@ -179,12 +184,18 @@ class Listing(QAbstractScrollArea):
                 room = self.viewport().rect().adjusted(16, 0, -16, 0)
                 painter.drawText(room, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, self.empty)
             last = min(self._line_at(area.bottom()) + 1, len(self.lines))
+            width, scrolled = self.viewport().width(), self.verticalScrollBar().value()
+            painter.setClipRect(0, 0, width, self.viewport().height() // _ROW * _ROW)  # whole rows only
             for index in range(self._line_at(area.top()), last):
-                self._paint_line(painter, index)
+                row, end = (self._first_rows[at] - scrolled for at in (index, index + 1))
+                if arg__1.region().intersects(QRect(0, row * _ROW, width, (end - row) * _ROW)):
+                    self._paint_line(painter, index, row)
+            if (heading := self._heading_in_view()) is not None:
+                self._paint_line(painter, heading, 0)
 
-    def _paint_line(self, painter: QPainter, index: int) -> None:
+    def _paint_line(self, painter: QPainter, index: int, first_row: int) -> None:
         line, rows, colours = self.lines[index], self._rows(index), theme.current()
-        top = (self._first_rows[index] - self.verticalScrollBar().value()) * _ROW
+        top = first_row * _ROW
         box = QRectF(0, top, self.viewport().width(), len(rows) * _ROW)
         if line.role == "heading":
             painter.fillRect(box, QColor(colours.raised))
@@ -234,5 +245,7 @@ class Listing(QAbstractScrollArea):
         painter.drawText(QRectF(left, room.top(), room.width(), _ROW), _LEFT, note.text)
         if note.colour:
             left -= _SWATCH + _PAD
-            painter.fillRect(QRectF(left, room.top() + _PAD, _SWATCH, _SWATCH), QColor(note.colour))
+            swatch = QRectF(left, room.top() + _PAD, _SWATCH, _SWATCH)
+            painter.fillRect(swatch.adjusted(-1, -1, 1, 1), theme.faded(theme.current().text, 0.25))
+            painter.fillRect(swatch, QColor(note.colour))
         return left - 2 * _PAD

@@ -17,14 +17,13 @@ from ...core.backend import instructions
 from ...core.backend.code import MachineCode
 from ...core.model.weights import Weights
 from ...core.system.disk_cache import DiskCache
-from ...core.system.errors import UserError
 from ...core.system.progress import Progress
 from ..cpu.codegen import build
 from ..cuda.fused.header import decoding_source
 from ..cuda.fused.layout import Layout
 from ..cuda.fused.tuning import Hardware, tuning_for
 from ..cuda.runtime import driver
-from ..lab.build import NO_TOOLS
+from ..lab.build import NO_TOOLS, ToolsMissing
 from ..lab.cubin import Cubin
 from ..lab.disassembly import disassemble as read_sass
 
@@ -32,7 +31,7 @@ Functions = dict[str, list[str]]
 
 _CACHE = DiskCache("assembly", most_entries=16)
 _STAND_IN, _STAND_IN_NAME = Hardware(90, 132, 50 << 20, 227 << 10), "an H100"
-_NUMBA_NAME = re.compile(r"_ZN10llamascope\w+")
+_NUMBA_NAME = re.compile(r"_?_ZN10llamascope\w+")
 
 
 def cpu_module(source: str) -> Any:
@@ -52,20 +51,24 @@ def cpu_module(source: str) -> Any:
 
 def _python_name(mangled: str) -> str:
     """Numba's names are a C++ path, in which each word follows its length. The last is the function's."""
-    rest, word = mangled.removeprefix("_ZN"), mangled
+    rest, word = mangled.partition("_ZN")[2], mangled
     while length := re.match(r"\d+", rest):
         word, rest = rest[length.end() :][: int(length[0])], rest[length.end() + int(length[0]) :]
     return word
 
 
 def _with_callees(functions: Functions, names: list[str]) -> Functions:
-    """Those of `names`, and then the Python functions that they call and LLVM has not inlined."""
+    """Those of `names`, and the Python functions that they call and LLVM has not inlined.
+
+    Numba wraps an entry in a C function that only calls it. The entry has the same name, and takes its place.
+    """
     wanted = [name if name in functions else f"_{name}" for name in names]  # as macOS spells them
     for name in wanted:
-        called = dict.fromkeys(re.findall(r"_*_ZN\w+", "\n".join(functions[name])))
+        called = dict.fromkeys(_NUMBA_NAME.findall("\n".join(functions[name])))
         wanted += [one for one in called if one in functions and one not in wanted]
-    plain = functools.partial(_NUMBA_NAME.sub, lambda found: f"{_python_name(found[0])}.body")
-    return {plain(name): list(map(plain, functions[name])) for name in wanted}
+    plain = functools.partial(_NUMBA_NAME.sub, lambda found: _python_name(found[0]))
+    titles = [*names, *map(plain, wanted[len(names) :])]
+    return {title: list(map(plain, functions[name])) for title, name in zip(titles, wanted, strict=True)}
 
 
 def _assembly(source: str, names: list[str], progress: Progress) -> MachineCode:
@@ -107,7 +110,7 @@ def _sass(source: str, names: list[str], weights: Weights, device: int, progress
 
         nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        raise UserError(f"SASS needs NVIDIA's compiler, which could not be loaded. {NO_TOOLS}") from error
+        raise ToolsMissing(f"SASS needs NVIDIA's compiler, which could not be loaded. {NO_TOOLS}") from error
     functions: Functions = {name: [] for name in names}
     for one in read_sass(Cubin(compile_cubin(source, hardware.architecture, shape))):
         if one.function in functions:

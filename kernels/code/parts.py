@@ -47,7 +47,7 @@ def _fused_cpu(matvec_kernel: str, *token_loop: Symbol) -> list[CodePart]:
     products = _generated("_add_float_products", "_add_row_by_row", "_Tile.prefetch", "multiply")
     return [
         CodePart(
-            "The matmul",
+            "The Python that writes the matmul",
             MATMULS,
             [*products, *_fused("gemv", "_multiply")],
             "traced:multiply_{encoding}",
@@ -139,9 +139,7 @@ PARTS = {
             ["launch"],
             _in("cuda/fused", "Graphs._record", "Graphs._launch_token", "Graphs._launches", "Graphs.queue"),
         ),
-        CodePart(
-            "The matmul", _GEMV_STAGES, _csrc("GEMV_KERNEL") + _GEMV, "graph.cu:{gemv}", ("matvec", "float4")
-        ),
+        CodePart("The matmul", _GEMV_STAGES, _GEMV, "graph.cu:{gemv}", ("matvec", "float4")),
         CodePart("Attention", ["attention", "rope"], _csrc("attention") + _ATTENTION, "graph.cu:attention"),
         CodePart("Sampling", ["sample", "embed"], _SAMPLING, "graph.cu:weigh_tokens next_token"),
         CodePart("Collecting the tokens", ["other", *COPIES], _in("cuda/fused", "DecodePipeline.deliver")),
