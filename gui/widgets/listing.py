@@ -113,10 +113,10 @@ class Listing(QAbstractScrollArea):
         self._texts = [line.text for line in lines]
         self._headings = [index for index, line in enumerate(lines) if line.role == "heading"]
         self._margin = 2 * _PAD + self._advance * max((len(line.marks) for line in lines), default=0)
-        policy = Qt.ScrollBarPolicy  # Not "as needed": the bar's width changes how many rows there are.
-        self.setVerticalScrollBarPolicy(policy.ScrollBarAlwaysOn if lines else policy.ScrollBarAlwaysOff)
         self._lay_out()
         self.verticalScrollBar().setValue(0)
+        policy = Qt.ScrollBarPolicy  # Not "as needed": the bar's width changes how many rows there are.
+        self.setVerticalScrollBarPolicy(policy.ScrollBarAlwaysOn if lines else policy.ScrollBarAlwaysOff)
 
     def set_notes(self, notes: Mapping[int, Sequence[Note]]) -> None:
         """Only the rows whose notes have changed are drawn again."""
