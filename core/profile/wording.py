@@ -11,7 +11,7 @@ from ..model.stages import STAGES, main_stage
 from ..results.records import Record
 from ..results.tables import to_markdown
 from ..system import figures
-from ..system.figures import DASH, duration, number, percent
+from ..system.figures import DASH, bandwidth, duration, flop_rate, number, percent
 from .diagnosis import OVERHEADS
 from .report import KernelRow, Profile
 
@@ -62,7 +62,7 @@ def title(record: Record) -> str:
 
 
 def roof(one: Roof) -> str:
-    return f"{one.name} {number(one.rate)} {'GFLOP/s' if one.kind == 'arithmetic' else 'GB/s'}"
+    return f"{one.name} {flop_rate(one.rate) if one.kind == 'arithmetic' else bandwidth(one.rate)}"
 
 
 def describe_kernel(name: str) -> str:
@@ -95,7 +95,7 @@ def overview(profile: Profile) -> list[str]:
         spread = ", ".join(f"{name} {duration(us)}" for name, us in percentiles.items())
         parts.append(f"{spread} over {profile.n_tokens:,}")
     if record.share_of_limit:
-        parts.append(f"{number(record.gb_s)} of {number(record.limit_gb_s)} GB/s")
+        parts.append(f"{bandwidth(record.gb_s)} of {bandwidth(record.limit_gb_s)}")
     if profile.named_share is not None:
         parts.append(f"{profile.named_share:.1%} accounted for")
     if cost := profile.timing_cost:
@@ -220,7 +220,7 @@ def utilisation(profile: Profile) -> ProfileTable:
     busy = gpu.utilisation_percent
     shares = {
         "NVML utilisation: some kernel is running": busy and busy / 100,
-        f"Achieved: {number(record.gb_s)} of {number(record.limit_gb_s)} GB/s": record.share_of_limit,
+        f"Achieved: {bandwidth(record.gb_s)} of {bandwidth(record.limit_gb_s)}": record.share_of_limit,
         **{_GPM.get(name, name): value / 100 for name, value in gpu.gpm_percent.items()},
         "Clock, of the highest in its table"
         + (f" ({gpu.throttling})" if gpu.throttling else ""): gpu.clock_share,

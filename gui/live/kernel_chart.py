@@ -104,6 +104,14 @@ class KernelChart(Chart):
             self._draw_shares(records, y, totals)
         else:
             self._draw_times(records, replace(y, grid=True), totals)
+        self.plot.tabulate(
+            [tr("backend"), tr("precision"), tr("kernel"), tr("time (µs a token)"), tr("share (%)")],
+            (
+                (one.variant, one.precision, name, us, 100 * share)
+                for one in records
+                for name, us, share in _kernels(one)
+            ),
+        )
         shown = {
             main_stage(name) for one in records for name, _, share in _kernels(one) if share >= _VISIBLE_SHARE
         }

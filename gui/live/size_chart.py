@@ -31,8 +31,10 @@ def _describe(record: Record, stage: str | None) -> str:
 
 
 def _setting(record: Record) -> str:
-    """The setup without its backend, such as "q8_0 ×2"."""
-    return record.precision + record.variant.removeprefix(record.backend)
+    """The setup without its backend, such as "q8_0, 2 threads"."""
+    rest = record.variant.removeprefix(record.backend)
+    threads = tr("{count} threads", count=record.n_threads)
+    return record.precision + ("," + rest.replace(f"×{record.n_threads}", threads) if rest else "")
 
 
 def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
@@ -50,7 +52,7 @@ def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = Non
         )
     keys = {backend: Key(backend, colours.backend(backend)) for backend, _ in lines}
     curves = [
-        Curve(points, colours.backend(backend), symbols[setting])
+        Curve(points, colours.backend(backend), symbols[setting], name=f"{backend}, {setting}")
         for (backend, setting), points in lines.items()
     ]
     values = [_value(record, stage) for record in records]

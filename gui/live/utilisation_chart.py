@@ -1,13 +1,12 @@
 """How busy the CPU, each thread, other programs and the GPU are, on the speed chart's time axis."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from PySide6.QtCore import QRectF, Qt
 
 from ...core.profile.telemetry import PERIOD_S, Reading
-from ...core.system import figures
 from .. import theme
 from ..charts import scales
 from ..charts.chart import Chart, CsvRow
@@ -15,9 +14,16 @@ from ..charts.legend import Key
 from ..language import QT_TR_NOOP, tr
 from .history import History
 from .speed_chart import mark_switches, stretches
-from .thread_lanes import Lanes, Readings
+from .thread_lanes import Lanes, Readings, lane_name
 
 _FRAME_PIXELS = 66  # of a chart's height, for its title, margins and time axis
+_NAMES = {
+    "cpu": QT_TR_NOOP("CPU"),
+    "others": QT_TR_NOOP("other programs"),
+    "gpu": QT_TR_NOOP("GPU"),
+    "memory": QT_TR_NOOP("GPU memory"),
+    "power": QT_TR_NOOP("GPU power"),
+}
 _DASHED = {"others": Qt.PenStyle.DashDotLine, "memory": Qt.PenStyle.DotLine, "power": Qt.PenStyle.DashLine}
 
 
@@ -35,7 +41,7 @@ def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | Non
 def _words(reading: Reading) -> dict[str, str]:
     words = {"cpu": f"CPU {reading.cpu_percent:.0f}%"}
     if (cores := reading.load.other_cores) is not None:
-        words["others"] = tr("other programs {cores} cores", cores=figures.number(cores))
+        words["others"] = tr("other programs {cores:.2f} cores", cores=cores)
     if reading.gpu_percent is not None:
         words["gpu"] = f"GPU {reading.gpu_percent:.0f}%"
     if reading.gpu and reading.gpu_memory_bytes is not None:
@@ -68,6 +74,21 @@ def _hints(readings: Readings, top: float) -> Iterator[tuple[QRectF, str]]:
         yield QRectF(at_s - PERIOD_S, 0, PERIOD_S, top), "\n".join(_words(reading).values())
 
 
+def _table(
+    readings: Readings, samples: Sequence[Mapping[str, float | None]], threads: int
+) -> tuple[list[str], Iterator[list[float | None]]]:
+    """The headings and rows of what is drawn."""
+    drawn = [sensor for sensor in _NAMES if any(one[sensor] is not None for one in samples)]
+    headings = [tr("time (s)"), *(tr(_NAMES[sensor]) + " (%)" for sensor in drawn)]
+    headings += [tr("{thread} (% of a core)", thread=lane_name(lane)) for lane in range(threads)]
+
+    def cells(at_s: float, reading: Reading, sample: Mapping[str, float | None]) -> list[float | None]:
+        known = [at_s, *(sample[sensor] for sensor in drawn), *reading.thread_percent.values()]
+        return known + [None] * (len(headings) - len(known))
+
+    return headings, (cells(*timed, sample) for timed, sample in zip(readings, samples, strict=True))
+
+
 class UtilisationChart(Chart):
     name = "utilisation"
     lesson = QT_TR_NOOP(
@@ -75,7 +96,7 @@ class UtilisationChart(Chart):
         "to run. Each strip below is a thread: the stronger its colour, the busier it was. A thread that "
         "spins while it waits is busy too, so busy is not the same as near the limit."
     )
-    period_s = 0.58
+    period_s = 0.98
 
     def __init__(self, history: History) -> None:
         super().__init__(tr("Utilisation"))
@@ -117,7 +138,8 @@ class UtilisationChart(Chart):
                 self.plot.line(
                     [at_s for at_s, _ in readings], [one[sensor] for one in samples], colour, 1.5, style
                 )
-                keys.append(Key(words, colour, style))
+                keys.append(Key(tr(_NAMES[sensor]) if self.plot.printing else words, colour, style))
+            self.plot.tabulate(*_table(readings, samples, threads))
             self.plot.hint_with(lambda: itertools.chain(_hints(readings, top), lanes.hints(readings)))
         keys += [Key(tr("busy thread"), colours.accent, "s")] * bool(threads)
         self.explain(keys, note)

@@ -163,7 +163,7 @@ class LibraryDialog(QDialog):
             name = device.upper()
             if device in best:
                 parts.append(
-                    tr("The {device}'s is {rate} GB/s.", device=name, rate=figures.number(best[device]))
+                    tr("The {device}'s is {rate}.", device=name, rate=figures.bandwidth(best[device]))
                 )
             elif device == "gpu" and self._bridge.machine.gpu is None:
                 parts.append(tr("No NVIDIA GPU is in use."))

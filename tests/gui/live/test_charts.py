@@ -84,7 +84,7 @@ def test_one_and_two_threads_have_marks_of_their_own_and_the_ticks_are_the_model
     qtbot.addWidget(chart := SizeChart(history, ["threads"]))
     chart.refresh()
     marks = {key.text: key.mark for key in chart.legend.keys}
-    assert marks["f32"] != marks["f32 ×2"]
+    assert marks["f32"] != marks["f32, 2 threads"]
     [ticks] = chart.plot.centralWidget.getAxis("bottom")._tickLevels
     assert [text for _, text in ticks] == ["15M", "42M", "110M"]
 
