@@ -92,7 +92,7 @@ def meter_threads(workers: Mapping[str, int]) -> ThreadMeter:
 
 
 class ThreadTotals:
-    """The CPU time of a backend's `workers` and the thread that drives it, summed over a run's repetitions."""
+    """The CPU time of a backend's `workers` and of the thread that drives it, over all repetitions."""
 
     def __init__(self, workers: Mapping[str, int]) -> None:
         self._workers, self._wall_s = workers, 0.0

@@ -10,7 +10,7 @@ from .exports import Result
 from .records import Record
 from .selection import by_test, kind_of_test
 from .store import Run
-from .thread_use import Scaling, scalings, thread_times
+from .thread_use import WITHOUT_THREADS, Scaling, scalings, thread_times
 
 _BASELINE = "cpu-naive"
 _MOST_NAMED = 3  # models or backends, in one kind of sentence
@@ -36,8 +36,8 @@ def _times(ratio: float) -> str:
 def _setup(record: Record) -> str:
     """`threads ×4` in words."""
     if record.n_threads < 2:
-        return record.variant
-    return f"{record.variant.replace(f' ×{record.n_threads}', '', 1)} on {record.n_threads} threads"
+        return record.variant + " (1 thread)" * (record.backend in WITHOUT_THREADS)
+    return f"{record.variant.replace(f' ×{record.n_threads}', '', 1)} ({record.n_threads} threads)"
 
 
 def _listed(parts: Sequence[str]) -> str:
@@ -50,7 +50,7 @@ def _against(found: Difference, other: str) -> str:
         case "faster":
             return f"{_times(found.ratio)} as fast as {other}"
         case "slower":
-            return f"{_times(1 / found.ratio)} as slow as {other}"
+            return f"{_times(1 / found.ratio)} slower than {other}"
         case "within noise":
             return f"within noise of {other}"
     return f"measured too few times to compare with {other}"
@@ -63,7 +63,7 @@ def _traits(record: Record) -> dict[str, Hashable]:
         "precision": record.precision,
         "test": by_test(Result(record)),
         "depth": record.n_depth,
-        "machine": record.machine,
+        "machine": record.cpu_info,  # A result on the CPU does not name the GPU.
     }
 
 
@@ -95,10 +95,10 @@ def _fastest(records: Sequence[Record]) -> Iterator[str]:
         second, base = others[0], next((one for one in others if one.backend == _BASELINE), others[-1])
         lead = difference(second, best)
         claim = "is the fastest" if lead.verdict == "faster" else "has the highest mean"
-        gain = _against(difference(base, best), f"{_setup(base)} ({_tok_s(base)})")
-        sentence = f"On {_on(best)}, {_setup(best)} {claim}, at {_tok_s(best)}: {gain}."
+        gain = _against(difference(base, best), f"{_setup(base)}, at {_tok_s(base)}")
+        sentence = f"On {_on(best)}, {_setup(best)} {claim}, at {_tok_s(best)}. That is {gain}."
         if lead.verdict != "faster" and second is not base:
-            sentence += f" It is {_against(lead, f'{_setup(second)} ({_tok_s(second)})')}."
+            sentence += f" It is {_against(lead, _setup(second))}, at {_tok_s(second)}."
         yield sentence
 
 
@@ -114,13 +114,16 @@ def _sizes(records: Sequence[Record]) -> Iterator[str]:
         )
 
 
-def _gain(scaling: Scaling) -> str:
-    record = scaling.result.record
-    found = difference(scaling.baseline, record)
-    if found.verdict in ("faster", "slower"):
-        return f"{scaling.speed_up:.2f}× on {record.model} ({scaling.efficiency:.0%} efficient)"
-    doubt = "within noise" if found.interval else "unproven, with one sample,"
-    return f"{doubt} on {record.model}"
+def _gains(shown: Sequence[Scaling]) -> str:
+    """The speed-up on each model. Those that prove nothing are named together."""
+    proven, doubtful = list[str](), defaultdict[str, list[str]](list)
+    for one in shown:
+        model, found = one.result.record.model, difference(one.baseline, one.result.record)
+        if found.verdict in ("faster", "slower"):
+            proven.append(f"{one.speed_up:.2f}× on {model}, an efficiency of {one.efficiency:.0%}")
+        else:
+            doubtful["within noise of 1×" if found.interval else "measured too few times"].append(model)
+    return "; ".join([*proven, *(f"{doubt} on {_listed(models)}" for doubt, models in doubtful.items())])
 
 
 def _threads(records: Sequence[Record]) -> Iterator[str]:
@@ -135,9 +138,10 @@ def _threads(records: Sequence[Record]) -> Iterator[str]:
         shown = shown if len(shown) <= _MOST_NAMED else [shown[0], shown[-1]]
         baselines = _listed([*dict.fromkeys(one.baseline.backend for one in shown)])
         start = "1 thread" if baselines == backend else f"{baselines}'s 1 thread"
+        what = backend if most.generates else f"{backend} on prompts"
         yield (
-            f"From {start} to {most.n_threads}, the speed-up of {backend}{'' if most.generates else ' on prompts'} "
-            f"is {_listed(list(map(_gain, shown)))}. The ideal is {most.n_threads}×."
+            f"From {start} to {most.n_threads}, where the ideal is {most.n_threads}×, the speed-up of {what} "
+            f"is {_gains(shown)}."
         )
 
 
@@ -167,8 +171,8 @@ def _depths(records: Sequence[Record]) -> Iterator[str]:
         first, *_, last = sorted(group, key=lambda one: one.n_depth)
         other = f"with {first.n_depth:,}" if first.n_depth else "with an empty cache"
         yield (
-            f"On {first.model} with {_setup(first)}, {kind_of_test(last)} with {last.n_depth:,} tokens in the "
-            f"cache is {_against(difference(first, last), 'it is ' + other)}: "
+            f"On {first.model} with {_setup(first)}, {kind_of_test(last)} with {last.n_depth:,} tokens "
+            f"in the cache is {_against(difference(first, last), 'it is ' + other)}: "
             f"{figures.number(last.avg_ts)} against {_tok_s(first)}."
         )
 
@@ -189,8 +193,8 @@ def _limit(records: Sequence[Record]) -> Iterator[str]:
     limited = (one for one in records if one.share_of_limit)
     if best := max(limited, key=lambda one: (_size(one), _speed(one)), default=None):
         yield (
-            f"On {best.model} at {best.precision}, {_setup(best)} reads {figures.number(best.gb_s)} GB/s, which "
-            f"is {figures.percent(best.share_of_limit)} of what a plain read of the same memory reaches."
+            f"On {best.model} at {best.precision}, {_setup(best)} reads {figures.number(best.gb_s)} GB/s. "
+            f"That is {figures.percent(best.share_of_limit)} of the limit, a plain read of the same memory."
         )
 
 
@@ -218,7 +222,7 @@ def _between(first: Sequence[Record], second: Sequence[Record], names: tuple[str
     elif found:
         verdicts = [one.verdict.replace("too few samples", "measured too few times") for one in found]
         counts = [f"{verdict} in {verdicts.count(verdict)}" for verdict in dict.fromkeys(verdicts)]
-        yield f"Of {len(found)} results that pair up with those of {names[0]}, {names[1]} is {_listed(counts)}."
+        yield f"Of {len(found)} results shared with {names[0]}, {names[1]} is {_listed(counts)}."
 
 
 def _caveats(records: Sequence[Record]) -> Iterator[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..backend.traces import lane_order
+from ..backend.traces import MAIN, lane_order
 from .exports import Result
 from .records import Record
 from .selection import by_test
 from .tables import to_csv
 
 # The backend that runs the same kernel with no pool of threads.
-_WITHOUT_THREADS = {"threads": "cpu", "threads-condvar": "cpu-naive"}
+WITHOUT_THREADS = {"threads": "cpu", "threads-condvar": "cpu-naive"}
 
 
 class Scaling(NamedTuple):
@@ -44,7 +44,7 @@ def scalings(results: Sequence[Result]) -> list[Scaling]:
     found = []
     for result in measured:
         backend = result.record.backend
-        own, plain = _work(result, backend), _work(result, _WITHOUT_THREADS.get(backend, backend))
+        own, plain = _work(result, backend), _work(result, WITHOUT_THREADS.get(backend, backend))
         if own in threaded and (baseline := singles.get(own) or singles.get(plain)):
             found.append(Scaling(result, baseline))
     return found
@@ -66,12 +66,15 @@ class ThreadTime(NamedTuple):
 
 
 def thread_times(record: Record) -> list[ThreadTime]:
-    """The main thread first. It is empty if they were not measured."""
+    """The main thread first, then the workers by number. It is empty if they were not measured."""
     if not (wall_s := record.thread_wall_s):
         return []
-    names = sorted(record.thread_user_s.keys() & record.thread_system_s.keys(), key=lane_order)
+    lanes = sorted(record.thread_user_s.keys() & record.thread_system_s.keys(), key=lane_order)
+    workers = [lane for lane in lanes if lane != MAIN]
+    names = {lane: f"worker {number}" for number, lane in enumerate(workers, 1)}
     return [
-        ThreadTime(name, record.thread_user_s[name], record.thread_system_s[name], wall_s) for name in names
+        ThreadTime(names.get(lane, lane), record.thread_user_s[lane], record.thread_system_s[lane], wall_s)
+        for lane in lanes
     ]
 
 

@@ -76,7 +76,7 @@ class Chart(Card):
         self._plot: Plot | None = None
         self._density = 1.0
         self.printing = False  # Whether `draw` is for a figure, which has room for more than the screen.
-        self._words: tuple[Sequence[Key], str, str] = (), "", ""
+        self._explained: tuple[Sequence[Key], str, str] = (), "", ""
         self.note, self.empty = label("", "small", wrap=True), label("", "muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._drawn: Hashable = None
@@ -165,7 +165,7 @@ class Chart(Card):
 
     def explain(self, keys: Sequence[Key], note: str = "", empty: str = "") -> None:
         """Set the words around the plot. An `empty` text is shown in place of the plot."""
-        self._words = keys, note, empty
+        self._explained = keys, note, empty
         if self.printing:
             return
         self.legend.show_keys(keys)
@@ -184,14 +184,15 @@ class Chart(Card):
         finally:
             theme.use(scheme)
             self.printing, self._drawn = False, None
-        keys, note, empty = self._words
+        keys, note, empty = self._explained
         if empty or not self._plot:
             return None
         sketch, legend = self._plot.sketch, [key.for_print() for key in keys]
         sketch.series = name_series(sketch.series, legend)
         machines = self.hardware() or ("" if self.results() else this_machine)
         hardware = tr("Measured on {hardware}.", hardware=machines) if machines else ""
-        remarks = " ".join(filter(None, (self.method(), note)))
+        meanings = "; ".join(f"{key.text}: {key.meaning}" for key in keys if key.meaning)
+        remarks = " ".join(filter(None, (self.method(), note, meanings and f"{meanings}.")))
         return Panel(self.title.text(), self.subject.text(), sketch, legend, remarks, hardware)
 
 

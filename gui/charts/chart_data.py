@@ -90,6 +90,7 @@ def _rounded(cell: object) -> object:
 
 def csv(panel: Panel) -> str:
     """A column that would be empty is left out."""
-    headings, rows = table(panel)
+    headings, ragged = table(panel)
+    rows = [[*row, *[None] * (len(headings) - len(row))] for row in ragged]
     kept = [index for index in range(len(headings)) if any(row[index] is not None for row in rows)]
     return to_csv([headings[index] for index in kept], ([_rounded(row[at]) for at in kept] for row in rows))

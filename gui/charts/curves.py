@@ -39,7 +39,7 @@ def _by_size(results: Sequence[Result]) -> list[Named]:
 
 
 def _timed(selection: Selection) -> list[Named]:
-    return _by_size(
+    timed = _by_size(
         few_setups(
             [
                 one
@@ -48,6 +48,7 @@ def _timed(selection: Selection) -> list[Named]:
             ]
         )
     )
+    return list(that_vary(timed, "model_key"))
 
 
 def timed_names(selection: Selection) -> list[str]:
@@ -140,7 +141,9 @@ class KernelsBySize(ResultChart):
             one: Curve(points[one], colour) for one, colour in theme.STAGE_COLOURS.items() if one in large
         }
         note = tr("Stages under {share:.0%} are left out.", share=_LEAST_SHARE) * (len(large) < len(points))
-        self.show_curves(curves, size_scale(_sizes(named)), tr("µs a token"), log=True, note=note)
+        self.show_curves(
+            curves, size_scale(_sizes(named)), tr("µs a token"), log=True, note=note, meanings=STAGES
+        )
 
 
 class SpeedByDepth(ResultChart):

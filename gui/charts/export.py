@@ -31,7 +31,7 @@ def ask_where(parent: QWidget, name: str, suffix: str) -> Path | None:
 
 
 def measurements(charts: Sequence[Chart], this_machine: str = "") -> str:
-    """CSV, with one row a stored result; or else one a measured value, in the same columns for every chart."""
+    """CSV: one row a stored result; or else one a measured value, in the same columns for every chart."""
     if results := {id(one.record): one for chart in charts for one in chart.results()}:
         return to_text(list(results.values()), "csv")
     hardware = [chart.hardware() or this_machine for chart in charts]

@@ -65,6 +65,7 @@ class Curve(NamedTuple):
             self.symbol,
             [figure.spread for figure in figures],
             [figure.limit for figure in figures],
+            all(point.hollow for point in self.points),
         )
 
 
@@ -150,7 +151,7 @@ def draw_bars(plot: "Plot", bars: Sequence[Bar], label: str, least: int = 1) -> 
     names, written = (
         scales.rows(words, least) for words in zip(*((b.name, b.written) for b in bars), strict=True)
     )
-    with plot.drawing(x, replace(names, grid=as_dots, row_pixels=ROW_PIXELS), written):
+    with plot.drawing(x, replace(names, grid=as_dots, row_pixels=ROW_PIXELS), written), plot.standing_for(()):
         if as_dots:
             places = [QRectF(x.low, -row - 0.33, x.high - x.low, 0.66) for row in range(len(bars))]
         else:

@@ -129,7 +129,7 @@ class Plot(pg.GraphicsView):
             self._loose = True
 
     def tabulate(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Give the "Chart data", if it cannot be read off the axes. `rows` is read only when that is wanted."""
+        """Give the "Chart data", if it cannot be read off the axes. `rows` is read only on export."""
         if self.printing:
             self.sketch.table = Table(headings, list(rows))
 
@@ -137,10 +137,11 @@ class Plot(pg.GraphicsView):
         colours, axis = theme.current(), self._item.getAxis(side)
         self.setBackground(colours.card)
         axis.show()
-        axis.setStyle(tickFont=font(_TICK_PIXELS), tickLength=0, tickAlpha=255, hideOverlappingLabels=False)
+        tick_font = font(scale.text_pixels or _TICK_PIXELS)
+        axis.setStyle(tickFont=tick_font, tickLength=0, tickAlpha=255, hideOverlappingLabels=False)
         axis.setPen(colours.border if side == "bottom" else pg.mkPen(None))
         axis.setTickPen(colours.raised)
-        axis.setTextPen(colours.muted)
+        axis.setTextPen(colours.text if scale.text_pixels else colours.muted)
         axis.setGrid(255 if scale.grid else False)
         axis.setTicks([list(scale.ticks)])
         axis.setZValue(-1000)
@@ -149,7 +150,7 @@ class Plot(pg.GraphicsView):
         if side == "bottom":
             axis.setHeight(34 if scale.label else 18)
         else:
-            metrics = QFontMetrics(font(_TICK_PIXELS))
+            metrics = QFontMetrics(tick_font)
             widest = max((metrics.horizontalAdvance(text) for _, text in scale.ticks), default=8)
             axis.setWidth(max(58, widest + 26) if scale.label else widest + 10)
 

@@ -17,7 +17,8 @@ INK, MUTED = "#1b2230", "#4a5365"
 TITLE, BODY, SMALL = 11.5, 8.5, 7.5  # font sizes
 _LEADING = 1.35
 _PLOT_HEIGHT, _ROW_HEIGHT, _LEAST_ROW_HEIGHT = 215, 22, 11.5
-_LABEL_WIDTH, _NAME_WIDTH, _LEADER = 135, 190, 14
+_LABEL_WIDTH, _NAME_WIDTH, _LEADER = 135, 200, 14
+_MARK_WIDTH, _DEEPEST = 11, 520
 _MOST_LABELS = 24
 _NEAR_THE_EDGE = 0.8  # A line that ends beyond this share of the plot is labelled in the margin.
 
@@ -41,11 +42,11 @@ class Leader(NamedTuple):
     colour: str
 
 
-def _legible(colour: str) -> str:
-    """A line's colour, darkened until it can be read as text on white."""
+def darkened(colour: str, brightest: int = 105) -> str:
+    """`colour`, no brighter than `brightest` of 255. By default it can then be read as text on white."""
     red, green, blue = channels = [int(colour[start : start + 2], 16) for start in (1, 3, 5)]
-    darker = min(1, 105 / max(1, 0.299 * red + 0.587 * green + 0.114 * blue))
-    return "#" + "".join(f"{round(darker * channel):02x}" for channel in channels)
+    darker = min(1, brightest / max(1, 0.299 * red + 0.587 * green + 0.114 * blue))
+    return "#" + "".join(f"{round(darker * channel):02x}" for channel in channels) + colour[7:]
 
 
 def _end(series: Series) -> tuple[float, float]:
@@ -112,9 +113,14 @@ class Layout:
         within = [one for one in lines if not has_margin or _end(one)[0] < edge]
         return sorted(beside, key=lambda one: -_end(one)[1]), within
 
+    @staticmethod
+    def _tick_size(scale: Scale | None) -> float:
+        """Ticks that are whole lines of text are set smaller."""
+        return SMALL if scale and any(len(words) > 32 for _, words in scale.ticks) else BODY
+
     def _side_ticks(self, scale: Scale | None) -> list[tuple[float, str]]:
         ticks = (tick for tick in scale.ticks if self.y.low <= tick[0] <= self.y.high) if scale else ()
-        return [(at, text.elided(words, BODY, _NAME_WIDTH)) for at, words in ticks]
+        return [(at, text.elided(words, self._tick_size(scale), _NAME_WIDTH)) for at, words in ticks]
 
     def _place_plot(self, labels: Sequence[Sequence[str]]) -> None:
         self.depth = max(_PLOT_HEIGHT, sum(map(len, labels)) * BODY * _LEADING)
@@ -122,11 +128,21 @@ class Layout:
             rows = max(1, len(self.y.ticks))
             self.y = replace(self.y, low=self.y.high - rows)
             self.depth = rows * max(_LEAST_ROW_HEIGHT, min(_ROW_HEIGHT, 1.3 * _PLOT_HEIGHT / rows))
+        for scale in (self.y, self.sketch.right):  # Each tick needs the height of a line.
+            if len(places := sorted({at for at, words in self._side_ticks(scale) if words})) > 1:
+                lines = (self.y.high - self.y.low) / np.diff(places).min()
+                self.depth = max(
+                    self.depth, min(lines * 1.25 * self._tick_size(scale), 20 * len(places), _DEEPEST)
+                )
         left, right = (
-            max((text.width(words, BODY) for _, words in self._side_ticks(scale)), default=0)
+            max(
+                (text.width(words, self._tick_size(scale)) for _, words in self._side_ticks(scale)), default=0
+            )
             for scale in (self.y, self.sketch.right)
         )
-        named = max((text.width(line, BODY) + _LEADER for label in labels for line in label), default=0)
+        named = max(
+            (text.width(line, BODY) + _LEADER + _MARK_WIDTH for label in labels for line in label), default=0
+        )
         self.left, self.top = MARGIN + 16 * bool(self.y.label) + left + 6, self.height + 12
         self.width = max(80, WIDTH - MARGIN - max(right + 6, named, 12) - self.left)
         self.height = self.top + self.depth
@@ -137,10 +153,11 @@ class Layout:
             (self.sketch.right, self.left + self.width + 6, "left"),
         ):
             ticks = sorted((float(self.down(at)), words) for at, words in self._side_ticks(scale) if words)
-            wanted, heights = [y for y, _ in ticks], [BODY + 1] * len(ticks)
+            size = self._tick_size(scale)
+            wanted, heights = [y for y, _ in ticks], [size + 1] * len(ticks)
             middles = spread_out(wanted, heights, self.top - BODY, self.height + BODY)
             self.words += [
-                Words(x, y, one[1], BODY, INK, align) for y, one in zip(middles, ticks, strict=True)
+                Words(x, y, one[1], size, INK, align) for y, one in zip(middles, ticks, strict=True)
             ]
         label = text.elided(self.y.label, BODY, max(self.depth, 60))
         self.words.append(
@@ -170,9 +187,19 @@ class Layout:
             self.leaders.append(
                 Leader([min(x + 5, edge), edge, edge + _LEADER - 3], [y, y, middle], series.colour)
             )
+            start = edge + _LEADER
             for index, line in enumerate(label):
                 y = middle + step * (index - (len(label) - 1) / 2)
-                self.words.append(Words(edge + _LEADER, y, line, BODY, _legible(series.colour)))
+                self.words.append(Words(start, y, line, BODY, darkened(series.colour[:7])))
+            if self._shares_its_colour(series):  # Its mark follows the words, so as not to look like data.
+                mark = Entry("", series.colour, "", series.symbol, series.hollow)
+                self.keys.append(
+                    (start + max((text.width(one, BODY) for one in label), default=0) + 3, middle, mark)
+                )
+
+    def _shares_its_colour(self, series: Series) -> bool:
+        alike = {one.symbol for one in self.sketch.series if same_hue(one.colour, series.colour)}
+        return bool(series.symbol) and len(alike - {""}) > 1
 
     def _label_in_plot(self, lines: Sequence[Series]) -> list[Series]:
         """Write the captions, and the names of those `lines` that there is room for, which it returns."""
@@ -191,7 +218,7 @@ class Layout:
             if room > 6 and (words := next(fitting, "")):
                 self.words.append(Words(x + room / 2, y, words, SMALL, caption.colour, "center"))
         ends = ((one, float(self.across(_end(one)[0])), float(self.down(_end(one)[1]))) for one in lines)
-        return [one for one, x, y in ends if self._write_near(x, y, one.name, _legible(one.colour))]
+        return [one for one, x, y in ends if self._write_near(x, y, one.name, darkened(one.colour[:7]))]
 
     def _write_near(self, x: float, y: float, words: str, colour: str) -> bool:
         width = text.width(words := text.clean(words), SMALL)

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import logging
 import re
 from collections.abc import Iterator
 
-from matplotlib import font_manager
+from matplotlib import font_manager, rcParams
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.textpath import text_to_path
 
@@ -15,6 +16,9 @@ USUAL_FONT = "DejaVu Sans"  # Matplotlib brings it along.
 # Tried first, since a Japanese font draws some Chinese characters as no Chinese reader writes them.
 _CHINESE = ("Microsoft YaHei", "PingFang SC", "Hiragino Sans GB", "Noto Sans CJK SC", "Source Han Sans SC")
 _WORD = re.compile(r"[\u2e80-\uffef]\s*|[^\s\u2e80-\uffef]{1,40}\s*")  # Chinese may break anywhere.
+
+# It warns of each font that has no bold.
+logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
 
 
 @functools.cache
@@ -48,9 +52,14 @@ def clean(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+@functools.lru_cache(4096)
+def _width(text: str, size: float, bold: bool, fonts: tuple[str, ...]) -> float:
+    font = FontProperties(family=list(fonts), size=size, weight="bold" if bold else "normal")
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
+
+
 def width(text: str, size: float, bold: bool = False) -> float:
-    font = FontProperties(size=size, weight="bold" if bold else "normal")
-    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0
+    return _width(text, size, bold, tuple(rcParams["font.family"])) if text else 0
 
 
 def elided(text: str, size: float, room: float) -> str:

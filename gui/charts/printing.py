@@ -14,19 +14,21 @@ from matplotlib.figure import Figure
 
 from ...core.system.errors import UserError
 from . import print_text
-from .print_layout import MUTED, WIDTH, Layout
+from .print_layout import MUTED, WIDTH, Layout, darkened
 from .sketch import Boxes, Dots, Line, Mark, Panel
 
 _POINTS_AN_INCH = 72
 _DPI, _DPI_OF_SEVERAL = 300, 200
 _LONGEST_SIDE = 32_767  # in pixels; few programs open a larger picture
 _GRID = "#e3e7ed"
+_PALEST = 180  # the brightness, of 255, above which a line would be lost on paper
 # pyqtgraph's symbols, and Matplotlib's
 _MARKERS = {"t": "v", "t1": "^", "t2": ">", "t3": "<", "d": "D", "star": "*", "+": "P", "x": "X"}
 _ONE_AT_A_TIME = threading.Lock()  # Matplotlib's settings and fonts are shared by all threads.
 
 
 def _dot_style(colour: str, symbol: str, hollow: bool) -> dict[str, Any]:
+    colour = darkened(colour, _PALEST)
     marker = _MARKERS.get(symbol) or (symbol if symbol in ("o", "s", "p", "h") else "o")
     size = {"*": 7, "D": 4.2, "s": 4.6}.get(marker, 5.2)
     return {"marker": marker, "ms": size, "mec": colour, "mew": 1.1, "mfc": "white" if hollow else colour}
@@ -35,7 +37,9 @@ def _dot_style(colour: str, symbol: str, hollow: bool) -> dict[str, Any]:
 def _draw_mark(axes: Axes, mark: Mark, order: int) -> None:
     match mark:
         case Line(x, y, colour, width, style):
-            axes.plot(x, y, color=colour, linewidth=0.85 * width, linestyle=style, zorder=order)
+            axes.plot(
+                x, y, color=darkened(colour, _PALEST), linewidth=0.85 * width, linestyle=style, zorder=order
+            )
         case Dots(x, y, colour, symbol, hollow):
             axes.plot(x, y, linestyle="", zorder=order, **_dot_style(colour, symbol, hollow))
         case Boxes(corners, colours, outline):
@@ -69,7 +73,7 @@ def _draw_panel(figure: Figure, layout: Layout, left: float, top: float) -> None
     page.hlines(floor, layout.left, layout.left + layout.width, MUTED, linewidth=0.7)
     page.vlines([float(layout.across(at)) for at in across], floor, floor + 3, MUTED, linewidth=0.7)
     for leader in layout.leaders:
-        page.plot(leader.x, leader.y, color=leader.colour, linewidth=0.4, alpha=0.6)
+        page.plot(leader.x, leader.y, color=darkened(leader.colour, _PALEST), linewidth=0.4, alpha=0.6)
     for start, middle, key in layout.keys:
         if key.style:
             page.plot([start, start + 16], [middle] * 2, color=key.colour, linewidth=1.1, linestyle=key.style)
@@ -126,8 +130,10 @@ def _saved(figure: Figure, panels: Sequence[Panel], form: str) -> bytes:
     title = "; ".join(dict.fromkeys(panel.title for panel in panels))
     hardware = " ".join(dict.fromkeys(panel.hardware for panel in panels))
     about = {"Title": title, "Subject" if form == "pdf" else "Description": hardware}
-    file = io.BytesIO()
-    figure.savefig(file, format=form, metadata={name: print_text.clean(text) for name, text in about.items()})
+    file, options = io.BytesIO(), {"pil_kwargs": {"compress_level": 3}} if form == "png" else {}
+    figure.savefig(
+        file, format=form, metadata={name: print_text.clean(text) for name, text in about.items()}, **options
+    )
     return file.getvalue()
 
 
@@ -145,7 +151,6 @@ def render(panels: Sequence[Panel], forms: Sequence[str]) -> dict[str, bytes]:
                 "text.parse_math": False,
                 "text.hinting": "none",  # so that text is as wide as it was measured to be
                 "svg.fonttype": "none",  # Text stays text.
-                "pdf.fonttype": 42 if len(fonts) == 1 else 3,  # Only TrueType fonts can be embedded as 42.
             }
         )
         figure = _figure(panels)

@@ -116,25 +116,23 @@ class ResultChart(Chart):
     def method(self) -> str:
         records = [result.record for result in self.results()]
         timed = [record for record in records if record.method == "bench"]
-        sentences = []
-        if counts := [len(record.samples_ts) for record in timed if record.samples_ts]:
-            sentences.append(
-                tr(
-                    "Repetitions: {repetitions}, averaged, after a warm-up. Tokens in each: {tokens}.",
-                    repetitions=_span(counts),
-                    tokens=_span([record.n_prompt + record.n_gen for record in timed]),
-                )
+        counts, sentences = [len(record.samples_ts) for record in timed if record.samples_ts], []
+        tokens = _span([record.n_prompt + record.n_gen for record in timed]) if timed else ""
+        if max(counts, default=0) > 1:
+            words = tr(
+                "Each result is the mean of {count} repetitions of {tokens} tokens, after a warm-up.",
+                count=_span(counts),
+                tokens=tokens,
             )
-        if len(timed) < len(records):
+            sentences.append(words)
+        elif counts:
+            sentences.append(tr("Each result was timed once, over {tokens} tokens.", tokens=tokens))
+        if untimed := len(records) - len(timed):
             sentences.append(
-                tr(
-                    "Not from a benchmark, but timed while generating: {some} of {all}.",
-                    some=len(records) - len(timed),
-                    all=len(records),
-                )
+                tr("{some} of {all} results are from a live or profiled run.", some=untimed, all=len(records))
             )
         if len(precisions := {record.precision for record in records} - {"file"}) == 1:
-            sentences.append(tr("Weights: {precision}.", precision=precisions.pop()))
+            sentences.append(tr("The weights are {precision}.", precision=precisions.pop()))
         return " ".join(sentences)
 
     def about(self) -> list[str]:
@@ -161,14 +159,17 @@ class ResultChart(Chart):
         ]
         named = "; ".join(names[:_MOST_RUN_NAMES]) + ("; …" if len(names) > _MOST_RUN_NAMES else ".")
         busy = sum(bool(record.busy) for record, _ in results)
+        threads = max((one.record.n_threads for name, one in self.slice() if "×" in name), default=0)
         remarks = (
             named if names and len(runs) > 1 else "",
             *notes,
-            tr("Measured beside other work: {some} of {all}.", some=busy, all=len(results)) if busy else "",
+            tr("{some} of {all} results were measured beside other work.", some=busy, all=len(results))
+            if busy
+            else "",
             whiskers,
             tr("The limit is what a plain read of the same weights from memory would allow.")
             * (self.printing and any(figure.limit for figure in drawn)),
-            tr("×N is N threads.") * (self.printing and any("×" in name for name, _ in self.slice())),
+            tr("×{count} means {count} threads.", count=threads) * (self.printing and bool(threads)),
         )
         self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, remarks)))
 
@@ -180,8 +181,9 @@ class ResultChart(Chart):
         log: bool = False,
         note: str = "",
         guides: Guides | None = None,
+        meanings: Mapping[str, str] | None = None,
     ) -> None:
-        """If `y` is only a unit, its axis is made to fit the curves."""
+        """If `y` is only a unit, its axis is made to fit the curves. `meanings` explain their names."""
         points, guides = [point for curve in curves.values() for point in curve.points], guides or {}
         if isinstance(y, str):
             reach = [end for point in points for end in point.figure.reach()]
@@ -197,13 +199,18 @@ class ResultChart(Chart):
 
         draw_curves(self.plot, [one._replace(name=name) for name, one in curves.items()], x, y, beneath)
         keys = [
-            Key(name if self.printing else _shortened(name, 48), one.colour, one.symbol)
+            Key(
+                name if self.printing else _shortened(name, 48),
+                one.colour,
+                one.symbol,
+                meaning=(meanings or {}).get(name, ""),
+            )
             for name, one in curves.items()
         ]
         if len(keys) > _MOST_KEYS and not self.printing:
             note = tr("Point at the {count} other curves for their names.", count=len(keys) - _MOST_KEYS)
             del keys[_MOST_KEYS:]
-        keys += [Key(tr("random weights"), theme.current().muted, hollow=True)] * any(
+        keys += [Key(tr("hollow: random weights"), theme.current().muted, hollow=True)] * any(
             one.hollow for one in points
         )
         self.explain_results([*keys, *guides], [point.figure for point in points], note)

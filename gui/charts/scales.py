@@ -29,6 +29,7 @@ class Scale:
     crowded: bool = False  # Its ticks are at the data, so their words may not all fit.
     rows: bool = False  # It names rows.
     row_pixels: int | None = None  # the most that a row gets; a taller card leaves the rest empty
+    text_pixels: int | None = None  # for ticks that are meant to be read as text: larger, and in full ink
 
     def place(self, values: ArrayLike | Sequence[float | None]) -> NDArray[np.float64]:
         """Where `values` lie. What has no place, such as None, becomes NaN, which is drawn as a gap."""

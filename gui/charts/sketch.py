@@ -49,6 +49,7 @@ class Series(NamedTuple):
     symbol: str = ""
     spreads: Sequence[float | None] = ()
     limits: Sequence[float | None] = ()
+    hollow: bool = False
 
 
 class Table(NamedTuple):

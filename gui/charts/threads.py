@@ -21,6 +21,13 @@ _DASHED, _DOTTED = Qt.PenStyle.DashLine, Qt.PenStyle.DotLine
 _NAME_PIXELS = 12
 
 
+def _from_zero(highest: float, label: str, unit: str) -> scales.Scale:
+    """It ends just above `highest`, so that the ideal line spans the plot."""
+    step, top = scales.round_step(highest / 8), 1.05 * highest
+    ticks = tuple((index * step, f"{index * step:g}{unit}") for index in range(int(top / step) + 1))
+    return scales.Scale(-0.01 * top, top, ticks, label)
+
+
 def _counts(named: Sequence[Named]) -> list[int]:
     return [result.record.n_threads for _, result in named]
 
@@ -43,7 +50,11 @@ class _AgainstThreads(ResultChart):
     def _named(self, results: Sequence[Result]) -> list[Named]:
         """Each model has a curve of its own, so the model is named if there are several."""
         several = len({result.record.model_filename for result in results}) > 1
-        first = (lambda one: f"{by_backend(one)}, {by_model(one)}") if several else by_backend
+        first = (
+            (lambda one: f"{by_backend(one)}, {by_model(one).removesuffix(' (random)')}")
+            if several
+            else by_backend
+        )
         return list(zip(name_each(results, first, by_test), results, strict=True))
 
     def slice(self) -> list[Named]:
@@ -59,7 +70,7 @@ class _AgainstThreads(ResultChart):
         for (name, (record, _)), one in zip(named, self._scalings(), strict=True):
             spread = one.speed_up * ratio_spread(record, one.baseline)
             hint = tr(
-                "{name}, threads: {count}\n{times} times {baseline} on one thread, which is {share} efficient",
+                "{name}, threads: {count}\n{times} times {baseline} on one thread: {share} efficient",
                 name=name,
                 count=record.n_threads,
                 times=with_spread(one.speed_up, spread),
@@ -109,7 +120,7 @@ class ThreadScaling(_AgainstThreads):
         self.show_curves(
             curves_of(named, counts, drawn),
             _thread_scale([1, *counts]),
-            scales.linear(0, highest, tr("speed-up over one thread"), lambda times: f"{times:g}×"),
+            _from_zero(highest, tr("speed-up over one thread"), "×"),
             note=self._baselines(),
             guides={
                 Key(tr("ideal"), muted, _DASHED): (ends, ends),
@@ -128,7 +139,7 @@ class ThreadEfficiency(_AgainstThreads):
         self.show_curves(
             curves_of(named, counts, drawn),
             _thread_scale(every),
-            scales.linear(0, highest, tr("efficiency"), lambda percent: f"{percent:g}%"),
+            _from_zero(highest, tr("efficiency"), "%"),
             note=self._baselines(),
             guides={
                 Key(tr("ideal"), muted, _DASHED): ([1, every[-1]], [100, 100]),
