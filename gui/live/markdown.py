@@ -6,7 +6,7 @@ The result is only text and styles: HTML stays as it was written, and no link or
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from .spans import LINE_BREAK, Paragraph, Span, Style
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-_LONGEST_STYLED = 3000  # characters; a longer paragraph would be slow to parse again with each new word
+_LONGEST_STYLED = 2000  # characters; a longer paragraph would be slow to parse again with each new word
 _INLINE_STYLES = {"strong": Style.BOLD, "em": Style.ITALIC, "s": Style.STRUCK}
 _LIST_GAP = 3
 _TABLE_ROW = re.compile(r"\s*\|")
@@ -35,9 +35,9 @@ def _parser() -> "MarkdownIt":
 class StreamedMarkdown:
     """For a text that only grows. Finished blocks are kept, so each call parses little more than the last."""
 
-    def __init__(self, source: int) -> None:
-        """`source` is the text's place in the transcript."""
-        self.source = source
+    def __init__(self, source: int, attribute: Callable[[list[Span]], list[Span]]) -> None:
+        """`source` is the text's place in the transcript, and `attribute` gives spans their makers."""
+        self.source, self._attribute = source, attribute
         self._settled: list[Span] = []
         self._settled_length = 0
         self._length, self._spans = 0, list[Span]()
@@ -49,9 +49,9 @@ class StreamedMarkdown:
             self._length = len(text)
             rest, source = text[self._settled_length :], self.source + self._settled_length
             reader = _Reader(rest.replace("\r", " ").replace("\0", " "), source)
-            self._spans = self._settled + reader.spans
             count, length = reader.settled
-            self._settled += reader.spans[:count]
+            self._settled += self._attribute(reader.spans[:count])
+            self._spans = self._settled + self._attribute(reader.spans[count:])
             self._settled_length += length
         return self._spans
 

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from PySide6.QtCore import QEvent, QPoint, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import (
@@ -37,7 +37,8 @@ _CODE_PIXELS, _HEADING_PIXELS = 12, 16
 _MARGIN = 14
 
 
-class Stretch(NamedTuple):
+@dataclass
+class Stretch:
     """What one backend wrote without a break, by its places in the document."""
 
     backend: str
@@ -159,7 +160,7 @@ class TextView(QTextEdit):
             if span.maker is None:
                 writing = writing and span.added
             elif writing and found[-1].backend == span.maker.backend:
-                found[-1] = found[-1]._replace(end=end)
+                found[-1].end = end
             else:
                 found.append(Stretch(span.maker.backend, start + bool(start and span.opens), end, writing))
                 writing = True

@@ -52,12 +52,15 @@ class _Type(NamedTuple):
             for row, lines in enumerate(rows)
             for number, line in enumerate(lines)
         )
-        return scales.Scale(0.5 - len(rows), 0.5, ticks, grid=False)
+        return scales.Scale(0.5 - len(rows), 0.5, ticks, grid=False, text_pixels=self.pixels)
 
     def explanation(self, step: Step) -> list[str]:
         verdict = textwrap.wrap(step.verdict(), self.letters)
         room = max(1, self.lines - len(verdict))
-        return verdict + textwrap.wrap(step.reason(), self.letters, max_lines=room, placeholder="…")
+        reason = step.reason()
+        if len(textwrap.wrap(reason, self.letters)) > room:  # The row's name gives the precision too.
+            reason = step.setback() or step.spec.idea.why
+        return verdict + textwrap.wrap(reason, self.letters, max_lines=room, placeholder="…")
 
 
 class TourChart(Chart):

@@ -3,7 +3,6 @@
 import bisect
 import itertools
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -150,13 +149,20 @@ class Transcript:
     def _maker_index(self, position: int) -> int:
         return max(0, bisect.bisect(self._makers, position, key=lambda change: change[0]) - 1)
 
-    def by_maker(self, span: Span) -> Iterator[Span]:
-        """A span of generated text, cut wherever the backend changed."""
-        first, last = (self._maker_index(span.source + offset) for offset in (0, len(span.text) - 1))
-        changes = self._makers[first : last + 1]
-        cuts = [0, *(position - span.source for position, _ in changes[1:]), None]
-        for (_, maker), (start, stop) in zip(changes, itertools.pairwise(cuts), strict=True):
-            yield span.part(start or 0, stop)._replace(maker=maker)
+    def attribute(self, spans: list[Span]) -> list[Span]:
+        """Spans of generated text with their makers, cut wherever the backend changed."""
+        attributed = []
+        for span in spans:
+            if span.added or not span.text:
+                attributed.append(span)
+                continue
+            first, last = self._maker_index(span.source), self._maker_index(span.source + len(span.text) - 1)
+            for position, _ in self._makers[first + 1 : last + 1]:
+                cut = position - span.source
+                attributed.append(span.part(0, cut)._replace(maker=self._makers[first][1]))
+                span, first = span.part(cut), first + 1
+            attributed.append(span._replace(maker=self._makers[last][1]))
+        return attributed
 
     def token_at(self, position: int) -> tuple[events.Tokens, int, Record] | None:
         """The chunk that made the character at `position`, the token's index in it, and what ran."""

@@ -1,6 +1,8 @@
 """Decides what the text view shows of a transcript: plain words, Markdown, or folded thinking."""
 
-from collections.abc import Iterable, Iterator
+import bisect
+import itertools
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from ...core.text.thinking import split_reply
@@ -33,20 +35,9 @@ class Typesetter:
         """What stands for the transcript from the character `first` on."""
         if self._transcript.random:
             return list(_explain_random_weights())
-        spans = []
-        for section in self._transcript.sections:
-            if section.start + len(section.text) >= first:
-                spans += self._from(first, self._section(section), section.role in ("reply", "story"))
-        return spans
-
-    def _from(self, first: int, spans: Iterable[Span], generated: bool) -> Iterator[Span]:
-        for span in spans:
-            if span.added:
-                if span.source >= first:
-                    yield span
-            elif span.text and span.source + len(span.text) > first:
-                visible = span.part(first - span.source) if span.source < first else span
-                yield from self._transcript.by_maker(visible) if generated else [visible]
+        sections = (one for one in self._transcript.sections if one.start + len(one.text) >= first)
+        spans = list(itertools.chain.from_iterable(map(self._section, sections)))
+        return _from(first, spans)
 
     def _section(self, section: Section) -> Iterator[Span]:
         """Only a reply is read as Markdown."""
@@ -61,7 +52,7 @@ class Typesetter:
                 yield Span("", start, opens=_TURN, added=True)
                 yield Span(text, start, Style.BOLD)
             case "story":
-                yield Span(text, start)
+                yield from self._transcript.attribute([Span(text, start)] if text else [])
             case "reply":
                 yield from self._reply(section)
 
@@ -76,15 +67,25 @@ class Typesetter:
                 else tr("Thought for {count:,} words", count=count)
             )
             arrow, source = "▾" if reply.unfolded else "▸", section.start + text.index(thought)
-            # It stands at the end of the thinking, so that it is in view for as long as any of that is.
-            end = section.start + parts.thought.stop - 1
-            yield Span(f"{arrow} {words}", end, Style.MUTED | Style.FOLD, Paragraph(), added=True)
+            # Folded, it stands for the end of the thinking, so it stays in view however long that grows.
+            place = source if reply.unfolded else source + len(thought) - 1
+            yield Span(f"{arrow} {words}", place, Style.MUTED | Style.FOLD, Paragraph(), added=True)
             if reply.unfolded:
-                yield Span(thought.replace("\n", LINE_BREAK), source, Style.MUTED, Paragraph(4, depth=1))
+                shown = Span(thought.replace("\n", LINE_BREAK), source, Style.MUTED, Paragraph(4, depth=1))
+                yield from self._transcript.attribute([shown])
         answer_source = section.start + parts.answer_start
         if reply.answer is None or reply.answer.source != answer_source:
-            reply.answer = StreamedMarkdown(answer_source)
+            reply.answer = StreamedMarkdown(answer_source, self._transcript.attribute)
         yield from reply.answer.spans(text[parts.answer_start :])
+
+
+def _from(first: int, spans: list[Span]) -> list[Span]:
+    """Those from the transcript's character `first` on. Thinking that is cut keeps its heading."""
+    start = bisect.bisect_left(spans, first, key=lambda span: span.source + len(span.text) * (not span.added))
+    if start == len(spans) or (cut := spans[start]).source >= first:
+        return spans[start:]
+    heading = [span for span in spans[max(0, start - 1) : start] if Style.FOLD in span.style]
+    return [*heading, cut.part(first - cut.source)._replace(opens=cut.opens), *spans[start + 1 :]]
 
 
 def _explain_random_weights() -> Iterator[Span]:
@@ -92,7 +93,8 @@ def _explain_random_weights() -> Iterator[Span]:
     for words in (
         tr(
             "A token's time depends on how many weights there are, not on their values. So the speeds "
-            "beside this are real, and a trained model of this shape would give much the same."
+            "beside this are real, and a trained model of this shape would give much the same. Only "
+            "sampling can be slower here, since no token stands out."
         ),
         tr("For a model that writes, open the library with Ctrl+L."),
     ):

@@ -136,6 +136,17 @@ def test_thinking_is_folded_until_it_is_clicked(writer, qtbot):
     assert "see" not in writer.view.toPlainText()
 
 
+@pytest.mark.parametrize("unfolded", [False, True])
+def test_long_thinking_keeps_its_heading(writer, qtbot, unfolded):
+    writer.begin(chat=True)
+    writer.say(["<think>", "so"])
+    if unfolded:
+        qtbot.keyClick(writer.view, Qt.Key.Key_Space)
+    writer.say([" and so"] * 2000)
+    shown = writer.view.toPlainText()
+    assert shown[2:].startswith("Thinking… 4,001 words") and ("and so" in shown) == unfolded
+
+
 def test_the_margin_shows_who_wrote_and_the_words_have_no_background(writer):
     writer.begin()
     writer.say([" one\n", "two\n"])
