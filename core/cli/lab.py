@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..lab import experiment, history, storage, tables
+from ..lab import experiment, history, storage, tables, vectorisation
 from ..lab.experiment import LabRun
 from ..lab.listing import CodeListing
 from ..lab.rows import LabResult, crossover, fastest, with_speedups
@@ -58,6 +58,8 @@ class _Command:
             raise UserError("Name one kernel for that, with --kernel FILE or --variant NAME.")
         with options.terminal_progress() as progress:
             wanted = self._experiment(study, named, only_own, progress)
+            if self.show == "asm":
+                return self._assemble(wanted, (own or named)[0], progress)
             listings = [self._compile(wanted, one, progress) for one in own or named * bool(listing_only)]
             if not listing_only:
                 return self._measure(study, wanted, (own or named)[-1:], progress)
@@ -103,6 +105,15 @@ class _Command:
         if listing.usage:
             options.warn(tables.usage_text(listing))
         return listing
+
+    def _assemble(self, wanted: LabRun, source: Source, progress: Progress) -> None:
+        if source.on_gpu:
+            raise UserError(f"{source.filename} runs on the GPU, and --show asm is for a CPU kernel.")
+        listing = experiment.assemble(replace(wanted, sources=[source]), progress, self.host)
+        if failure := listing.failure(source.filename) or listing.no_assembly:
+            raise UserError(failure)
+        options.warn(vectorisation.verdict(listing))
+        print(tables.assembly_text(listing), end="")
 
     def _list(self, source: Source, listing: CodeListing) -> None:
         for kind in filter(None, (self.show, self.save and self.save.suffix.lower()[1:])):
@@ -179,7 +190,9 @@ def lab(
         bool, typer.Option("--tune", help="Search a kernel's parameters; keep the best.")
     ] = False,
     registers: Annotated[bool, typer.Option("--registers", help="Sweep a kernel's maxrregcount.")] = False,
-    show: Annotated[Literal["ptx", "sass"] | None, typer.Option(help="Print this, and run nothing.")] = None,
+    show: Annotated[
+        Literal["ptx", "sass", "asm"] | None, typer.Option(help="Print this, and run nothing.")
+    ] = None,
     save: Annotated[Path | None, typer.Option(help="Write this .cubin or .ptx, and run nothing.")] = None,
     arch: Annotated[str | None, typer.Option(metavar="sm_90", help="What --show and --save are for.")] = None,
     use_as: Annotated[
@@ -206,6 +219,8 @@ def lab(
         raise UserError("Give only one of --tune, --registers and --show or --save.")
     if arch and not (number.isdecimal() and len(number) in (2, 3)):
         raise UserError(f"--arch takes such as sm_90, not {arch}.")
+    if show == "asm" and (save or arch):
+        raise UserError("--show asm compiles for this processor, so it takes neither --save nor --arch.")
     if arch and not listing_only:
         raise UserError("--arch goes with --show or --save. A run uses the GPU that is there.")
     if save and save.suffix.lower() not in (".cubin", ".ptx"):

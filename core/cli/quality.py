@@ -32,9 +32,10 @@ def _row(result: Quality) -> list[str]:
 
 def quality_text(results: Sequence[Quality]) -> str:
     columns, first = ("model", "precision", "size", "perplexity", "KL", "top-1", "tok/s"), results[0]
+    reference = figures.printable(first.reference)
     return (
         f"{to_markdown(columns, map(_row, results), right=columns[2:])}\n"
-        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {figures.printable(first.reference)} "
+        f"{first.n_tokens:,} tokens on {first.backend}. The reference is {reference} "
         f"in the f32 pass, with a perplexity of {first.reference_perplexity:,.3f}."
     )
 

@@ -28,6 +28,7 @@ class LabMachine:
     hardware: str
     architecture: int | None  # None without a GPU that can be used
     no_gpu: str | None  # the reason, if there is none
+    cuda_major: int | None = None  # the latest CUDA that its GPU's driver supports
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,17 @@ def inspect(
     """Compile the first source at the first size that suits it, for `architecture` or else the GPU."""
     arguments = {"task": "inspect", "experiment": experiment, "architecture": architecture}
     (listing,) = jobs.run("lab", arguments, progress, host, CodeListing)
+    return listing
+
+
+def assemble(experiment: LabRun, progress: Progress, host: str | None = None) -> CodeListing:
+    """The assembly of the first source, a CPU kernel. Unlike `inspect`, this runs the kernel's file."""
+    try:
+        (listing,) = jobs.run(
+            "lab", {"task": "assemble", "experiment": experiment}, progress, host, CodeListing
+        )
+    except ChildDied as error:
+        return CodeListing(no_assembly=f"It could not be compiled. {error}")
     return listing
 
 

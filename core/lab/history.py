@@ -1,4 +1,4 @@
-"""The lab's runs in the run store. Each keeps its kernels' sources, so any edit that was run can come back."""
+"""The lab's runs in the run store. Each keeps its sources, so any edit that was run can come back."""
 
 import contextlib
 import platform

@@ -1,8 +1,8 @@
-"""What a kernel compiled to: its PTX, its machine code, and the scheduling bits of each instruction."""
+"""What a kernel compiled to: a CPU kernel's assembly, or a GPU kernel's PTX, SASS and control codes."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..system.errors import UserError
@@ -109,6 +109,17 @@ class CodeListing:
     usage: Sequence[Usage] = ()
     instructions: Sequence[Instruction] = ()
     no_sass: str = ""  # why there are no instructions
+    tools_missing: bool = False  # NVIDIA's compiler or disassembler is not installed
+    language: str = "sass"  # or, for a CPU kernel, "x86" or "arm"
+    assembly: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a CPU kernel's, by function
+    no_assembly: str = ""  # why a Python kernel has none
+
+    def functions(self) -> dict[str, list[str]]:
+        """The labels and instructions of each function, for either kind of kernel."""
+        found = {name: list(lines) for name, lines in self.assembly.items()}
+        for one in self.instructions:
+            found.setdefault(one.function, []).extend([*[f"{one.label}:"] * bool(one.label), one.text])
+        return found
 
     def failure(self, filename: str) -> str:
         """Its errors, as a compiler writes them; empty if it compiled."""

@@ -1,5 +1,6 @@
 """The lab's results: one row for one variant at one size."""
 
+import statistics
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -72,6 +73,13 @@ def with_speedups(rows: Sequence[LabResult], peers: Sequence[str]) -> list[LabRe
         return replace(row, speedup=(peer.us or 0) / row.us, peer=peer.variant)
 
     return list(map(compared, rows))
+
+
+def mean_speedup(rows: Iterable[LabResult], against: Iterable[LabResult]) -> float | None:
+    """The geometric mean over the sizes at which both were timed, on the same hardware."""
+    others = {(row.size, row.hardware): row.us for row in against}
+    ratios = [other / row.us for row in rows if row.us and (other := others.get((row.size, row.hardware)))]
+    return statistics.geometric_mean(ratios) if ratios else None
 
 
 def fastest(rows: Iterable[LabResult]) -> dict[str, LabResult]:

@@ -1,6 +1,7 @@
 """A kernel as the lab handles it: text that can be edited, sent to another machine, and kept."""
 
 import base64
+import functools
 import hashlib
 import itertools
 import re
@@ -30,7 +31,7 @@ class Source:
     def filename(self) -> str:
         return f"{self.name}.{self.kind}"
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
         content = repr((self.kind, self.text, self.cubin, self.headers))
         return hashlib.sha256(content.encode()).hexdigest()[:16]

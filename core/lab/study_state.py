@@ -1,24 +1,51 @@
-"""One study as the user works on it: their drafts beside its variants, and the latest results of each."""
+"""One study as the user works on it: their drafts beside its variants, and every run of each."""
 
 import itertools
-from collections.abc import Hashable, Iterable
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from . import storage
 from .experiment import Mode
+from .history import Conditions, KeptRun
 from .rows import LabResult, verdict_of, with_speedups
 from .sources import Source
 from .studies import Study
+
+_MOST_EARLIER = 3  # versions of one kernel that are shown beside its latest
+
+
+class Version(NamedTuple):
+    """A kernel as it was in one run."""
+
+    source: Source
+    rows: Sequence[LabResult] = ()
+    run: KeptRun | None = None  # None if it has not been run
+
+    @property
+    def conditions(self) -> Conditions | None:
+        return self.run and self.run.document.conditions
+
+    @property
+    def title(self) -> str:
+        if not self.run:
+            return self.source.name
+        return f"{self.source.name} ({f'run {self.run.stored.id}' if self.run.stored else 'not stored'})"
 
 
 class StudyState:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.drafts = {source.name: source for source in storage.drafts(study.reference)}
+        self.runs: list[KeptRun] = []  # the earliest first
+        self.chosen = ""  # the name of the kernel in the editor
         self.revision = 0  # changes with the results
         self._unsaved: set[str] = set()
-        self._rows: dict[Mode, dict[Hashable, LabResult]] = {"run": {}, "tune": {}, "registers": {}}
-        self._ran: dict[str, str] = {}  # the digest of each source as it was last run
+        self._history: dict[str, list[Version]] = {}  # each kernel's runs, the latest first
+        self.conditions: Conditions | None = (
+            None  # of the latest run. Only results that share them are shown.
+        )
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -31,8 +58,10 @@ class StudyState:
         return self.put(replace(source, name=free, built_in=False))
 
     def put(self, draft: Source) -> Source:
-        self.drafts[draft.name] = draft
+        is_new, self.drafts[draft.name] = draft.name not in self.drafts, draft
         self._unsaved.add(draft.name)
+        if is_new:  # It may have the name of one that was run and deleted.
+            self._index()
         return draft
 
     def edit(self, source: Source, text: str) -> Source:
@@ -48,35 +77,94 @@ class StudyState:
             self._unsaved.remove(name)
 
     def delete(self, name: str) -> None:
+        """Its runs stay in the store, but are no longer shown."""
         storage.delete_draft(self.study.reference, name)
         del self.drafts[name]
         self._unsaved.discard(name)
-        for mode in self._rows:
-            self._drop(mode, {name})
+        self._index()
 
-    def _drop(self, mode: Mode, names: set[str]) -> None:
-        self._rows[mode] = {key: row for key, row in self._rows[mode].items() if row.variant not in names}
+    def go_back(self, now: Source, earlier: Source) -> tuple[Source, Source | None]:
+        """Make the draft `now` what `earlier` was. Gives it, and a copy of `now` if no run keeps that."""
+        spare = None if self.current_rows(now) else self.add(replace(now, name=f"{now.name}-untried"))
+        return self.put(replace(earlier, name=now.name, built_in=False)), spare
+
+    def begin(self, run: KeptRun) -> None:
+        self.runs.append(run)
+        self._index()
+
+    def note(self, uid: str, row: LabResult) -> None:
+        """Add `row` to the run that has begun under `uid`."""
+        self.runs = [
+            replace(run, document=run.document.with_row(row)) if run.uid == uid else run for run in self.runs
+        ]
+        self._index()
+
+    def take_stored(self, stored: Sequence[KeptRun]) -> None:
+        """Have the store's runs in place of those that came from it before. Any that it never had stay."""
+        uids = {run.uid for run in stored}
+        self.runs = [*stored, *(run for run in self.runs if not run.stored and run.uid not in uids)]
+        self._index()
+
+    def _index(self) -> None:
         self.revision += 1
+        self._history, self.conditions, names = {}, None, self.sources.keys()
+        for run in (run for run in reversed(self.runs) if run.document.mode == "run"):
+            for source in run.document.sources:
+                rows = [row for row in run.document.rows if row.variant == source.name]
+                if rows and (source.name in names or run.document.from_terminal):
+                    self._history.setdefault(source.name, []).append(Version(source, rows, run))
+                    self.conditions = self.conditions or run.document.conditions
 
-    def begin(self, mode: Mode, sources: Iterable[Source], afresh: bool) -> None:
-        """Make room for the results of `sources`; with `afresh`, drop all the others too."""
-        digests = {source.name: source.digest for source in sources}
-        self._drop(mode, {row.variant for row in self._rows[mode].values()} if afresh else set(digests))
-        if mode == "run":
-            self._ran |= digests
+    def versions(self, name: str, shown_only: bool = False) -> list[Version]:
+        """Each different source that was run under `name`, in its latest run. The latest comes first."""
+        found: dict[str, Version] = {}
+        for version in self._history.get(name, ()):
+            if not shown_only or version.conditions == self.conditions:
+                found.setdefault(version.source.digest, version)
+        return list(found.values())
 
-    def note(self, mode: Mode, row: LabResult) -> None:
-        self._rows[mode][row.key] = row
-        self.revision += 1
+    def origin(self, draft: Source) -> Source | None:
+        """The study's own variant that a draft was made from, going by its name."""
+        own = {source.name: source for source in self.study.every_variant}
+        name = re.sub(r"(-ptx|-patched|-untried|-\d+)+$", "", draft.name.removeprefix("my-"))
+        return own.get(name) if draft.name in self.drafts else None
+
+    def earlier(self, source: Source) -> list[Version]:
+        """What `source` can be compared with: its other versions, the latest first, and then its origin."""
+        found = self.versions(source.name)
+        if origin := self.origin(source):
+            found.append(self.version_of(origin))
+        return [version for version in found if version.source.digest != source.digest]
+
+    def version_of(self, source: Source) -> Version:
+        """With no rows if it has not been run as it is now."""
+        alike = (one for one in self._history.get(source.name, ()) if one.source.digest == source.digest)
+        return next(alike, Version(source))._replace(source=source)
+
+    def earlier_curves(self) -> list[Version]:
+        """The chosen kernel's versions before its latest that were timed under the same conditions."""
+        before = self.versions(self.chosen, shown_only=True)[1:]
+        return [one for one in before if any(row.us for row in one.rows)][:_MOST_EARLIER]
 
     def rows(self, mode: Mode = "run") -> list[LabResult]:
-        rows = list(self._rows[mode].values())
-        return with_speedups(rows, self.study.peers) if mode == "run" else rows
+        """Each kernel's latest rows, with the chosen one's earlier curves under their own titles.
 
-    def current_rows(self, source: Source) -> list[LabResult]:
-        """The rows of `source`; none if it has been edited since it was run."""
-        fresh = self._ran.get(source.name) == source.digest
-        return [row for row in self._rows["run"].values() if fresh and row.variant == source.name]
+        For a search or a register sweep, the rows of the latest, at its last size.
+        """
+        if mode != "run":
+            latest = next((run.document.rows for run in reversed(self.runs) if run.document.mode == mode), [])
+            return [row for row in latest if row.size == latest[-1].size]
+        rows = list[LabResult]()
+        for name in dict.fromkeys([*self.sources, *self._history]):
+            shown = (one.rows for one in self._history.get(name, ()) if one.conditions == self.conditions)
+            rows += next(shown, ())
+            for version in self.earlier_curves() if name == self.chosen else ():
+                rows += (replace(row, variant=version.title) for row in version.rows)
+        return with_speedups(rows, self.study.peers)
+
+    def current_rows(self, source: Source) -> Sequence[LabResult]:
+        """The rows of `source` as it is now; none if it has not been run like that."""
+        return self.version_of(source).rows
 
     def verdict(self, source: Source) -> bool | None:
         return verdict_of(self.current_rows(source))

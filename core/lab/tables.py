@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..backend.instructions import is_label
 from ..results.tables import to_markdown
 from ..system import figures
 from .listing import CONTROL_COLUMNS, CodeListing, unverified
@@ -23,12 +24,16 @@ def times(value: float | None) -> str:
     return figures.DASH if value is None else f"{figures.number(value)}×"
 
 
+def flop_rate(tflops: float | None, short: bool = False) -> str:
+    return figures.flop_rate(tflops and 1000 * tflops, short)
+
+
 COLUMNS = (
     Column("Cap", lambda row: row.max_registers, _whole),
     Column("Time", lambda row: row.us, figures.duration),
     Column("Speed-up", lambda row: row.speedup, times),
-    Column("GB/s", lambda row: row.gb_s, figures.number),
-    Column("TFLOPS", lambda row: row.tflops, figures.number),
+    Column("Bandwidth", lambda row: row.gb_s, figures.bandwidth),
+    Column("Arithmetic", lambda row: row.tflops, flop_rate),
     Column("Of limit", lambda row: row.share_of_limit, figures.percent),
     Column("Registers", lambda row: row.registers, _whole),
     Column("Shared B", lambda row: row.shared_bytes, _whole),
@@ -95,3 +100,10 @@ def sass_text(listing: CodeListing) -> str:
     )
     table = to_markdown(["Address", "Line", *controls, "Instruction"], rows)
     return f"{table}{reason}\n" if reason else table
+
+
+def assembly_text(listing: CodeListing) -> str:
+    return "\n".join(
+        f"{name}:\n" + "".join(f"{line}\n" if is_label(line) else f"    {line}\n" for line in lines)
+        for name, lines in listing.assembly.items()
+    )

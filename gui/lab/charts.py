@@ -1,6 +1,7 @@
 """The lab's charts: the variants across sizes, a search for parameters, and a sweep of the register cap."""
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from PySide6.QtCore import Qt
@@ -8,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.lab import tables
 from ...core.lab.experiment import Mode
-from ...core.lab.rows import LabResult, crossover
+from ...core.lab.rows import LabResult, crossover, mean_speedup
 from ...core.lab.study_state import StudyState
 from ...core.system import figures
 from .. import glossary, theme
@@ -32,10 +33,11 @@ _COLOURED_LIKE = (
     "cuda-persistent",
     "cuda-cublas",
 )
+_PEER_SYMBOLS, _EARLIER_SYMBOLS = ("s", "d", "t"), ("o", "s", "d")
 _COLUMNS = {column.name: column for column in tables.COLUMNS}
 _LIMITS: dict[str, Callable[[LabResult], float | None]] = {
-    "GB/s": lambda row: row.limit_gb_s,
-    "TFLOPS": lambda row: row.limit_tflops,
+    "Bandwidth": lambda row: row.limit_gb_s,
+    "Arithmetic": lambda row: row.limit_tflops,
 }
 _EXPORTED = {"us": "us", "gb_s": "GB/s", "tflops": "TFLOPS", "speedup": "times", "registers": "a thread"}
 _EXPORTED |= {"shared_bytes": "B", "spilled_bytes": "B", "occupancy": "share"}
@@ -50,10 +52,13 @@ CAP_METRICS = {  # a metric in the CSV: its column, title and unit
 def look(state: StudyState, name: str) -> tuple[str, str]:
     """A variant's colour and symbol. Peers are grey, and the user's own are stars."""
     colours, peers = theme.current(), list(state.study.peers)
-    if name in state.drafts:
+    if name not in state.sources and name in (earlier := [one.title for one in state.earlier_curves()]):
+        return colours.backend(state.chosen), _EARLIER_SYMBOLS[earlier.index(name)]
+    if name in state.drafts or name not in state.sources:
         return colours.backend(name), "star"
     if name in peers:
-        return (colours.text, colours.faint)[peers.index(name) % 2], "s"
+        lap, place = divmod(peers.index(name), 2)
+        return (colours.text, colours.faint)[place], _PEER_SYMBOLS[lap % len(_PEER_SYMBOLS)]
     groups = ([one.name for one in group] for group in (state.study.variants, state.study.cpu_variants))
     own = [one for one in next((names for names in groups if name in names), ()) if one not in peers]
     lap, place = divmod(own.index(name) if name in own else 0, len(_COLOURED_LIKE))
@@ -68,6 +73,36 @@ def _hint(row: LabResult) -> str:
     known = (one for one in tables.COLUMNS if one.value(row) is not None)
     facts = ", ".join(f"{tr(one.name)} {tables.cell(one, row)}" for one in known)
     return f"{_where(row)} {row.setting}\n{facts}"
+
+
+def _unit(metric: str, largest: float) -> tuple[float, str]:
+    """The factor that converts a rate or a time to the unit that suits it, and that unit."""
+    number, _, unit = _COLUMNS[metric].written(largest).partition(" ")
+    return 1000.0 ** round(math.log(float(number.replace(",", "")) / largest, 1000)), unit
+
+
+def _finding(state: StudyState, rows: Sequence[LabResult]) -> str:
+    """How the chosen kernel stands against its version before, and against the fastest peer."""
+
+    def against(name: str) -> float | None:
+        return mean_speedup(*([row for row in rows if row.variant == one] for one in (state.chosen, name)))
+
+    source = state.sources.get(state.chosen)
+    origin = source and state.origin(source)
+    before = [*(version.title for version in state.earlier_curves()), *([origin.name] if origin else [])][:1]
+    peers = {name: ratio for name in state.study.peers if name != state.chosen and (ratio := against(name))}
+    rivals = dict.fromkeys([*before, *sorted(peers, key=peers.__getitem__)[:1]])
+    parts = [
+        tr("{times} as fast as {other}", times=tables.times(ratio), other=name)
+        for name in rivals
+        if (ratio := against(name))
+    ]
+    if not parts:
+        return ""
+    compared = tr("{one}, and {other}", one=parts[0], other=parts[1]) if parts[1:] else parts[0]
+    if len({row.size for row in rows}) == 1:
+        return tr("{kernel} is {compared}.", kernel=state.chosen, compared=compared)
+    return tr("Averaged over the sizes, {kernel} is {compared}.", kernel=state.chosen, compared=compared)
 
 
 def _in_order(names: Sequence[str], most: int, label: str = "") -> Scale:
@@ -88,7 +123,7 @@ class _LabChart(chart.Chart):
         return state.rows(self.mode) if (state := self._get_state()) else []
 
     def revision(self) -> Hashable:
-        return id(state := self._get_state()), state and state.revision
+        return id(state := self._get_state()), state and (state.revision, state.chosen)
 
     def hardware(self) -> str:
         return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))
@@ -105,11 +140,12 @@ class _LabChart(chart.Chart):
 class VariantChart(_LabChart):
     name = "lab"
     lesson = QT_TR_NOOP(
-        "Each variant adds one idea to the one before. The dashed line is this machine's measured limit."
+        "Each variant adds one idea to the one before. The dashed line is this machine's measured limit, "
+        "and dotted lines are earlier runs of the kernel in the editor."
     )
 
     def __init__(self, get_state: GetState) -> None:
-        metric = choice({tr(name): name for name in ("GB/s", "TFLOPS", "Speed-up", "Time")}, "quiet")
+        metric = choice({tr(name): name for name in ("Bandwidth", "Arithmetic", "Speed-up", "Time")}, "quiet")
         super().__init__(tr("The ladder"), get_state, metric)
         self.shown = metric
 
@@ -128,13 +164,18 @@ class VariantChart(_LabChart):
                 [], empty=tr("Run all checks and times each variant, beside the library and the limit.")
             )
         sizes = list(dict.fromkeys(row.size for row in self.measured()))
-        label = {"Time": "µs", "Speed-up": tr("times {baseline}", baseline=rows[-1].peer)}.get(metric, metric)
+        factor, label = 1.0, tr("times {baseline}", baseline=rows[-1].peer)
+        if metric != "Speed-up":
+            factor, label = _unit(metric, max(_COLUMNS[metric].value(row) or 0 for row in rows))
+        finding, earlier = _finding(state, rows), [version.title for version in state.earlier_curves()]
 
         def figure(row: LabResult) -> Figure:
-            value = _COLUMNS[metric].value(row) or 0
+            value = factor * (_COLUMNS[metric].value(row) or 0)
             return Figure(value, _hint(row), value * (row.spread_us or 0) / (row.us or 1))
 
-        limit = _LIMITS.get(metric, lambda row: None)
+        def limit(row: LabResult) -> float | None:
+            return factor * rate if metric in _LIMITS and (rate := _LIMITS[metric](row)) else None
+
         if len(sizes) == 1:
             shown = [figure(row)._replace(limit=limit(row)) for row in rows]
             bars = [
@@ -142,12 +183,14 @@ class VariantChart(_LabChart):
                 for row, one in zip(rows, shown, strict=True)
             ]
             draw_bars(self.plot, bars, tr("{what} at {size}", what=label, size=sizes[0]), 6)
-            return self.explain(limit_keys(shown))
+            return self.explain(limit_keys(shown), finding)
         curves, keys = list[Curve](), list[Key]()
         for name in dict.fromkeys(row.variant for row in rows):
-            points = [Point(sizes.index(row.size), figure(row)) for row in rows if row.variant == name]
-            curves.append(Curve(points, *look(state, name)))
-            keys.append(Key(name, *look(state, name)))
+            old, own = name in earlier, [row for row in rows if row.variant == name]
+            points = [Point(sizes.index(row.size), figure(row), old) for row in own]
+            style = Qt.PenStyle.DotLine if old else Qt.PenStyle.SolidLine
+            curves.append(Curve(points, *look(state, name), style))
+            keys.append(Key(name, *look(state, name), old))
         limits = [
             max((limit(row) or 0 for row in rows if row.size == size), default=0) or None for size in sizes
         ]
@@ -162,14 +205,12 @@ class VariantChart(_LabChart):
                 self.plot.line([at, at], ends, look(state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
 
         widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
-        draw_curves(
-            self.plot, curves, _in_order(sizes, int((self.width() - 90) / (0.9 * widest))), y, beneath
-        )
+        draw_curves(self.plot, curves, _in_order(sizes, int((self.width() - 90) / widest)), y, beneath)
         keys += [Key(tr("limit"), theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
         if marked:
             wins = tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0])
             keys.append(Key(wins, look(state, marked[1])[0], Qt.PenStyle.DotLine))
-        self.explain(keys)
+        self.explain(keys, finding)
 
 
 class SearchChart(_LabChart):

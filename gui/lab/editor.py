@@ -1,17 +1,15 @@
 """A view of code, with line numbers, highlighting, faults at their lines, and lines that are linked."""
 
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from PySide6.QtCore import QEvent, QRect, Qt, Signal
 from PySide6.QtGui import (
     QColor,
-    QFont,
-    QFontDatabase,
     QFontMetricsF,
     QHelpEvent,
     QKeyEvent,
+    QKeySequence,
     QPainter,
     QPaintEvent,
     QResizeEvent,
@@ -24,32 +22,13 @@ from PySide6.QtWidgets import QPlainTextEdit, QTextEdit, QToolTip, QWidget
 from ...core.lab.listing import Fault
 from .. import theme
 from ..widgets.basics import as_tooltip
+from ..widgets.highlighting import BUILTIN, LOAD, code_font, colour, lexer, token_ink
+from . import line_edits
 
-_LEXERS = {"cu": "cuda", "cubin": "cuda", "ptx": "ptx", "py": "python"}
-_INKS = {  # by how the name of Pygments' token begins: on light, and on dark
-    "Comment.Preproc": ("#8a3b7c", "#d9a0d2"),
-    "Comment": ("#667085", "#8b96a8"),
-    "Keyword": ("#2458d3", "#7aa5ff"),
-    "Literal.String": ("#0a7a58", "#5fd6ab"),
-    "Literal.Number": ("#b3540a", "#f5a742"),
-    "Name.Builtin": ("#0b7f8c", "#45cfdc"),
-    "Name.Decorator": ("#8a3b7c", "#d9a0d2"),
-}
 _OPEN = 1  # the state of a line that ends inside a comment or string of several lines
-
-
-def code_font() -> QFont:
-    result = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
-    result.setStyleHint(QFont.StyleHint.Monospace)
-    result.setPixelSize(11)
-    return result
-
-
-@functools.cache
-def _lexer(kind: str) -> Any:
-    from pygments.lexers import get_lexer_by_name
-
-    return get_lexer_by_name(_LEXERS[kind])
+_GUTTER = 34  # pixels
+_MOST_MATCHES = 500  # that are tinted
+COMMENT_KEY, INDENT_KEY, UNINDENT_KEY = "Ctrl+/", "Ctrl+]", "Ctrl+["
 
 
 class _Highlighter(QSyntaxHighlighter):
@@ -63,13 +42,10 @@ class _Highlighter(QSyntaxHighlighter):
         still_open = code.count(opener) % 2 if opener == closer else code.rfind(opener) > code.rfind(closer)
         self.setCurrentBlockState(_OPEN * still_open)
         at = -len(carried)
-        for _, token, words in _lexer(self.kind).get_tokens_unprocessed(line + closer * still_open + "\n"):
-            name, length = ".".join(token), len(words.encode("utf-16-le", "surrogatepass")) // 2
-            inks = next((inks for start, inks in _INKS.items() if name.startswith(start)), None)
-            if words.startswith(("// lab:", "# lab:")):
-                inks = _INKS["Name.Builtin"]
-            if inks:
-                self.setFormat(max(at, 0), length + min(at, 0), QColor(inks[theme.current().dark]))
+        for _, token, words in lexer(self.kind).get_tokens_unprocessed(line + closer * still_open + "\n"):
+            length = len(words.encode("utf-16-le", "surrogatepass")) // 2
+            if ink := BUILTIN if words.startswith(("// lab:", "# lab:")) else token_ink(token):
+                self.setFormat(max(at, 0), length + min(at, 0), QColor(colour(ink)))
             at += length
 
 
@@ -104,6 +80,7 @@ class Editor(QPlainTextEdit):
         super().__init__()
         self.faults: Sequence[Fault] = ()
         self.linked: Collection[int] = ()
+        self.matches: list[QTextCursor] = []
         self._gutter, self._highlighter = _Gutter(self), _Highlighter(self.document())
         self._quiet, self._text, self._dark = False, "", theme.current().dark
         self.setProperty("role", "code")
@@ -112,7 +89,7 @@ class Editor(QPlainTextEdit):
         if read_only:
             self.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.setTabStopDistance(4 * QFontMetricsF(code_font()).horizontalAdvance(" "))
-        self.setViewportMargins(34, 0, 0, 0)
+        self.setViewportMargins(_GUTTER, 0, 0, 0)
         self.updateRequest.connect(lambda *_: self._gutter.update())
         self.textChanged.connect(self._changed)
         self.cursorPositionChanged.connect(lambda: self._quiet or self.moved.emit(self.line))
@@ -128,6 +105,7 @@ class Editor(QPlainTextEdit):
     def show_code(self, text: str, kind: str) -> None:
         if (text, kind) != (self._text, self._highlighter.kind):
             self._quiet, self._highlighter.kind, self._dark = True, kind, theme.current().dark
+            self.matches = []
             self.setPlainText(text)
             self._quiet, self._text = False, self.text()
             self.mark((), ())
@@ -152,6 +130,11 @@ class Editor(QPlainTextEdit):
                 selection.format.setBackground(tint)
                 selection.format.setProperty(QTextFormat.Property.FullWidthSelection, True)
                 selections.append(selection)
+        for match in self.matches[:_MOST_MATCHES]:
+            selection = QTextEdit.ExtraSelection()
+            selection.cursor = match
+            selection.format.setBackground(theme.faded(colour(LOAD), 0.3))
+            selections.append(selection)
         self.setExtraSelections(selections)
         self._gutter.update()
 
@@ -163,26 +146,85 @@ class Editor(QPlainTextEdit):
         if not bar.value() <= top < bar.value() + bar.pageStep():
             bar.setValue(top - bar.pageStep() // 3)
 
+    def mark_matches(self, words: str) -> None:
+        """Tint each place that has `words`, in any case."""
+        self.matches, at = [], QTextCursor(self.document())
+        while words and not (at := self.document().find(words, at)).isNull():
+            self.matches.append(at)
+        self.mark()
+
+    @property
+    def _step(self) -> int:
+        """Spaces in one level of indentation."""
+        return 4 if self._highlighter.kind == "py" else 2
+
+    def indent(self) -> None:
+        self._rewrite(lambda lines: line_edits.indented(lines, self._step))
+
+    def unindent(self) -> None:
+        self._rewrite(lambda lines: line_edits.unindented(lines, self._step))
+
+    def toggle_comment(self) -> None:
+        self._rewrite(
+            lambda lines: line_edits.toggled(lines, "#" if self._highlighter.kind == "py" else "//")
+        )
+
+    def _rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
+        """Change the lines that the cursor or the selection is on, as one step that can be undone."""
+        if self.isReadOnly():
+            return
+        cursor, document, keep = self.textCursor(), self.document(), QTextCursor.MoveMode.KeepAnchor
+        first = document.findBlock(cursor.selectionStart())
+        # A selection that ends at the start of a line does not take that line in.
+        last = document.findBlock(cursor.selectionEnd() - cursor.hasSelection())
+        selected, start = cursor.hasSelection(), first.position()
+        from_end = last.position() + last.length() - 1 - cursor.position()
+        cursor.setPosition(start)
+        cursor.setPosition(last.position() + last.length() - 1, keep)
+        lines = cursor.selectedText().split("\u2029")
+        if (changed := change(lines)) != lines:
+            cursor.insertText("\n".join(changed))
+            end = cursor.position()
+            cursor.setPosition(start if selected else max(start, end - from_end))
+            if selected:
+                cursor.setPosition(end, keep)
+            self.setTextCursor(cursor)
+
+    def _command(self, event: QKeyEvent) -> Callable[[], None] | None:
+        commands = {COMMENT_KEY: self.toggle_comment, INDENT_KEY: self.indent, UNINDENT_KEY: self.unindent}
+        if self.textCursor().hasSelection():
+            commands |= {"Tab": self.indent, "Shift+Tab": self.unindent, "Shift+Backtab": self.unindent}
+        return None if self.isReadOnly() else commands.get(QKeySequence(event.keyCombination()).toString())
+
+    def event(self, e: QEvent) -> bool:
+        """The editor's own keys come before the menus'."""
+        if isinstance(e, QKeyEvent) and e.type() == QEvent.Type.ShortcutOverride and self._command(e):
+            e.accept()
+            return True
+        return super().event(e)
+
     def keyPressEvent(self, e: QKeyEvent) -> None:
         plain = not self.isReadOnly() and not e.modifiers() & Qt.KeyboardModifier.ControlModifier
         cursor = self.textCursor()
-        if plain and e.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+        if command := self._command(e):
+            command()
+        elif plain and e.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             before = cursor.block().text()[: cursor.positionInBlock()]
-            self.insertPlainText("\n" + before[: len(before) - len(before.lstrip())])
+            opener = ":" if self._highlighter.kind == "py" else "{"
+            self.insertPlainText("\n" + line_edits.indent_after(before, opener, self._step))
         elif e.key() == Qt.Key.Key_Backtab or (e.key() == Qt.Key.Key_Tab and (e.modifiers() or not plain)):
             self.setTabChangesFocus(True)  # Tab indents, so Shift+Tab and Ctrl+Tab are the ways out.
             self.focusNextPrevChild(not e.modifiers() & Qt.KeyboardModifier.ShiftModifier)
             self.setTabChangesFocus(False)
         elif e.key() == Qt.Key.Key_Tab:
-            if not cursor.hasSelection():
-                self.insertPlainText(" " * (4 if self._highlighter.kind == "py" else 2))
+            self.insertPlainText(" " * self._step)
         else:
             super().keyPressEvent(e)
 
     def resizeEvent(self, e: QResizeEvent) -> None:
         super().resizeEvent(e)
         area = self.viewport().geometry()
-        self._gutter.setGeometry(area.left() - 34, area.top(), 34, area.height())
+        self._gutter.setGeometry(area.left() - _GUTTER, area.top(), _GUTTER, area.height())
 
     def paintEvent(self, e: QPaintEvent) -> None:
         if self._dark != theme.current().dark:

@@ -1,25 +1,26 @@
-"""The list of a study's kernels, and the editor on the one that is chosen. No edit is ever lost."""
+"""The choice of a study's kernels, and the editor on the one that is chosen. No edit is ever lost."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QIcon, QKeySequence, QPainter, QPixmap, QShortcut
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu, QMessageBox
+from PySide6.QtWidgets import QMenu, QMessageBox, QSizePolicy
 
 from ...core.lab.listing import Fault
 from ...core.lab.sources import Source, read_source, write_source
 from ...core.lab.study_state import StudyState
 from ...core.system.errors import UserError
-from .. import theme
 from ..bridge import Bridge
 from ..charts import export
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
-from ..widgets.basics import Card, Elided, Splitter, as_tooltip, button, column, label, row
+from ..widgets.basics import Card, Elided, as_tooltip, button, choice, column, holding, label, row
 from .charts import look
-from .editor import Editor
+from .editor import COMMENT_KEY, INDENT_KEY, UNINDENT_KEY, Editor
+from .find_bar import FindBar
+from .install import InstallButton
 
 _SAVE_AFTER_MS = 400
 _KINDS = QT_TR_NOOP("Kernels (*.cu *.ptx *.cubin *.py);;All files (*)")
@@ -44,49 +45,61 @@ def _written(fault: Fault) -> str:
     return tr("Line {line}: {words}", line=fault.line, words=words) if fault.line else words
 
 
-class EditorPane(Splitter):
+def _with_key(words: str, key: str | QKeySequence.StandardKey) -> str:
+    """A menu shows the key after a tab, and leaves it to the editor."""
+    return f"{words}\t{QKeySequence(key).toString(QKeySequence.SequenceFormat.NativeText)}"
+
+
+class EditorPane(Card):
     changed = Signal()  # another source is chosen, or this one has been edited
 
     def __init__(self, bridge: Bridge) -> None:
-        super().__init__("lab.kernels")
+        super().__init__()
         self._bridge = bridge
         self.study_state: StudyState | None = None
         self.source: Source | None = None
         self.has_gpu: bool | None = None
-        self.list, self.editor = QListWidget(), Editor()
-        self.title, self.faults = Elided("title"), label("", "trouble", wrap=True)
-        self.open = button(
-            tr("Open a kernel…"), "quiet", tr("Add a copy of your .cu, .ptx, .cubin or .py file")
-        )
+        self.kernels, self.editor = choice({}, tip=tr("The study's kernels, and your drafts")), Editor()
+        self.find_bar, self.standing = FindBar(self.editor), Elided("small")
+        self.faults, self.vectorised = label("", "trouble", wrap=True), Elided("small")
+        self.install = InstallButton(bridge)
+        needs = tr("PTX, SASS and a CUDA kernel's errors need NVIDIA's compiler and disassembler.")
+        self.install_offer = holding(row(label(needs, "muted", wrap=True), self.install, margin=2))
+        self.open = button(tr("Open…"), "quiet", tr("Add a copy of your .cu, .ptx, .cubin or .py file"))
         self.run = button(tr("Run"), "primary", tr("Check and time this kernel (Ctrl+Return)"))
         self.use = button(tr("Use in generation…"), tip=tr("Make this kernel a backend, beside the ladder's"))
         self.more = button(tr("More"), "quiet")
         self.more.setMenu(menu := QMenu(self.more))
+        menu.addAction(_with_key(tr("Find…"), QKeySequence.StandardKey.Find), self.find_bar.ask)
+        menu.addAction(_with_key(tr("Indent"), INDENT_KEY), self.editor.indent)
+        menu.addAction(_with_key(tr("Unindent"), UNINDENT_KEY), self.editor.unindent)
+        menu.addAction(_with_key(tr("Comment or uncomment"), COMMENT_KEY), self.editor.toggle_comment)
+        menu.addSeparator()
         menu.addAction(tr("Duplicate"), lambda: self.source and self.adopt(self.source))
         menu.addAction(tr("Save as…"), lambda: self.source and self.save_as(self.source))
         self._delete = menu.addAction(tr("Delete this draft…"), self._ask_delete)
         self._saving = QTimer(self, singleShot=True, interval=_SAVE_AFTER_MS)
+        self._listed: object = None
         self._lay_out()
 
         self._saving.timeout.connect(self.save)
         self.editor.edited.connect(self._edited)
-        self.list.currentItemChanged.connect(self._picked)
+        self.kernels.activated.connect(lambda: self.choose_named(self.kernels.currentData()))
         self.open.clicked.connect(lambda: self.open_kernel(files.ask_file(self, tr("Open a kernel"), _KINDS)))
         QShortcut(QKeySequence("Ctrl+Return"), self).activated.connect(self.run.click)
+        QShortcut(QKeySequence(QKeySequence.StandardKey.Find), self).activated.connect(self.find_bar.ask)
 
     def _lay_out(self) -> None:
-        self.list.setProperty("role", "kernels")
-        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.list.setIconSize(QSize(14, 14))
-        self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.kernels.setFixedWidth(230)
+        self.kernels.setMaxVisibleItems(24)
+        self.install.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.faults.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.editor.setPlaceholderText(tr("This study has no kernel yet. Open one of yours."))
-        head = row(self.title, self.more, self.use, self.run, spacing=6)
-        head.setContentsMargins(4, 0, 0, 0)
-        kernels = Card(column(self.list, self.open, spacing=2, margin=5))
-        self.hold(kernels, Card(column(head, self.editor, self.faults, spacing=4, margin=7)), [172, 500])
-        self.setStretchFactor(1, 1)
-        self.faults.hide()
+        head = row(self.kernels, self.standing, self.open, self.more, self.use, self.run, spacing=6)
+        below = self.find_bar, self.faults, self.vectorised, self.install_offer
+        self.setLayout(column(head, self.editor, *below, spacing=4, margin=7))
+        for widget in below:
+            widget.hide()
 
     def show_study(self, study_state: StudyState) -> None:
         self.save()
@@ -99,6 +112,7 @@ class EditorPane(Splitter):
     def choose(self, source: Source | None) -> None:
         assert self.study_state
         self.source = source = source or next(iter(self.study_state.sources.values()), None)
+        self.study_state.chosen = source.name if source else ""
         self.editor.show_code(source.text if source else "", source.kind if source else "cu")
         self.editor.setReadOnly(source is None)
         if source:
@@ -106,6 +120,10 @@ class EditorPane(Splitter):
         self.show_faults(())
         self.relist()
         self.changed.emit()
+
+    def choose_named(self, name: str) -> None:
+        if self.study_state and name in self.study_state.sources:
+            self.choose(self.study_state.sources[name])
 
     def adopt(self, source: Source) -> None:
         """Choose `source`, as a new draft."""
@@ -115,39 +133,39 @@ class EditorPane(Splitter):
 
     def relist(self) -> None:
         assert self.study_state
-        colours, scrolled = theme.current(), self.list.verticalScrollBar().value()
-        self.list.blockSignals(True)
-        self.list.clear()
-        for name, source in self.study_state.sources.items():
-            verdict = self.study_state.verdict(source)
-            item = QListWidgetItem(
-                _dot(look(self.study_state, name)[0]), name + {True: "  ✓", False: "  ✗", None: ""}[verdict]
-            )
-            item.setData(Qt.ItemDataRole.UserRole, name)
-            item.setToolTip(as_tooltip(f"{source.filename}\n{source.summary}"))
-            if verdict is False or not self._can_run(source):
-                item.setForeground(QColor(colours.trouble if verdict is False else colours.faint))
-            self.list.addItem(item)
-            if self.source and name == self.source.name:
-                self.list.setCurrentItem(item)
-        self.list.blockSignals(False)
-        self.list.verticalScrollBar().setValue(scrolled)
-        self.list.scrollTo(self.list.currentIndex())
-        self.title.setText(self.source.filename if self.source else "")
-        self.more.setEnabled(self.source is not None)
-        self._delete.setEnabled(self.source is not None and self.source.name in self.study_state.drafts)
+        state, source = self.study_state, self.source
+        listed = [
+            (self._entry(one), one.name, look(state, one.name)[0], one.summary)
+            for one in state.sources.values()
+        ]
+        if listed != self._listed:  # Rebuilding would close its list under the pointer.
+            self._listed = listed
+            self.kernels.clear()
+            for index, (words, name, colour, summary) in enumerate(listed):
+                self.kernels.addItem(_dot(colour), words, name)
+                self.kernels.setItemData(index, as_tooltip(summary), Qt.ItemDataRole.ToolTipRole)
+        self.kernels.setCurrentIndex(self.kernels.findData(source and source.name))
+        self.standing.setText(self._standing(source) if source else "")
+        self.more.setEnabled(source is not None)
+        self._delete.setEnabled(source is not None and source.name in state.drafts)
 
-    def _picked(self, item: QListWidgetItem | None) -> None:
-        if item and self.study_state:
-            state, name = self.study_state, item.data(Qt.ItemDataRole.UserRole)
-            # Choosing rebuilds the list, which must not happen inside the list's own signal.
-            QTimer.singleShot(
-                0, self, lambda: self.study_state is state and self.choose(state.sources.get(name))
-            )
+    def _entry(self, source: Source) -> str:
+        assert self.study_state
+        if not self._can_run(source):
+            return tr("{kernel} (no GPU)", kernel=source.filename)
+        return source.filename + {True: "  ✓", False: "  ✗", None: ""}[self.study_state.verdict(source)]
+
+    def _standing(self, source: Source) -> str:
+        assert self.study_state
+        if source.name not in self.study_state.drafts:
+            return tr("Type to make a draft of it")
+        verdict = self.study_state.verdict(source)
+        return {True: tr("Passed"), False: tr("Failed"), None: tr("Not run as it is now")}[verdict]
 
     def _edited(self) -> None:
         if self.study_state and self.source:
             self.source = self.study_state.edit(self.source, self.editor.text())
+            self.study_state.chosen = self.source.name
             self._saving.start()
             self.relist()
             self.changed.emit()

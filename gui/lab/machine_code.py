@@ -1,22 +1,29 @@
-"""The SASS view: each instruction with its control code, and the controls that change one."""
+"""The views of machine code: a CPU kernel's assembly, and SASS with control codes that can be changed."""
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QFontMetrics
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, Signal
+from PySide6.QtGui import QColor, QFontMetrics, QPalette
+from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
+from ...core.lab import vectorisation
 from ...core.lab.listing import CONTROL_COLUMNS, CodeListing, Control, Instruction, unverified
 from ..language import tr
 from ..widgets.basics import button, column, holding, label, row, whole_number
+from ..widgets.highlighting import Span, code_font, colour, instruction_ink
+from ..widgets.listing import Line, Listing, assembly_lines
 from ..widgets.table import Columns, Table
-from .editor import code_font
 
 _CONTROLS = tuple({"Write": "Wr", "Read": "Rd"}.get(name, name) for name in CONTROL_COLUMNS)
 _COLUMNS = ("Addr", "Line", *_CONTROLS, "Instruction")
-_DIGITS = {"Addr": 4, "Line": 3, "Wait": 3, "Reuse": 3}
+_DIGITS = {"Addr": 8, "Line": 3, "Wait": 3, "Reuse": 3}
 
 
 def _cells(one: Instruction) -> tuple[str, ...]:
-    return f"{one.address:04x}", str(one.line or ""), *one.control.columns(), one.text
+    return (
+        f"{one.label}:" if one.label else f"{one.address:04x}",
+        str(one.line or ""),
+        *one.control.columns(),
+        one.text,
+    )
 
 
 def _fit(table: Table) -> None:
@@ -29,6 +36,43 @@ def _fit(table: Table) -> None:
     table.setColumnWidth(len(_COLUMNS) - 1, width_of(longest) + 24)
 
 
+class _Inks(QStyledItemDelegate):
+    """Colours the instructions by kind, and the labels like the branches that go to them."""
+
+    def initStyleOption(
+        self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
+    ) -> None:
+        super().initStyleOption(option, index)
+        if _COLUMNS[index.column()] in ("Addr", "Instruction"):
+            ink = QColor(colour(instruction_ink(index.data(), "sass")))
+            for role in (QPalette.ColorRole.Text, QPalette.ColorRole.HighlightedText):
+                option.palette.setColor(role, ink)
+
+
+class AssemblyView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.verdict, self.listing = label("", wrap=True), Listing()
+        self.key = label(
+            tr("V marks a vector instruction, L a load, and a bar an inner loop."), "small", True
+        )
+        self.setLayout(layout := column(self.verdict, self.listing, self.key, spacing=6))
+        layout.setStretch(1, 1)
+
+    def show_listing(self, listing: CodeListing, empty: str) -> None:
+        """It opens at the loop that does the work."""
+        lines, main, top = list[Line](), vectorisation.main_loop(listing), 0
+        for name, code in listing.assembly.items():
+            top = len(lines) + main[1] if main and main[0] == name else top
+            lines += [Line([Span(name)], "heading"), *assembly_lines(code, listing.language)]
+        self.verdict.setText(vectorisation.verdict(listing))
+        for words in (self.verdict, self.key):
+            words.setVisible(bool(lines))
+        if not lines or lines != self.listing.lines:
+            self.listing.show_lines(lines, listing.no_assembly or empty)
+            self.listing.scroll_to(top)
+
+
 class SassView(QWidget):
     line_picked = Signal(int)  # of the source
     patch_asked = Signal(object, object)  # an `Instruction`, and its new `Control`
@@ -37,6 +81,7 @@ class SassView(QWidget):
         super().__init__()
         self.table = Table(Columns(_COLUMNS, _cells, fit=_fit), lambda one: one.offset, "code")
         self.table.setFont(code_font())
+        self.table.setItemDelegate(_Inks(self.table))
         self.table.header().setMinimumSectionSize(10)
         self.stall = whole_number(0, 15, 0, tr("Cycles before this warp may issue its next instruction"))
         self.yields = button(
@@ -50,7 +95,10 @@ class SassView(QWidget):
         parts = label(tr("Stall"), "muted"), self.stall, self.yields, label(tr("Reuse"), "muted"), *self.reuse
         self._controls = holding(row(*parts, None, self.patch, spacing=6))
         self.note = label("", "small", wrap=True)
-        self.setLayout(column(self.table, self.note, self._controls, spacing=4))
+        self.key = label(
+            tr("Loads are orange, vector instructions green, and branches purple."), "small", True
+        )
+        self.setLayout(column(self.table, self.key, self.note, self._controls, spacing=4))
         self.table.picked.connect(self._picked)
         self.patch.clicked.connect(self._ask)
 
@@ -60,6 +108,7 @@ class SassView(QWidget):
         self.table.fill(listing.instructions)
         for name in _CONTROLS:
             self.table.setColumnHidden(_COLUMNS.index(name), bool(reason))
+        self.key.setVisible(bool(listing.instructions))
         self.note.setText(reason or "")
         self.note.setVisible(bool(reason))
         self._controls.setVisible(bool(listing.instructions) and not reason)

@@ -22,14 +22,21 @@ class Results(Card):
         figures = {one.name: one.value for one in tables.COLUMNS}
         columns = Columns(_NAMES, _cells, figures, troubled=lambda row: row.correct is False)
         self.table, self.footnote = Table(columns, lambda row: row.key), Elided("small")
+        self._scrolled_for: object = None
         self.table.empty = tr("Each kernel is checked against a float64 reference before it is timed.")
         self.setLayout(column(self.table, self.footnote, spacing=2, margin=6))
         self.setMinimumHeight(110)
 
-    def show_rows(self, rows: Sequence[LabResult], notice: str) -> None:
-        self.table.fill(rows)
+    def show_rows(self, rows: Sequence[LabResult], notice: str, chosen: str) -> None:
+        """The rows of the `chosen` kernel are selected, and brought into view, when it or they change."""
+        own = [row for row in rows if row.variant == chosen]
+        is_new, self._scrolled_for = (chosen, own) != self._scrolled_for, (chosen, own)
+        self.table.fill(rows, {row.key for row in own} if is_new else None)
         for one in tables.COLUMNS:
             known = any(one.value(row) is not None for row in rows) if rows else one.name != "Cap"
             self.table.setColumnHidden(_NAMES.index(one.name), not known)
         self.footnote.setText(f"{tables.footnote(rows)} {notice}".strip())
         self.footnote.setVisible(bool(self.footnote.text()))
+        if is_new and own:
+            first = next(at for at, row in enumerate(self.table.items) if row.variant == chosen)
+            self.table.scrollTo(self.table.model().index(first, 0), Table.ScrollHint.PositionAtTop)

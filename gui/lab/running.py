@@ -1,15 +1,16 @@
 """Checks and times kernels when a button asks, and says why a button is disabled."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Generator, Hashable
 from functools import partial
 
 from PySide6.QtWidgets import QWidget
 
-from ...core.lab import experiment
+from ...core.lab import experiment, history
 from ...core.lab.experiment import Mode
 from ...core.lab.rows import LabResult
 from ...core.lab.sources import Source
 from ...core.lab.studies import open_study
+from ...core.system.progress import Progress
 from ...core.worker.supervisor import Notice
 from ..bridge import Bridge
 from ..language import tr
@@ -22,7 +23,7 @@ class RunControls:
     def __init__(self, bridge: Bridge, bar: StudyBar, editor_pane: EditorPane, views: Views) -> None:
         self._bridge, self._bar, self._editor_pane, self._views = bridge, bar, editor_pane, views
         self.notice = ""
-        self._conditions: dict[str, Hashable] = {}  # under which each study's results were measured
+        self._timed: set[Hashable] = set()  # the conditions and digest of each kernel run since the launch
         bar.run_all.clicked.connect(lambda: self._press(self._run_all))
         editor_pane.run.clicked.connect(lambda: self._press(self._run_one))
         views.tune.clicked.connect(partial(self._search, "tune"))
@@ -62,40 +63,48 @@ class RunControls:
     def _run_all(self) -> None:
         on_gpu = bool(self._editor_pane.has_gpu and self._bar.study_state.study.variants)
         drafts = [one for one in self._bar.study_state.drafts.values() if one.on_gpu == on_gpu]
-        self._measure([*self._variants(on_gpu), *drafts], "run", True)
+        self._measure([*self._variants(on_gpu), *drafts], "run")
 
     def _run_one(self) -> None:
-        """The library peers run too, unless they have been timed under these conditions."""
+        """The peers and a draft's origin run too, once for each launch and set of conditions."""
         source, state = self._editor_pane.source, self._bar.study_state
         assert source
-        afresh = self._conditions.get(state.study.reference) != self._bar.conditions()
-        peers = [
-            one for one in self._variants(source.on_gpu) if one.name in state.study.peers and one != source
+        origin, conditions = state.origin(source), self._bar.conditions()
+        rivals = [
+            one for one in self._variants(source.on_gpu) if one.name in state.study.peers or one == origin
         ]
-        self._measure(
-            [*(one for one in peers if afresh or not state.current_rows(one)), source], "run", afresh
-        )
+        due = [
+            one
+            for one in rivals
+            if (conditions, one.digest) not in self._timed or not state.current_rows(one)
+        ]
+        self._measure([*(one for one in due if one != source), source], "run")
 
     def _search(self, mode: Mode) -> None:
         assert self._editor_pane.source
-        self._measure([self._editor_pane.source], mode, True)
+        self._measure([self._editor_pane.source], mode)
 
-    def _measure(self, sources: list[Source], mode: Mode, afresh: bool) -> None:
+    def _measure(self, sources: list[Source], mode: Mode) -> None:
         self._editor_pane.save()
-        state, conditions, host = self._bar.study_state, self._bar.conditions(), self._bar.host.host
-        begun = False
+        bridge, state, host = self._bridge, self._bar.study_state, self._bar.host.host
+        conditions, study = self._bar.conditions(), state.study
         only = None if mode == "run" else self._views.size_box.currentIndex()
         wanted = self._bar.experiment(sources, mode, only)
+        run, digests = history.begin(wanted, host), {source.name: source.digest for source in sources}
+
+        def work(progress: Progress) -> Generator[LabResult | Notice, None, None]:
+            measured = experiment.run(wanted, progress, host)
+            return history.recorded(measured, run, study, bridge.store, bridge.complain, host)
 
         def found(news: LabResult | Notice) -> None:
-            nonlocal begun
-            if not begun:  # only now, so that a run that cannot start loses nothing
-                state.begin(mode, sources, afresh)
-                self._conditions |= {state.study.reference: conditions} if mode == "run" else {}
-                begun, self.notice = True, ""
             if isinstance(news, Notice):
                 self.notice = news.words
-            else:
-                state.note(mode, news)
+                return
+            if not any(one.uid == run.uid for one in state.runs):  # only now, for a run that cannot start
+                state.begin(run)
+            state.note(run.uid, news)
+            if mode == "run":
+                self._timed.add((conditions, digests[news.variant]))
 
-        self._bridge.measure(lambda progress: experiment.run(wanted, progress, host), found)
+        self.notice = ""
+        bridge.measure(work, found)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 
-from ...core.lab import experiment
+from ...core.lab import experiment, history
 from ...core.lab.experiment import LabMachine, LabRun, Mode
 from ...core.lab.sources import Source
 from ...core.lab.studies import BUILT_IN, Size, open_study
 from ...core.lab.study_state import StudyState
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
-from ..bridge import Bridge
+from ..bridge import Bridge, RunsChanged
 from ..job import Job
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
@@ -27,6 +27,7 @@ class StudyBar(Card):
     opened = Signal()  # another study has been opened
     surveyed = Signal()  # the machine has answered
     resized = Signal()  # `sizes` has changed
+    recalled = Signal()  # the open study's runs have been read from the store
 
     def __init__(self, bridge: Bridge, settings: Settings) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class StudyBar(Card):
         )
         self._states: dict[str, StudyState] = {}
         self._reference = self._path = ""
+        self._sweep_is_chosen = False  # by the user, since the sweeps were listed
         for box in (self.study, self.data):
             box.setMaximumWidth(180)
         what = label(tr("Study"), "muted"), self.study, label(tr("Sizes"), "muted"), self.sweep, self.data
@@ -51,6 +53,12 @@ class StudyBar(Card):
         self.sweep.activated.connect(self.resized)
         self.data.clicked.connect(self._choose_data)
         self.host.changed.connect(self.survey)
+        self.sweep.activated.connect(lambda: setattr(self, "_sweep_is_chosen", True))
+        bridge.listeners.append(self._hear)
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, RunsChanged) and self.isVisible():
+            self.recall()
 
     @property
     def study_state(self) -> StudyState:
@@ -90,17 +98,43 @@ class StudyBar(Card):
             self._describe()
             self.opened.emit()
             self.resized.emit()
+            self.recall()
         self.study.setCurrentIndex(self.study.findData(self._reference))
+
+    def recall(self) -> None:
+        """Read the open study's runs from the store, where the command line puts its runs too."""
+        if not self._reference:
+            return
+        state, reference = self.study_state, self._reference
+        known = {run.uid: run.document for run in state.runs if run.stored}
+
+        def loaded(runs: list[history.KeptRun]) -> None:
+            state.take_stored(runs)
+            if state is self.study_state and self._follow_results():
+                self.resized.emit()
+            self.recalled.emit()
+
+        self._bridge.with_store(lambda store: history.load(store, reference, known), loaded)
+
+    def _follow_results(self) -> bool:
+        """Choose the sizes of the results that are shown, unless the user has chosen. True if they change."""
+        state, before = self.study_state, self.sweep.currentIndex()
+        for name, sizes in state.study.sweeps.items():
+            if not self._sweep_is_chosen and state.conditions and list(sizes) == list(state.conditions.sizes):
+                self.sweep.setCurrentIndex(self.sweep.findData(name))
+        return self.sweep.currentIndex() != before
 
     def _describe(self) -> None:
         study = self.study_state.study
         self.summary.setText(study.summary)
         self.data.setVisible("def dimensions(" in study.source.text)
         self.sweep.clear()
+        self._sweep_is_chosen = False
         for name in study.sweeps:
             self.sweep.addItem(name, name)
         if self.bench and self.bench.no_gpu:
             self.sweep.setCurrentIndex(max(0, self.sweep.findData(study.cpu_sweep)))
+        self._follow_results()
 
     def _choose_data(self) -> None:
         self._use_data("" if self._path else files.ask_file(self, tr("Open a matrix"), _MATRICES))

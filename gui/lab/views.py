@@ -1,4 +1,4 @@
-"""What stands beside the editor: the results, what the kernel compiled to, and its searches."""
+"""What stands beside the editor: the results, what the kernel compiled to, its changes and its searches."""
 
 from collections.abc import Sequence
 
@@ -12,17 +12,27 @@ from ...core.lab.studies import Size
 from ..charts.chart import Chart
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, as_tooltip, button, choice, column, holding, label, row, tab_bar
+from .changes import ChangesView
 from .charts import CAP_METRICS, CapChart, GetState, SearchChart, VariantChart
 from .editor import Editor
-from .machine_code import SassView
+from .machine_code import AssemblyView, SassView
 
 _TABS = {
     "results": QT_TR_NOOP("Results"),
+    "assembly": QT_TR_NOOP("Assembly"),
     "ptx": "PTX",
     "sass": "SASS",
+    "changes": QT_TR_NOOP("Changes"),
     "tuning": QT_TR_NOOP("Tuning"),
     "registers": QT_TR_NOOP("Registers"),
 }
+_TIPS = {
+    "assembly": QT_TR_NOOP("The instructions that the processor runs"),
+    "ptx": QT_TR_NOOP("The portable assembly that the CUDA source compiles to"),
+    "sass": QT_TR_NOOP("The instructions that the GPU really runs"),
+    "changes": QT_TR_NOOP("What has changed since an earlier run, and the way back to it"),
+}
+_FOR_CUDA = ("ptx", "sass", "tuning", "registers")
 
 
 class Views(QWidget):
@@ -34,6 +44,7 @@ class Views(QWidget):
         self.variants, self.search = VariantChart(get_state), SearchChart(get_state)
         self.caps = [CapChart(get_state, metric) for metric in CAP_METRICS]
         self.ptx, self.sass = Editor(read_only=True), SassView()
+        self.assembly, self.changes = AssemblyView(), ChangesView()
         self.size_box = choice({}, "quiet", tr("The size that the kernel is compiled, tuned or swept for"))
         named = {f"sm_{number}": number for number in ARCHITECTURES}
         self.architecture = choice(
@@ -53,14 +64,16 @@ class Views(QWidget):
         self.tabs, self._stack = tab_bar(map(tr, _TABS.values()), "small"), QStackedWidget()
         for page in (
             self.variants,
+            Card(column(self.assembly, margin=8)),
             Card(column(self._usage[0], self.ptx, spacing=4, margin=8)),
             Card(column(self._usage[1], self.sass, spacing=4, margin=8)),
+            Card(column(self.changes, margin=8)),
             self.search,
             holding(column(row(*self.caps[:2]), row(*self.caps[2:]))),
         ):
             self._stack.addWidget(page)
-        self.tabs.setTabToolTip(1, as_tooltip(tr("The portable assembly that the CUDA source compiles to")))
-        self.tabs.setTabToolTip(2, as_tooltip(tr("The instructions that the GPU really runs")))
+        for name, tip in _TIPS.items():
+            self.tabs.setTabToolTip(list(_TABS).index(name), as_tooltip(tr(tip)))
         self._shown_with = {
             self.size_box: ("ptx", "sass", "tuning", "registers"),
             self.architecture: ("ptx", "sass"),
@@ -69,7 +82,10 @@ class Views(QWidget):
             self.tune: ("tuning",),
             self.sweep: ("registers",),
         }
-        self.setLayout(column(row(self.tabs, None, *self._shown_with, spacing=2), self._stack, spacing=4))
+        boxes, buttons = list(self._shown_with)[:2], list(self._shown_with)[2:]
+        self._tools = holding(row(*boxes, None, *buttons, spacing=2))
+        self.setLayout(layout := column(row(self.tabs, None), self._tools, self._stack, spacing=4))
+        layout.setStretch(2, 1)
         self.tabs.currentChanged.connect(self._turn)
         self.sass.line_picked.connect(self.line_picked)
         self.ptx.moved.connect(self._ptx_picked)
@@ -88,6 +104,17 @@ class Views(QWidget):
         """The charts of the open tab."""
         return [*{"run": [self.variants], "tune": [self.search], "registers": self.caps}[self.mode]]
 
+    def offer_tabs(self, for_cuda: bool) -> None:
+        """Only those that suit the kernel. One view of machine code gives way to the other."""
+        hidden = ("assembly",) if for_cuda else _FOR_CUDA
+        if self.showing in hidden:
+            instead = {"assembly": "sass", "sass": "assembly", "ptx": "assembly"}.get(self.showing, "results")
+            self.tabs.setTabVisible(list(_TABS).index(instead), True)
+            self.tabs.setCurrentIndex(list(_TABS).index(instead))
+        for index, name in enumerate(_TABS):
+            if self.tabs.isTabVisible(index) == (name in hidden):
+                self.tabs.setTabVisible(index, name not in hidden)
+
     def offer_sizes(self, sizes: Sequence[Size]) -> None:
         self.size_box.clear()
         self.size_box.addItems(["×".join(map(str, size.values())) for size in sizes])
@@ -104,6 +131,7 @@ class Views(QWidget):
         self._stack.setCurrentIndex(self.tabs.currentIndex())
         for widget, names in self._shown_with.items():
             widget.setVisible(self.showing in names)
+        self._tools.setVisible(self.showing in _FOR_CUDA)
 
     def show_listing(self, listing: CodeListing, empty: str) -> None:
         """`empty` is the text to show if `listing` holds no code."""
@@ -112,6 +140,7 @@ class Views(QWidget):
         self.ptx.show_code(listing.ptx, "ptx")
         self.ptx.verticalScrollBar().setValue(scrolled)
         self.ptx.setPlaceholderText(tr("A cubin holds no PTX.") if listing.cubin else empty)
+        self.assembly.show_listing(listing, empty)
         self.sass.show_listing(listing, empty)
         for usage in self._usage:
             usage.setText(tables.usage_text(listing))

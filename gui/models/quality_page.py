@@ -1,26 +1,29 @@
 """The Quality page: what lower precision costs the open model, beside the speed that it buys."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Generator
 from pathlib import Path
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QMessageBox, QWidget
 
 from ...core.backend.options import BackendOptions
-from ...core.bench import jobs
+from ...core.bench import jobs, quality_history
 from ...core.bench.quality import Quality, QualityPlan
+from ...core.bench.quality_history import QualityDocument
 from ...core.engine import events
 from ...core.model.model import Model
 from ...core.model.quant import PRECISIONS
+from ...core.results.store import Run
 from ...core.system import figures
 from ...core.system.errors import UserError
+from ...core.system.progress import Progress
 from ...core.text.files import read_text
 from .. import glossary
-from ..bridge import Bridge, Measuring
+from ..bridge import Bridge, Measuring, RunsChanged
 from ..charts.chart import refresh_one
 from ..language import QT_TR_NOOP, tr
 from ..widgets import files
-from ..widgets.basics import Card, Elided, button, choice, column, label, row
+from ..widgets.basics import Card, Elided, button, choice, column, holding, label, row
 from ..widgets.table import plain_table
 from .quality_chart import METRICS, QualityChart, written
 
@@ -82,8 +85,15 @@ class QualityPage(QWidget):
         self.main = self.measure = button(
             tr("Measure"), "primary", tr("On the backend that is selected above. Live pauses meanwhile.")
         )
+        self.runs = choice({}, "quiet", tr("Every measurement is kept. Choose one to see it again."))
+        self.delete = button(tr("Delete…"), "quiet")
+        self._history = holding(row(self.runs, self.delete, spacing=2))
+        self._latest = 0  # the id of the latest run that has been listed
+        self._unstored = False  # The results in view are being measured, or the store has refused them.
         self._lay_out()
 
+        self.runs.activated.connect(self._show_run)
+        self.delete.clicked.connect(self._ask_delete)
         self.add_other.clicked.connect(self._add_other)
         self.forget_others.clicked.connect(lambda: self._list_files([]))
         self.choose_text.clicked.connect(self._choose_text)
@@ -92,7 +102,7 @@ class QualityPage(QWidget):
         bridge.frame.connect(self._draw_frame)
 
     def _lay_out(self) -> None:
-        for box in (self.reference, self.text):
+        for box in (self.reference, self.text, self.runs):
             box.setMaximumWidth(260)
         what = row(label(tr("Precisions"), "muted"), *self.precisions.values(), spacing=6)
         what.addSpacing(14)
@@ -103,7 +113,9 @@ class QualityPage(QWidget):
         how.addSpacing(14)
         text = label(tr("Text"), "muted"), self.text, self.choose_text, self.tokens
         how.addLayout(row(*text, None, self.measure, spacing=6), 1)
-        layout = column(Card(column(what, how, margin=12)), row(*self.charts), self.summary, self.table)
+        controls, found = Card(column(what, how, margin=12)), row(self.summary, self._history)
+        layout = column(controls, row(*self.charts), found, self.table)
+        self._history.hide()
         layout.setStretch(1, 4)
         layout.setStretch(3, 2)
         self.table.setMinimumHeight(100)
@@ -119,6 +131,50 @@ class QualityPage(QWidget):
                 self._list_files([])
             case Measuring():
                 self.measure.setEnabled(event.message is None)
+                self._history.setEnabled(event.message is None)
+            case RunsChanged() if self.isVisible():
+                self._recall()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not event.spontaneous():
+            self._recall()
+
+    def _recall(self) -> None:
+        self._bridge.with_store(lambda store: store.document_runs(quality_history.KIND), self._list_runs)
+
+    def _list_runs(self, runs: list[Run]) -> None:
+        """The chosen run stays in view, until there is a new one."""
+        if self._bridge.measuring:
+            return
+        chosen, is_new = self.runs.currentData(), bool(runs) and runs[0].id > self._latest
+        self._latest = runs[0].id if is_new else self._latest
+        self.runs.clear()
+        for run in runs:
+            model = run.models.partition("\n")[0]
+            self.runs.addItem(tr("Run {id}: {name}", id=run.id, name=run.name or model), run.id)
+        self.runs.setCurrentIndex(0 if is_new else max(0, self.runs.findData(chosen)))
+        self._history.setVisible(bool(runs))
+        if is_new or not self._unstored:
+            self._show_run()
+
+    def _show_run(self) -> None:
+        def loaded(document: QualityDocument) -> None:
+            if not self._unstored:
+                self._start_afresh()
+                for result in document.rows:
+                    self._add(result, document.text)
+
+        self._unstored = False
+        if run_id := self.runs.currentData():
+            self._bridge.with_store(lambda store: store.document(run_id, QualityDocument), loaded)
+        else:
+            self._start_afresh()
+
+    def _ask_delete(self) -> None:
+        run_id = self.runs.currentData()
+        answer = QMessageBox.question(self, "Llamascope", tr("Delete run {id} for good?", id=run_id))
+        if answer == QMessageBox.StandardButton.Yes:
+            self._bridge.with_store(lambda store: store.delete([run_id]), changes=True)
 
     def _files(self) -> list[str]:
         return [self.reference.itemData(index) for index in range(self.reference.count())]
@@ -159,28 +215,41 @@ class QualityPage(QWidget):
         )
 
     def _measure(self) -> None:
-        with self._bridge.complaining():
-            self._bridge.measure(partial(jobs.sweep_quality, self._plan()), self._add)
-            self._replacing = True
+        bridge, text, begun = self._bridge, self.text.currentText() if self.text.currentData() else "", False
+
+        def found(result: Quality) -> None:
+            nonlocal begun
+            if not begun:  # only now, so that a run that fails loses nothing
+                begun = self._unstored = True
+                self._start_afresh()
+            self._add(result, text)
+
+        with bridge.complaining():
+            plan = self._plan()
+
+            def work(progress: Progress) -> Generator[Quality, None, None]:
+                measured = jobs.sweep_quality(plan, progress)
+                return quality_history.recorded(measured, text, bridge.store, bridge.complain)
+
+            bridge.measure(work, found)
 
     def _start_afresh(self) -> None:
-        self._replacing = False
         self.results.clear()
         self.table.fill([])
         self.summary.setText(
             tr("Each precision predicts the same text, and is compared with the reference's predictions.")
         )
 
-    def _add(self, result: Quality) -> None:
-        if self._replacing:  # only now, so that a run that fails loses nothing
-            self._start_afresh()
+    def _add(self, result: Quality, text: str) -> None:
+        """`text` names the file that was scored, or is empty for the bundled text."""
         self.results.append(result)
         self.table.fill(self.results)
         self.summary.setText(
             tr(
-                "{count:,} tokens predicted. The reference, {model} in f32 arithmetic, has a perplexity of "
-                "{perplexity}.",
+                "{count:,} tokens of {text} predicted. The reference, {model} in f32 arithmetic, has a "
+                "perplexity of {perplexity}.",
                 count=result.n_tokens,
+                text=text or tr("the bundled text"),
                 model=result.reference,
                 perplexity=written("perplexity", result.reference_perplexity),
             )

@@ -23,6 +23,10 @@ _COMPLAINT = re.compile(
 NO_TOOLS = f"Run {pip.install_extra('nvrtc')}; with a GPU, put cuda12 or cuda13 for nvrtc."
 
 
+class ToolsMissing(UserError):
+    """NVIDIA's compiler or disassembler is not installed."""
+
+
 class DidNotCompile(UserError):
     def __init__(self, source: Source, faults: list[Fault]) -> None:
         super().__init__(next(fault for fault in faults if fault.fatal).within(source.filename))
@@ -107,4 +111,4 @@ def _build(source: Source, architecture: int, defines: tuple[tuple[str, int], ..
         return _from_cuda(source, architecture, dict(defines), cap)
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"NVIDIA's compiler could not be loaded ({cause}). {NO_TOOLS}") from error
+        raise ToolsMissing(f"NVIDIA's compiler could not be loaded ({cause}). {NO_TOOLS}") from error

@@ -13,7 +13,7 @@ from ...core.lab.launch_spec import DoesNotApply, LaunchPlan, LaunchSpecError, V
 from ...core.lab.listing import CodeListing, Fault, Instruction
 from ...core.lab.sources import Source, encoded
 from ...core.system.errors import UserError
-from .build import MAIN, NO_TOOLS, DidNotCompile, build
+from .build import MAIN, NO_TOOLS, DidNotCompile, ToolsMissing, build
 from .cubin import Cubin
 
 _TIMEOUT_S = 120
@@ -34,7 +34,7 @@ def _nvdisasm(cubin: Cubin) -> str:
     except ImportError:
         find = shutil.which
     if (program := find("nvdisasm") or shutil.which("nvdisasm")) is None:
-        raise UserError(f"SASS needs nvdisasm, which is not installed. {NO_TOOLS}")
+        raise ToolsMissing(f"SASS needs nvdisasm, which is not installed. {NO_TOOLS}")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(cubin.data)
         command = [program, "--print-code", "--print-instruction-encoding", "--print-line-info-inline", path]
@@ -69,6 +69,11 @@ def disassemble(cubin: Cubin, main: str = MAIN) -> Iterator[Instruction]:
             text = _TARGET.sub(r"\1", " ".join(found["text"].split()))
             yield Instruction(function, address, offset, text, word, line, label)
             label = ""
+
+
+def sass_functions(cubin: Cubin) -> dict[str, list[str]]:
+    """The labels and instructions of each function."""
+    return CodeListing(instructions=list(disassemble(cubin))).functions()
 
 
 def _ptx_lines(ptx: str) -> Iterator[int | None]:
@@ -108,7 +113,7 @@ def _listing(source: Source, architecture: int, values: Values, chosen: dict[str
         found = disassemble(built.cubin)
         instructions = [one if source.kind == "cu" else one._replace(line=None) for one in found]
     except UserError as error:
-        return replace(listing, no_sass=str(error))
+        return replace(listing, no_sass=str(error), tools_missing=isinstance(error, ToolsMissing))
     return replace(listing, instructions=instructions)
 
 
@@ -123,4 +128,6 @@ def listing_of(source: Source, architecture: int, values: Values, chosen: dict[s
     except SyntaxError as error:
         return CodeListing(architecture, [Fault(error.lineno, error.msg)])
     except (UserError, ValueError) as error:
-        return CodeListing(architecture, [Fault(None, str(error))])
+        return CodeListing(
+            architecture, [Fault(None, str(error))], tools_missing=isinstance(error, ToolsMissing)
+        )

@@ -52,10 +52,12 @@ _TYPICAL = {  # multiprocessors, and kB of shared memory a block, for compiling 
 
 def survey(device: int) -> LabMachine:
     found = driver.gpu(device)
+    cuda_major = int(found.driver_cuda.partition(".")[0]) if found else None
     if reason := driver.unavailable_reason() or (None if found else f"There is no CUDA device {device}."):
-        return LabMachine(cpu_info(), None, reason)
+        return LabMachine(cpu_info(), None, reason, cuda_major)
     assert found
-    return LabMachine(found.name, 10 * found.compute_capability[0] + found.compute_capability[1], None)
+    major, minor = found.compute_capability
+    return LabMachine(found.name, 10 * major + minor, None, cuda_major)
 
 
 @functools.cache
@@ -255,6 +257,20 @@ def _inspect(experiment: LabRun, architecture: int | None) -> CodeListing:
     return listing_of(source, architecture, {**size, **values}, chosen)
 
 
+def _assemble(experiment: LabRun) -> CodeListing:
+    """A CPU kernel's code depends on its arguments' types and not on their sizes, so the first size does."""
+    source, study = experiment.sources[0], StudyCases(experiment.study, experiment.data)
+    size = study.sizes(experiment.sizes)[0]
+    study.case(size)  # If this fails, the fault is the study's.
+    open_device(False, experiment.device)  # It sets Numba's threads, so it comes before the import.
+    from .assembly import assembly_of
+
+    try:
+        return assembly_of(source, study.case(size, source.launch_spec.word("format")), size)
+    except (Exception, SystemExit) as error:
+        return CodeListing(faults=[scripts.fault_of(source, error)])
+
+
 def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
     match arguments:
         case {"task": "survey", "device": device}:
@@ -262,6 +278,9 @@ def lab_job(arguments: dict[str, Any], progress: Progress) -> Iterator[Any]:
         case {"task": "inspect", "experiment": experiment, "architecture": architecture}:
             progress("Compiling", None)
             yield _inspect(*decode(tuple[LabRun, int | None], (experiment, architecture)))
+        case {"task": "assemble", "experiment": experiment}:
+            progress("Compiling", None)
+            yield _assemble(decode(LabRun, experiment))
         case {"task": "run", "experiment": experiment, "done": done}:
             run = _Run(decode(LabRun, experiment), progress)
             yield from run.measure(decode(list[Outcome[LabResult]], done))

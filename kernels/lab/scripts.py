@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import tempfile
 import traceback
@@ -12,12 +13,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ...core.lab.listing import Fault
 from ...core.lab.sources import Source
 from ...core.system import paths
 from ...core.system.disk_cache import DiskCache
 from ...core.system.errors import UserError, explain
 
 _NUMBA_DIGESTS = DiskCache("lab-digests", most_entries=1024)  # Numba does not check the files that it loads.
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _loaded: list[Path] = []
 
 
@@ -84,12 +87,36 @@ def bound(
     return functools.partial(function, *arguments, **named)
 
 
-def blame(source: Source, error: BaseException) -> str:
-    """What went wrong, at the last line of `source` that it passed through."""
+def fault_of(source: Source, error: BaseException) -> Fault:
+    """What went wrong, at the line that Numba blames, or else the last of `source` that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if _module_name(source) in frame.filename]
     words = explain(error) if isinstance(error, Exception) else f"It called exit({error})."
+    words = _TERMINAL_CODE.sub("", words)
     if isinstance(error, SyntaxError):
         lines, words = [error.lineno], error.msg
-    words = " ".join(words.split())[:600]
-    return f"{source.filename}:{lines[-1]}: {words}" if lines else words
+    elif type(error).__module__.startswith("numba."):
+        # Numba names the innermost place first.
+        named = re.search(rf'{_module_name(source)}\.py(?:", line | \()(\d+)', words)
+        place = getattr(error, "loc", None)
+        if named:
+            lines.append(int(named[1]))
+        elif place and _module_name(source) in place.filename:
+            lines.append(place.line)
+        words = _numba_cause(words.partition(": ")[2])
+    return Fault(lines[-1] if lines else None, " ".join(words.split())[:600])
+
+
+def _numba_cause(message: str) -> str:
+    """The sentence that matters, out of a report that can list dozens of overloads."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    lines = [line for line in lines if not line.startswith("Failed in ")] or [message]
+    specific = re.search(r"raised a specific error:\s*\w+: (?!Failed in )(.*)", message)
+    if call := next((line.removeprefix(">>> ") for line in lines if line.startswith(">>> ")), None):
+        return f"Numba cannot compile {call}" + (f": {specific[1]}" if specific else " for these types.")
+    return f"Numba cannot compile this: {lines[0]}"
+
+
+def blame(source: Source, error: BaseException) -> str:
+    fault = fault_of(source, error)
+    return fault.within(source.filename) if fault.line else fault.words

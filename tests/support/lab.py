@@ -4,7 +4,7 @@ import json
 import textwrap
 from dataclasses import replace
 
-from llamascope.core.lab import experiment
+from llamascope.core.lab import experiment, history
 from llamascope.core.lab.experiment import LabRun
 from llamascope.core.lab.sources import Source
 from llamascope.core.lab.studies import open_study
@@ -47,3 +47,9 @@ def in_child(*arguments, **more):
 def listing(study, source, size, architecture=None):
     (found,) = job(task="inspect", experiment=wanted(study, [source], [size]), architecture=architecture)
     return found
+
+
+def lab_run(sources, rows, sizes=("4x4",), mode="run"):
+    """A matvec run with made-up rows, which is not stored."""
+    run = history.begin(wanted("matvec", sources, sizes, mode=mode), None)
+    return replace(run, document=replace(run.document, rows=rows))

@@ -10,9 +10,11 @@ import pytest
 
 from llamascope.core.lab import storage
 from llamascope.core.lab.studies import FOLDER
+from llamascope.core.results.store import Store
 from llamascope.core.system import paths
 from support.data import data_file, oracle
 from support.lab import GOOD
+from support.results import record
 
 
 @pytest.fixture
@@ -25,8 +27,17 @@ def test_the_users_kernel_runs_beside_the_ladder_under_its_stem(cli, mine, tmp_p
     (wrong := tmp_path / "wrong.py").write_text(GOOD.replace("@ x", "@ -x"))
     rows = cli.json("lab", "matvec", "--kernel", mine, "--kernel", wrong, "--size", "64x48", "--json")
     found = {row["variant"]: row for row in rows}
-    assert list(found) == ["scalar", "simd", "simd-threads", "blas", "my kernel", "wrong"]
-    assert [(row["size"], row["correct"]) for row in rows] == [("64×48", True)] * 5 + [("64×48", False)]
+    assert list(found) == [
+        "scalar",
+        "simd",
+        "simd-threads",
+        "blas",
+        "tuned",
+        "tuned-threads",
+        "my kernel",
+        "wrong",
+    ]
+    assert [(row["size"], row["correct"]) for row in rows] == [("64×48", True)] * 7 + [("64×48", False)]
     assert found["my kernel"]["speedup"] == pytest.approx(found["blas"]["us"] / found["my kernel"]["us"])
     assert found["wrong"]["us"] is found["wrong"]["speedup"] is None
 
@@ -133,3 +144,34 @@ def test_watch_runs_again_on_each_save_and_outlives_a_broken_one(mine):
 )
 def test_a_mistake_gets_one_message(cli, arguments, cause):
     assert cause in cli.refusal("lab", *arguments.split())
+
+
+def test_a_run_is_stored_shown_exported_only_by_name_and_deleted(cli, mine, tmp_path):
+    bench = Store().keep("bench", [record()])
+    rows = cli.json("lab", "matvec", "--kernel", mine, "--variant", "blas", "--size", "8x8", "--json")
+    latest = cli.json("runs", "list", "--json")[0]
+    assert (latest["kind"], latest["models"], latest["backends"]) == ("lab", ["matvec"], ["blas", mine.stem])
+    run_id = latest["id"]
+    assert "| my kernel | 8×8" in cli.output("runs", "show", run_id)
+
+    cli.output("runs", "export", path := tmp_path / "out.json", run_id)
+    of_run = {"run_uid": latest["uid"], "run_name": "", "run_command": ""}
+    assert json.loads(path.read_text("utf-8")) == [row | of_run for row in rows]
+    assert "out.json" in cli.refusal("runs", "import", path)
+    cli.output("runs", "export", path)
+    assert [row["backend"] for row in json.loads(path.read_text("utf-8"))] == [record().backend]
+    assert "different columns" in cli.refusal("runs", "export", path, bench, run_id)
+    assert f"runs show {run_id}" in cli.refusal("runs", "compare", bench, run_id)
+    cli.output("runs", "delete", run_id)
+    assert [run["id"] for run in cli.json("runs", "list", "--json")] == [bench]
+
+
+def test_a_store_that_cannot_be_written_costs_no_results(cli, mine):
+    Store().path.write_bytes(b"not a database" * 500)
+    (row,) = cli.json("lab", "matvec", "--kernel", mine, "--variant", mine.stem, "--size", "8x8", "--json")
+    assert row["correct"]
+
+
+def test_a_cpu_kernels_assembly_is_printed_and_a_gpu_kernels_is_refused(cli):
+    assert cli.output("lab", "matvec", "--variant", "scalar", "--show", "asm").startswith("kernel:\n    ")
+    assert "for a CPU kernel" in cli.refusal("lab", "matvec", "--variant", "float4", "--show", "asm")

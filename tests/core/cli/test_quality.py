@@ -54,3 +54,9 @@ def test_a_text_that_cannot_be_scored_is_refused(cli, tmp_path, data, cause):
 
 def test_another_model_is_no_reference(cli):
     assert "different tokens" in cli.refusal("quality", stories.checkpoint(), "--reference", "shape:15M")
+
+
+def test_results_are_stored_and_shown_again(cli):
+    printed = cli.output("quality", data_file("stories260K.bin"), "--backend", "numpy", "-n", 16)
+    (run,) = cli.json("runs", "list", "--json")
+    assert run["kind"] == "quality" and printed in cli.output("runs", "show", run["id"])

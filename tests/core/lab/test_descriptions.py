@@ -25,6 +25,7 @@ LAUNCH_SPEC = LaunchSpec("""
 // lab: kernel = second
 // lab: block = THREADS
 """)
+from support.lab import lab_run
 
 
 def test_a_launch_spec_is_worked_out_for_a_size():
@@ -141,8 +142,7 @@ def test_speed_ups_are_against_the_first_peer_that_ran_and_a_crossover_must_last
 def test_an_edit_becomes_a_draft_that_is_there_next_time_and_needs_a_new_run():
     study_state = StudyState(study := open_study("matvec"))
     draft = study_state.edit(study.variant("float4"), "one")
-    study_state.begin("run", [draft], True)
-    study_state.note("run", LabResult(draft.name, "4×4", 1.0, True))
+    study_state.begin(lab_run([draft], [LabResult(draft.name, "4×4", 1.0, True)]))
     assert study_state.verdict(draft) is True and study_state.verdict(study_state.edit(draft, "two")) is None
     study_state.edit(study.variant("float4"), "three")
     study_state.save()

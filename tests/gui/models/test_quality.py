@@ -1,8 +1,10 @@
 import shutil
 
 import pytest
+from PySide6.QtWidgets import QMessageBox
 
 from llamascope.core.engine import events
+from llamascope.core.results.store import Store
 from llamascope.gui.bridge import Measuring
 from support.data import data_file
 
@@ -40,3 +42,19 @@ def test_a_text_that_is_not_text_is_refused(user, page, stories):
     user.click(page.measure)
     assert "stories260K.bin holds zero bytes, so it is not plain text" in user.problem()
     assert not user.all(Measuring)
+
+
+def test_results_survive_a_restart_until_they_are_deleted(user, page, launch, monkeypatch):
+    page.tokens.setCurrentIndex(0)
+    user.click(page.measure)
+    user.wait(page.runs.isVisible)
+    measured = list(page.results)
+    user.window.close()
+
+    again = launch()
+    again.window.turn_to(page := again.window.quality)
+    again.wait(lambda: page.results == measured and len(measured) == 3)
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Yes)
+    again.click(page.delete)
+    again.wait(lambda: not page.results)
+    assert Store().document_runs("quality") == [] and not page.runs.isVisible()

@@ -23,8 +23,8 @@ SWEEPS = {
 }
 CPU_SWEEP = "small"
 VARIANTS = ["thread-a-row.cu", "warp-a-row.cu", "float4.cu", "f16.cu", "int8.cu", "cublas.py"]
-CPU_VARIANTS = ["scalar.py", "simd.py", "simd-threads.py", "blas.py"]
-PEERS = ["cublas", "blas"]
+CPU_VARIANTS = ["scalar.py", "simd.py", "simd-threads.py", "blas.py", "tuned.py", "tuned-threads.py"]
+PEERS = ["cublas", "blas", "tuned", "tuned-threads"]
 
 
 def inputs(rng, rows, columns):

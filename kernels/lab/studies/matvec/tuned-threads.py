@@ -1,0 +1,25 @@
+# The same kernel as `tuned`, with its strips split among the cores by prange. The `threads` backend splits
+# them too, but among threads that spin, and so start sooner.
+import numba
+import numpy as np
+
+from llamascope.kernels.cpu.codegen.build import fused_library
+from llamascope.kernels.cpu.codegen.jit import call
+from llamascope.kernels.cpu.codegen.memory import zeros
+from llamascope.kernels.cpu.codegen.strips import STRIP, strip_bytes, strip_count, write_strips
+
+
+@numba.njit(cache=True, parallel=True)
+def each_strip(multiply, strips, x, sums, out):
+    for strip in numba.prange(len(strips)):
+        call(multiply, strips[strip].ctypes.data, len(x), x.ctypes.data, 0, 1, sums[strip].ctypes.data, STRIP)
+    for row in range(len(out)):  # The last strip may have rows to spare.
+        out[row] = sums[row // STRIP, row % STRIP]
+
+
+def prepare(out, weights, x):
+    """Packing is not timed: a backend does it once, as it loads."""
+    strips = zeros((strip_count(len(weights)), strip_bytes("f32", len(x))), np.uint8)
+    write_strips(weights, strips)
+    multiply, sums = fused_library().address("multiply_f32"), zeros((len(strips), STRIP), np.float32)
+    return lambda: each_strip(multiply, strips, x, sums, out)
