@@ -135,7 +135,7 @@ class TourChart(Chart):
         if self.printing:
             return _Type(10, _PRINTED_LETTERS, _MOST_LINES, 1 / (_MOST_LINES + 1))
         row_pixels = max(26, (self.height() - _AROUND_PLOT_PIXELS) / rows)
-        pixels = int(min(14, max(10, min(row_pixels / 6, self.width() / 64))))
+        pixels = int(min(13, max(10, min(row_pixels / 6, self.width() / 64))))
         letters = int(_REASON_SHARE * self.width() / (0.53 * pixels))
         line_pixels = _LEADING * pixels
         return _Type(pixels, letters, int(row_pixels / line_pixels), line_pixels / row_pixels)

@@ -144,10 +144,13 @@ class TourLog:
             _room_left(fastest),
             _largest_step(steps),
         ]
-        if busy := [step.spec.id for step in steps if step.record.busy]:
-            sentences.append(
-                tr("Other programs slowed {backends}, so tour again without them.", backends=", ".join(busy))
+        if busy := sum(bool(step.record.busy) for step in steps):
+            warning = tr(
+                "Other programs slowed {busy} of the {all} steps, so tour again without them.",
+                busy=busy,
+                all=len(steps),
             )
+            sentences.append(warning)
         return " ".join(filter(None, sentences))
 
 

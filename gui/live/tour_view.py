@@ -108,7 +108,7 @@ class TourView(QWidget):
     def _status(self) -> str:
         log = self._log
         if not log.touring:
-            return tr("Your text and the live charts are under Text, as you left them.")
+            return tr("Your text is as you left it. Text and Code bring back the live charts.")
         if not log.visited:
             return tr("The tour starts when the model is open.")
         return tr(
