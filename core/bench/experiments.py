@@ -63,7 +63,7 @@ EXPERIMENTS = {
     "depth": Experiment("Depth", "How much does a long context slow generation?", _depth),
     "classic": Experiment(
         "Size and threads",
-        "What do threads and a GPU buy over a naive loop, at three sizes?",
+        "How do a naive loop, threads and any GPU compare, at three sizes?",
         _classic,
         SIZES,
     ),

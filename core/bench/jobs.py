@@ -17,7 +17,8 @@ def sweep_sizes(
     setups: Sequence[BackendOptions], progress: Progress, models: Sequence[str] = SIZES
 ) -> Generator[Record, None, None]:
     """A short decode test of each of `models` on each of `setups`."""
-    return isolation.sweep(Plan(models, setups, [Work(n_gen=128)], repetitions=3, budget_s=0.25), progress)
+    plan = Plan(models=models, setups=setups, works=[Work(n_gen=128)], repetitions=3, budget_s=0.25)
+    return isolation.sweep(plan, progress)
 
 
 def sweep_quality(plan: QualityPlan, progress: Progress) -> Generator[Quality, None, None]:

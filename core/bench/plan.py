@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from ..backend.options import BackendOptions
@@ -43,6 +43,7 @@ class Plan:
     models: Sequence[str]
     setups: Sequence[BackendOptions]  # settled, but for an `auto` that depends on the model
     works: Sequence[Work]
+    _: KW_ONLY
     repetitions: int = 5
     budget_s: float | None = None  # a slow backend gets fewer tokens, to keep a repetition this short
     llama_bench: str | None = None  # the program, for setups that name it as their backend

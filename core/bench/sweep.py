@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from ..backend.options import BackendOptions, Tunables
 from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, BackendRegistry
@@ -21,6 +21,7 @@ BUDGET_S = 0.2  # for a repetition, in the window and in experiments
 @dataclass(frozen=True)
 class Sweep:
     models: Sequence[str]
+    _: KW_ONLY
     backends: Sequence[str] = (AUTO,)
     precisions: Sequence[str] = (BackendOptions.precision,)
     threads: Sequence[int] = ()  # empty means one thread for each usable core

@@ -6,8 +6,8 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QComboBox, QGridLayout, QSizePolicy, QWidget
 
 from ...core.results.selection import Selection
-from ..charts.gallery import CHARTS
 from ..charts.bars import Speeds
+from ..charts.gallery import CHARTS
 from ..charts.results import ResultChart
 from ..language import tr
 from ..widgets.basics import button, choice, column, holding, row

@@ -7,12 +7,14 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QDesktopServices, QResizeEvent
 
 from ...core.results.exports import Result
-from ...core.results.findings import findings
+from ...core.results.findings import caveats, findings
 from ..job import Job, JobThreads
 from ..language import tr
 from ..widgets.basics import Card, Elided, button, column, label, row
+from .form import scrolling
 
 _TALL_WINDOW = 900  # pixels
+_MOST_OF_WINDOW = 0.3  # of its height; more sentences scroll
 
 
 class Findings(Card):
@@ -21,6 +23,8 @@ class Findings(Card):
         self._working_out = Job(threads)
         self.heading, self.words = Elided("heading"), label(wrap=True)
         self.words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.words.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._scroller = scrolling(self.words)
         self.more = button("", "quiet", checkable=True)
         self.cancel = button(tr("Cancel"), tip=tr("Stop measuring. The finished results are kept."))
         self.save = button(
@@ -28,11 +32,11 @@ class Findings(Card):
         )
         self.open = button(tr("Open report"), tip=tr("Show the saved report in your browser"))
         self._sentences: list[str] = []
-        self._doubtful = False  # then the last sentence says why, and is never folded away
+        self._doubts: list[str] = []  # those of the sentences that are never folded away
         self._results: Sequence[Result] = ()
         self._page: Path | None = None
         layout = column(
-            row(self.heading, self.more, self.open, self.cancel, self.save), self.words, spacing=3
+            row(self.heading, self.more, self.open, self.cancel, self.save), self._scroller, spacing=3
         )
         layout.setContentsMargins(12, 7, 8, 9)
         self.setLayout(layout)
@@ -49,9 +53,9 @@ class Findings(Card):
         if not results:
             words = tr("Click a question on the left. The answer appears here, with its charts below.")
             return self._show(tr("Which setup is faster, and by how much?"), [words])
-        doubtful = any(record.error or record.disturbances for record, _ in results)
+        doubts = list(caveats([record for record, _ in results]))
         self._working_out.call(
-            lambda progress: findings(results), lambda sentences: self._show(title, sentences, doubtful)
+            lambda progress: findings(results), lambda sentences: self._show(title, sentences, doubts)
         )
 
     def show_progress(self, title: str, done: int, total: int) -> None:
@@ -72,20 +76,22 @@ class Findings(Card):
     def _open(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._page)))
 
-    def _show(self, heading: str, sentences: list[str], doubtful: bool = False) -> None:
+    def _show(self, heading: str, sentences: list[str], doubts: Sequence[str] = ()) -> None:
         self.heading.setText(heading)
-        self._sentences, self._doubtful = sentences, doubtful
+        self._sentences, self._doubts = [one for one in sentences if one not in doubts], list(doubts)
         self._write()
 
     def _write(self) -> None:
         """The first few sentences, or all on request, so that the charts keep their room."""
-        every, unfolded = self._sentences, self.more.isChecked()
-        count = 5 if self.window().height() >= _TALL_WINDOW else 3
-        few = every[:count] + every[count:][-1:] * self._doubtful
-        self.words.setText("\n".join(every if unfolded else few))
-        others = len(every) - len(few)
+        unfolded, height = self.more.isChecked(), self.window().height()
+        few = 5 if height >= _TALL_WINDOW else 2
+        lines = [*self._sentences[: None if unfolded else few], *filter(None, [" ".join(self._doubts)])]
+        self.words.setText("\n".join(f"•  {line}" if len(lines) > 1 else line for line in lines))
+        others = len(self._sentences) - few
         self.more.setText(tr("Show fewer") if unfolded else tr("Show {count} more", count=others))
         self.more.setVisible(others > 0)
+        needed = self.words.heightForWidth(self._scroller.width())
+        self._scroller.setFixedHeight(min(needed, round(_MOST_OF_WINDOW * height)))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._write()

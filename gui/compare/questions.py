@@ -14,7 +14,7 @@ from ...core.bench.sweep import Sweep
 from ...core.formats.shapes import PREFIX
 from ..language import tr
 from ..widgets import files
-from ..widgets.basics import Elided, as_tooltip, column, label
+from ..widgets.basics import Elided, as_tooltip, column, label, row
 from .planner import Planner
 
 REPORT = "classic"  # the experiment that makes a whole report
@@ -33,8 +33,12 @@ class Question(QPushButton):
     def __init__(self, question: str) -> None:
         super().__init__(autoDefault=False)
         self.subject, self.cost = Elided("small"), label("", "small")
-        layout = column(label(question, "title", wrap=True), self.subject, self.cost, spacing=1)
-        layout.setContentsMargins(11, 8, 11, 8)
+        action = label(tr("Measure ›"), "title")
+        action.setStyleSheet("QLabel:enabled { color: palette(link); }")
+        layout = column(
+            label(question, "title", wrap=True), self.subject, row(self.cost, None, action), spacing=2
+        )
+        layout.setContentsMargins(11, 9, 11, 9)
         self.setLayout(layout)
         self._layout = layout
         self.setAccessibleName(question)

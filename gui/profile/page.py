@@ -84,8 +84,8 @@ class ProfilePage(QWidget):
     def _lay_out(self) -> None:
         self.length.setCurrentIndex(1)
         controls = row(self.shown, label(tr("beside"), "muted"), self.beside, self.trace, spacing=6)
-        controls.setStretch(0, 3)
-        controls.setStretch(2, 2)
+        controls.setStretch(0, 1)
+        controls.setStretch(2, 1)
         controls.addSpacing(18)
         controls.addLayout(row(self.host, self.length, self.again, self.measure, spacing=6))
         head = column(controls, column(self.sentence, self.overview, spacing=2))

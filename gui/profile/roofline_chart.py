@@ -102,8 +102,9 @@ class RooflineChart(ProfileChart):
             spot = self.plot.spot(point.intensity, point.gflop_s)
             return math.hypot((spot.x() - x) * across, (spot.y() - y) * up)
 
-        nearest = min(_points(profile) if profile else (), key=pixels_away, default=None)
-        if profile and nearest and nearest.name != _WHOLE and pixels_away(nearest) <= _REACH_PIXELS:
+        kernels = [point for point in _points(profile) if point.name != _WHOLE] if profile else []
+        nearest = min(kernels, key=pixels_away, default=None)
+        if profile and nearest and pixels_away(nearest) <= _REACH_PIXELS:
             self.stage_picked.emit(main_stage(nearest.name), profile.record.backend)
 
     def draw(self) -> None:

@@ -227,6 +227,9 @@ class TimelineChart(ProfileChart):
                 self.plot.line([x.low, x.high], [between, between], colours.muted, 1)
             self.plot.hint_with(lambda: ((one.box, _describe(one.span)) for one in reversed(blocks)))
 
+    def hardware(self) -> str:
+        return "; ".join(dict.fromkeys(track.profile.record.machine for track in self.tracks()))
+
     def rows(self) -> Iterator[CsvRow]:
         for track in self.tracks():
             for span in track.timeline.spans:

@@ -1,7 +1,7 @@
 """Chooses the machine that a measurement runs on."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QInputDialog
+from PySide6.QtWidgets import QComboBox, QInputDialog, QStyledItemDelegate
 
 from ...core.system.errors import UserError
 from ...core.system.settings import Settings
@@ -11,6 +11,7 @@ from ..language import tr
 from .basics import as_tooltip
 
 _MOST = 8
+_LIST_MARGIN_PIXELS = 24
 
 
 class HostPicker(QComboBox):
@@ -26,6 +27,9 @@ class HostPicker(QComboBox):
             as_tooltip(tr("Where to measure. Another machine is reached with ssh and your own keys."))
         )
         self.setMaximumWidth(220)
+        # As a menu, its list is given less room than its items take, so it is made a plain list.
+        self.setStyleSheet("QComboBox { combobox-popup: 0; }")
+        self.setItemDelegate(QStyledItemDelegate(self))
         self.activated.connect(self._activated)
         self._list()
 
@@ -39,6 +43,8 @@ class HostPicker(QComboBox):
 
     def showPopup(self) -> None:
         self._list()
+        view = self.view()  # Qt makes the list only as wide as the box, whatever it holds.
+        view.setMinimumWidth(view.sizeHintForColumn(0) + _LIST_MARGIN_PIXELS)
         super().showPopup()
 
     def _activated(self, index: int) -> None:

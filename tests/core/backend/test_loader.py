@@ -128,7 +128,7 @@ def with_gpu(memory_bytes):
 
 def swept(registry, backend, depths):
     sweep = Sweep(
-        ["shape:15M"], [backend], threads=[2], prompts=[], lengths=[2], depths=depths, repetitions=1
+        ["shape:15M"], backends=[backend], threads=[2], prompts=[], lengths=[2], depths=depths, repetitions=1
     )
     news = bench(registry, sweep.plan(registry, survey(registry, quiet)), quiet)
     records = {one.cell: one.result for one in news if isinstance(one, Outcome)}

@@ -73,7 +73,7 @@ def test_a_cell_that_crashes_or_hangs_is_marked_and_the_sweep_goes_on(monkeypatc
         [stories.checkpoint()] + ["shape:15M"] * ("spoiled" in fault),
         [BackendOptions(id) for id in "abc"],
         [Work(n_gen=2)],
-        3,
+        repetitions=3,
     )
     fractions = []
     records = list(isolation.sweep(plan, lambda message, fraction: fractions.append(fraction or 0)))
@@ -95,7 +95,7 @@ def finished(plan, registry=REGISTRY):
 def test_a_model_that_does_not_fit_is_marked_with_the_figures(monkeypatch):
     monkeypatch.setattr(type(REGISTRY), "total_bytes", lambda *_: 10**9)
     too_big, small = finished(
-        Plan(["shape:7B", stories.checkpoint()], [BackendOptions("numpy")], [Work(n_gen=2)], 1)
+        Plan(["shape:7B", stories.checkpoint()], [BackendOptions("numpy")], [Work(n_gen=2)], repetitions=1)
     )
     assert "needs 27 GB" in too_big.error
     assert small.avg_ts > 0
@@ -106,7 +106,7 @@ def test_the_budget_cuts_a_slow_test_and_leaves_its_depth():
         [stories.checkpoint()],
         [BackendOptions("numpy")],
         [Work(n_gen=128, n_depth=300), Work(n_prompt=64)],
-        2,
+        repetitions=2,
     )
     cut = finished(replace(plan, budget_s=1e-6))
     assert [(one.test, one.asked_test) for one in cut] == [("tg2 @ d300", "tg128 @ d300"), ("pp2", "pp64")]
@@ -141,7 +141,7 @@ def test_killing_the_program_loses_no_finished_cell_and_leaves_no_child():
 
 
 def test_the_estimate_follows_earlier_results_and_the_budget():
-    plan, sizes = Plan(["m"], [BackendOptions("cpu")], [Work(n_gen=100)], 10), {"m": 15_000_000}
+    plan, sizes = Plan(["m"], [BackendOptions("cpu")], [Work(n_gen=100)], repetitions=10), {"m": 15_000_000}
     at_one_a_second = [record([1, 1])]
     assert 1000 <= estimate_s(REGISTRY, plan, sizes, at_one_a_second) <= 1400
     assert 50 <= estimate_s(REGISTRY, replace(plan, budget_s=5), sizes, at_one_a_second) <= 75
@@ -155,5 +155,5 @@ def test_experiments_suit_the_machine_and_the_model():
     assert EXPERIMENTS["depth"].sweep(["m"], box, 256).depths == [0, 16, 32, 64, 128]
     assert EXPERIMENTS["precision"].sweep(["m"], box, None).backends == ("auto",)
     assert {"cpu-naive", "cuda-naive", "cuda"} < set(EXPERIMENTS["size"].sweep(["m"], box, None).backends)
-    setups = Sweep(["m"], ["auto", "cpu", "threads"]).plan(REGISTRY, box).setups
+    setups = Sweep(["m"], backends=["auto", "cpu", "threads"]).plan(REGISTRY, box).setups
     assert [(one.backend, one.threads) for one in setups] == [("auto", 12), ("cpu", 1), ("threads", 12)]

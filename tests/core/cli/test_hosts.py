@@ -100,7 +100,9 @@ def test_a_sweep_runs_there_is_stored_here_and_no_shell_reads_its_paths(box, cli
 
 
 def two_models():
-    return Plan([stories.checkpoint(), "shape:110M"], [BackendOptions("numpy")], [Work(n_gen=64)], 3)
+    return Plan(
+        [stories.checkpoint(), "shape:110M"], [BackendOptions("numpy")], [Work(n_gen=64)], repetitions=3
+    )
 
 
 def test_a_lost_connection_keeps_what_finished(box):

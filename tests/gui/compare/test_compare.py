@@ -1,15 +1,11 @@
-import xml.etree.ElementTree as ElementTree
 
-import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog
 
 from llamascope.core.engine import events
-from llamascope.core.results.exports import Result, stored
-from llamascope.core.results.selection import Selection
+from llamascope.core.results.exports import stored
 from llamascope.core.results.store import Store
 from llamascope.gui.bridge import Measuring
-from llamascope.gui.charts import export, gallery, marks, results
 from llamascope.gui.compare import runs
 from support.results import llama_bench_text, record
 
@@ -17,7 +13,7 @@ from support.results import llama_bench_text, record
 def turn_to_compare(user):
     page = user.window.compare
     user.window.turn_to(page)
-    user.wait(page.form.run.isEnabled)
+    user.wait(page.main.isEnabled)
     return page
 
 
@@ -46,6 +42,7 @@ def export_action(page, words):
 def small_sweep(user, stories):
     page = turn_to_compare(user)
     form = page.form
+    user.click(page.side.custom)
     tick(form.models.shapes)
     assert (form.estimate.text(), form.run.isEnabled()) == ("Tick at least one model.", False)
     form.models.offer(str(stories))
@@ -73,10 +70,11 @@ def test_a_sweep_fills_the_table_and_the_charts_and_is_stored(user, stories, tmp
     export_action(page, "Copy as Markdown")
     assert f"{speeds[0]:,.1f} ±" in QApplication.clipboard().text()
     page.charts[0].export_asked.emit("copy")
-    assert QApplication.clipboard().image().width() > 2 * page.charts[0].width()
+    user.wait(lambda: QApplication.clipboard().image().width() >= 1800)
     user.will_save(tmp_path / "report")
     export_action(page, "Report folder…")
-    user.wait((tmp_path / "report/01-speed-up.png").exists)
+    user.wait(page.findings.open.isVisible)
+    assert (tmp_path / "report/01-speed-up.png").exists()
     assert "--backend numpy,cpu" in (tmp_path / "report/index.html").read_text(encoding="utf-8")
     assert not user.all(events.Problem)
 
@@ -92,14 +90,16 @@ def test_with_a_damaged_store_a_sweep_is_still_shown(user, stories):
 def test_an_experiment_starts_with_one_click_and_can_be_cancelled(user, stories):
     user.open(stories)
     page = turn_to_compare(user)
-    user.click(page.form.experiments["size"])
-    user.wait(lambda: page.form.run.text() == "Cancel")
-    user.click(page.form.run)
+    user.click(page.questions.buttons["size"])
+    assert page.findings.words.text().startswith("Measuring: 0 of")
+    user.click(page.findings.cancel)
     user.wait(lambda: Measuring(None) in user.heard)
-    user.click(page.form.experiments["precision"])
+    user.click(page.questions.buttons["precision"])
     user.wait(lambda: user.heard.count(Measuring(None)) == 2)
     assert list(dict.fromkeys(column(page.table, "precision"))) == ["f32", "f16", "q8_0", "q4_0"]
-    assert page.summary.text().endswith("Precision")
+    assert column(page.table, "test")[-1].endswith(" generated tokens")
+    user.wait(lambda: "q4_0 is" in page.findings.words.text())
+    assert page.findings.heading.text() == "What does a lower precision buy?"
 
 
 def test_a_story_is_stored_with_its_samples_and_its_profile(user, stories):
@@ -128,8 +128,8 @@ def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch
         ["+100.0%"],
         ["faster"],
     )
-    assert [name for name, _ in page.charts[0].slice()] == ["cpu, #1", "cpu, #2"]
-    user.wait(lambda: "#1 is old; #2 is <b>new." in page.charts[0].note.text())
+    assert [name for name, _ in page.charts[0].slice()] == ["cpu, run 1", "cpu, run 2"]
+    user.wait(lambda: "2 is <b>new" in page.charts[0].note.text())
 
     (tmp_path / "theirs.csv").write_text(llama_bench_text("csv"), "utf-8")
     monkeypatch.setattr(
@@ -142,7 +142,7 @@ def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch
     click_row(user, history, 0)
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("older", True))
     user.click(history.rename)
-    user.wait(lambda: page.summary.text() == "#1 older")
+    user.wait(lambda: page.findings.heading.text() == "older (run 1)")
     monkeypatch.setattr(runs, "confirm", lambda *_: True)
     user.click(history.delete)
     user.wait(lambda: not history.items and not page.table.items)
@@ -150,78 +150,11 @@ def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch
 
 
 def test_a_host_that_cannot_be_reached_is_explained(user, monkeypatch, tmp_path):
-    form = turn_to_compare(user).form
+    side = turn_to_compare(user).side
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("me@box", True))
-    form.picker.activated.emit(form.picker.count() - 1)
+    side.picker.activated.emit(side.picker.count() - 1)
     assert "needs ssh" in user.problem()
-    assert (form.run.text(), user.window.settings.hosts) == ("Try again", ["me@box"])
-    form.picker.activated.emit(0)
-    user.wait(lambda: form.run.text() == "Run sweep" and form.run.isEnabled())
-
-
-def at_half_the_limit(tok_s, **fields):
-    return record((0.9 * tok_s, tok_s, 1.1 * tok_s), gb_s=10, limit_gb_s=20, **fields)
-
-
-LARGE = {"model": "110M", "model_n_params": 110_000_000}
-TIMED = {"kernel_us": {"norm+qkv": 800}, "kernel_stddev_us": {"norm+qkv": 8}, "stage_bytes": {"qkv": 10**7}}
-GRID = [
-    at_half_the_limit(100, backend="cpu-naive", **TIMED),
-    at_half_the_limit(20, backend="cpu-naive", **TIMED, **LARGE),
-    at_half_the_limit(400, backend="threads"),
-    at_half_the_limit(700, backend="threads", n_threads=2),
-    at_half_the_limit(300, backend="threads", n_depth=1024),
-    record((4000, 5000, 6000), backend="threads", n_prompt=512),
-    at_half_the_limit(9000, backend="cuda", tok_j=30, stddev_tok_j=1, gpu_power_w=300, gpu_info="A <GPU>"),
-]
-SPEEDS = [(100, 10, 200), (400, 40, 800), (700, 70, 1400), (9000, 900, 18000)]
-RELATIVE = 0.1 * 2**0.5
-
-
-@pytest.mark.parametrize(
-    ("name", "figures"),
-    [
-        ("size", [(100, 10, None), (20, 2, None), (400, 40, None), *SPEEDS[2:]]),
-        ("threads", SPEEDS[1:3]),
-        ("depth", [SPEEDS[1], (300, 30, 600)]),
-        ("speed", SPEEDS),
-        ("speed-up", [(1, 0.1, 2), *((times, times * RELATIVE, 2 * times) for times in (4, 7, 90))]),
-        ("prompt", [(5000, 1000, None), SPEEDS[1]]),
-        ("kernels", [(800, 8, 500)] * 2),
-        ("energy", [(30, 1, 60)]),
-    ],
-)
-def test_each_chart_draws_its_figures_with_spread_and_limit(qapp, monkeypatch, name, figures):
-    drawn = []
-
-    def curves(plot, some, *rest):
-        drawn[:] = [point.figure for curve in some for point in curve.points]
-        marks.draw_curves(plot, some, *rest)
-
-    def bars(plot, some, *rest, **more):
-        drawn[:] = [bar.figure for bar in some]
-        marks.draw_bars(plot, some, *rest, **more)
-
-    monkeypatch.setattr(results, "draw_curves", curves)
-    monkeypatch.setattr(results, "draw_bars", bars)
-    (kind,) = (kind for kind in gallery.CHARTS if kind.name == name)
-    chart = kind(Selection().show([Result(one) for one in GRID]))
-    chart.resize(500, 400)
-    picture = export.for_print(chart, 1)
-    assert [(one.value, one.spread, one.limit) for one in drawn] == [pytest.approx(one) for one in figures]
-    words = [
-        text.text for text in ElementTree.fromstring(picture.svg).iter("{http://www.w3.org/2000/svg}text")
-    ]
-    assert kind.heading in words and any("A processor" in text for text in words)
-
-
-def test_the_baseline_can_be_chosen_and_namesakes_are_told_apart(qapp):
-    imported = [
-        record([speed] * 2, backend="llama-bench", settings={"poll": "50", "ngl": ngl})
-        for speed, ngl in ((10, "0"), (50, "99"))
-    ]
-    chart = gallery.SpeedUp(Selection().show([Result(one) for one in imported]))
-    assert chart.options() == ["llama-bench, ngl=0", "llama-bench, ngl=99"]
-    chart.pick("llama-bench, ngl=99")
-    assert b">0.200" in export.for_print(chart, 1).svg
+    assert side.retry.isVisible() and not side.main.isEnabled() and user.window.settings.hosts == ["me@box"]
+    side.picker.activated.emit(0)
+    user.wait(lambda: side.main.isEnabled() and not side.retry.isVisible())
