@@ -110,6 +110,15 @@ def language_of(triple: str) -> str:
     return "arm" if triple.startswith(("aarch64", "arm")) else "x86"
 
 
+def unmangled(symbol: str) -> str:
+    """A function's name in Python. Numba's is a C++ path, in which each word follows its length."""
+    word, rest = symbol, symbol.partition("_ZN")[2]
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        word, rest = rest[length.end() : end], rest[end:]
+    return word
+
+
 def assembly_functions(assembly: str, language: str) -> dict[str, list[str]]:
     """The labels and instructions of each function in LLVM's output, without directives, data or comments."""
     functions: dict[str, list[str]] = {}

@@ -14,10 +14,11 @@ from ...core.backend.spec import BackendSpec
 from ...core.engine import events
 from ...core.lab.backend_code import CodeRequest
 from ...core.model.stages import main_stage
-from ...core.system import figures
+from ...core.system import figures, pip
 from .. import theme
 from ..bridge import BackendsChanged, Bridge, Measuring
 from ..job import Job
+from ..lab.install import InstallButton
 from ..language import tr
 from ..widgets.basics import Elided, as_caption, as_tooltip, button, choice, column, label, row, tab_bar
 from ..widgets.listing import Listing, Note
@@ -45,7 +46,8 @@ class CodeView(QWidget):
         self._reasons: Mapping[str, str | None] = {}
         self._layout, self._reading, self._stale = SourceLayout(), Job(bridge.threads), True
 
-        self.title, self.gain, self.key = Elided("heading"), label(role="title", wrap=True), Elided("small")
+        self.title, self.gain = Elided("heading"), label(role="title", wrap=True)
+        self.key, self.install = label(role="small", wrap=True), InstallButton(bridge)
         self.idea, self.caveat = label(wrap=True), label(role="muted", wrap=True)
         self.fold = button(tr("Hide text"), "quiet", tr("Give the code more room, or bring the text back"))
         self.back = button("", "quiet", tr("Show the code of the backend that is selected"))
@@ -74,11 +76,14 @@ class CodeView(QWidget):
             self._stack.addWidget(listing)
         tools = row(self.tabs, self.parts, self.lab)
         tools.setStretch(1, 1)
+        foot = row(self.key, self.back)
+        foot.setStretch(0, 1)
         words = row(self.title, self.fold), self.gain, self.idea, self.caveat
-        layout = column(*words, tools, self._stack, row(self.key, self.back), spacing=4)
+        layout = column(*words, tools, self._stack, self.install, foot, spacing=4)
         layout.setStretchFactor(self._stack, 1)
         self.setLayout(layout)
         self.back.hide()
+        self.install.hide()
 
     @property
     def backend_id(self) -> str:
@@ -242,8 +247,6 @@ class CodeView(QWidget):
         part = self.part
         if part is None:
             self.machine.explain(self.source.empty)
-        elif any(symbol.text is not None for symbol in part.symbols):
-            self.machine.explain(tr("Your kernel's machine code is in the Lab. Press Open in Lab."))
         elif not part.compiled:
             others = [one.title for one in self._layout.parts if one.compiled]
             words = tr(
@@ -254,11 +257,11 @@ class CodeView(QWidget):
         elif self._bridge.measuring:
             self.machine.explain(tr("Waiting for the measurement to end, which a compile would disturb."))
         else:
-            setup = replace(BackendOptions(self.backend_id, self._setup.precision), device=self._setup.device)
+            setup = replace(self._setup, backend=self.backend_id, threads=1, revision=self._spec.revision)
             self.machine.list_code(CodeRequest(setup, self._model, part.compiled), self.stage)
 
     def _show_key(self) -> None:
-        """What the marks in the margin mean."""
+        """Under the listing: what its marks mean, or the way to get a missing compiler."""
         words, code = "", self.machine.code
         if self.tabs.currentIndex() == _MACHINE:
             words = code and tr("V vector, L load, ▏inner loop. For {target}.", target=code.target)
@@ -267,6 +270,8 @@ class CodeView(QWidget):
         elif self._before:
             words = tr("+ marks what is new since {backend}.", backend=self._before.id)
         self.key.setText(words or "")
+        lacks_compiler = pip.install_extra("nvrtc") in self.machine.empty
+        self.install.setVisible(lacks_compiler and self.tabs.currentIndex() == _MACHINE)
 
     def _fold(self) -> None:
         shown = self.idea.isHidden()

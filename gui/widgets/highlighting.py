@@ -59,6 +59,7 @@ def token_ink(token: Any) -> Ink | None:
     return next((ink for start, ink in _TOKEN_INKS.items() if name.startswith(start)), None)
 
 
+@functools.lru_cache(256)
 def source_spans(text: str, kind: str) -> list[list[Span]]:
     """For each line of a source of that `kind`: "py", "cu" or "ptx"."""
     lines: list[list[Span]] = [[]]

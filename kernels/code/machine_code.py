@@ -49,14 +49,6 @@ def cpu_module(source: str) -> Any:
     return llvm.optimised(jit.sources(entries), [entry.__name__ for entry in entries], llvm.host())
 
 
-def _python_name(mangled: str) -> str:
-    """Numba's names are a C++ path, in which each word follows its length. The last is the function's."""
-    rest, word = mangled.partition("_ZN")[2], mangled
-    while length := re.match(r"\d+", rest):
-        word, rest = rest[length.end() :][: int(length[0])], rest[length.end() + int(length[0]) :]
-    return word
-
-
 def _with_callees(functions: Functions, names: list[str]) -> Functions:
     """Those of `names`, and the Python functions that they call and LLVM has not inlined.
 
@@ -66,7 +58,7 @@ def _with_callees(functions: Functions, names: list[str]) -> Functions:
     for name in wanted:
         called = dict.fromkeys(_NUMBA_NAME.findall("\n".join(functions[name])))
         wanted += [one for one in called if one in functions and one not in wanted]
-    plain = functools.partial(_NUMBA_NAME.sub, lambda found: _python_name(found[0]))
+    plain = functools.partial(_NUMBA_NAME.sub, lambda found: instructions.unmangled(found[0]))
     titles = [*names, *map(plain, wanted[len(names) :])]
     return {title: list(map(plain, functions[name])) for title, name in zip(titles, wanted, strict=True)}
 

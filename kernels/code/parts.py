@@ -54,7 +54,12 @@ def _fused_cpu(matvec_kernel: str, *token_loop: Symbol) -> list[CodePart]:
             ("matvec", matvec_kernel),
         ),
         CodePart("The token loop", ["other"], token_loop, "fused.forward:generate"),
-        CodePart("Attention", ["attention"], _fused("attend", "merge"), "fused.forward:attend merge"),
+        CodePart(
+            "Attention, which calls the matmul",
+            ["attention"],
+            _fused("attend", "merge"),
+            "fused.forward:attend merge",
+        ),
         CodePart(
             "RMSNorm",
             ["norm"],

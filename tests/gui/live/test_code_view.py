@@ -13,6 +13,7 @@ from llamascope.gui.live import code_machine
 from llamascope.gui.widgets.highlighting import Span
 from llamascope.gui.widgets.listing import Line, Listing
 from llamascope.kernels.cpu.simple.scalar import multiply_rows
+from llamascope.kernels.lab.build import NO_TOOLS
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.reference.forward import rms_norm
 from llamascope.kernels.registry import REGISTRY
@@ -65,7 +66,7 @@ def test_a_stage_opens_at_its_code_on_every_backend_even_one_that_cannot_run(use
     user.open(stories)
     for spec in REGISTRY.specs:
         view = shown(user, spec.id, "rope+attention")
-        assert view.part.title == "Attention" and spec.idea.title in view.title.text()
+        assert view.part.title.startswith("Attention") and spec.idea.title in view.title.text()
         assert "attend" in in_view(view.source)
         assert ("cannot run here" in view.gain.text()) == bool(spec.unavailable_reason())
     assert "decode(" in new_code(view) and "attend_part(" not in new_code(view)
@@ -92,13 +93,14 @@ def test_the_machine_code_and_the_lab_kernel_are_those_of_the_part_in_view(user,
     assert {line.marks[0].text for line in products} == {"V"}
 
     def refuse(request, progress):
-        raise UserError("There is no compiler.")
+        raise UserError(NO_TOOLS)
 
     monkeypatch.setattr(code_machine, "machine_code", refuse)
     view.show_stage("norm")
-    user.wait(lambda: view.machine.empty == "There is no compiler.")
+    user.wait(lambda: view.machine.empty == NO_TOOLS and view.install.isVisible())
     shown(user, "cpu-naive", "attention")
     assert not view.machine.lines and "Choose “The matmul”" in view.machine.empty
+    assert not view.install.isVisible()
 
     view.tabs.setCurrentIndex(0)
     view.parts.setFocus()
@@ -122,7 +124,7 @@ def test_a_kept_kernel_shows_the_text_that_was_kept(launch, stories):
     assert new_code(view).startswith(kernel.text.rstrip()) and "def forward" not in new_code(view)
     assert "def forward" in view.source.text()
     view.tabs.setCurrentIndex(1)
-    assert "in the Lab" in view.machine.empty
+    user.wait(lambda: "no assembly of its own" in view.machine.empty)
     user.click(view.fold)
     assert not view.idea.isVisible()
     user.click(view.lab)
