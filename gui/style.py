@@ -146,8 +146,6 @@ def sheet(t: Theme) -> str:
         border-color: transparent; border-radius: 4px; padding: 0; font-size: 11px; }}
     QTreeView[role=code]::item {{ padding: 1px 2px; }}
     QTreeView[role=code] QHeaderView::section {{ padding: 3px 2px; font-size: 11px; }}
-    QListView[role=kernels] {{
-        background: {t.card}; border: 1px solid transparent; border-radius: 4px; outline: none; }}
     QListView[role=contents], QTextBrowser {{
         background: {t.card}; border: 1px solid {t.border}; border-radius: 8px; padding: 4px;
         font-size: 13px; outline: none; }}

@@ -25,7 +25,9 @@ def measure(
 ) -> Generator[Record, None, None]:
     """A record for each of the two settled setups, in that order unless one fails."""
     work = Work(n_gen=min(_TOKENS, model.config.context))
-    return isolation.sweep(Plan([model.source], [before, after], [work], _REPETITIONS, _BUDGET_S), progress)
+    return isolation.sweep(
+        Plan([model.source], [before, after], [work], repetitions=_REPETITIONS, budget_s=_BUDGET_S), progress
+    )
 
 
 def gain(records: Iterable[Record]) -> Difference:

@@ -35,6 +35,10 @@ def _of_controls() -> Iterator[tuple[str, str]]:
         (tr("Profile: the token before"), "Alt+Left"),
         (tr("Profile: the token after"), "Alt+Right"),
         (tr("Lab: run this kernel"), "Ctrl+Return"),
+        (tr("Lab: find"), "Ctrl+F"),
+        (tr("Lab: comment or uncomment"), "Ctrl+/"),
+        (tr("Lab: indent"), "Ctrl+]"),
+        (tr("Lab: unindent"), "Ctrl+["),
         (tr("Lab: leave the editor"), "Shift+Tab"),
     ):
         yield words, _native(keys)

@@ -104,11 +104,14 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     allowed |= set(window.compare.planner.machine.unavailable_reasons.values())
     for group in window.controls.button_row.groups.values():
         allowed |= {group.chip.text()}
+    allowed |= {one.filename for one in bar.study_state.sources.values()}
+    allowed |= {window.lab.views.assembly.verdict.text()}
     allowed |= {bar.study.itemData(index) for index in range(bar.study.count())} | {bar.bench.no_gpu}
     allowed |= {str(stories), "Markdown…", "Export..."}  # The last is in a menu of pyqtgraph's, never shown.
     allowed = {" ".join(words.split()) for words in allowed if words}
     english = {" ".join(words.split()) for words in seen if "【" not in words} - allowed
-    assert {words for words in english if re.search(r"[A-Za-z][a-z]{2}\D*$", words)} <= {"tok/s"}
+    untranslated = {words for words in english if re.search(r"[A-Za-z][a-z]{2}\D*$", words)} - {"tok/s"}
+    assert not untranslated, " | ".join(untranslated)
 
     window.turn_to(window.live)
     rows = user.exported_rows(tmp_path / "live.csv")

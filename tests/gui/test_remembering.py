@@ -18,7 +18,7 @@ def test_the_setup_page_and_dividers_come_back(launch, stories):
     user.open(stories)
     first_width, controls, handle = user.live.sizes()[0], user.window.controls, user.live.handle(1)
     user.qtbot.mousePress(handle, Qt.MouseButton.LeftButton, pos=QPoint(4, 50))
-    user.qtbot.mouseMove(handle, QPoint(124, 50))
+    user.qtbot.mouseMove(handle, QPoint(44, 50))
     user.qtbot.mouseRelease(handle, Qt.MouseButton.LeftButton, pos=QPoint(4, 50))
     user.use("threads-condvar")
     controls.threads.setValue(7)
@@ -34,7 +34,7 @@ def test_the_setup_page_and_dividers_come_back(launch, stories):
     setup = again.all(events.Switched)[-1].setup
     assert (setup.precision, setup.threads) == ("bf16", 7)
     again.menu("Live")
-    again.wait(lambda: again.live.sizes()[0] == first_width + 120)
+    again.wait(lambda: again.live.sizes()[0] == first_width + 40)
     again.menu("Reset the layout")
     assert again.live.sizes()[0] == first_width
 
