@@ -11,7 +11,8 @@ COLUMNS = {
     ),
     QT_TR_NOOP("GB/s"): QT_TR_NOOP("The bytes that the work has to read and write, over its time."),
     QT_TR_NOOP("GFLOP/s"): QT_TR_NOOP("Billions of additions and multiplications a second."),
-    QT_TR_NOOP("TFLOPS"): QT_TR_NOOP("Trillions of additions and multiplications a second."),
+    QT_TR_NOOP("Bandwidth"): QT_TR_NOOP("The bytes that the kernel has to read and write, over its time."),
+    QT_TR_NOOP("Arithmetic"): QT_TR_NOOP("Its additions and multiplications, over its time."),
     QT_TR_NOOP("tok/J"): QT_TR_NOOP("Tokens for each joule that the whole GPU draws."),
     QT_TR_NOOP("of limit"): QT_TR_NOOP(
         "The share reached of the rate at which this machine can plainly read the same weights."

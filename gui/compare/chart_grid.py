@@ -25,6 +25,8 @@ class ChartGrid(QWidget):
         }
         self.model, self.test = choice({}, "quiet", tr("The model")), choice({}, "quiet", tr("The test"))
         self.model.setMaximumWidth(210)
+        for box in (self.model, self.test):  # With every chart's button in the row, these give way.
+            box.setMinimumWidth(90)
         self._wanted: list[ResultChart] = []  # by the user, the latest first
         self._unwanted: set[ResultChart] = set()
         self._filled: list[ResultChart] = []
@@ -66,7 +68,6 @@ class ChartGrid(QWidget):
         for value, words in options.items():
             box.addItem(words, value)
         box.setCurrentIndex(box.findData(current))
-        box.setVisible(len(options) > 1)
 
     def _slice(self) -> None:
         self._selection.choose(self.model.currentData(), self.test.currentData())
@@ -96,6 +97,8 @@ class ChartGrid(QWidget):
         shown = [chart for chart in self.charts if chart in chosen]
         rows = -(-len(shown) // across)
         shape = rows, -(-len(shown) // rows)
+        self.model.setVisible(self.model.count() > 1 and any(chart.of_model for chart in shown))
+        self.test.setVisible(self.test.count() > 1)
         for chart, one in self.buttons.items():
             one.setChecked(chart in shown)
         if (shown, shape) == (self.shown, self._shape):

@@ -22,6 +22,7 @@ _TABLES = {"csv": "CSV", "json": "JSON", "md": "Markdown"}
 
 class ExportMenu(QMenu):
     said = Signal(str)
+    reporting = Signal(bool)  # whether a report is being written
     reported = Signal(object)  # the `Path` of a report's page, once it is written
 
     def __init__(self, bridge: Bridge, results: Callable[[], Sequence[Result]], parent: QWidget) -> None:
@@ -56,6 +57,7 @@ class ExportMenu(QMenu):
             yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
             pictures.append(export.for_print(chart, number))
             chart.deleteLater()
+        self.reporting.emit(True)
         Job(self._bridge.threads, self._ended, queued=True).call(
             lambda progress: write_report(folder, results, pictures, QUESTIONS), self._written
         )
@@ -66,6 +68,7 @@ class ExportMenu(QMenu):
         self.reported.emit(page)
 
     def _ended(self, problem: str | None) -> None:
+        self.reporting.emit(False)
         if problem:
             self.said.emit("")
             self._bridge.complain(problem)

@@ -14,7 +14,7 @@ from ..widgets.basics import Card, Elided, button, column, label, row
 from .form import scrolling
 
 _TALL_WINDOW = 900  # pixels
-_MOST_OF_WINDOW = 0.3  # of its height; more sentences scroll
+_MOST_OF_WINDOW = 0.21  # of its height; more sentences scroll
 
 
 class Findings(Card):
@@ -32,7 +32,7 @@ class Findings(Card):
         )
         self.open = button(tr("Open report"), tip=tr("Show the saved report in your browser"))
         self._sentences: list[str] = []
-        self._doubts: list[str] = []  # those of the sentences that are never folded away
+        self._doubts: list[str] = []  # reasons for doubt, which are never folded away
         self._results: Sequence[Result] = ()
         self._page: Path | None = None
         layout = column(
@@ -54,6 +54,7 @@ class Findings(Card):
             words = tr("Click a question on the left. The answer appears here, with its charts below.")
             return self._show(tr("Which setup is faster, and by how much?"), [words])
         doubts = list(caveats([record for record, _ in results]))
+        doubts += [record.error for record, _ in results if record.error][:1]
         self._working_out.call(
             lambda progress: findings(results), lambda sentences: self._show(title, sentences, doubts)
         )
@@ -68,6 +69,10 @@ class Findings(Card):
         self.save.hide()
         self.open.hide()
         self.cancel.show()
+
+    def show_saving(self, saving: bool) -> None:
+        self.save.setEnabled(not saving)
+        self.save.setText(tr("Saving the report…") if saving else tr("Save report…"))
 
     def offer_report(self, page: Path) -> None:
         self._page = page

@@ -28,7 +28,7 @@ class HostPicker(QComboBox):
         )
         self.setMaximumWidth(220)
         # As a menu, its list is given less room than its items take, so it is made a plain list.
-        self.setStyleSheet("QComboBox { combobox-popup: 0; }")
+        self.setStyleSheet("QComboBox { combobox-popup: 0; } QAbstractItemView::item { padding: 4px; }")
         self.setItemDelegate(QStyledItemDelegate(self))
         self.activated.connect(self._activated)
         self._list()
