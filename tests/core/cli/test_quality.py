@@ -4,7 +4,7 @@ import pytest
 
 from llamascope.core.bench.quality import bundled_text
 from support import smollm2, stories
-from support.data import oracle
+from support.data import data_file, oracle
 
 TEXT = "Once upon a time, there was a café.\nIt had a big red door.\n" * 3
 

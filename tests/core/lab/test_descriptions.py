@@ -13,6 +13,7 @@ from llamascope.core.lab.studies import BUILT_IN, open_study
 from llamascope.core.lab.study_state import StudyState
 from llamascope.core.system import paths
 from llamascope.core.system.errors import UserError
+from support.lab import lab_run
 
 LAUNCH_SPEC = LaunchSpec("""
 // lab: define WIDTH = 4 if columns % 4 == 0 else 1
@@ -25,7 +26,6 @@ LAUNCH_SPEC = LaunchSpec("""
 // lab: kernel = second
 // lab: block = THREADS
 """)
-from support.lab import lab_run
 
 
 def test_a_launch_spec_is_worked_out_for_a_size():
