@@ -53,4 +53,6 @@ def gain(history: History, spec: BackendSpec, before: BackendSpec | None) -> tup
         new=_speed(new, old),
         old=_speed(old, new),
     )
-    return f"{words} {tr('Other programs were busy.')}" if new.busy or old.busy else words, True
+    if new.busy or old.busy:
+        words += " " + tr("Other programs were busy.")
+    return words, True

@@ -31,11 +31,11 @@ def _machine_code(
 ) -> MachineCode:
     """As the Lab lists it, at the size of the model's first matrix."""
     from ...core.lab.experiment import LabRun
-    from ...core.lab.studies import open_study
+    from ...core.lab.studies import Size, open_study
     from .job import lab_job
 
     matrix, is_python = weights.multiplied()[0], source.kind == "py"
-    size = {"rows": matrix.rows, "columns": matrix.columns}
+    size: Size = {"rows": matrix.rows, "columns": matrix.columns}
     experiment = json.loads(encode(LabRun(open_study("matvec").source, [source], [size], device=device)))
     if is_python and source.on_gpu:
         raise UserError("This kernel is Python that calls a GPU library, so it has no SASS of its own.")

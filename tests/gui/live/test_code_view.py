@@ -10,6 +10,7 @@ from llamascope.core.lab.rows import LabResult
 from llamascope.core.system import figures
 from llamascope.core.system.errors import UserError
 from llamascope.gui.live import code_machine
+from llamascope.gui.live.code_source import Shares
 from llamascope.gui.widgets.highlighting import Span
 from llamascope.gui.widgets.listing import Line, Listing
 from llamascope.kernels.cpu.simple.scalar import multiply_rows
@@ -60,6 +61,12 @@ def test_it_follows_the_backend_with_its_real_source_its_gain_and_its_shares(use
 
     user.window.open_model("shape:15M", run=False)
     user.wait(lambda: "Not measured" in view.gain.text() and not notes(view))
+
+
+def test_a_fused_stage_has_no_share_of_its_own_and_names_the_kernels_that_do_it():
+    shares = Shares({"norm+qkv": 10, "rope+attention": 20, "norm+gate_up+swiglu": 70})
+    assert shares.total(["qkv", "gate_up", "down"]) == pytest.approx(0.8)
+    assert shares.total(["norm"]) is None and shares.hosts(["norm"]) == ["qkv", "gate_up"]
 
 
 def test_a_stage_opens_at_its_code_on_every_backend_even_one_that_cannot_run(user, stories):
