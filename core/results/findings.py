@@ -193,7 +193,7 @@ def _limit(records: Sequence[Record]) -> Iterator[str]:
     limited = (one for one in records if one.share_of_limit)
     if best := max(limited, key=lambda one: (_size(one), _speed(one)), default=None):
         yield (
-            f"On {best.model} at {best.precision}, {_setup(best)} reads {figures.number(best.gb_s)} GB/s. "
+            f"On {best.model} at {best.precision}, {_setup(best)} reads {figures.bandwidth(best.gb_s)}. "
             f"That is {figures.percent(best.share_of_limit)} of the limit, a plain read of the same memory."
         )
 
@@ -210,7 +210,7 @@ _COMPARISONS: tuple[Callable[[Sequence[Record]], Iterator[str]], ...] = (
 
 def _of_run(records: Sequence[Record]) -> list[str]:
     best = max(records, key=_speed)
-    alone = f"On {best.model}, {_setup(best)} runs {best.test_in_words} at {_tok_s(best)}."
+    alone = f"On {best.model}, {_setup(best)} reaches {_tok_s(best)} over {best.test_in_words}."
     compared = [sentence for find in _COMPARISONS for sentence in find(records)]
     return [*(compared or [alone]), *_thread_time(records), *_limit(records)]
 
@@ -225,14 +225,16 @@ def _between(first: Sequence[Record], second: Sequence[Record], names: tuple[str
         yield f"Of {len(found)} results shared with {names[0]}, {names[1]} is {_listed(counts)}."
 
 
-def _caveats(records: Sequence[Record]) -> Iterator[str]:
+def caveats(records: Sequence[Record]) -> Iterator[str]:
     for count, words in (
         (sum(bool(one.error) for one in records), "could not be measured"),
-        (sum(bool(one.busy) for one in records), "ran beside other work, and may be too slow"),
-        (sum(bool(one.noisy) for one in records), "varied by more than a tenth between repetitions"),
+        (sum(bool(one.busy) for one in records), "ran beside other work, which can lower a speed"),
+        (sum(bool(one.noisy) for one in records), "varied by more than a tenth between samples"),
     ):
         if count:
-            yield f"{count} of {len(records)} results {words}." if len(records) > 1 else f"It {words}."
+            yield (
+                f"{count} of {len(records)} results {words}." if len(records) > 1 else f"This result {words}."
+            )
 
 
 def findings(results: Sequence[Result]) -> list[str]:
@@ -248,4 +250,4 @@ def findings(results: Sequence[Result]) -> list[str]:
     for run, records in runs.items():
         opening = f"{names[run].capitalize()}: " * (len(runs) > 1)
         found += [opening + sentence for sentence in _of_run(records)]
-    return [*found, *_caveats([record for record, _ in results])]
+    return [*found, *caveats([record for record, _ in results])]

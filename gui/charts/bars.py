@@ -10,7 +10,7 @@ from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
 from .marks import Bar, ratio_spread
-from .results import Named, ResultChart, colour_of, few_setups, proportional_to_speed, speed, with_spread
+from .results import Named, ResultChart, colour_of, proportional_to_speed, speed, with_spread
 
 _PROMPT_OPACITY = 0.4
 
@@ -28,14 +28,11 @@ def _speed_bar(named: Named) -> Bar:
     return Bar(named[0], figure, with_spread(figure.value, figure.spread), colour_of(named[1].record))
 
 
-class _BarChart(ResultChart):
-    has_bars = True
-
-
-class Speeds(_BarChart):
+class Speeds(ResultChart):
     name, heading, short = "speed", QT_TR_NOOP("Speed"), QT_TR_NOOP("Speed")
     lesson = QT_TR_NOOP("Each setup's tok/s. The dashed mark is what memory would allow it.")
     needs = QT_TR_NOOP("Run a sweep, pick a stored run below, or import llama-bench's results.")
+    most_setups = 10
 
     def slice(self) -> list[Named]:
         return _named(self.candidates())
@@ -45,14 +42,15 @@ class Speeds(_BarChart):
         self.show_bars(list(map(_speed_bar, named)), "tok/s", note=alone)
 
 
-class SpeedUp(_BarChart):
+class SpeedUp(ResultChart):
     name, heading, short = "speed-up", QT_TR_NOOP("Speed-up"), QT_TR_NOOP("Speed-up")
     lesson = QT_TR_NOOP("Each setup's speed over the baseline's.")
     needs = QT_TR_NOOP("Tick two or more backends, precisions or thread counts, or pick two stored runs.")
     option_name = QT_TR_NOOP("Baseline…")
+    most_setups = 10
 
     def slice(self) -> list[Named]:
-        named = _named(few_setups(self.candidates()))
+        named = _named(self.candidates())
         return named if len(named) > 1 else []
 
     def options(self) -> list[str]:
@@ -76,7 +74,7 @@ class SpeedUp(_BarChart):
         self.show_bars(bars, tr("times {baseline}", baseline=picked)[:48])
 
 
-class PromptAndGeneration(_BarChart):
+class PromptAndGeneration(ResultChart):
     name, heading, short = "prompt", QT_TR_NOOP("Prompt against generation"), QT_TR_NOOP("Prompt")
     lesson = QT_TR_NOOP(
         "A prompt's tokens can share one reading of the weights, and generated tokens cannot."
@@ -111,7 +109,7 @@ class PromptAndGeneration(_BarChart):
         self.show_bars(bars, "tok/s")
 
 
-class Energy(_BarChart):
+class Energy(ResultChart):
     name, heading, short = "energy", QT_TR_NOOP("Tokens per joule"), QT_TR_NOOP("Energy")
     lesson = QT_TR_NOOP("How many tokens the GPU makes from each joule that it draws.")
     needs = QT_TR_NOOP(

@@ -24,11 +24,12 @@ from ..language import QT_TR_NOOP, tr
 from . import scales
 from .marks import Curve, Figure, Point, size_scale
 from .pointer import PlotMouse
-from .results import Named, ResultChart, few_setups, speed_curves, that_vary, with_fewer_limits
+from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
 
 if TYPE_CHECKING:
     from .plot import Plot
 
+_MOST_CURVES = 6
 _LEAST_SHARE = 0.02  # of some model's token, for a stage to be drawn
 
 
@@ -39,16 +40,8 @@ def _by_size(results: Sequence[Result]) -> list[Named]:
 
 
 def _timed(selection: Selection) -> list[Named]:
-    timed = _by_size(
-        few_setups(
-            [
-                one
-                for one in selection.measured(test=True)
-                if any(us > 0 for us in one.record.kernel_us.values())
-            ]
-        )
-    )
-    return list(that_vary(timed, "model_key"))
+    timed = [one for one in selection.measured(test=True) if any(one.record.kernel_us.values())]
+    return list(that_vary(_by_size(timed), "model_key"))
 
 
 def timed_names(selection: Selection) -> list[str]:
@@ -64,10 +57,10 @@ class SpeedBySize(ResultChart):
     name, heading, short = "size", QT_TR_NOOP("Speed against model size"), QT_TR_NOOP("Model size")
     lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
     needs = QT_TR_NOOP("Tick two or more models of different sizes, or run the Model size experiment.")
-    of_model = False
+    of_model, most_setups = False, _MOST_CURVES
 
     def slice(self) -> list[Named]:
-        return _by_size(few_setups(self.candidates()))
+        return _by_size(self.candidates())
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         sizes = _sizes(named)

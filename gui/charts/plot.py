@@ -109,13 +109,18 @@ class Plot(pg.GraphicsView):
                 item.setVisible(item in self._used)
 
     def _thinned(self, x: Scale) -> Scale:
-        """A tick whose words would touch its neighbour's keeps only its grid line."""
-        metrics, ticks, reached = QFontMetrics(font(_TICK_PIXELS)), [], -math.inf
+        """Words that would touch are pushed apart with spaces. If that is too far, the second is left out."""
+        metrics, ticks, reached = QFontMetrics(font(_TICK_PIXELS)), list[tuple[float, str]](), -math.inf
         for at, words in x.ticks:
             middle, half = at / self.pixel_width(), metrics.horizontalAdvance(words) / 2 + 3
-            fits = middle - half >= reached
-            ticks.append((at, words * fits))
-            reached = middle + half if fits else reached
+            overlap = max(0, reached - (middle - half))
+            if overlap > 1.5 * half or (overlap and not ticks[-1][1]):
+                ticks.append((at, ""))
+                continue
+            if padding := "\N{NO-BREAK SPACE}" * math.ceil(overlap / metrics.horizontalAdvance(" ")):
+                ticks[-1] = ticks[-1][0], ticks[-1][1] + padding
+            ticks.append((at, padding + words))
+            reached = middle + half + overlap / 2
         return replace(x, ticks=tuple(ticks))
 
     @contextlib.contextmanager

@@ -28,7 +28,6 @@ _ONE_AT_A_TIME = threading.Lock()  # Matplotlib's settings and fonts are shared 
 
 
 def _dot_style(colour: str, symbol: str, hollow: bool) -> dict[str, Any]:
-    colour = darkened(colour, _PALEST)
     marker = _MARKERS.get(symbol) or (symbol if symbol in ("o", "s", "p", "h") else "o")
     size = {"*": 7, "D": 4.2, "s": 4.6}.get(marker, 5.2)
     return {"marker": marker, "ms": size, "mec": colour, "mew": 1.1, "mfc": "white" if hollow else colour}
@@ -41,7 +40,9 @@ def _draw_mark(axes: Axes, mark: Mark, order: int) -> None:
                 x, y, color=darkened(colour, _PALEST), linewidth=0.85 * width, linestyle=style, zorder=order
             )
         case Dots(x, y, colour, symbol, hollow):
-            axes.plot(x, y, linestyle="", zorder=order, **_dot_style(colour, symbol, hollow))
+            axes.plot(
+                x, y, linestyle="", zorder=order, **_dot_style(darkened(colour, _PALEST), symbol, hollow)
+            )
         case Boxes(corners, colours, outline):
             shapes = corners[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
             boxes = PolyCollection(list(shapes), facecolors=colours, edgecolors=outline or "none")
@@ -130,7 +131,8 @@ def _saved(figure: Figure, panels: Sequence[Panel], form: str) -> bytes:
     title = "; ".join(dict.fromkeys(panel.title for panel in panels))
     hardware = " ".join(dict.fromkeys(panel.hardware for panel in panels))
     about = {"Title": title, "Subject" if form == "pdf" else "Description": hardware}
-    file, options = io.BytesIO(), {"pil_kwargs": {"compress_level": 3}} if form == "png" else {}
+    file = io.BytesIO()
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if form == "png" else {}
     figure.savefig(
         file, format=form, metadata={name: print_text.clean(text) for name, text in about.items()}, **options
     )

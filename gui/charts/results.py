@@ -22,7 +22,7 @@ from .marks import SYMBOLS, Bar, Curve, Figure, Point, draw_bars, draw_curves, l
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 _ROW_PIXELS, _AROUND_BARS_PIXELS, _LETTER_PIXELS = 13, 125, 15
 _MOST_KEYS, _MOST_RUN_NAMES = 16, 12
-_MOST_PRINTED_ROWS, _MOST_SETUPS = 60, 6
+_MOST_PRINTED_ROWS = 60
 
 Named = tuple[str, Result]
 Guides = Mapping[Key, tuple[Sequence[float], Sequence[float]]]
@@ -63,7 +63,7 @@ class ResultChart(Chart):
     heading = short = ""  # its title, and its button's
     needs = ""  # what to do when there is nothing to draw
     of_model = of_test = True  # whether it shows only the selection's model, and only its test
-    has_bars = False
+    most_setups: int | None = None  # With more than these, a backend is shown only with its most threads.
     option_name = ""  # of the button that offers its `options`
 
     def __init__(self, selection: Selection) -> None:
@@ -84,7 +84,8 @@ class ResultChart(Chart):
             action.setChecked(option == picked)
 
     def candidates(self) -> list[Result]:
-        return self.selection.measured(self.of_model, self.of_test)
+        results = self.selection.measured(self.of_model, self.of_test)
+        return few_setups(results, self.most_setups) if self.most_setups else results
 
     def slice(self) -> list[Named]:
         """What it would draw, each with the name of its curve or bar."""
@@ -160,12 +161,14 @@ class ResultChart(Chart):
         named = "; ".join(names[:_MOST_RUN_NAMES]) + ("; …" if len(names) > _MOST_RUN_NAMES else ".")
         busy = sum(bool(record.busy) for record, _ in results)
         threads = max((one.record.n_threads for name, one in self.slice() if "×" in name), default=0)
+        thinned = len(self.candidates()) < len(self.selection.measured(self.of_model, self.of_test))
         remarks = (
             named if names and len(runs) > 1 else "",
             *notes,
+            tr("Each backend has its most threads.") * thinned,
+            tr("Measured beside other work.") * (0 < busy == len(results)),
             tr("{some} of {all} results were measured beside other work.", some=busy, all=len(results))
-            if busy
-            else "",
+            * (0 < busy < len(results)),
             whiskers,
             tr("The limit is what a plain read of the same weights from memory would allow.")
             * (self.printing and any(figure.limit for figure in drawn)),
@@ -238,9 +241,10 @@ def colour_of(record: Record) -> str:
     return theme.current().backend(record.backend)
 
 
-def few_setups(results: Sequence[Result]) -> list[Result]:
-    """If every thread count would crowd a chart, each backend keeps only its largest."""
-    crowded = len({result.record.variant for result in results}) > _MOST_SETUPS
+def few_setups(results: Sequence[Result], most: int) -> list[Result]:
+    """If every thread count would crowd a chart of several backends, each keeps only its largest."""
+    records = [result.record for result in results]
+    crowded = len({one.variant for one in records}) > most and len({one.backend for one in records}) > 1
     return at_most_threads(results) if crowded else list(results)
 
 

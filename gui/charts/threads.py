@@ -1,6 +1,6 @@
 """Charts of what threads buy, for every model, and of what each thread did with its time."""
 
-import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +18,6 @@ from .marks import ROW_PIXELS, Figure, ratio_spread
 from .results import Named, ResultChart, curves_of, speed_curves, that_vary, with_spread
 
 _DASHED, _DOTTED = Qt.PenStyle.DashLine, Qt.PenStyle.DotLine
-_NAME_PIXELS = 12
 
 
 def _from_zero(highest: float, label: str, unit: str) -> scales.Scale:
@@ -155,7 +154,7 @@ class ThreadTimes(ResultChart):
         "system, as in waking threads. For the rest of the run, a thread was asleep or waiting for a core."
     )
     needs = QT_TR_NOOP("Run a sweep. macOS and llama-bench do not give the time of each thread.")
-    has_bars, option_name = True, QT_TR_NOOP("Threads…")
+    option_name = QT_TR_NOOP("Threads…")
 
     def _timed(self) -> list[Result]:
         return [result for result in self.candidates() if thread_times(result.record)]
@@ -181,16 +180,27 @@ class ThreadTimes(ResultChart):
             elapsed=one.wall_s,
         )
 
+    @staticmethod
+    def _averaged(times: Sequence[ThreadTime]) -> Sequence[ThreadTime]:
+        """The main thread, and one row for all the workers."""
+        main, *workers = times
+        if len(workers) < 2:
+            return times
+        user_s, system_s = (
+            statistics.fmean(some) for some in zip(*(one[1:3] for one in workers), strict=True)
+        )
+        return [main, ThreadTime(tr("mean worker"), user_s, system_s, main.wall_s)]
+
     def draw_slice(self, named: Sequence[Named]) -> None:
-        rows = [(name, one) for name, result in named for one in thread_times(result.record)]
+        setups = [(name, thread_times(result.record)) for name, result in named]
+        rows = every = [(name, one) for name, times in setups for one in times]
+        note = tr("The main thread drives the backend. Times are counted in steps of about 10 ms.")
+        if len(every) > (room := self.room_for_rows()):
+            rows = [(name, one) for name, times in setups for one in self._averaged(times)][:room]
+            note = tr("Not every thread fits here; the chart's data has them all.")
         user, system = theme.current().accent, theme.current().sensors["power"]
-        room = self.room_for_rows(_NAME_PIXELS)
-        every = math.ceil(len(rows) / room)  # With many threads, not every row has room for its name.
-        names = [f"{name}: {one.thread}" * (row % every == 0) for row, (name, one) in enumerate(rows)]
-        shares = [
-            f"{one.user_share:.0%} + {one.system_share:.0%}" * (row % every == 0)
-            for row, (_, one) in enumerate(rows)
-        ]
+        names = [f"{name}: {one.thread}" for name, one in rows]
+        shares = [f"{one.user_share:.0%} + {one.system_share:.0%}" for _, one in rows]
         boxes, hints = [], []
         for row, (name, one) in enumerate(rows):
             boxes.append(QRectF(0, -row - 0.33, one.user_share, 0.66))
@@ -206,7 +216,6 @@ class ThreadTimes(ResultChart):
             self.plot.hint_with(lambda: zip(boxes, hints, strict=True))
             self.plot.tabulate(
                 [tr("setup"), tr("thread"), tr("user time (s)"), tr("system time (s)"), tr("elapsed (s)")],
-                [(name, *one) for name, one in rows],
+                [(name, *one) for name, one in every],
             )
-        note = tr("The main thread drives the backend. CPU time is counted in steps of about 10 ms.")
         self.explain_results([Key(tr("user time"), user, "s"), Key(tr("system time"), system, "s")], [], note)

@@ -1,8 +1,9 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from PySide6.QtGui import QImage
+from PySide6.QtGui import QColor, QImage
 
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.bench.live_trial import LivePlan
@@ -19,12 +20,9 @@ def result(model, backend, tok_s, **test):
 
 
 def pixels_of(image, colour):
-    return [
-        (x, y)
-        for x in range(image.width())
-        for y in range(0, image.height(), 3)
-        if image.pixelColor(x, y).name() == colour
-    ]
+    image = image.convertToFormat(QImage.Format.Format_RGB32)
+    pixels = np.frombuffer(image.constBits(), np.uint32).reshape(image.height(), -1)
+    return np.argwhere(pixels.T == QColor(colour).rgb()).tolist()
 
 
 def test_the_window_is_measured_while_it_draws_and_settings_are_left_alone(qapp, stories):
@@ -73,6 +71,7 @@ def test_the_window_is_built_without_anything_heavy():
         "bs4",
         "gguf",
         "jinja2",
+        "matplotlib",
         "scipy",
     }
     script = (

@@ -84,10 +84,10 @@ def test_the_page_s_path_is_measured(cli, method):
 
 def test_the_chart_is_a_png_beside_the_table(cli, tmp_path, qapp):
     table = cli.output(
-        "bench", stories.checkpoint(), "--backend=numpy", *QUICK, "--chart", tmp_path / "a.png"
+        "bench", stories.checkpoint(), "--backend=numpy", *QUICK, "--chart", tmp_path / "a.pdf"
     )
     assert "tg6" in table
-    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize(

@@ -83,16 +83,22 @@ def test_a_run_that_is_named_twice_is_exported_once(cli, tmp_path):
     assert len((tmp_path / "a.jsonl").read_text().splitlines()) == 1
 
 
+def words_of(svg):
+    return " ".join(" ".join(ElementTree.parse(svg).getroot().itertext()).split())
+
+
 def test_a_rewritten_report_loses_the_earlier_charts_and_nothing_else(cli, tmp_path, qapp):
     Store().keep("bench", [record(n_depth=depth) for depth in (0, 64)])
     Store().keep("bench", [record(busy=True, other_load=1.5)])
     cli.output("runs", "report", tmp_path, 1)
     (tmp_path / "01-mine.png").touch()
     cli.output("runs", "report", tmp_path, 2)
-    assert {path.name for path in tmp_path.glob("0*")} == {"01-mine.png", "01-speed.png", "01-speed.svg"}
-    assert all(
-        "beside other work" in (tmp_path / name).read_text("utf-8") for name in ("index.html", "01-speed.svg")
-    )
+    assert {path.name for path in tmp_path.glob("0*")} == {
+        "01-mine.png",
+        *(f"01-speed.{form}" for form in ("png", "svg", "pdf", "csv")),
+    }
+    assert "beside other work" in (tmp_path / "index.html").read_text("utf-8")
+    assert "beside other work" in words_of(tmp_path / "01-speed.svg")
 
 
 def test_a_chart_of_any_names_is_well_formed_svg(cli, tmp_path, qapp):
@@ -107,15 +113,11 @@ def test_a_picture_of_many_results_stays_small_and_says_what_it_left_out(cli, tm
     for form in ("png", "svg"):
         cli.output("runs", "export", tmp_path / f"a.{form}")
     assert 0 < QImage(tmp_path / "a.png").height() < 4000
-    assert "more do not fit" in (tmp_path / "a.svg").read_text("utf-8")
+    assert "240 more do not fit" in words_of(tmp_path / "a.svg")
 
 
-def test_a_picture_that_cannot_be_allocated_leaves_the_old_file(cli, tmp_path, qapp, monkeypatch):
-    class Unallocated(QImage):
-        def __init__(self, *arguments):
-            super().__init__()  # Qt gives a null image when it gets no memory.
-
-    monkeypatch.setattr("llamascope.gui.charts.export.QImage", Unallocated)
+def test_a_picture_that_is_too_large_leaves_the_old_file(cli, tmp_path, qapp, monkeypatch):
+    monkeypatch.setattr("llamascope.gui.charts.printing._LONGEST_SIDE", 100)
     Store().keep("bench", [record()])
     (tmp_path / "a.png").write_bytes(b"last week's")
     assert "too large" in cli.refusal("runs", "export", tmp_path / "a.png")
@@ -136,7 +138,9 @@ def test_an_experiment_writes_a_report_whose_command_repeats_it(cli, tmp_path, q
     assert all((tmp_path / "report" / name).exists() for name in re.findall('(?:src|href)="(.*?)"', page))
     drawing = ElementTree.parse(tmp_path / "report/01-depth.svg")
     words = {text.text for text in drawing.iter("{http://www.w3.org/2000/svg}text")}
-    assert {"Speed against depth", "300", "limit"} <= words
+    assert {"1. Speed against depth", "300", "limit"} <= words
+    assert page.index("with 384 tokens in the cache") < page.index("<img") and "tg128" not in page
+    assert rows[0]["thread_user_s"].keys() == rows[0]["thread_system_s"].keys()
 
     command = shlex.split(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))
     again = cli.json(*command[1:], "-o", "json")
