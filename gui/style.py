@@ -146,6 +146,7 @@ def sheet(t: Theme) -> str:
         border-color: transparent; border-radius: 4px; padding: 0; font-size: 11px; }}
     QTreeView[role=code]::item {{ padding: 1px 2px; }}
     QTreeView[role=code] QHeaderView::section {{ padding: 3px 2px; font-size: 11px; }}
+    Listing {{ border: 1px solid transparent; }}
     QListView[role=contents], QTextBrowser {{
         background: {t.card}; border: 1px solid {t.border}; border-radius: 8px; padding: 4px;
         font-size: 13px; outline: none; }}
@@ -173,7 +174,7 @@ def sheet(t: Theme) -> str:
     QPushButton[role=tick]:focus:enabled {{ padding: 2px 3px; }}
     QPushButton[role=tab]:focus:enabled {{ border-color: {t.text}; padding: 2px 7px; }}
     QAbstractSpinBox:focus:enabled, QLineEdit:focus:enabled, QPlainTextEdit:focus:enabled,
-    QTextEdit:focus:enabled, QTreeView:focus:enabled, QListWidget:focus:enabled {{
+    QTextEdit:focus:enabled, QTreeView:focus:enabled, QListWidget:focus:enabled, Listing:focus:enabled {{
         border-color: {t.accent}; }}
     QTabBar {{ outline: none; }}
     QTabBar::tab:selected:focus {{ background: {t.border}; border-color: {t.text}; }}

@@ -81,6 +81,8 @@ class User:
             self.wait(ready.get(page, page.isVisible))
             tabs = {window.compare: window.compare.tabs, lab: lab.views.tabs}.get(page)
             for index in range(tabs.count() if tabs else 1):
+                if tabs and not tabs.isTabVisible(index):
+                    continue
                 if tabs:
                     tabs.setCurrentIndex(index)
                 self.wait(lambda page=page: not any(chart.stale for chart in page.charts))
