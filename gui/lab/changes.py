@@ -7,6 +7,7 @@ from datetime import datetime
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from ...core.backend.instructions import classify
 from ...core.lab import tables
 from ...core.lab.changes import Change, changes, instruction_count, machine_changes, machine_lines
 from ...core.lab.listing import CodeListing
@@ -17,6 +18,7 @@ from ..widgets.basics import button, choice, column, holding, label, row, tab_ba
 from ..widgets.highlighting import VECTOR, Ink, Span
 from ..widgets.listing import Line, Listing, assembly_lines
 
+_LINES_ABOVE = 8
 _INKS: dict[str, Ink] = {"+": VECTOR, "-": ("#c2371f", "#ff8a70")}
 
 
@@ -41,6 +43,17 @@ def _marked(found: Sequence[Change], before: Sequence[Line], after: Sequence[Lin
         marks = [Span(mark, ink), *line.marks]
         lines.append(replace(line, spans=[Span(line.text, ink)], marks=marks, bar=ink))
     return lines
+
+
+def _focus(found: Sequence[Change], code: Sequence[str], language: str) -> int:
+    """Where a diff of machine code opens: just above the first new multiplication, where the work is."""
+    new = (at for at, (mark, line) in enumerate(found) if mark == "+" and _multiplies(code[line], language))
+    return max(0, next(new, 0) - _LINES_ABOVE)
+
+
+def _multiplies(instruction: str, language: str) -> bool:
+    """Not an integer multiplication, which is usually of an address."""
+    return classify(instruction, language).multiply and not instruction.startswith(("imul", "mul "))
 
 
 def _speed(now: Version, earlier: Version) -> str:
@@ -133,10 +146,15 @@ class ChangesView(QWidget):
             return ""
         found = changes(old, new) if with_controls else machine_changes(old, new)
         lines = _marked(found, assembly_lines(old, before.language), assembly_lines(new, after.language))
-        self._show(lines, tr("The instructions are the same, apart from the numbering of registers."))
+        self._show(
+            lines,
+            tr("The instructions are the same, apart from the numbering of registers."),
+            _focus(found, new, after.language),
+        )
         counts = {"before": instruction_count(old), "after": instruction_count(new)}
         return tr("It had {before:,} instructions, and has {after:,}.", **counts)
 
-    def _show(self, lines: list[Line], empty: str) -> None:
+    def _show(self, lines: list[Line], empty: str, top: int = 0) -> None:
         if (lines, empty) != (self.listing.lines, self.listing.empty):
             self.listing.show_lines(lines, empty)
+            self.listing.scroll_to(top)

@@ -114,6 +114,7 @@ class Views(QWidget):
         for index, name in enumerate(_TABS):
             if self.tabs.isTabVisible(index) == (name in hidden):
                 self.tabs.setTabVisible(index, name not in hidden)
+                self.tabs.updateGeometry()  # Qt leaves it at its old width.
 
     def offer_sizes(self, sizes: Sequence[Size]) -> None:
         self.size_box.clear()

@@ -196,7 +196,10 @@ def test_a_search_and_a_register_sweep_are_charted_from_their_rows(user):
     assert drawn == [[32, 64], [96, 0], [50, 25], [5, 5]]
 
 
-def test_each_run_of_an_edit_is_kept_compared_and_can_be_gone_back_to_after_a_restart(user, launch):
+def test_each_run_of_an_edit_is_kept_compared_and_can_be_gone_back_to_after_a_restart(
+    user, launch, monkeypatch
+):
+    monkeypatch.setattr(experiment, "variants_for", lambda study, _: [study.variant("scalar")])  # no peers
     editor_pane = user.editor_pane
     type_after(user, "out[row] = total", "  # first")
     run(user, editor_pane.run)
@@ -279,10 +282,11 @@ def test_a_kernel_that_is_asked_for_stays_and_has_room_and_a_missing_compiler_is
     user = launch()
     lab, editor_pane = user.window.lab, user.window.lab.editor_pane
     user.window.turn_to(lab)
-    lab.show_kernel("sgemm", "generated")
+    lab.show_kernel("layernorm", "shaped")
     user.wait(editor_pane.install.isVisible)
-    assert lab.bar.study.currentText() == "sgemm" and user.window.width() == 1280
+    assert lab.bar.study.currentText() == "layernorm" and user.window.width() == 1280
+    assert lab.views.tabs.width() >= lab.views.tabs.sizeHint().width()
     assert editor_pane.editor.document().lineCount() == editor_pane.editor.blockCount()  # None wraps.
     user.click(editor_pane.install)
     user.wait(lambda: lab.views.listing.ptx and not editor_pane.install.isVisible())
-    assert len(installed) == 1 and editor_pane.source.filename == "generated.cu"
+    assert len(installed) == 1 and editor_pane.source.filename == "shaped.cu"
