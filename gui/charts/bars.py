@@ -71,7 +71,7 @@ class SpeedUp(ResultChart):
             spread = ratio * ratio_spread(record, base)
             figure = proportional_to_speed(one, ratio, spread, tr("times the baseline"))
             bars.append(Bar(one[0], figure, f"{figures.number(ratio)}×", colour_of(record)))
-        self.show_bars(bars, tr("times {baseline}", baseline=picked)[:48])
+        self.show_bars(bars, tr("speed-up over {baseline}", baseline=picked)[:56])
 
 
 class PromptAndGeneration(ResultChart):

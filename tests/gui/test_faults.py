@@ -1,6 +1,7 @@
 """Things go wrong under a running window: it says what, and carries on."""
 
 import contextlib
+import importlib
 import shutil
 import threading
 
@@ -114,6 +115,7 @@ def test_a_network_lost_in_a_download_leaves_the_old_model_in_use(user, stories,
 @pytest.mark.parametrize("kind", ["PNG", "SVG", "CSV"])
 def test_an_export_to_a_full_disk_leaves_the_old_file_whole(user, stories, tmp_path, kind):
     resource = pytest.importorskip("resource")
+    importlib.import_module("matplotlib.font_manager")  # Its first import writes a cache.
     user.open(stories)
     (folder := tmp_path / "exports").mkdir()
     user.will_save(old := folder / f"old.{kind.lower()}")
@@ -122,6 +124,7 @@ def test_an_export_to_a_full_disk_leaves_the_old_file_whole(user, stories, tmp_p
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))  # The system refuses the 101st byte.
     try:
         user.menu(f"as {kind}")
+        user.problem()  # A figure is written on another thread.
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert f"Could not write {old}" in user.problem()

@@ -51,16 +51,17 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
         kernels_us = sum(float(row["value"]) for row in mine if row["chart"] == "kernels")
         assert kernels_us == pytest.approx(1e6 * seconds / 24, rel=0.3)
 
-    for name, act, across in (
-        ("all.png", lambda: user.menu("as PNG"), 2),
-        ("one.png", lambda: user.live.charts[0].export_asked.emit("png"), 1),
+    for name, act, width in (
+        ("all.png", lambda: user.menu("as PNG"), 2600),
+        ("one.png", lambda: user.live.charts[0].export_asked.emit("png"), 1950),
     ):
         user.will_save(tmp_path / name)
         act()
+        user.wait((tmp_path / name).exists)
         image = QImage(str(tmp_path / name))
-        assert image.width() == pytest.approx(2 * across * user.live.charts[0].width(), abs=70)
+        assert image.width() == width
         assert {theme.LIGHT.backend("numpy"), theme.LIGHT.backend("cpu")} <= colours_in(image)
-        assert image.text("Description") == window.hardware.text() != ""
+        assert image.text("Description") == f"Measured on {window.hardware.text()}."
 
     window.close()
     assert not {"engine", "telemetry", "job"} & {thread.name for thread in threading.enumerate()}
@@ -174,7 +175,7 @@ def test_an_export_that_cannot_be_made_says_why(user, stories, tmp_path):
     assert "nothing to export" in user.problem()
     user.open(stories)
     user.menu("as PNG")
-    assert "Could not write" in user.problem()
+    user.wait(lambda: "Could not write" in user.problem())
 
 
 def test_the_scheme_recolours_the_charts_and_is_remembered(launch, stories):

@@ -63,7 +63,7 @@ def data(chart, *headings):
         ("speed", ("tok/s", *LIMITED), SPEEDS),
         (
             "speed-up",
-            ("times cpu-naive", *LIMITED),
+            ("speed-up over cpu-naive", *LIMITED),
             [(1, 0.1, 2), *((times, times * RELATIVE, 2 * times) for times in (4, 7, 90))],
         ),
         ("prompt", ("tok/s", *LIMITED), [(5000, 1000, None), SPEEDS[1]]),
@@ -93,7 +93,7 @@ def test_the_baseline_can_be_chosen_and_namesakes_are_told_apart(chart_of):
     chart = chart_of("speed-up", imported)
     assert chart.options() == ["llama-bench, ngl=0", "llama-bench, ngl=99"]
     chart.pick("llama-bench, ngl=99")
-    assert data(chart, "times llama-bench, ngl=99") == [(0.2,), (1,)]
+    assert data(chart, "speed-up over llama-bench, ngl=99") == [(0.2,), (1,)]
 
 
 def test_threads_with_no_baseline_show_their_speeds(chart_of):
