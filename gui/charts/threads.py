@@ -189,7 +189,7 @@ class ThreadTimes(ResultChart):
         user_s, system_s = (
             statistics.fmean(some) for some in zip(*(one[1:3] for one in workers), strict=True)
         )
-        return [main, ThreadTime(tr("mean worker"), user_s, system_s, main.wall_s)]
+        return [main, ThreadTime(tr("workers"), user_s, system_s, main.wall_s)]
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         setups = [(name, thread_times(result.record)) for name, result in named]
@@ -197,7 +197,7 @@ class ThreadTimes(ResultChart):
         note = tr("The main thread drives the backend. Times are counted in steps of about 10 ms.")
         if len(every) > (room := self.room_for_rows()):
             rows = [(name, one) for name, times in setups for one in self._averaged(times)][:room]
-            note = tr("Not every thread fits here; the chart's data has them all.")
+            note = tr("Workers are averaged, since not every thread fits. Chart data has each.")
         user, system = theme.current().accent, theme.current().sensors["power"]
         names = [f"{name}: {one.thread}" for name, one in rows]
         shares = [f"{one.user_share:.0%} + {one.system_share:.0%}" for _, one in rows]
