@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +32,13 @@ class Version(NamedTuple):
         if not self.run:
             return self.source.name
         return f"{self.source.name} ({f'run {self.run.stored.id}' if self.run.stored else 'not stored'})"
+
+
+def _distinct(versions: Iterable[Version]) -> list[Version]:
+    found: dict[str, Version] = {}
+    for version in versions:
+        found.setdefault(version.source.digest, version)
+    return list(found.values())
 
 
 class StudyState:
@@ -115,13 +122,15 @@ class StudyState:
                     self._history.setdefault(source.name, []).append(Version(source, rows, run))
                     self.conditions = self.conditions or run.document.conditions
 
-    def versions(self, name: str, shown_only: bool = False) -> list[Version]:
+    def versions(self, name: str) -> list[Version]:
         """Each different source that was run under `name`, in its latest run. The latest comes first."""
-        found: dict[str, Version] = {}
-        for version in self._history.get(name, ()):
-            if not shown_only or version.conditions == self.conditions:
-                found.setdefault(version.source.digest, version)
-        return list(found.values())
+        return _distinct(self._history.get(name, ()))
+
+    def _comparable(self, name: str) -> list[Version]:
+        """Its versions under the conditions that are shown. If the draft is one of them, that comes first."""
+        found = _distinct(one for one in self._history.get(name, ()) if one.conditions == self.conditions)
+        digest = name in self.drafts and self.drafts[name].digest
+        return sorted(found, key=lambda one: one.source.digest != digest)
 
     def origin(self, draft: Source) -> Source | None:
         """The study's own variant that a draft was made from, going by its name."""
@@ -142,9 +151,13 @@ class StudyState:
         return next(alike, Version(source))._replace(source=source)
 
     def earlier_curves(self) -> list[Version]:
-        """The chosen kernel's versions before its latest that were timed under the same conditions."""
-        before = self.versions(self.chosen, shown_only=True)[1:]
+        """The chosen kernel's other versions that were timed under the same conditions."""
+        before = self._comparable(self.chosen)[1:]
         return [one for one in before if any(row.us for row in one.rows)][:_MOST_EARLIER]
+
+    def shown_run(self) -> str | None:
+        """The uid of the run whose rows are shown for the chosen kernel. An edit can change it."""
+        return next((one.run.uid for one in self._comparable(self.chosen) if one.run), None)
 
     def rows(self, mode: Mode = "run") -> list[LabResult]:
         """Each kernel's latest rows, with the chosen one's earlier curves under their own titles.
@@ -156,8 +169,8 @@ class StudyState:
             return [row for row in latest if row.size == latest[-1].size]
         rows = list[LabResult]()
         for name in dict.fromkeys([*self.sources, *self._history]):
-            shown = (one.rows for one in self._history.get(name, ()) if one.conditions == self.conditions)
-            rows += next(shown, ())
+            for version in self._comparable(name)[:1]:
+                rows += version.rows
             for version in self.earlier_curves() if name == self.chosen else ():
                 rows += (replace(row, variant=version.title) for row in version.rows)
         return with_speedups(rows, self.study.peers)

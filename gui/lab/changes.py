@@ -46,14 +46,11 @@ def _marked(found: Sequence[Change], before: Sequence[Line], after: Sequence[Lin
 
 
 def _focus(found: Sequence[Change], code: Sequence[str], language: str) -> int:
-    """Where a diff of machine code opens: just above the first new multiplication, where the work is."""
-    new = (at for at, (mark, line) in enumerate(found) if mark == "+" and _multiplies(code[line], language))
-    return max(0, next(new, 0) - _LINES_ABOVE)
-
-
-def _multiplies(instruction: str, language: str) -> bool:
-    """Not an integer multiplication, which is usually of an address."""
-    return classify(instruction, language).multiply and not instruction.startswith(("imul", "mul "))
+    """Where a diff of machine code opens: above the first new multiplication, of vectors if there is one."""
+    added = {at: code[line] for at, (mark, line) in enumerate(found) if mark == "+"}
+    traits = {at: classify(text, language) for at, text in added.items() if not text.startswith("imul")}
+    products = [at for at, one in traits.items() if one.multiply]
+    return max(0, min(products, key=lambda at: not traits[at].vector, default=0) - _LINES_ABOVE)
 
 
 def _speed(now: Version, earlier: Version) -> str:

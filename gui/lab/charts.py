@@ -123,7 +123,7 @@ class _LabChart(chart.Chart):
         return state.rows(self.mode) if (state := self._get_state()) else []
 
     def revision(self) -> Hashable:
-        return id(state := self._get_state()), state and (state.revision, state.chosen)
+        return id(state := self._get_state()), state and (state.revision, state.chosen, state.shown_run())
 
     def hardware(self) -> str:
         return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))

@@ -28,10 +28,10 @@ class Results(Card):
         self.setMinimumHeight(110)
 
     def show_rows(self, rows: Sequence[LabResult], notice: str, chosen: str) -> None:
-        """The rows of the `chosen` kernel are selected, and brought into view, when it or they change."""
+        """The rows of the `chosen` kernel are brought into view when it or they change."""
         own = [row for row in rows if row.variant == chosen]
         is_new, self._scrolled_for = (chosen, own) != self._scrolled_for, (chosen, own)
-        self.table.fill(rows, {row.key for row in own} if is_new else None)
+        self.table.fill(rows)
         for one in tables.COLUMNS:
             known = any(one.value(row) is not None for row in rows) if rows else one.name != "Cap"
             self.table.setColumnHidden(_NAMES.index(one.name), not known)

@@ -184,7 +184,7 @@ class _Run:
         except (DoesNotApply, MemoryError) as error:
             row = replace(row, error=str(error) or "There is not enough memory.")
         except (Exception, SystemExit) as error:
-            fatal = isinstance(error, DidNotCompile | LaunchSpecError)
+            fatal = isinstance(error, DidNotCompile | LaunchSpecError) or scripts.is_numbas(error)
             words = str(error) if isinstance(error, Wrong) else scripts.blame(cell.source, error)
             row = replace(row, correct=False, error=words)
         scripts.record_compiled()

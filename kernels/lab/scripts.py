@@ -87,6 +87,11 @@ def bound(
     return functools.partial(function, *arguments, **named)
 
 
+def is_numbas(error: BaseException) -> bool:
+    """Whether Numba could not compile something. This does not import it."""
+    return type(error).__module__.startswith("numba.")
+
+
 def fault_of(source: Source, error: BaseException) -> Fault:
     """What went wrong, at the line that Numba blames, or else the last of `source` that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
@@ -95,7 +100,7 @@ def fault_of(source: Source, error: BaseException) -> Fault:
     words = _TERMINAL_CODE.sub("", words)
     if isinstance(error, SyntaxError):
         lines, words = [error.lineno], error.msg
-    elif type(error).__module__.startswith("numba."):
+    elif is_numbas(error):
         # Numba names the innermost place first.
         named = re.search(rf'{_module_name(source)}\.py(?:", line | \()(\d+)', words)
         place = getattr(error, "loc", None)

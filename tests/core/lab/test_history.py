@@ -40,7 +40,10 @@ def test_earlier_edits_stay_beside_the_latest_while_the_sizes_are_the_same(state
     assert shown(state) == [("my-scalar", 1), ("my-scalar (run 3)", 8), ("my-scalar (run 2)", 3)]
     assert [one.source.text for one in state.earlier(draft)] == ["one", "two", state.sources["scalar"].text]
 
-    store_run(state, draft, 5.0, ["8x8"])
+    state.edit(draft, "two")
+    assert shown(state) == [("my-scalar", 3), ("my-scalar (run 4)", 1), ("my-scalar (run 3)", 8)]
+
+    store_run(state, draft := state.edit(draft, "three"), 5.0, ["8x8"])
     assert shown(state) == [("my-scalar", 5)]
     Store().delete([5, 3])
     state.take_stored(history.load(Store(), "matvec", {}))

@@ -44,7 +44,7 @@ def test_a_text_that_is_not_text_is_refused(user, page, stories):
     assert not user.all(Measuring)
 
 
-def test_results_survive_a_restart_until_they_are_deleted(user, page, launch, monkeypatch):
+def test_results_survive_a_restart_until_they_are_deleted(user, page, launch, stories, monkeypatch):
     page.tokens.setCurrentIndex(0)
     user.click(page.measure)
     user.wait(page.runs.isVisible)
@@ -52,6 +52,7 @@ def test_results_survive_a_restart_until_they_are_deleted(user, page, launch, mo
     user.window.close()
 
     again = launch()
+    again.open(stories)
     again.window.turn_to(page := again.window.quality)
     again.wait(lambda: page.results == measured and len(measured) == 3)
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Yes)

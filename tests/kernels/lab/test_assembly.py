@@ -40,7 +40,7 @@ def test_a_library_call_has_no_assembly_and_a_helper_called_from_python_has():
 )
 def test_numbas_error_is_one_plain_sentence_at_its_line(wrong, words):
     source = python("k", f"out[:] = 0\nout[0] = {wrong}", "import numba\n@numba.njit")
-    (row,), (fault,) = here("matvec", [source], ["8x8"]), assembled(source).faults
+    (row,), (fault,) = here("matvec", [source], ["8x8", "9x9"]), assembled(source).faults
     assert row.error == f"k.py:6: {fault.words}" and fault.line == 6
     assert words in fault.words and fault.words.isprintable() and len(fault.words) < 250
 
