@@ -161,9 +161,9 @@ _PRECISIONS = {
 }
 
 _RUN_KINDS = {
-    "bench": QT_TR_NOOP("A sweep (run {id})"),
-    "live": QT_TR_NOOP("Generated on Live (run {id})"),
-    "profile": QT_TR_NOOP("A profile (run {id})"),
+    "bench": QT_TR_NOOP("Sweep (run {id})"),
+    "live": QT_TR_NOOP("Live (run {id})"),
+    "profile": QT_TR_NOOP("Profile (run {id})"),
     "import": QT_TR_NOOP("Imported (run {id})"),
 }
 

@@ -192,10 +192,16 @@ class ComparePage(QWidget):
         self.table.setColumnHidden(RESULTS.names.index("tok/J"), not any(one.record.tok_j for one in results))
         self.table.fill(results)
         self.exporter.setEnabled(bool(results))
-        self._comparing.call(lambda progress: _differences(runs), self.differences.fill)
+        self._comparing.call(lambda progress: _differences(runs), self._show_differences)
         overlay = tr("Pick two or more under Runs, with Ctrl or Shift, to overlay and compare them.")
         self.differences.empty = difference.NO_PAIRS if len(runs) > 1 else overlay
         self._conclude()
+
+    def _show_differences(self, rows: Sequence[tuple[str, difference.Difference]]) -> None:
+        """Where every row has the same runs or model, the heading and the charts already name them."""
+        for place in map(DIFFERENCES.names.index, ("runs", "model")):
+            self.differences.setColumnHidden(place, len({DIFFERENCES.texts(one)[place] for one in rows}) == 1)
+        self.differences.fill(rows)
 
     def _conclude(self) -> None:
         if sweeping := self._under_way:

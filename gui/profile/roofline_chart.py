@@ -10,6 +10,7 @@ from PySide6.QtCore import Qt
 
 from ...core.backend.spec import Roof
 from ...core.model.stages import COPIES, MATMULS, main_stage
+from ...core.profile import wording
 from ...core.profile.report import Profile
 from ...core.system import figures
 from .. import theme
@@ -109,6 +110,7 @@ class RooflineChart(ProfileChart):
 
     def draw(self) -> None:
         profile = self._selection.profile
+        self.subject.setText(wording.title(profile.record) if profile else "")
         slopes = [roof for roof in profile.roofs if roof.kind != "arithmetic"] if profile else []
         flats = [roof for roof in profile.roofs if roof.kind == "arithmetic"] if profile else []
         if not (profile and slopes and flats and (points := _points(profile))):

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QPaintEvent
+from PySide6.QtWidgets import QComboBox, QStyle, QStyleOptionComboBox, QStylePainter, QWidget
 
 from ...core.profile import wording
 from ...core.profile.recorder import Recorder
@@ -15,7 +16,7 @@ from .. import glossary
 from ..bridge import Bridge
 from ..job import Job
 from ..language import tr
-from ..widgets.basics import choice, row
+from ..widgets.basics import as_tooltip, row
 from .selection import Source
 
 _Key = Recorder | int | None  # a live run, a stored run's id, or the first entry
@@ -40,12 +41,28 @@ def _name(run: Run) -> str:
     return tr("{run}: {models} on {backends}", run=title, models=models, backends=backends)
 
 
-def _narrow(tip: str) -> QComboBox:
-    box = choice({}, tip=tip)
-    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(10)
-    box.view().setMinimumWidth(420)
-    return box
+class _Narrow(QComboBox):
+    """Takes the room there is, and shortens a long entry in its middle, since the backend is at its end."""
+
+    def __init__(self, tip: str) -> None:
+        super().__init__()
+        self.setToolTip(as_tooltip(tip))
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(10)
+        self.view().setMinimumWidth(420)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        option, box = QStyleOptionComboBox(), QStyle.ComplexControl.CC_ComboBox
+        self.initStyleOption(option)
+        room = self.style().subControlRect(box, option, QStyle.SubControl.SC_ComboBoxEditField, self).width()
+        option.currentText = self.fontMetrics().elidedText(
+            self.currentText(), Qt.TextElideMode.ElideMiddle, room - 4
+        )
+        painter = QStylePainter(self)
+        with painter:
+            painter.drawComplexControl(box, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
 
 class SourcePicker(QWidget):
@@ -54,7 +71,7 @@ class SourcePicker(QWidget):
     def __init__(self, bridge: Bridge, first: str, tip: str) -> None:
         """`first` names the entry for which `source` is None."""
         super().__init__()
-        self.runs, self.results = _narrow(tip), _narrow(tr("Which of the run's results"))
+        self.runs, self.results = _Narrow(tip), _Narrow(tr("Which of the run's results"))
         self.source: Source | None = None
         self.run: Run | None = None  # if it is a stored one
         self._bridge, self._first = bridge, first
