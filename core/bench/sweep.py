@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from ..backend.options import BackendOptions, Tunables
 from ..backend.registry import AUTO, AUTO_ON_CPU, LLAMA_BENCH, BackendRegistry
@@ -21,6 +21,7 @@ BUDGET_S = 0.2  # for a repetition, in the window and in experiments
 @dataclass(frozen=True)
 class Sweep:
     models: Sequence[str]
+    _: KW_ONLY
     backends: Sequence[str] = (AUTO,)
     precisions: Sequence[str] = (BackendOptions.precision,)
     threads: Sequence[int] = ()  # empty means one thread for each usable core
@@ -54,7 +55,13 @@ class Sweep:
             raise UserError(reason)
         models, chosen, works = (list(dict.fromkeys(some)) for some in (self.models, setups.values(), works))
         return Plan(
-            models, chosen, works, self.repetitions, self.budget_s, machine.llama_bench, self.sample_text
+            models=models,
+            setups=chosen,
+            works=works,
+            repetitions=self.repetitions,
+            budget_s=self.budget_s,
+            llama_bench=machine.llama_bench,
+            sample_text=self.sample_text,
         )
 
     def command(self, host: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""The Compare page's charts: as many as fit, and a button for each."""
+"""The Compare page's charts: as many as fit, and a button for each that has something to show."""
 
 from functools import partial
 
@@ -6,8 +6,8 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QComboBox, QGridLayout, QSizePolicy, QWidget
 
 from ...core.results.selection import Selection
+from ..charts.bars import Speeds
 from ..charts.gallery import CHARTS
-from ..charts.ranking import Speeds
 from ..charts.results import ResultChart
 from ..language import tr
 from ..widgets.basics import button, choice, column, holding, row
@@ -25,6 +25,8 @@ class ChartGrid(QWidget):
         }
         self.model, self.test = choice({}, "quiet", tr("The model")), choice({}, "quiet", tr("The test"))
         self.model.setMaximumWidth(210)
+        for box in (self.model, self.test):  # With every chart's button in the row, these give way.
+            box.setMinimumWidth(90)
         self._wanted: list[ResultChart] = []  # by the user, the latest first
         self._unwanted: set[ResultChart] = set()
         self._filled: list[ResultChart] = []
@@ -57,8 +59,7 @@ class ChartGrid(QWidget):
         self._offer(self.test, {test: test for test in selection.tests}, selection.test)
         self._filled = [chart for chart in self.charts if chart.slice()]
         for chart, one in self.buttons.items():
-            one.setProperty("empty", chart not in self._filled)
-            one.style().polish(one)
+            one.setVisible(chart in self._filled)
         self._arrange()
 
     @staticmethod
@@ -67,7 +68,6 @@ class ChartGrid(QWidget):
         for value, words in options.items():
             box.addItem(words, value)
         box.setCurrentIndex(box.findData(current))
-        box.setVisible(len(options) > 1)
 
     def _slice(self) -> None:
         self._selection.choose(self.model.currentData(), self.test.currentData())
@@ -89,12 +89,16 @@ class ChartGrid(QWidget):
         )
         across = min(across, 3)
         ranked = [
-            chart for chart in dict.fromkeys((*self._wanted, *self._filled)) if chart not in self._unwanted
+            chart
+            for chart in dict.fromkeys((*self._wanted, *self._filled))
+            if chart in self._filled and chart not in self._unwanted
         ]
         chosen = ranked[: across * down] or [chart for chart in self.charts if isinstance(chart, Speeds)]
         shown = [chart for chart in self.charts if chart in chosen]
         rows = -(-len(shown) // across)
         shape = rows, -(-len(shown) // rows)
+        self.model.setVisible(self.model.count() > 1 and any(chart.of_model for chart in shown))
+        self.test.setVisible(self.test.count() > 1)
         for chart, one in self.buttons.items():
             one.setChecked(chart in shown)
         if (shown, shape) == (self.shown, self._shape):

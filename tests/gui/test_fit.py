@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 
 from llamascope.gui.charts.captions import Caption, place
 from llamascope.gui.style import font
-from llamascope.gui.widgets.backend_controls import BackendButton
+from llamascope.gui.widgets.backend_row import BackendButton
 from llamascope.gui.widgets.basics import Card, Elided, Sentence, column
 from support.data import data_file
 
@@ -87,10 +87,10 @@ def test_no_page_clips_or_overlaps_its_words(user, stories, tmp_path):
     user.menu("Model library")
     user.wait(lambda: not window.opener.library.searching.running)
     found["library"] = faults(window.opener.library)
-    assert len(found) == 13 and {view: some for view, some in found.items() if some} == {}
+    assert len(found) >= 13 and {view: some for view, some in found.items() if some} == {}
 
 
-def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
+def test_a_long_diagnosis_gets_more_lines_and_keeps_them(qtbot):
     qtbot.addWidget(card := Card(column(sentence := Sentence(), None)))
     card.resize(300, 100)
     card.show()
@@ -99,6 +99,8 @@ def test_a_long_diagnosis_gets_a_second_line_and_keeps_it(qtbot):
     qtbot.waitUntil(lambda: sentence.height() == 2 * line)
     sentence.setText("Short.")
     assert faults(card) == [] and sentence.height() == 2 * line
+    sentence.setText(2 * "Bound by arithmetic or slow loads: matmuls take 58% of a token. ")
+    qtbot.waitUntil(lambda: sentence.height() > 2 * line)
     card.resize(900, 100)
     qtbot.waitUntil(lambda: sentence.height() == line)
 
@@ -145,6 +147,7 @@ def test_tab_reaches_every_control_and_each_shows_it(user, stories):
 
     form = window.compare.form
     window.turn_to(window.compare)
+    user.click(window.compare.side.custom)
     form.locate.setFocus()
     user.qtbot.keyClick(form.locate, Qt.Key.Key_Tab)
     assert form.backends.buttons["numpy"].hasFocus()  # made later than the rest, but next on the page

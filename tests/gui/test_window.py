@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import threading
@@ -12,6 +13,7 @@ from llamascope.core.engine import events
 from llamascope.core.hub.catalogue import DEFAULT_MODEL
 from llamascope.core.system import paths
 from llamascope.gui import theme
+from llamascope.gui.charts.chart import Chart
 from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
 
@@ -49,16 +51,17 @@ def test_pick_run_switch_export_and_close(user, stories, tmp_path):
         kernels_us = sum(float(row["value"]) for row in mine if row["chart"] == "kernels")
         assert kernels_us == pytest.approx(1e6 * seconds / 24, rel=0.3)
 
-    for name, act, across in (
-        ("all.png", lambda: user.menu("as PNG"), 2),
-        ("one.png", lambda: user.live.charts[0].export_asked.emit("png"), 1),
+    for name, act, width in (
+        ("all.png", lambda: user.menu("as PNG"), 2600),
+        ("one.png", lambda: user.live.charts[0].export_asked.emit("png"), 1950),
     ):
         user.will_save(tmp_path / name)
         act()
+        user.wait((tmp_path / name).exists)
         image = QImage(str(tmp_path / name))
-        assert image.width() == pytest.approx(2 * across * user.live.charts[0].width(), abs=70)
+        assert image.width() == width
         assert {theme.LIGHT.backend("numpy"), theme.LIGHT.backend("cpu")} <= colours_in(image)
-        assert image.text("Description") == window.hardware.text() != ""
+        assert image.text("Description") == f"Measured on {window.hardware.text()}."
 
     window.close()
     assert not {"engine", "telemetry", "job"} & {thread.name for thread in threading.enumerate()}
@@ -140,6 +143,30 @@ def test_a_greyed_backend_gives_its_reason_and_is_not_selected(launch, stories):
     assert user.problem() == f"cpu cannot run. {reason}"
     assert "Fit the part" in user.window.controls.buttons["cpu"].toolTip()
     assert user.window.controls.setup.backend == "numpy"
+    assert user.live.code_view.isVisible() and user.live.code_view.backend_id == "cpu"
+
+
+def test_every_chart_leads_to_a_stages_code_and_the_code_to_the_lab(user, stories):
+    window, view = user.window, user.live.code_view
+    user.open(stories)
+    picks = itertools.cycle([("attention", "cpu"), ("down", "cuda")])
+    for chart, pick in zip(window.findChildren(Chart), picks, strict=False):
+        window.tabs.setCurrentIndex(1)
+        chart.stage_picked.emit(*pick)
+        assert view.isVisible() and (view.stage, view.backend_id) == pick
+    view.lab_asked.emit("matvec", "")
+    assert window.page is window.lab
+    user.wait(lambda: window.lab.bar.study_state.study.name == "matvec")
+
+
+def test_code_that_is_asked_for_with_no_model_offers_one(user):
+    window, view = user.window, user.live.code_view
+    window.turn_to(window.compare)
+    window.compare.findChild(Chart).stage_picked.emit("down", "cpu")
+    assert "needs a model" in user.problem() and window.page is window.compare
+    user.click(window.banner.action)
+    user.wait(lambda: view.isVisible() and user.all(events.Switched))
+    assert (view.stage, view.backend_id) == ("down", "cpu")
 
 
 def test_an_export_that_cannot_be_made_says_why(user, stories, tmp_path):
@@ -148,7 +175,7 @@ def test_an_export_that_cannot_be_made_says_why(user, stories, tmp_path):
     assert "nothing to export" in user.problem()
     user.open(stories)
     user.menu("as PNG")
-    assert "Could not write" in user.problem()
+    user.wait(lambda: "Could not write" in user.problem())
 
 
 def test_the_scheme_recolours_the_charts_and_is_remembered(launch, stories):
