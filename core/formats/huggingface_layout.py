@@ -33,7 +33,10 @@ def text_model(config: Fields) -> tuple[Family | None, Fields]:
         )
         config = inner.overlaid(outer).with_defaults({"model_type": wrapped.model_types[0]})
     family = next((one for one in FAMILIES if config.values.get("model_type") in one.model_types), None)
-    return family, Fields(config.name, {**(family.hf_defaults if family else {}), **config.values})
+    values = dict(config.values)
+    if "rope_parameters" not in config:  # For other keys, transformers takes a null to mean "none".
+        values.pop("rope_parameters", None)
+    return family, Fields(config.name, {**(family.hf_defaults if family else {}), **values})
 
 
 def text_tensors(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:

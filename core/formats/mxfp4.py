@@ -1,11 +1,13 @@
 """MXFP4: blocks of 32 four-bit floats that share a power of two, the scale, whose exponent is one byte."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..model.fields import brief
-from ..model.quant import BLOCK, Codes, Floats
+from ..model.quant import BLOCK, Codes
 from ..model.tensors import Nibbles, Rows, Tensor
 from ..system.errors import UserError
 from .files import Bytes
@@ -34,7 +36,7 @@ class Mxfp4Tensor(Tensor):
         blocks = self._stored.row_bytes(self.rows, start, stop).reshape(-1, self.columns // BLOCK, 17)
         return blocks[..., 1:], blocks[..., 0]
 
-    def _scales(self, table: Floats, exponents: Bytes) -> Floats:
+    def _scales(self, table: NDArray[Any], exponents: Bytes) -> NDArray[Any]:
         if (largest := int(exponents.max(initial=0))) > _LARGEST_EXPONENT:
             raise UserError(
                 f"{self._stored.file.name} has MXFP4 weights with the scale 2^{largest - 127}, and the most "
@@ -44,12 +46,12 @@ class Mxfp4Tensor(Tensor):
 
     def read(self, start: int, stop: int) -> Rows:
         packed, exponents = self._blocks(start, stop)
-        codes = np.concatenate([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
+        codes = np.concatenate([packed & 15, packed >> 4], axis=-1, dtype=np.uint8).reshape(len(packed), -1)
         return Codes("mxfp4", codes, self._scales(_SCALES, exponents))
 
     def nibbles(self, start: int, stop: int) -> Nibbles | None:
         packed, exponents = self._blocks(start, stop)
-        return Nibbles(packed, self._scales(_HALF_SCALES, exponents))  # pyright: ignore[reportArgumentType]
+        return Nibbles(packed, self._scales(_HALF_SCALES, exponents))
 
 
 def _in_gguf_order(neighbours: Bytes) -> Bytes:

@@ -22,6 +22,8 @@ GGUF_SANDWICH = GGUF_TENSORS | {
     "ffn_post_norm": BLOCK + "post_ffw_norm.weight",
 }
 
+_GELU = "gelu_pytorch_tanh"
+
 # A GGUF leaves some things unsaid, which llama.cpp and Ollama tell from the number of layers.
 _LAYERS_1B, _LAYERS_4B, _LAYERS_12B, _LAYERS_27B = 26, 34, 48, 62
 
@@ -78,7 +80,7 @@ def _corrected(header: Fields) -> Fields:
 
 
 def hf_gemma(config: Fields) -> Config:
-    require_one_of(config, "hidden_activation", "activation", "gelu_pytorch_tanh")
+    require_one_of(config, "hidden_activation", "activation", _GELU)
     require_plain_decoder(config)
     if config.optional("attn_logit_softcapping"):
         raise Unsupported("caps its attention scores")
@@ -88,7 +90,7 @@ def hf_gemma(config: Fields) -> Config:
 def gguf_gemma(header: Fields, vocab: int, tensors: Tensors) -> Config:
     theta = header.first("rope.freq_base", "rope.global.freq_base")
     defaults = {theta: 1e6, "attention.layer_norm_rms_epsilon": 1e-6, "attention.key_length": 256}
-    return _gemma(gguf_llama(header.with_defaults(defaults), vocab, tensors), header)
+    return _gemma(gguf_llama(header.with_defaults(defaults), vocab, tensors, activation=_GELU), header)
 
 
 def _gemma(model: Config, settings: Fields) -> Config:

@@ -35,13 +35,15 @@ def gguf_sizes(header: Fields, vocab: int) -> Config:
     return Config(dim, tuple(specs), vocab, header.count("context_length"), eps)
 
 
-def gguf_llama(header: Fields, vocab: int, tensors: Tensors, partial_rope: bool = False) -> Config:
+def gguf_llama(
+    header: Fields, vocab: int, tensors: Tensors, partial_rope: bool = False, activation: str = "silu"
+) -> Config:
     """Llama's layers, with whichever biases and QK-norm the first has. Other families start from it."""
     if not header.get("attention.causal", bool, True):
         raise Unsupported("attends to later tokens too")
     if not all(header.list_of("attention.rope_pattern", bool, [])):
         raise Unsupported("has layers without RoPE")
-    require_one_of(header, "hidden_activation", "activation", "silu", "swish", "gelu_pytorch_tanh")
+    require_one_of(header, "hidden_activation", "activation", activation)
     model = gguf_sizes(header, vocab)
     rope = gguf_rope(header, attentions(model)[0].head_size, tensors)
     if rope.dims and not partial_rope:

@@ -86,7 +86,8 @@ class Qwen35(Family):
         return _hybrid(model, net, layers_of_type(config, "linear_attention", by_interval))
 
     def from_gguf(self, header: Fields, vocab: int, tensors: Tensors) -> Config:
-        model, value_heads = gguf_llama(header, vocab, tensors, True), header.count("ssm.time_step_rank")
+        model = gguf_llama(header, vocab, tensors, partial_rope=True)
+        value_heads = header.count("ssm.time_step_rank")
         net = DeltaNet(
             header.count("ssm.group_count"),
             value_heads,

@@ -52,6 +52,7 @@ def test_in_a_config(tmp_path, name, changes, message):
         ("qwen3-moe", {"expert_used_count": 0}, r"qwen3moe\.expert_used_count must be a whole number from 1"),
         ("qwen3-moe", {"expert_group_count": 2}, "groups of experts"),
         ("qwen3-moe", {"attention.causal": False}, "attends to later tokens"),
+        ("granite", {"hidden_activation": "gelu_pytorch_tanh"}, "activation 'gelu_pytorch_tanh'"),
         ("granite", {"rope.scaling.finetuned": False}, "layers without RoPE"),
         ("qwen3.5", {"attention.recurrent_layers": [True]}, "recurrent_layers must be a list of 3"),
         ("qwen3.5", {"nextn_predict_layers": 3}, "nextn_predict_layers must be a whole number from 0 to 2"),

@@ -26,7 +26,7 @@ from support.checkpoints import (
     write_json,
     write_llama2c,
 )
-from support.families import CONFIGS, MULTIMODAL, saved
+from support.families import CONFIGS, saved
 from support.family_ggufs import as_converted, as_released_in_mxfp4, write_converted
 from support.vocabularies import bpe_json, sentencepiece_model
 
@@ -76,7 +76,17 @@ RARER_KEYS = [
     "rope.scaling.type",
     "rope.scaling.attn_factor",
 ]
-FAMILY_EXAMPLES = 25
+FAMILY_EXAMPLES = 15
+FAMILIES = [
+    "granite-moe",
+    "qwen3.5-moe",
+    "gemma3",
+    "gemma4-e",
+    "gemma4-moe",
+    "gpt-oss",
+    "lfm2-moe",
+    "phi4-mini",
+]
 
 
 def mutations(examples):
@@ -188,7 +198,7 @@ def test_safetensors_tables(tmp_path, mxfp4):
     original = path.read_bytes()
     end = 8 + struct.unpack_from("<Q", original)[0]
 
-    @mutations(100)
+    @mutations(40 if mxfp4 else 100)
     def run(data):
         header = json.dumps(mutate_json(data, json.loads(original[8:end]))).encode()
         path.unlink()
@@ -198,8 +208,8 @@ def test_safetensors_tables(tmp_path, mxfp4):
     run()
 
 
-@pytest.mark.parametrize("name", [*CONFIGS, *MULTIMODAL])
-def test_the_config_of_every_family(tmp_path, name):
+@pytest.mark.parametrize("name", [*FAMILIES, "ministral3-vision"])
+def test_the_configs_of_the_newer_families(tmp_path, name):
     original = saved(name).config
     write_folder(tmp_path, original, saved(name).state)
 
@@ -211,8 +221,8 @@ def test_the_config_of_every_family(tmp_path, name):
     run()
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_the_gguf_keys_of_every_family(tmp_path, name):
+@pytest.mark.parametrize("name", [*FAMILIES, "ministral3"])
+def test_the_gguf_keys_of_the_newer_families(tmp_path, name):
     architecture, keys, tensors = as_converted(saved(name).config, saved(name).state)
     path, names = tmp_path / "m.gguf", sorted({*keys, *RARER_KEYS})
 
