@@ -4,24 +4,37 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..model.fields import Fields, brief
-from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, PreTokenizer
+from ..text.byte_pairs import (
+    DIGIT,
+    GPT2_WORDS,
+    LLAMA3_WORDS,
+    O200K_WORDS,
+    QWEN35_WORDS,
+    QWEN_WORDS,
+    TEKKEN_WORDS,
+    BytePairTokenizer,
+    PreTokenizer,
+)
 from ..text.chat import ChatTemplate
-from ..text.sentence_pieces import ScoredTokenizer
+from ..text.sentence_pieces import RankedTokenizer, ScoredTokenizer
 from ..text.tokenizer import NeedsTokenizer
 from ..text.vocabulary import PieceTokenizer, Vocabulary
 from .checkpoint import ModelText
+from .gguf_text_gaps import CHATML, KEY, TEMPLATE, architecture_of, with_gaps_filled
 from .token_settings import AddedToken, TokenSettings, vocabulary_with
 from .tokenizer_files import check_fit, read_tokenizer
 
-_KEY = "tokenizer.ggml."
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 
-_LLAMA3_NAMES = ("llama-bpe", "llama3", "llama-v3", "falcon3")
+_LLAMA3_NAMES = ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2")
 _PRE_TOKENIZERS = {
     **dict.fromkeys(_LLAMA3_NAMES, PreTokenizer((LLAMA3_WORDS,), whole_words=True)),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), PreTokenizer((QWEN_WORDS,))),
-    "smaug-bpe": PreTokenizer((LLAMA3_WORDS,)),
-    "smollm": PreTokenizer((DIGIT, GPT2_WORDS)),
+    **dict.fromkeys(("smaug-bpe", "dbrx"), PreTokenizer((LLAMA3_WORDS,))),  # dbrx is also Phi-4's
+    **dict.fromkeys(("smollm", "refact"), PreTokenizer((DIGIT, GPT2_WORDS))),
+    **dict.fromkeys(("tekken", "pixtral"), PreTokenizer((TEKKEN_WORDS,), whole_words=True)),
+    "qwen35": PreTokenizer((QWEN35_WORDS,)),
+    "gpt-4o": PreTokenizer((O200K_WORDS,)),
     "gpt-2": PreTokenizer((GPT2_WORDS,)),
 }
 _BOS_BY_DEFAULT = (*_LLAMA3_NAMES, "tekken", "pixtral", "midm-2.0")
@@ -30,8 +43,10 @@ _BOS_BY_DEFAULT = (*_LLAMA3_NAMES, "tekken", "pixtral", "midm-2.0")
 _STOP_TEXTS = (
     *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>"),
     *("<end_of_turn>", "<end_of_utterance>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<eos>", "</s>"),
-    "<｜end▁of▁sentence｜>",
+    *("<｜end▁of▁sentence｜>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>"),
 )
+# Their templates have a default of their own for `enable_thinking`, which a folder of the model gets too.
+_CHOOSE_WHETHER_TO_THINK = ("gemma4", "qwen35", "qwen35moe")
 # Fill-in-the-middle markers, also recognised by their text where the header gives no id for the role.
 _FILL_IN = {
     "fim_pre": ("<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"),
@@ -41,27 +56,24 @@ _FILL_IN = {
     "fim_rep": ("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
     "fim_sep": ("<|file_sep|>",),
 }
-_CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "<|im_start|>assistant\n\n"  # Jinja drops a template's last line end
-)
 
 
 def holds_tokenizer(fields: Fields) -> bool:
-    return fields.get(_KEY + "model", str, "none") not in ("none", "no_vocab")
+    return fields.get(KEY + "model", str, "none") not in ("none", "no_vocab")
 
 
 def pre_tokenizer_of(fields: Fields) -> PreTokenizer | None:
-    """The pre-tokenizer of a BPE tokenizer; None for SentencePiece. Any other kind is refused."""
-    kind = fields.get(_KEY + "model", str, "none")
-    if kind == "llama":
+    """The pre-tokenizer of a byte-level BPE; None for SentencePiece and Gemma 4's. Any other is refused."""
+    fields = with_gaps_filled(fields)
+    kind = fields.get(KEY + "model", str, "none")
+    if kind in ("llama", "gemma4"):
         return None
     cure = "Choose another file of this model, or its Hugging Face folder."
     if not holds_tokenizer(fields):
         raise NeedsTokenizer(f"{fields.name} holds no tokenizer. {cure}")
-    pre = fields.get(_KEY + "pre", str, "default")
+    pre = fields.get(KEY + "pre", str, "default")
     if kind == "gpt2" and pre in _PRE_TOKENIZERS:
-        return replace(_PRE_TOKENIZERS[pre], compose=fields.get(_KEY + "normalizer.nfc", bool, False))
+        return replace(_PRE_TOKENIZERS[pre], compose=fields.get(KEY + "normalizer.nfc", bool, False))
     what = f"pre-tokenizer {brief(pre)}" if kind == "gpt2" else f"tokenizer {brief(kind)}"
     raise NeedsTokenizer(f"{fields.name} uses the {what}, which Llamascope does not know. {cure}")
 
@@ -70,32 +82,50 @@ class HeaderText:
     """Reads a header's token settings, which also apply when the user gives another tokenizer."""
 
     def __init__(self, fields: Fields) -> None:
-        self._fields, self._pieces = fields, fields.list_of(_KEY + "tokens", str, [])
-        self._is_spm = fields.get(_KEY + "model", str, "none") == "llama"
-        self._space_prefix = not self._is_spm or fields.get(_KEY + "add_space_prefix", bool, True)
+        fields = with_gaps_filled(fields)
+        self._architecture = architecture_of(fields)
+        self._fields, self._pieces = fields, fields.list_of(KEY + "tokens", str, [])
+        self._is_spm = fields.get(KEY + "model", str, "none") == "llama"
+        self._space_prefix = not self._is_spm or fields.get(KEY + "add_space_prefix", bool, True)
         self._kinds = self._per_token("token_type", int, _NORMAL)
 
     def _per_token(self, key: str, kind: type, default: object) -> list:
         count = len(self._pieces)
-        if len(values := self._fields.list_of(_KEY + key, kind, [default] * count)) < count:
-            raise self._fields.wrong(_KEY + key, f"a list of {count:,} values")
+        if len(values := self._fields.list_of(KEY + key, kind, [default] * count)) < count:
+            raise self._fields.wrong(KEY + key, f"a list of {count:,} values")
         return values[:count]
 
     def _id(self, role: str, size: int) -> int | None:
         default = {"bos": 1, "eos": 2}.get(role, -1) if self._is_spm else -1
-        given = self._fields.get(f"{_KEY}{role}_token_id", int, default)
+        given = self._fields.get(f"{KEY}{role}_token_id", int, default)
         return next((token for token in (given, default) if 0 <= token < size), None)
+
+    def _stop_texts(self) -> set[str]:
+        texts, eos = set(_STOP_TEXTS), self._id("eos", len(self._pieces))
+        is_llamas = self._is_spm and self._architecture != "gemma3"
+        if not is_llamas and (eos is None or self._pieces[eos] != "</s>"):
+            texts.remove("</s>")  # Qwen and Gemma learned it as ordinary text, from HTML
+        return texts
+
+    def _stop_tokens(self, vocabulary: Vocabulary) -> frozenset[int]:
+        size, added = len(vocabulary.pieces), vocabulary.added
+        stops = {self._id(role, size) for role in ("eos", "eot", "eom")}
+        stops.update(self._fields.list_of(KEY + "eos_token_ids", int, []))  # Ollama's
+        stops.update(token for token in map(added.get, _STOP_TEXTS) if token in vocabulary.special)
+        if "<|return|>" in added:  # In gpt-oss's format, <|end|> closes the thinking, and the answer follows.
+            stops.discard(added.get("<|end|>"))
+        return frozenset(token for token in stops if token is not None and 0 <= token < size)
 
     def _added(self) -> list[AddedToken]:
         fields, pieces = self._fields, self._pieces
-        controls = {*_STOP_TEXTS}.union(
+        controls = self._stop_texts().union(
             *(texts for role, texts in _FILL_IN.items() if self._id(role, len(pieces)) is None)
         )
-        eos = self._id("eos", len(pieces))
-        if not self._is_spm and (eos is None or pieces[eos] != "</s>"):
-            controls.remove("</s>")  # Qwen learned it as ordinary text, from HTML
         model_name = str(fields.values.get("general.name")).lower()
-        is_phi3 = "phi-3" in model_name or "phi3" in model_name  # whose markers swallow the space after them
+        # Phi-3's markers swallow the space after them.
+        is_phi3 = (
+            "phi-3" in model_name or "phi3" in model_name or (self._is_spm and self._architecture == "phi3")
+        )
         return [
             {
                 "id": token,
@@ -109,14 +139,18 @@ class HeaderText:
         ]
 
     def _embedded(self, vocab: int) -> PieceTokenizer:
+        if self._architecture == "gemma3":  # Ollama's list ends with tokens for pictures, which have no rows.
+            self._pieces, self._kinds = self._pieces[:vocab], self._kinds[:vocab]
         fields, pieces = self._fields, self._pieces
         pre_tokenizer = pre_tokenizer_of(fields)
         check_fit(f"The tokenizer in {fields.name}", len(pieces), vocab, own=True)
         unused = (token for token, kind in enumerate(self._kinds) if kind == _UNUSED)
         vocabulary = vocabulary_with(self._added(), pieces, self._id("eos", len(pieces)) or 0, False, unused)
         if pre_tokenizer:
-            return BytePairTokenizer(vocabulary, fields.list_of(_KEY + "merges", str), pre_tokenizer)
-        whole_numbers = any(type(score) is int for score in fields.get(_KEY + "scores", list, [])[:1])
+            return BytePairTokenizer(vocabulary, fields.list_of(KEY + "merges", str), pre_tokenizer)
+        if not self._is_spm:
+            return RankedTokenizer(vocabulary, fields.list_of(KEY + "merges", str))
+        whole_numbers = any(type(score) is int for score in fields.get(KEY + "scores", list, [])[:1])
         scores = self._per_token("scores", int if whole_numbers else float, 0.0)
         return ScoredTokenizer(vocabulary, scores, self._space_prefix)
 
@@ -127,32 +161,30 @@ class HeaderText:
 
     def _with_bos_and_eos(self, vocabulary: Vocabulary) -> Vocabulary:
         fields, size = self._fields, len(vocabulary.pieces)
-        pre = fields.get(_KEY + "pre", str, "default")
+        pre = fields.get(KEY + "pre", str, "default")
         usual = self._is_spm or pre in _BOS_BY_DEFAULT or (pre not in _PRE_TOKENIZERS and vocabulary.add_bos)
-        add_bos, bos = fields.get(_KEY + "add_bos_token", bool, usual), self._id("bos", size)
-        if bos is None and add_bos and _KEY + "bos_token_id" in fields:
-            raise fields.wrong(_KEY + "bos_token_id", f"below {size:,}")
-        suffix = self._id("eos", size) if fields.get(_KEY + "add_eos_token", bool, False) else None
+        add_bos, bos = fields.get(KEY + "add_bos_token", bool, usual), self._id("bos", size)
+        if bos is None and add_bos and KEY + "bos_token_id" in fields:
+            raise fields.wrong(KEY + "bos_token_id", f"below {size:,}")
+        suffix = self._id("eos", size) if fields.get(KEY + "add_eos_token", bool, False) else None
         return replace(vocabulary, bos=vocabulary.bos if bos is None else bos, add_bos=add_bos, suffix=suffix)
 
     def read(self, vocab: int, path: Path | None) -> ModelText:
         """With the embedded tokenizer, or else the one at `path`."""
         tokenizer = self._given(path, vocab) if path else self._embedded(vocab)
         tokenizer.vocabulary = vocabulary = self._with_bos_and_eos(tokenizer.vocabulary)
-        pieces, size = vocabulary.pieces, tokenizer.size
-        stops = [self._id(role, size) for role in ("eos", "eot", "eom")]
-        stops += map(vocabulary.added.get, _STOP_TEXTS)
-        stop_tokens = frozenset(token for token in stops if token is not None)
-        source = self._fields.get("tokenizer.chat_template", str, "")
+        pieces, size, stop_tokens = vocabulary.pieces, tokenizer.size, self._stop_tokens(vocabulary)
+        source = self._fields.get(TEMPLATE, str, "")
         if source in ("", "chatml"):
-            source = self._fields.get("tokenizer.chat_template.tool_use", str, source and _CHATML)
+            source = self._fields.get(TEMPLATE + ".tool_use", str, source and CHATML)
         if not source:
             return ModelText(tokenizer, stop_tokens)
         eos = self._id("eos", size)
-        variables = {
+        variables: dict[str, object] = {
             "bos_token": pieces[vocabulary.bos],
             "eos_token": "" if eos is None else pieces[eos],
-            "enable_thinking": True,
         }
+        if self._architecture not in _CHOOSE_WHETHER_TO_THINK:
+            variables["enable_thinking"] = True
         opening = vocabulary.bos if vocabulary.add_bos else None
         return ModelText(tokenizer, stop_tokens, ChatTemplate(source, variables, opening))

@@ -15,6 +15,7 @@ from .tokenizer_files import MERGES, VOCAB, read_tokenizer
 _TOKENIZERS = (["tokenizer.json"], ["tokenizer.model"], [VOCAB, MERGES])
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _GENERATION, _TEMPLATE = "generation_config.json", "chat_template.jinja"
+_PROCESSOR_TEMPLATE = "chat_template.json"  # where the older multimodal folders keep theirs
 
 
 def _tokenizer_files(names: Collection[str]) -> list[str]:
@@ -23,7 +24,7 @@ def _tokenizer_files(names: Collection[str]) -> list[str]:
 
 def text_files(names: Collection[str]) -> list[str]:
     """The files that `read_folder_text` needs, present or not."""
-    optional = [name for name in (*_SETTINGS, _GENERATION, _TEMPLATE) if name in names]
+    optional = [name for name in (*_SETTINGS, _GENERATION, _TEMPLATE, _PROCESSOR_TEMPLATE) if name in names]
     return optional + (_tokenizer_files(names) or _TOKENIZERS[0])
 
 
@@ -37,19 +38,30 @@ def read_folder_text(folder: Folder, path: Path, config: Fields, vocab: int, giv
         raise NeedsTokenizer(f"{folder.name} has no tokenizer.json or tokenizer.model. Put one there.")
     options, token_map, added_ids = map(optional, _SETTINGS)
     file = given or path / own[0]
-    usual = "qwen2" if config.get("model_type", str) != "llama" else "llama" * (file.suffix == ".model")
-    settings = read_settings(options, token_map, added_ids, usual)
+    settings = read_settings(
+        options, token_map, added_ids, _usual_family(config.get("model_type", str), file)
+    )
     tokenizer = read_tokenizer(file, vocab, settings, own=not given)
     key, stops = "eos_token_id", [tokenizer.vocabulary.added.get(settings.named.get("eos_token", ""), -1)]
     for fields in (config, optional(_GENERATION)):
         several = isinstance(fields.values.get(key), list)
         stops += fields.list_of(key, int) if several else [fields.get(key, int, -1)]
     source = folder.open(_TEMPLATE).text() if _TEMPLATE in names else _default_template(options)
+    source = source or _default_template(optional(_PROCESSOR_TEMPLATE))
     return ModelText(
         tokenizer,
         frozenset(token for token in stops if 0 <= token < tokenizer.size),
         ChatTemplate(source, settings.named) if source else None,
     )
+
+
+def _usual_family(model_type: str, file: Path) -> str:
+    """The tokenizer's class, for a folder that does not name it."""
+    if model_type.startswith("qwen"):
+        return "qwen2"
+    if model_type.startswith("gemma"):
+        return "gemma"
+    return "llama" if file.suffix == ".model" else ""
 
 
 def _default_template(options: Fields) -> str:

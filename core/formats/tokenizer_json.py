@@ -4,8 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from ..model.fields import Fields
-from ..text.byte_pairs import DIGIT, GPT2_WORDS, LLAMA3_WORDS, QWEN_WORDS, BytePairTokenizer, PreTokenizer
-from ..text.sentence_pieces import SPACE
+from ..text.byte_pairs import (
+    DIGIT,
+    GPT2_WORDS,
+    LLAMA3_WORDS,
+    O200K_WORDS,
+    QWEN35_WORDS,
+    QWEN_WORDS,
+    TEKKEN_WORDS,
+    BytePairTokenizer,
+    PreTokenizer,
+)
+from ..text.sentence_pieces import SPACE, RankedTokenizer
 from ..text.vocabulary import PieceTokenizer
 from .token_settings import MAX_TOKENS, TokenSettings, add_tokens, vocabulary_with
 
@@ -23,6 +33,12 @@ def read_tokenizer_json(file: Fields, vocab: int, settings: TokenSettings) -> Pi
     has_space_rules = any(entry[rule] for entry in entries for rule in ("lstrip", "rstrip", "single_word"))
     if not has_space_rules and (pre_tokenizer := _known_pre_tokenizer(file)):
         return BytePairTokenizer(vocabulary, _merges(model), pre_tokenizer)
+    if (
+        not has_space_rules
+        and not any(entry["normalized"] for entry in entries)
+        and _is_gemmas(file, settings)
+    ):
+        return RankedTokenizer(vocabulary, _merges(model))
 
     from ..text.pipelines import PipelineTokenizer
 
@@ -97,6 +113,20 @@ def _surrounding_tokens(file: Fields) -> tuple[str, str]:
     return "", ""
 
 
+def _is_gemmas(file: Fields, settings: TokenSettings) -> bool:
+    """Whether `RankedTokenizer` reproduces it. Its split at spaces does nothing: none is left by then."""
+    model, space = file.section("model").values, {"String": " "}
+    split = {"type": "Split", "pattern": space, "behavior": "MergedWithPrevious", "invert": False}
+    extras = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
+    return (
+        settings.family != "llama"
+        and (model.get("type"), model.get("byte_fallback")) == ("BPE", True)
+        and not any(map(model.get, extras))
+        and file.values.get("normalizer") == {"type": "Replace", "pattern": space, "content": SPACE}
+        and file.values.get("pre_tokenizer") in (None, split)
+    )
+
+
 def _known_pre_tokenizer(file: Fields) -> PreTokenizer | None:
     """The file's pre-tokenizer, if it is a byte-level BPE that `BytePairTokenizer` reproduces exactly."""
     model = file.section("model")
@@ -109,7 +139,8 @@ def _known_pre_tokenizer(file: Fields) -> PreTokenizer | None:
     if not steps or steps[-1].get("type") != "ByteLevel" or steps[-1].get("add_prefix_space", True):
         return None
     known = [(DIGIT, {"type": "Digits", "individual_digits": True})] + [
-        (words, _split_step(words)) for words in (LLAMA3_WORDS, QWEN_WORDS)
+        (words, _split_step(words))
+        for words in (LLAMA3_WORDS, QWEN_WORDS, QWEN35_WORDS, TEKKEN_WORDS, O200K_WORDS)
     ]
     patterns = [pattern for step in steps[:-1] for pattern, form in known if step == form]
     if len(patterns) < len(steps) - 1:

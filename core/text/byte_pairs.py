@@ -1,4 +1,4 @@
-"""Byte-level BPE, as in SmolLM2, Llama 3 and Qwen.
+"""Byte-level BPE, as in SmolLM2, Llama 3, Qwen and gpt-oss.
 
 The `tokenizers` package does the same, but holds the GIL while it loads, which freezes the window:
 a fifth of a second for SmolLM2's vocabulary, and several times that for Llama 3's.
@@ -23,7 +23,23 @@ LLAMA3_WORDS = (
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_WORDS = LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+QWEN35_WORDS = QWEN_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 DIGIT = r"\p{N}"
+
+
+def _cased_words(ending: str, digits: str) -> str:
+    """A word also ends where a capital follows a small letter, as in camelCase."""
+    lead, capital, small = (
+        r"[^\r\n\p{L}\p{N}]?",
+        r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
+        r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
+    )
+    words = f"{lead}{capital}*{small}+{ending}|{lead}{capital}+{small}*{ending}"
+    return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+TEKKEN_WORDS = _cased_words("", DIGIT)  # Mistral's
+O200K_WORDS = _cased_words(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?", DIGIT + "{1,3}")  # gpt-oss and Phi-4-mini
 
 
 @dataclass(frozen=True)

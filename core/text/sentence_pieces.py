@@ -1,6 +1,7 @@
-"""SentencePiece, as in Llama 2 and TinyLlama: from a list of scored pieces, or from its own model file."""
+"""SentencePiece, as in Llama 2 and Gemma: from scored pieces, from ranked merges, or from its model file."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 from .vocabulary import PieceTokenizer, Vocabulary, merge
@@ -18,14 +19,18 @@ def decode_sentence_piece(piece: str, drop_space: bool) -> bytes:
     return (text.removeprefix(" ") if drop_space else text).encode(errors="replace")
 
 
-class ScoredTokenizer(PieceTokenizer):
-    """Merges the pair that makes the highest-scoring piece, as llama2.c and llama.cpp do."""
+class _MergingTokenizer(PieceTokenizer):
+    """BPE over the characters of a whole text. One that the vocabulary lacks is spelt as its bytes."""
 
-    def __init__(self, vocabulary: Vocabulary, scores: Sequence[float], space_prefix: bool = True) -> None:
+    def __init__(self, vocabulary: Vocabulary, space_prefix: bool) -> None:
         super().__init__(vocabulary)
         numbered = enumerate(vocabulary.pieces)
         self._ids = {piece: token for token, piece in numbered if token not in vocabulary.special}
-        self._scores, self._space_prefix = scores, space_prefix
+        self._space_prefix = space_prefix
+
+    @abstractmethod
+    def _cost(self, left: str, right: str) -> float | None:
+        """The cheapest pair is merged first. None if these do not merge."""
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
         ids = []
@@ -34,12 +39,32 @@ class ScoredTokenizer(PieceTokenizer):
             ids += [self._ids.get(name, 0) for name in names]  # 0 is the unknown token
         return ids
 
+    def _decode_piece(self, piece: str, first: bool) -> bytes:
+        return decode_sentence_piece(piece, first and self._space_prefix)
+
+
+class ScoredTokenizer(_MergingTokenizer):
+    """Merges the pair that makes the highest-scoring piece, as llama2.c and llama.cpp do."""
+
+    def __init__(self, vocabulary: Vocabulary, scores: Sequence[float], space_prefix: bool = True) -> None:
+        super().__init__(vocabulary, space_prefix)
+        self._scores = scores
+
     def _cost(self, left: str, right: str) -> float | None:
         token = self._ids.get(left + right)
         return None if token is None else -self._scores[token]
 
-    def _decode_piece(self, piece: str, first: bool) -> bytes:
-        return decode_sentence_piece(piece, first and self._space_prefix)
+
+class RankedTokenizer(_MergingTokenizer):
+    """Gemma's: it merges by a list, and puts no space before a text."""
+
+    def __init__(self, vocabulary: Vocabulary, merges: Sequence[str]) -> None:
+        """`merges` are "left right", in order of priority."""
+        super().__init__(vocabulary, space_prefix=False)
+        self._ranks = {pair: rank for rank, pair in enumerate(merges)}
+
+    def _cost(self, left: str, right: str) -> float | None:
+        return self._ranks.get(f"{left} {right}")
 
 
 class ModelFileTokenizer(PieceTokenizer):

@@ -183,6 +183,14 @@ def save_llama_tokenizer(transformers, folder, ids, merges, legacy, texts):
     return [tokenizer.encode(text) for text in texts]
 
 
+@_in_own_process
+def save_gemma_tokenizer(transformers, folder, pieces, merges):
+    ids = {piece: token for token, piece in enumerate(pieces)}
+    unused = dict.fromkeys(("unk_token", "mask_token"), "<pad>")
+    tokenizer = transformers.GemmaTokenizer(ids, [*map(tuple, merges)], add_bos_token=True, **unused)
+    tokenizer.save_pretrained(folder)
+
+
 def _serve():
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     import transformers

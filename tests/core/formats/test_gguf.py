@@ -66,7 +66,7 @@ def test_a_type_that_cannot_be_expanded_is_refused_by_name(tmp_path):
         ({"keys": {"llama.feed_forward_length": 128}}, r"ffn_gate\.weight has the shape \(96, 64\)"),
         ({"keys": {"llama.block_count": 3}}, r"lacks the tensor blk\.2\."),
         ({"keys": {"llama.block_count": 2**31 - 1}}, "from 1 to 1,024"),
-        ({"keys": {"tokenizer.ggml.pre": "tekken"}}, "pre-tokenizer 'tekken'"),
+        ({"keys": {"tokenizer.ggml.pre": "chameleon"}}, "pre-tokenizer 'chameleon'"),
         ({"keys": {"tokenizer.ggml.model": "rwkv"}}, "tokenizer 'rwkv'"),
         ({"keys": {"tokenizer.ggml.bos_token_id": 400}}, "bos_token_id must be below 400"),
         ({"keys": {"tokenizer.ggml.token_type": [1, 1]}}, "token_type must be a list of 400"),
