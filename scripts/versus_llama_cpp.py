@@ -18,28 +18,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import gguf
-import numpy as np
-
-from llamascope.core.formats import shapes
-from llamascope.core.model.tensors import Tensor
-from llamascope.core.model.weights import Weights
+from llamascope.core.formats import shape_gguf, shapes
+from llamascope.core.formats.shape_configs import NEWER_SHAPES
 from llamascope.core.system import paths
 from llamascope.core.system.cores import usable_cores
 from llamascope.core.system.errors import UserError
 
-PLAIN_TYPES = {"F32": np.dtype(np.float32), "F16": np.dtype(np.float16)}
-LAYER_TENSORS = {
-    "attn_norm": "attention_norm",
-    "attn_q": "wq",
-    "attn_k": "wk",
-    "attn_v": "wv",
-    "attn_output": "wo",
-    "ffn_norm": "ffn_norm",
-    "ffn_gate": "gate",
-    "ffn_up": "up",
-    "ffn_down": "down",
-}
 COLUMNS = ("Model", "Test", "llama.cpp tok/s", "Llamascope tok/s", "Ratio (range)", "Share of read bandwidth")
 
 Row = dict[str, Any]
@@ -56,59 +40,25 @@ def run(command: Sequence[object]) -> str:
     return done.stdout
 
 
-def describe(writer: gguf.GGUFWriter, weights: Weights) -> None:
-    """The sizes, and the least vocabulary that both programs accept."""
-    config = weights.config
-    writer.add_context_length(config.context)
-    writer.add_embedding_length(config.dim)
-    writer.add_feed_forward_length(config.layers[0].ffn.ffn_dim)
-    writer.add_block_count(len(config.layers))
-    writer.add_head_count(config.layers[0].mixer.heads)
-    writer.add_head_count_kv(config.layers[0].mixer.kv_heads)
-    writer.add_layer_norm_rms_eps(config.norm_eps)
-    kind = gguf.TokenType
-    pieces = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}
-    pieces |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)}
-    pieces |= {f"▁{token}": kind.NORMAL for token in range(len(pieces), config.vocab)}
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(list(pieces))
-    writer.add_token_types(list(pieces.values()))
-    writer.add_token_scores([0.0] * len(pieces))
-
-
-def write_gguf(weights: Weights, kind: np.dtype[Any], path: Path) -> None:
-    """Write `weights` with one matrix in memory at a time."""
-    tensors = {"token_embd": weights.embedding, "output_norm": weights.final_norm}
-    tensors |= {} if weights.tied else {"output": weights.lm_head}
-    for index, layer in enumerate(weights.layers):
-        tensors |= {f"blk.{index}.{name}": getattr(layer, field) for name, field in LAYER_TENSORS.items()}
-    writer = gguf.GGUFWriter(path, "llama")
-    describe(writer, weights)
-    for name, tensor in tensors.items():
-        is_matrix = isinstance(tensor, Tensor)
-        shape, stored = ((tensor.rows, tensor.columns), kind) if is_matrix else (tensor.shape, tensor.dtype)
-        writer.add_tensor_info(f"{name}.weight", shape, stored, int(np.prod(shape)) * stored.itemsize)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    for tensor in tensors.values():
-        writer.write_tensor_data(tensor.expanded().astype(kind) if isinstance(tensor, Tensor) else tensor)
-    writer.close()
-
-
 def shape_file(shape: str, kind: str, llama_bench: Path) -> Path:
-    """The GGUF of `shape` in llama.cpp's type `kind`, made if it is not there yet."""
+    """The GGUF of `shape` in llama.cpp's type `kind`, made if it is not there yet.
+
+    llama-quantize makes it from F16. The newer shapes are too large for that, so their Q8_0 and Q4_0 are
+    written directly, with the lm_head in that type too, and their other types are made from Q8_0.
+    """
     model = shapes.open_shape(shape)
-    path = paths.cache() / "shapes" / f"random-{model.source.removeprefix(shapes.PREFIX)}-{kind}.gguf"
+    name = model.source.removeprefix(shapes.PREFIX)
+    direct, source = (shape_gguf.TYPES, "Q8_0") if name in NEWER_SHAPES else (("F32", "F16"), "F16")
+    path = paths.cache() / "shapes" / f"random-{name}-{kind}.gguf"
     if not path.exists():
         print(f"Writing {path}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".part")
-        if kind in PLAIN_TYPES:
-            write_gguf(model.weights, PLAIN_TYPES[kind], draft)
+        if kind in direct:
+            shape_gguf.write_shape(model.weights, kind, draft)
         else:
             quantize = llama_bench.with_stem("llama-quantize")
-            run([quantize, shape_file(shape, "F16", llama_bench), draft, kind])
+            run([quantize, "--allow-requantize", shape_file(shape, source, llama_bench), draft, kind])
         draft.replace(path)
     return path
 

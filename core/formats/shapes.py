@@ -1,66 +1,25 @@
 """Random weights at the sizes of real models, for measuring speed without a download."""
 
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..model.config import Attention, Config, llama_config
+from ..model.config import Attention, Config
 from ..model.model import Model
 from ..model.ops import layer_shapes, outer_shapes
-from ..model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, Codes, Floats, round_up
-from ..model.tensors import Rows, Tensor
+from ..model.quant import BLOCK, Floats
+from ..model.tensors import Tensor
 from ..model.weights import MATRICES, Layer, Weights
 from ..system.errors import UserError
+from .random_tensors import POOL_BLOCKS, RandomMatrices
+from .shape_configs import ALL_SHAPES, SHAPES
 
 PREFIX = "shape:"
 
-# name: (config, whether the lm_head is the embedding)
-SHAPES = {
-    "15M": (llama_config(288, 768, 6, 6, 6, 48, 32000, 256), True),  # stories15M
-    "42M": (llama_config(512, 1376, 8, 8, 8, 64, 32000, 1024), True),  # stories42M
-    "110M": (llama_config(768, 2048, 12, 12, 12, 64, 32000, 1024), True),  # stories110M
-    "135M": (llama_config(576, 1536, 30, 9, 3, 64, 49152, 8192), True),  # SmolLM2-135M
-    "360M": (llama_config(960, 2560, 32, 15, 5, 64, 49152, 8192), True),  # SmolLM2-360M
-    "1B": (llama_config(2048, 8192, 16, 32, 8, 64, 128256, 131072), True),  # Llama-3.2-1B
-    "7B": (llama_config(4096, 11008, 32, 32, 32, 128, 32000, 4096), False),  # Llama-2-7B
-}
-
-
-class RandomTensor(Tensor):
-    """Uniform random weights that scale a vector's norm by `gain`, generated from the seed on each read."""
-
-    def __init__(
-        self, rows: int, columns: int, seed: tuple[int, int], encoding: str = "f32", gain: float = 1
-    ) -> None:
-        super().__init__(rows, columns, encoding)
-        self._seed, self._largest = seed, gain * (3 / columns) ** 0.5
-
-    def _bits(self, start: int, stop: int, row_bytes: int) -> NDArray[np.uint64]:
-        words = -(-row_bytes // 8)
-        bits = np.random.PCG64(self._seed).advance(start * words).random_raw((stop - start) * words)
-        return bits.reshape(stop - start, words)
-
-    def read(self, start: int, stop: int) -> Rows:
-        if self.encoding not in FLOAT_TYPES:
-            return self._codes(start, stop)
-        integers = self._bits(start, stop, 4 * self.columns).view(np.int32)[:, : self.columns]
-        weights = np.multiply(integers, self._largest / 2**31, dtype=np.float32)
-        return weights.astype(FLOAT_TYPES[self.encoding], copy=False)
-
-    def _codes(self, start: int, stop: int) -> Codes:
-        """Every code is as likely as any other. Scales are of either sign, and exact in f16."""
-        kind, padded = BLOCK_ENCODINGS[self.encoding], round_up(self.columns, BLOCK)
-        groups, span = padded // kind.group, 256 if kind.table else 2**kind.bits
-        noise = self._bits(start, stop, padded + groups).view(np.uint8)
-        fractions = noise[:, padded : padded + groups].view(np.int8) / np.float32(128)
-        scales = (fractions + np.copysign(np.float32(0.5), fractions)) * np.float32(2 * self._largest / span)
-        scales = scales.astype(np.float16).astype(np.float32)
-        minimums = -scales * np.float32(span / 2) if kind.has_minimum else None
-        return Codes(self.encoding, noise[:, :padded] & np.uint8(2**kind.bits - 1), scales, minimums)
+_BIASES = "qkv_bias", "out_bias", "router_bias", "experts_gate_up_bias", "experts_down_bias"
 
 
 def _network(
@@ -93,7 +52,7 @@ def _tamed(config: Config, layer: int | None, name: str, vector: Floats) -> Floa
 
 def seeded_like(weights: Weights, layers: Sequence[int], seed: int = 0) -> Weights:
     """Random weights in the sizes and encodings of some `layers` of `weights`, with activations of size 1."""
-    rng, numbers = np.random.default_rng(seed), itertools.count()
+    rng, matrices = np.random.default_rng(seed), RandomMatrices(seed)
     config = replace(weights.config, layers=tuple(weights.config.layers[number] for number in layers))
 
     def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
@@ -102,20 +61,25 @@ def seeded_like(weights: Weights, layers: Sequence[int], seed: int = 0) -> Weigh
             return _tamed(config, layer, name, vector.astype(np.float32))
         encoding = getattr(weights if layer is None else weights.layers[layers[layer]], name).encoding
         gain = shape[1] ** 0.5 / config.embedding_scale if name == "embedding" else 1
-        return RandomTensor(shape[0], shape[1], (seed, next(numbers)), encoding, gain)
+        return matrices.make(shape, math.prod(shape) > POOL_BLOCKS * BLOCK, encoding, gain)
 
     return _network(config, weights.tied, weight)
 
 
-def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
-    rng, numbers = np.random.default_rng(seed), itertools.count()
+def random_weights(config: Config, tied: bool = True, seed: int = 0, pooled: bool = False) -> Weights:
+    """If `pooled`, they are quicker to make. Even then, a router has rows of its own."""
+    rng, matrices = np.random.default_rng(seed), RandomMatrices(seed)
 
     def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
         if name in MATRICES:
-            return RandomTensor(shape[0], shape[1], (seed, next(numbers)))
+            return matrices.make(shape, pooled and name != "router")
         vector = rng.uniform(0.5, 1.5, shape).astype(np.float32)
         if name == "final_norm":
             vector[::2] *= -1  # or a tied model would keep choosing the token that it has just read
+        if (
+            pooled and name in _BIASES
+        ):  # Large ones would drown the token, and all would choose the same experts.
+            return (vector - 1) * np.float32(0.02)
         return _tamed(config, layer, name, vector)
 
     return _network(config, tied, weight)
@@ -144,10 +108,10 @@ class ShapeTokenizer:
 
 def open_shape(name: str) -> Model:
     """The model called `shape:NAME`."""
-    size = name.removeprefix(PREFIX).upper()
-    if size not in SHAPES:
-        known = ", ".join(PREFIX + size for size in SHAPES)
+    size = next((size for size in ALL_SHAPES if size.lower() == name.lower().removeprefix(PREFIX)), None)
+    if size is None:
+        known = ", ".join(PREFIX + size for size in ALL_SHAPES)
         raise UserError(f"There is no shape '{name}'. Choose one of {known}.")
-    config, tied = SHAPES[size]
-    weights, tokenizer = random_weights(config, tied), ShapeTokenizer(config.vocab)
+    config, tied = ALL_SHAPES[size]
+    weights, tokenizer = random_weights(config, tied, pooled=size not in SHAPES), ShapeTokenizer(config.vocab)
     return Model(f"{size} (random)", PREFIX + size, weights, "f32", tokenizer, frozenset(), random=True)

@@ -9,7 +9,8 @@ from pathlib import Path
 from ..formats.contents import WHOLE_FOLDER, choose, models_among, read_checkpoint, read_local
 from ..formats.files import LocalFolder, open_file
 from ..formats.json_file import parse_json
-from ..formats.shapes import PREFIX, SHAPES
+from ..formats.shape_configs import ALL_SHAPES
+from ..formats.shapes import PREFIX
 from ..formats.side_files import NotAModel
 from ..system.errors import UserError
 from ..system.progress import quiet
@@ -40,7 +41,7 @@ def describe(reference: str) -> ModelListing:
 def discover() -> Iterator[ModelListing]:
     """The catalogue, the shapes, and the models on this machine. A bad file is listed with its problem."""
     yield from map(list_entry, CATALOGUE)
-    yield from (list_shape(PREFIX + size) for size in SHAPES)
+    yield from (list_shape(PREFIX + size) for size in ALL_SHAPES)
     seen = {os.path.realpath(path) for entry in CATALOGUE if (path := entry.local_path())}
     for path, origin, name in _local_models():
         if (real := os.path.realpath(path)) in seen:

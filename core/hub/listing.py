@@ -1,13 +1,15 @@
 """A model's row in the library: its size, memory needs and speed limit, without loading it."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..formats.checkpoint import Checkpoint
-from ..formats.shapes import PREFIX, SHAPES, open_shape
+from ..formats.shape_configs import ALL_SHAPES
+from ..formats.shapes import PREFIX, open_shape
 from ..formats.stored import StoredTensor
+from ..model.config import Config
 from ..model.state_sizes import state_bytes
-from ..model.weights import at_precision, is_f32, parameter_count, weight_bytes
+from ..model.weights import active_parameter_count, at_precision, is_f32, parameter_count, weight_bytes
 from ..system.errors import UserError
 from .catalogue import Entry
 
@@ -22,19 +24,22 @@ class ModelListing:
     format: str | None = None
     precision: str | None = None
     parameters: int | None = None
+    active_parameters: int | None = None  # without unused experts and per-layer embeddings
     size_bytes: int | None = None  # of its files
     downloaded: bool = True
     problem: str | None = None  # why it cannot run
     weight_bytes: int | None = None  # as a fused backend holds them
     token_bytes: int | None = None  # of weights, read to decode one token
-    position_bytes: int | None = None  # of KV cache, for one position
+    config: Config | None = field(default=None, repr=False)
+    f32_cache: bool = False
     max_context: int | None = None
 
     def memory_bytes(self, context: int) -> int | None:
-        """The weights, and a KV cache of `context` positions or as many as the model can use."""
-        if self.weight_bytes is None or self.position_bytes is None:
+        """The weights, and the state of `context` positions or as many as the model can use."""
+        if self.weight_bytes is None or self.config is None:
             return None
-        return self.weight_bytes + self.position_bytes * min(context, self.max_context or context)
+        positions = min(context, self.max_context or context)
+        return self.weight_bytes + state_bytes(self.config, positions, self.f32_cache)
 
     def tok_s_limit(self, gb_s: float) -> float | None:
         """The most tokens a second that a bandwidth of `gb_s` allows, while the KV cache is small."""
@@ -52,10 +57,13 @@ def list_shape(reference: str, precision: str = "f32") -> ModelListing:
         format="random",
         precision=precision,
         parameters=parameter_count(weights),
+        active_parameters=active_parameter_count(weights),
         size_bytes=held,
         weight_bytes=held,
-        token_bytes=held - (0 if weights.tied else weights.embedding.nbytes),
-        position_bytes=state_bytes(weights.config, 1, is_f32(weights)),
+        token_bytes=weights.sum_a_token(lambda tensor: tensor.nbytes)
+        + sum(one.nbytes for one in weights.vectors()),
+        config=weights.config,
+        f32_cache=is_f32(weights),
     )
 
 
@@ -69,7 +77,7 @@ def list_entry(entry: Entry) -> ModelListing:
         format=entry.format,
         size_bytes=entry.download_bytes,
         downloaded=entry.is_downloaded(),
-        max_context=SHAPES[entry.shape][0].context,
+        max_context=ALL_SHAPES[entry.shape][0].context,
     )
 
 
@@ -96,13 +104,20 @@ def list_checkpoint(checkpoint: Checkpoint, reference: str, origin: str) -> Mode
         return listing
     listing = replace(listing, weight_bytes=sum(held.values()))
     with contextlib.suppress(UserError):
-        read = sum(size * checkpoint.share_read(name, tensors) for name, size in held.items())
-        listing = replace(listing, token_bytes=round(read))
+        shares = {name: checkpoint.share_read(name, tensors) for name in tensors}
+        read = sum(held[name] * share for name, share in shares.items())
+        active = sum(tensors[name].count * _share_active(name, share) for name, share in shares.items())
+        listing = replace(listing, token_bytes=round(read), active_parameters=round(active))
     with contextlib.suppress(UserError):
         config = checkpoint.config()
         f32 = all(stored.kind == "F32" for stored in tensors.values() if len(stored.shape) > 1)
-        listing = replace(listing, position_bytes=state_bytes(config, 1, f32), max_context=config.context)
+        listing = replace(listing, config=config, f32_cache=f32, max_context=config.context)
     return listing
+
+
+def _share_active(name: str, share_read: float) -> float:
+    """As in `active_parameter_count`, the embedding is the one look-up table that counts."""
+    return share_read or float("per_layer" not in name)
 
 
 def _held_bytes(stored: StoredTensor) -> int:

@@ -4,7 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
-from ..formats.shapes import PREFIX, SHAPES
+from ..formats.shape_configs import SHAPES
+from ..formats.shapes import PREFIX
 from ..system.errors import UserError
 from .catalogue import DEFAULT_MODEL, Entry, find_entry
 from .references import resolve

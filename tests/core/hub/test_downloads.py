@@ -252,7 +252,8 @@ def test_a_catalogue_entry_brings_its_tokenizer_from_elsewhere(hub, make_hub, tm
 
 
 def test_the_catalogue_pins_every_file_and_its_sizes_agree_with_its_shapes():
-    assert [entry.name for entry in CATALOGUE] == [DEFAULT_MODEL, "stories15M", "stories42M", "stories110M"]
+    names = [DEFAULT_MODEL, "stories15M", "stories42M", "stories110M", "granite-3.1-1b-a400m-instruct"]
+    assert [entry.name for entry in CATALOGUE] == names
     for entry in CATALOGUE:
         assert all(re.fullmatch("[0-9a-f]{64}", file.sha256) for file in entry.files)
         assert any(file.name.startswith("tokenizer.") for file in entry.files)

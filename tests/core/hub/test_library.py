@@ -72,8 +72,8 @@ def test_what_the_header_does_not_say_is_unknown(tmp_path):
     write_json(write_folder(tmp_path) / "config.json", {"model_type": "gpt2", "n_embd": 64})
     listing = describe(str(tmp_path))
     assert (listing.parameters, listing.memory_bytes(10), listing.tok_s_limit(1)) == (PARAMETERS, None, None)
-    unknown_pre = write_gguf(tmp_path / "m.gguf", keys={"tokenizer.ggml.pre": "tekken"})
-    assert "'tekken'" in describe(str(unknown_pre)).problem
+    unknown_pre = write_gguf(tmp_path / "m.gguf", keys={"tokenizer.ggml.pre": "chameleon"})
+    assert "'chameleon'" in describe(str(unknown_pre)).problem
     with pytest.raises(UserError, match="no file or folder"):
         describe(str(tmp_path / "gone.gguf"))
 

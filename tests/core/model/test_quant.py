@@ -2,7 +2,8 @@ import gguf
 import numpy as np
 import pytest
 
-from llamascope.core.formats.shapes import RandomTensor, open_shape
+from llamascope.core.formats.random_tensors import RandomTensor
+from llamascope.core.formats.shapes import open_shape
 from llamascope.core.model.quant import quantise
 from llamascope.core.model.weights import parameter_count
 
