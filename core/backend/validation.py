@@ -34,15 +34,16 @@ from .state import SequenceState
 
 # The largest error of any value, over the root mean square of the right values, by the coarsest arithmetic.
 F32_TOLERANCE, F16_TOLERANCE, INT8_TOLERANCE = 5e-4, 0.02, 0.3
+ROUTED_F16_TOLERANCE = 0.1  # A token that went to another expert moves the later ones a little.
 
 DEPTH = 400
 """Positions of seeded KV cache in the second run. The CPU and the GPU both split attention from 256 on."""
 
 _MOST_PROMPT = 39  # several tiles of tokens in every prefill kernel, and a ragged last one
-_STEPS, _ROUTED_STEPS = 3, 8
+_STEPS, _STEPS_WITH_OUTLIERS = 3, 8
 _LONGEST_WINDOW = 300
 # A delta net's memory is a sum of products, so a few of its values are far above the rest.
-_STATE_OUTLIERS = 4
+_STATE_PEAKS = 4
 _verdicts = DiskCache("validated", 2000)
 
 
@@ -85,11 +86,26 @@ def _for_any_context(config: Config) -> Config:
     return replace(config, layers=tuple(map(changed, config.layers)))
 
 
-def _tolerance(spec: BackendSpec, weights: Weights) -> float:
+def _rounds_to_int8(spec: BackendSpec, weights: Weights) -> bool:
     quantised = any(tensor.encoding not in FLOAT_TYPES for tensor in weights.multiplied())
-    if spec.rounds or (spec.int8_matmul and quantised):
+    return spec.rounds or bool(spec.int8_matmul and quantised)
+
+
+def _tolerance(spec: BackendSpec, weights: Weights) -> float:
+    if _rounds_to_int8(spec, weights):
         return INT8_TOLERANCE
-    return F32_TOLERANCE if spec.dequantises or is_f32(weights) else F16_TOLERANCE
+    if spec.dequantises or is_f32(weights):
+        return F32_TOLERANCE
+    return ROUTED_F16_TOLERANCE if weights.config.expert_layers else F16_TOLERANCE
+
+
+def _has_outliers(spec: BackendSpec, probe: Weights) -> bool:
+    """Whether right kernels can be far off for some tokens.
+
+    Where two experts nearly tie, rounding may choose the other. And int8's error grows unevenly through a
+    probe that has many kinds of layer.
+    """
+    return bool(probe.config.expert_layers) or (_rounds_to_int8(spec, probe) and len(probe.config.mixers) > 1)
 
 
 def _seeded_state(probe: Weights, length: int) -> SequenceState:
@@ -103,38 +119,32 @@ def _error(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any]) -> floa
     return float(largest) if np.isfinite(largest) else np.inf
 
 
-def _error_by_token(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any], routed: bool) -> float:
-    """The same, of arrays (token, ...).
-
-    Where two experts nearly tie, rounding may rightly choose the other. So in a `routed` model the worst
-    quarter of the tokens are passed over, unless they are not finite.
-    """
-    if not routed or not np.isfinite(actual).all():
+def _error_by_token(expected: np.ndarray[Any, Any], actual: np.ndarray[Any, Any], outliers: bool) -> float:
+    """The same, of arrays (token, ...). With `outliers`, their lower quartile: a fault spoils them all."""
+    if not outliers or not np.isfinite(actual).all():
         return _error(expected, actual)
-    errors = sorted(map(_error, expected, actual))
-    return errors[-1 - (len(errors) + 2) // 4]
+    return float(np.quantile(list(map(_error, expected, actual)), 0.25))
 
 
 def _state_errors(
-    config: Config, right: SequenceState, own: SequenceState, count: int
+    config: Config, right: SequenceState, own: SequenceState, count: int, outliers: bool
 ) -> Iterator[tuple[str, float]]:
     """Of what the last `count` tokens left in each layer."""
-    routed = bool(config.expert_layers)
     for layer, right_arrays, own_arrays in zip(config.layers, right.layers, own.layers, strict=True):
         for expected, actual in zip(right_arrays, own_arrays, strict=True):
             if isinstance(layer.mixer, Attention):
                 expected, actual = (array[:, -count:].swapaxes(0, 1) for array in (expected, actual))
-                yield "keys or values", _error_by_token(expected, actual, routed)
-            elif not routed:  # It mixes all tokens, ties among them. The logits still depend on it.
-                yield "recurrent states", _error(expected, actual) / _STATE_OUTLIERS
+                yield "keys or values", _error_by_token(expected, actual, outliers)
+            elif not outliers:  # It mixes all tokens. The logits still depend on it.
+                yield "recurrent states", _error(expected, actual) / _STATE_PEAKS
 
 
 def _run(
-    registry: BackendRegistry, backend: GivesLogits, probe: Weights, depth: int
+    registry: BackendRegistry, backend: GivesLogits, probe: Weights, depth: int, outliers: bool
 ) -> Iterator[tuple[str, float]]:
     """Prefill after `depth` positions, generate, and decode those tokens again for their logits."""
-    count, routed = min(_MOST_PROMPT, backend.prefill_chunk + 2), bool(probe.config.expert_layers)
-    steps = _ROUTED_STEPS if routed else _STEPS
+    count = min(_MOST_PROMPT, backend.prefill_chunk + 2)
+    steps = _STEPS_WITH_OUTLIERS if outliers else _STEPS
     *prompt, first = np.random.default_rng(depth).integers(0, probe.config.vocab, count + 1).tolist()
     past, where = _seeded_state(probe, depth), f"at depth {depth}"
     holder: Backend = backend
@@ -148,9 +158,11 @@ def _run(
     right_logits, right_state = registry.reference_pass(probe, past, [*prompt, first, *made[:-1]], steps)
 
     if offers(holder, HandsOverState):
-        for name, error in _state_errors(probe.config, right_state, holder.export_state(), count + steps):
+        for name, error in _state_errors(
+            probe.config, right_state, holder.export_state(), count + steps, outliers
+        ):
             yield f"{name} after prefill {where}", error
-    yield f"logits {where}", _error_by_token(right_logits, logits, routed)
+    yield f"logits {where}", _error_by_token(right_logits, logits, outliers)
     yield f"greedy tokens {where}", _error(logits.max(axis=1), logits[np.arange(steps), made])
 
 
@@ -179,12 +191,16 @@ def compare(
         progress(f"Checking {spec.id} against the reference, once", fraction)
 
     with contextlib.closing(
-        spec.open(probe, setup, DEPTH + _MOST_PROMPT + _ROUTED_STEPS, checking)
+        spec.open(probe, setup, DEPTH + _MOST_PROMPT + _STEPS_WITH_OUTLIERS, checking)
     ) as backend:
         depths = (0, DEPTH) if offers(backend, HandsOverState) else (0,)
         if not offers(backend, GivesLogits):
             return []
-        errors = [error for depth in depths for error in _run(registry, backend, probe, depth)]
+        errors = [
+            error
+            for depth in depths
+            for error in _run(registry, backend, probe, depth, _has_outliers(spec, probe))
+        ]
     products = _exact_products(spec.int8_matmul, probe) if spec.int8_matmul else ()
     return [*products, *(Comparison(name, error, _tolerance(spec, probe)) for name, error in errors)]
 

@@ -1,5 +1,7 @@
 """Conformance for experts, recurrent layers, windows and the rest of the newer families' parts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from llamascope.core.backend.state import SequenceState
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.model.ops import ops
 from llamascope.core.model.stages import STAGES, main_stage
+from llamascope.core.model.tensors import Plain
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.registry import BACKENDS, REGISTRY
@@ -68,6 +71,30 @@ def test_validation_passes_at_lower_precision(spec, weights, encodings):
     """Its comparison allows for a near tie between experts, which rounding may decide either way."""
     setup = BackendOptions(spec.id, threads=2)
     assert kernel_fault(REGISTRY, setup, quantised(weights, *encodings), quiet) is None
+
+
+@fused_backends
+@pytest.mark.parametrize("precision", ["f16", "q4_0"])
+@pytest.mark.parametrize(
+    ("network", "weight"),
+    [("delta-net-experts", "experts_down"), ("convolution", "router"), ("delta-net", "wa")],
+)
+def test_validation_catches_a_kernel_that_reads_the_wrong_rows(spec, precision, network, weight):
+    def shifted(tensor):
+        return Plain(np.roll(tensor.floats(), 1, axis=0)).converted(tensor.encoding)
+
+    def load(weights, *rest):
+        layers = [
+            layer
+            if getattr(layer, weight) is None
+            else replace(layer, **{weight: shifted(getattr(layer, weight))})
+            for layer in weights.layers
+        ]
+        return spec.load(replace(weights, layers=tuple(layers)), *rest)
+
+    registry = replace(REGISTRY, specs=(replace(spec, load=load),))
+    weights = at_precision(NEWER_NETWORKS[network], precision)
+    assert "are off by" in kernel_fault(registry, BackendOptions(spec.id, threads=2), weights, quiet)
 
 
 @every_backend

@@ -102,7 +102,7 @@ NEWER_NETWORKS = {
     "windows": _network(
         72,
         (
-            LayerSpec(replace(_PLAIN, window=window, sharpening=(0.3, 8)), Mlp(96))
+            LayerSpec(replace(_PLAIN, window=window, sharpening=(0.1, 8)), Mlp(96))
             for window in (5, None, 270)
         ),
     ),
