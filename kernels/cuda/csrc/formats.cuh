@@ -64,6 +64,12 @@ INLINE int dot4(u32 bytes, u32 first_two, u32 last_two, int sum) {
   return sum;
 }
 
+// Each of the four low nibbles of `choices` picks a byte of `a` and `b`. Unlike __byte_perm, it masks nothing.
+INLINE u32 permute(u32 a, u32 b, u32 choices) {
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(choices));
+  return a;
+}
+
 // Quantised weights stay integers: the input is rounded to 16 bits, which costs no measurable accuracy.
 // A row holds each chunk's low four bits (or whole bytes), then their high bits, then the f16 scales.
 // A weight is scale * (code - ZERO) + minimum; with a TABLE of 16 signed bytes, scale * TABLE[code].
@@ -101,11 +107,15 @@ struct BlockFormat {
     u32 bytes = w.low.at[quad % 4] >> quad / 4 * 4 & 0x0f0f0f0f;
     if constexpr (BITS == 5) bytes |= (w.high[0] >> quad & 0x01010101) << 4;
     if constexpr (BITS == 6) bytes |= (w.high[quad / 4] >> quad % 4 * 2 & 0x03030303) << 4;
-    if constexpr (sizeof...(TABLE) > 0) {  // A byte permutation looks up eight entries; bit 3 picks between two.
+    if constexpr (sizeof...(TABLE) > 0) {
+      // A byte permutation looks four nibbles up in eight entries, and their bit 3 picks between two such tables.
+      // The two quads that share a word also share these look-ups.
       constexpr u32 table[] = {TABLE...};
-      u32 nibbles = __byte_perm(bytes | bytes >> 4, 0, 0x4420), within = nibbles & 0x7777;
-      bytes = __byte_perm(__byte_perm(table[0], table[1], within), __byte_perm(table[2], table[3], within),
-                          0x3210 | (nibbles & 0x8888) >> 1);
+      const u32 word = w.low.at[quad % 4], within = word & 0x77777777, which = 0x32103210 | (word & 0x88888888) >> 1;
+      auto look_up = [&](int shift) {
+        return permute(permute(table[0], table[1], within >> shift), permute(table[2], table[3], within >> shift), which >> shift);
+      };
+      bytes = permute(look_up(0), look_up(16), quad < 4 ? 0x6420 : 0x7531);
     }
     return bytes;
   }
