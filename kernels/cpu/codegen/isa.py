@@ -24,7 +24,9 @@ class Isa:
     lanes = 4  # f32 values in a register
     registers = 16
     codes_ahead = floats_ahead = 4096  # how many bytes in front of such weights to prefetch
+    pages_abreast = 1  # with more, quantised weights are prefetched as that many streams instead
     bytes_by_quads = False  # true where 8-bit products need too many registers to go a row at a time
+    presets_sums = False  # true where `add_dot` exists, and there are registers for a whole strip's sums
 
     def runs_on(self, target: Target) -> bool:
         return target.features.issuperset(self.needs)
@@ -42,6 +44,10 @@ class Isa:
                 pairs = products.view(I32)
                 sums += [(pairs << 16).shifted_down(16), pairs.shifted_down(16)]
         return _total(sums), 0
+
+    def add_dot(self, total: Value, codes: Value, inputs: Value) -> Value:
+        """`total` plus, in each 32-bit lane, the sum of unsigned code × input over its four bytes."""
+        raise NotImplementedError
 
     def look_up(self, table: Sequence[int], indices: Value) -> Value:
         """The bytes of a 16-byte `table` at each byte of `indices`."""
@@ -117,6 +123,7 @@ class Avx2(_WithHalves):
 class Avx512(Avx2):
     name, needs, lanes, registers = "avx512", (*Avx2.needs, "avx512f", "avx512bw", "avx512vl"), 16, 32
     codes_ahead, floats_ahead, bytes_by_quads = Isa.codes_ahead, Isa.floats_ahead, False
+    pages_abreast = 4
     _pairs, _quads, _shuffle = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512", "avx512.pshuf.b.512"
 
     def _with_sign(self, x: Value, sign: Value) -> Value:
@@ -131,8 +138,11 @@ class _Vnni(Isa):
     def dot(self, codes: Sequence[Value], inputs: Sequence[Value], bits: int) -> tuple[Value, int]:
         total = constant(0, I32, self.lanes)
         for code, x in zip(codes, inputs, strict=True):
-            total = call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", total.code.type, total, code, x)
+            total = self.add_dot(total, code, x)
         return total, 0
+
+    def add_dot(self, total: Value, codes: Value, inputs: Value) -> Value:
+        return call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", total.code.type, total, codes, inputs)
 
 
 class AvxVnni(_Vnni, Avx2):
@@ -141,6 +151,7 @@ class AvxVnni(_Vnni, Avx2):
 
 class Avx512Vnni(_Vnni, Avx512):
     name, needs = "avx512-vnni", (*Avx512.needs, "avx512vnni")
+    presets_sums = True
 
 
 class NeonDot(_WithHalves):

@@ -7,11 +7,13 @@ decoded serves them all, which is what makes a prompt faster than generation.
 
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 from ....core.model.quant import BLOCK, BLOCK_ENCODINGS, FLOAT_TYPES, BlockEncoding
 from . import strips
+from .activations import ROUNDER
 from .isa import Isa
-from .strips import BATCH, LINE_BYTES, PLANE_BYTES, QUADS, STRIP
+from .strips import LINE_BYTES, QUADS, STRIP
 from .vector_dsl import (
     F32,
     I8,
@@ -27,12 +29,13 @@ from .vector_dsl import (
     constant,
     fma,
     loop,
+    maximum,
     pointer_to,
     when,
 )
 
+_PAGE_BYTES = 4096
 _UNROLL = 4  # columns a turn, so that stepping the inputs' addresses costs little
-_SHORT = 4  # a tile of up to this many inputs waits on memory
 
 
 def multiply(
@@ -52,15 +55,22 @@ def multiply(
     The inputs are consecutive, unless `picks` is the address of their numbers: an expert's tokens.
     """
     add_products = _add_float_products if encoding in FLOAT_TYPES else _add_quantised_products
-    done, fetched = constant(0, I64), Variable(columns * strips.strip_bytes(encoding, BLOCK) // BLOCK)
-    for height, vectors in _tile_shapes(isa, encoding):
+    done, shapes = constant(0, I64), _tile_shapes(isa, encoding)
+    for height, vectors in shapes:
+        ahead = None
+        if height == shapes[0][0]:
+            passes = maximum(count // height, 1) * (STRIP // (vectors * isa.lanes))
+            ahead = _NextStrip(Variable(columns * strips.strip_bytes(encoding, BLOCK) // BLOCK), passes)
         for first in loop(count - (height - 1), height, done):
             xs = [inputs + _picked(picks, first + index) * input_bytes for index in range(height)]
             for row in loop(STRIP, vectors * isa.lanes):
                 rows = [row + index * isa.lanes for index in range(vectors)]
+                for index in range(height):  # or the stores at the end would wait for these lines
+                    (out + (first + index) * out_stride + row).prefetch(level=1)
+                    (out + (first + index) * out_stride + rows[-1]).prefetch(level=1)
                 places = product(range(vectors), range(height))
                 sums = {place: Variable(constant(0, F32, isa.lanes)) for place in places}
-                add_products(_Tile(isa, encoding, weights, fetched, rows, xs, sums), columns)
+                add_products(_Tile(isa, encoding, weights, ahead, rows, xs, sums), columns)
                 for (r, x), total in sums.items():
                     (out + (first + x) * out_stride + rows[r]).store(total.value)
         done = count - (count - done) % height
@@ -76,6 +86,8 @@ def _picked(picks: Value, index: Value) -> Value:
 def _tile_shapes(isa: Isa, encoding: str) -> list[tuple[int, int]]:
     """(inputs, vectors of rows) of each tile, tallest first: the short ones take the inputs left over."""
     whole = STRIP // isa.lanes
+    if encoding not in FLOAT_TYPES and isa.presets_sums:
+        return [(height, whole) for height in (4, 2, 1)]
     if encoding not in FLOAT_TYPES:
         return [(8, 1), (1, min(whole, 4))]
     most = 5 * isa.registers // 8  # sums; the other registers hold weights and inputs
@@ -83,12 +95,19 @@ def _tile_shapes(isa: Isa, encoding: str) -> list[tuple[int, int]]:
     return [(height, max(n for n in (2, 4, 8) if n <= whole and n * height <= most)) for height in heights]
 
 
+class _NextStrip(NamedTuple):
+    """The tallest tiles go over a cached strip in several `passes`, and between them bring in the next."""
+
+    fetched: Variable  # the bytes asked for so far, from the cached strip's start
+    passes: Value
+
+
 @dataclass(frozen=True)
 class _Tile:
     isa: Isa
     encoding: str
     strip: Pointer
-    fetched: Variable  # bytes from the strip's start, which tall tiles have asked for
+    ahead: _NextStrip | None  # None for a shorter tile
     rows: list[Value]  # the first row of each vector
     xs: list[Pointer]  # the inputs
     sums: dict[tuple[int, int], Variable]  # for each (vector of rows, input)
@@ -96,18 +115,32 @@ class _Tile:
     def prefetch(self, reading: Pointer, size: int) -> None:
         """Keep memory busy while the `size` bytes at `reading` are used.
 
-        A short tile asks for what it will soon need, since the hardware's guesses stop at every page. Tall
-        tiles go over a cached strip many times, and between them bring in the next one.
+        A short tile asks for what it will soon need, since the hardware's guesses stop at every page.
         """
-        if len(self.xs) <= _SHORT:
-            ahead = self.isa.floats_ahead if self.encoding in FLOAT_TYPES else self.isa.codes_ahead
-            for line in range(0, size, LINE_BYTES):
-                (reading + (ahead + line)).prefetch(level=1)
+        if self.ahead is None and self.encoding not in FLOAT_TYPES and self.isa.pages_abreast > 1:
+            _prefetch_abreast(reading, size, self.isa.pages_abreast)
             return
-        share = -(-size * len(self.sums) * self.isa.lanes // (BATCH * STRIP))
-        for line in range(0, share, LINE_BYTES):
-            (self.strip + self.fetched.value + line).prefetch(level=2)
-        self.fetched.value += share
+        if self.ahead is None:
+            distance = self.isa.floats_ahead if self.encoding in FLOAT_TYPES else self.isa.codes_ahead
+            for line in range(0, size, LINE_BYTES):
+                (reading + (distance + line)).prefetch(level=1)
+            return
+        fetched, share = self.ahead.fetched, constant(size - 1, I64) // self.ahead.passes + 1
+        for line in loop(share, LINE_BYTES):
+            (self.strip + fetched.value + line).prefetch(level=2)
+        fetched.value += share
+
+
+def _prefetch_abreast(reading: Pointer, size: int, pages: int) -> None:
+    """While one group of `pages` pages is read in order, ask for the next group's pages side by side.
+
+    The hardware follows a stream within each page, so several at once keep more requests in flight.
+    """
+    group = pages * _PAGE_BYTES
+    read = reading.address & (group - 1)
+    reached = reading + (group - read + read // pages)
+    for page, line in product(range(pages), range(0, -(-size // pages), LINE_BYTES)):
+        (reached + (page * _PAGE_BYTES - line)).prefetch(level=1)
 
 
 def _floats(isa: Isa, encoding: str, column: Pointer, row: Value | int, lanes: int) -> Value:
@@ -137,44 +170,60 @@ def _add_float_products(tile: _Tile, columns: Value) -> None:
         add_column(first, 0)
 
 
+def _raised_bits(kind: BlockEncoding) -> int:
+    return 8 - kind.bits if kind.zero else 0
+
+
 class _Block:
-    """32 columns of `lanes` rows, unpacked: a weight is `scale × (code - zero) + minimum`."""
+    """32 columns of `lanes` rows, unpacked: a weight is `scale × (code - zero) + minimum`.
 
-    def __init__(self, isa: Isa, encoding: str, block: Pointer, row: Value, lanes: int) -> None:
-        kind = BLOCK_ENCODINGS[encoding]
+    With `as_bytes`, codes whose zero is in the middle are moved up to make it 128, and `raised` says by how
+    many bits. Their scales stay as they are.
+    """
+
+    def __init__(
+        self, isa: Isa, encoding: str, block: Pointer, row: Value, lanes: int, as_bytes: bool = False
+    ) -> None:
+        self._isa, self._kind = isa, (kind := BLOCK_ENCODINGS[encoding])
         header = strips.header_bytes(encoding)
-        factors = [_floats(isa, "f16", block + at, row, lanes) for at in range(0, header, 2 * STRIP)]
-        self.minimum = factors.pop() if kind.has_minimum else None
-        self.scales = factors
-        planes = [
-            ((block + (header + p * PLANE_BYTES)).view(I32) + row).load(lanes) for p in range(kind.bits)
-        ]
-        self.quads = [self._codes(kind, planes, quad) for quad in range(QUADS)]
-        self.bits, self.zero = kind.bits, kind.zero
+        self._factors = [(block + at, row, lanes) for at in range(0, header, 2 * STRIP)]
+        self._planes, self._lanes = (block + header).view(I32) + row, lanes
+        self.groups = BLOCK // kind.group
+        self.raised = _raised_bits(kind) if as_bytes else 0
+        self.bits, self.zero = kind.bits + self.raised, kind.zero << self.raised
         if kind.table:
-            self.bits = (max(kind.table) - min(kind.table)).bit_length()  # 5 for MXFP4, and else 8
+            self.bits = 8 if as_bytes else (max(kind.table) - min(kind.table)).bit_length()  # 5 for MXFP4
             self.zero = 128 if self.bits == 8 else -min(kind.table)
-            table = [level + self.zero for level in kind.table]
-            self.quads = [isa.look_up(table, codes.view(I8)).view(I32) for codes in self.quads]
 
-    @staticmethod
-    def _codes(kind: BlockEncoding, planes: list[Value], quad: int) -> Value:
-        codes = constant(0, I32, planes[0].lanes)
-        for plane, first_bit, code_bit, width in strips.fields(kind.bits, quad):
-            down = first_bit - code_bit
-            moved = planes[plane] >> down if down > 0 else planes[plane] << -down
-            codes |= moved & strips.byte_mask(code_bit, width)
+    def scale(self, group: int) -> Value:
+        return _floats(self._isa, "f16", *self._factors[group])
+
+    def minimum(self) -> Value | None:
+        return _floats(self._isa, "f16", *self._factors[-1]) if self._kind.has_minimum else None
+
+    def quads(self, group: int) -> range:
+        return range(group * QUADS // self.groups, (group + 1) * QUADS // self.groups)
+
+    def codes(self, quad: int) -> Value:
+        codes = constant(0, I32, self._lanes)
+        for plane, first_bit, code_bit, width in strips.fields(self._kind.bits, quad):
+            bits = (self._planes + plane * STRIP).load(self._lanes)
+            down = first_bit - code_bit - self.raised
+            moved = bits >> down if down > 0 else bits << -down
+            codes |= moved & strips.byte_mask(code_bit + self.raised, width)
+        if table := self._kind.table:
+            return self._isa.look_up([level + self.zero for level in table], codes.view(I8)).view(I32)
         return codes
 
     def add_scaled(self, group: int, dots: Value, shift: int, x: Pointer, total: Value) -> Value:
         """`total` plus a group of these weights times the input block `x`, from what `Isa.dot` gave."""
-        about, scale = (x + BLOCK).view(F32), self.scales[group]
+        about, scale = (x + BLOCK).view(F32), self.scale(group)
         total = fma(dots.to(F32), scale * (about + strips.INPUT_SCALE).load(), total)
         # What is left is the same for every weight of a row, so it multiplies the inputs' sum.
-        offset = self.minimum or (scale * (shift - self.zero) if shift != self.zero else None)
+        offset = self.minimum() or (scale * (shift - self.zero) if shift != self.zero else None)
         if offset is None:
             return total
-        which = strips.INPUT_SUM if len(self.scales) == 1 else strips.INPUT_HALF_SUMS + group
+        which = strips.INPUT_SUM if self.groups == 1 else strips.INPUT_HALF_SUMS + group
         return fma(offset, (about + which).load(), total)
 
 
@@ -186,11 +235,11 @@ def _add_row_by_row(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
     isa = tile.isa
     for r, row in enumerate(tile.rows):
         block = _Block(isa, tile.encoding, packed, row, isa.lanes)
-        groups = len(block.scales)
-        for (index, x), group in product(enumerate(xs), range(groups)):
-            quads = range(group * QUADS // groups, (group + 1) * QUADS // groups)
+        codes = [block.codes(quad) for quad in range(QUADS)]
+        for (index, x), group in product(enumerate(xs), range(block.groups)):
+            quads = block.quads(group)
             inputs = [_four_inputs(isa, x, quad) for quad in quads]
-            dots, shift = isa.dot([block.quads[quad] for quad in quads], inputs, block.bits)
+            dots, shift = isa.dot([codes[quad] for quad in quads], inputs, block.bits)
             total = tile.sums[r, index]
             total.value = block.add_scaled(group, dots, shift, x, total.value)
 
@@ -203,20 +252,58 @@ def _add_quad_by_quad(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
     for quad in range(QUADS):
         inputs = [_four_inputs(isa, x, quad)]
         for r, block in enumerate(blocks):
-            more, shift = isa.dot([block.quads[quad]], inputs, block.bits)
+            more, shift = isa.dot([block.codes(quad)], inputs, block.bits)
             dots[r] += more
     for r, block in enumerate(blocks):
         tile.sums[r, 0].value = block.add_scaled(0, dots[r], shift, x, tile.sums[r, 0].value)
+
+
+def _add_from_presets(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
+    """All rows and inputs advance together, so that each load serves several independent sums.
+
+    A sum starts as the bits of the float `ROUNDER` - 128 × the inputs' sum. Adding integer products to those
+    bits leaves the float `ROUNDER` + the true sum: the codes' zero is taken off, and nothing is converted.
+    """
+    isa, abouts = tile.isa, [(x + BLOCK).view(F32) for x in xs]
+    blocks = [_Block(isa, tile.encoding, packed, row, isa.lanes, as_bytes=True) for row in tile.rows]
+    groups, has_minimum = blocks[0].groups, BLOCK_ENCODINGS[tile.encoding].has_minimum
+    for group in range(groups):
+        which = strips.INPUT_SUM if groups == 1 else strips.INPUT_HALF_SUMS + group
+        starts = [constant(ROUNDER, F32) if has_minimum else (about + which).load() for about in abouts]
+        dots = {(r, index): starts[index].spread(isa.lanes).view(I32) for r, index in tile.sums}
+        for quad in blocks[0].quads(group):
+            codes = [block.codes(quad) for block in blocks]
+            for index, x in enumerate(xs):
+                inputs = _four_inputs(isa, x, quad)
+                for r, own in enumerate(codes):
+                    dots[r, index] = isa.add_dot(dots[r, index], own, inputs)
+        scales = [block.scale(group) for block in blocks]
+        minimums = [minimum * (-1 / 128) for block in blocks if (minimum := block.minimum())]
+        for index, about in enumerate(abouts):
+            scale, offset = ((about + at).load() for at in (strips.INPUT_SCALE, strips.INPUT_OFFSET))
+            for r, weight_scale in enumerate(scales):
+                total = tile.sums[r, index]
+                total.value = fma(fma(dots[r, index].view(F32), scale, offset), weight_scale, total.value)
+            for r, minimum in enumerate(
+                minimums
+            ):  # The preset, scaled as a sum is, is -128 × the inputs' sum.
+                total, preset = tile.sums[r, index], (about + which).load().spread(isa.lanes)
+                total.value = fma(fma(preset, scale, offset), minimum, total.value)
 
 
 def _add_quantised_products(tile: _Tile, columns: Value) -> None:
     size = strips.strip_bytes(tile.encoding, BLOCK)
     by_quads = tile.isa.bytes_by_quads and tile.encoding == "q8_0" and len(tile.xs) == 1
     add_block = _add_quad_by_quad if by_quads else _add_row_by_row
+    if tile.isa.presets_sums:
+        add_block = _add_from_presets
     for index in loop((columns + (BLOCK - 1)) // BLOCK):
         packed = tile.strip + index * size
         tile.prefetch(packed, size)
         add_block(tile, packed, [start + index * strips.INPUT_BLOCK_BYTES for start in tile.xs])
+    if tile.isa.presets_sums:
+        for total in tile.sums.values():
+            total.value *= 2.0 ** -_raised_bits(BLOCK_ENCODINGS[tile.encoding])
 
 
 def unpack_row(isa: Isa, encoding: str, strip: Bytes, columns: Int, row: Int, out: Floats) -> None:
@@ -229,7 +316,8 @@ def unpack_row(isa: Isa, encoding: str, strip: Bytes, columns: Int, row: Int, ou
         return
     for first in loop(columns, BLOCK):
         block = _Block(isa, encoding, strip + first // BLOCK * strips.strip_bytes(encoding, BLOCK), row, 1)
-        for quad, codes in enumerate(block.quads):
-            levels = codes.view(I8).to(I32, signed=False) - block.zero
-            weights = levels.to(F32) * block.scales[quad * len(block.scales) // QUADS][0]
-            (out + first + 4 * quad).store(weights + block.minimum[0] if block.minimum else weights)
+        minimum = block.minimum()
+        for quad in range(QUADS):
+            levels = block.codes(quad).view(I8).to(I32, signed=False) - block.zero
+            weights = levels.to(F32) * block.scale(quad * block.groups // QUADS)[0]
+            (out + first + 4 * quad).store(weights + minimum[0] if minimum else weights)

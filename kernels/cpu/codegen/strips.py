@@ -26,9 +26,10 @@ QUADS = BLOCK // 4
 PLANE_BYTES = 4 * STRIP
 ENCODINGS = (*FLOAT_TYPES, *BLOCK_ENCODINGS)
 
-# An input is a row of f32, and after it the same values in blocks: 32 of int8, then these four f32.
-INPUT_SCALE, INPUT_SUM, INPUT_HALF_SUMS = 0, 1, 2
-INPUT_BLOCK_BYTES = BLOCK + 4 * 4
+# An input is a row of f32, and after it the same values in blocks: 32 of int8, then these five f32.
+# `vectors.quantise` says what they hold.
+INPUT_SCALE, INPUT_SUM, INPUT_HALF_SUMS, INPUT_OFFSET = 0, 1, 2, 4
+INPUT_BLOCK_BYTES = BLOCK + 5 * 4
 
 
 def strip_count(rows: int) -> int:

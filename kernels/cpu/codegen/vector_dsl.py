@@ -114,6 +114,10 @@ class Pointer:
         offset = _value(elements * (_BITS[self.element] // 8), I64)
         return Pointer(_builder.get().gep(self.code, [offset.code]), self.element)
 
+    @property
+    def address(self) -> Value:
+        return Value(_builder.get().ptrtoint(self.code, I64))
+
     def view(self, element: Type) -> "Pointer":
         return Pointer(self.code, element)
 

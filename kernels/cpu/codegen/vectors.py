@@ -6,6 +6,7 @@ import operator
 from ....core.model.quant import BLOCK
 from . import strips
 from .activations import ROUNDER, exp
+from .elementwise import pieces
 from .isa import Isa
 from .memory import READ_STYLES
 from .strips import LINE_BYTES
@@ -34,6 +35,7 @@ from .vector_dsl import (
     maximum,
     minimum,
     repeat_while,
+    when,
     where,
 )
 
@@ -80,35 +82,50 @@ def between(isa: Isa, out: Ints, values: Ints, count: Int, low: Int, high: Int) 
     return found.value
 
 
-def quantise(isa: Isa, row: Floats, width: Int, first_block: Int, last_block: Int) -> None:
-    """Round some blocks of an input to int8, and put them in their place after its `width` floats."""
-    for index in loop(last_block, 1, first_block):
-        x, block = (
-            (row + index * BLOCK).load(BLOCK),
-            (row + width).view(I8) + index * strips.INPUT_BLOCK_BYTES,
-        )
+def quantise(isa: Isa, blocks: Bytes, values: Floats, count: Int) -> None:
+    """Round `values` to `count` blocks of int8.
+
+    A block also has its scale, and the sums of all its values and of each half. Where the instruction set
+    `presets_sums`, each of those is instead the start that `matmul._add_from_presets` needs.
+    """
+    for index in loop(count):
+        x, block = (values + index * BLOCK).load(BLOCK), blocks + index * strips.INPUT_BLOCK_BYTES
         scale = fold(maximum, maximum(x, 0 - x)) / 127
+        scale = (scale.view(I32) & ~3).view(F32)  # so that its product with `ROUNDER` is exact
         rounded = fma(x, where(scale > 1e-30, 1 / scale, 0), ROUNDER)
         block.store(rounded.view(I32).to(I8))
         levels, about = rounded - ROUNDER, (block + BLOCK).view(F32)
-        low, high = (
-            fold(operator.add, half) * scale for half in (levels[: BLOCK // 2], levels[BLOCK // 2 :])
-        )
+        low, high = (fold(operator.add, half) for half in (levels[: BLOCK // 2], levels[BLOCK // 2 :]))
         (about + strips.INPUT_SCALE).store(scale)
-        (about + strips.INPUT_SUM).store(low + high)
-        (about + strips.INPUT_HALF_SUMS).store(low)
-        (about + strips.INPUT_HALF_SUMS + 1).store(high)
+        (about + strips.INPUT_OFFSET).store(scale * -ROUNDER)
+        sums = {strips.INPUT_SUM: low + high, strips.INPUT_HALF_SUMS: low, strips.INPUT_HALF_SUMS + 1: high}
+        for place, total in sums.items():
+            (about + place).store(ROUNDER - 128 * total if isa.presets_sums else total * scale)
 
 
-def scatter(isa: Isa, out: Bytes, item_bytes: Int, stride: Int, values: Floats, count: Int) -> None:
-    """Write `values` to every `stride`th element of `out`, as f32 or f16 according to `item_bytes`."""
+def scatter(isa: Isa, out: Bytes, item_bytes: Int, values: Floats, count: Int) -> None:
+    """Write `values` as one row of a strip, as f32 or f16 according to `item_bytes`."""
     for index in loop(count):  # stores that miss the cache wait in line, and prefetches do not
-        (out + index * stride * item_bytes).prefetch(1)
+        (out + index * strips.STRIP * item_bytes).prefetch(1)
     for index in loop(where(item_bytes > 2, count, 0)):
-        (out.view(F32) + index * stride).store((values + index).load())
-    for index in loop(where(item_bytes > 2, 0, count)):
-        bounded = minimum(maximum((values + index).load(1), -_LARGEST_HALF), _LARGEST_HALF)
-        (out.view(I16) + index * stride).store(isa.to_half(bounded))
+        (out.view(F32) + index * strips.STRIP).store((values + index).load())
+    for first, lanes in pieces(isa, where(item_bytes > 2, 0, count)):
+        halves = _halves(isa, (values + first).load(lanes))
+        for lane in range(lanes):
+            (out.view(I16) + (first + lane) * strips.STRIP).store(halves[lane])
+
+
+def narrow(isa: Isa, out: Bytes, item_bytes: Int, values: Floats, count: Int) -> None:
+    """Write `values` side by side, as f32 or f16 according to `item_bytes`."""
+    for first, lanes in pieces(isa, count):
+        with when(item_bytes > 2):
+            (out.view(F32) + first).store((values + first).load(lanes))
+        with when(item_bytes < 4):
+            (out.view(I16) + first).store(_halves(isa, (values + first).load(lanes)))
+
+
+def _halves(isa: Isa, numbers: Value) -> Value:
+    return isa.to_half(minimum(maximum(numbers, -_LARGEST_HALF), _LARGEST_HALF))
 
 
 def plain_read(isa: Isa, data: Bytes, size: Int, style: Int) -> Int:
@@ -134,4 +151,4 @@ def relax(isa: Isa) -> None:
     isa.relax()
 
 
-KERNELS = (largest, exponentiate, between, quantise, scatter, plain_read, fetch, relax)
+KERNELS = (largest, exponentiate, between, quantise, scatter, narrow, plain_read, fetch, relax)

@@ -9,7 +9,7 @@ A cache is a ring: position p is in slot p % capacity. Only a window's is short 
 
 import numpy as np
 
-from ..codegen import elementwise
+from ..codegen import elementwise, vectors
 from ..codegen.jit import Floats, call, compiled, external, floats, record_in
 from ..codegen.strips import STRIP
 from .records import ATTENTION, MOST_SPANS, QUERY_TOKENS, Attention, Run
@@ -28,7 +28,7 @@ from .steps import (
     this_step,
 )
 
-turn = external(elementwise.turn)
+turn, narrow = external(elementwise.turn), external(vectors.narrow)
 attention_at = record_in(ATTENTION)
 
 _SHORTEST_SPAN = 128
@@ -69,11 +69,11 @@ def _cache(run: Run, layer: Attention, kv_head: int, token: int) -> None:
         scale(value, value, inverse_rms(run, value, size), size)
     turn(key, key, row(layer.turns, position), 1, size)
     keys = cache.keys + kv_head * cache.key_bytes + slot // STRIP * cache.key_strip_bytes
-    scatter(keys + slot % STRIP * cache.item_bytes, cache.item_bytes, STRIP, key, size)
+    scatter(keys + slot % STRIP * cache.item_bytes, cache.item_bytes, key, size)
     values = cache.values + kv_head * cache.value_bytes + slot * STRIP * cache.item_bytes
     for first in range(0, size, STRIP):
         column = values + first // STRIP * cache.value_strip_bytes
-        scatter(column, cache.item_bytes, 1, floats(value, first), min(STRIP, size - first))
+        narrow(column, cache.item_bytes, floats(value, first), min(STRIP, size - first))
 
 
 def rope(run: Run, me: int, item: int) -> None:

@@ -4,7 +4,7 @@ from ....core.model.quant import BLOCK
 from ..codegen import recurrences
 from ..codegen.jit import Floats, compiled, external, floats, record_in
 from .records import CONV_CHANNELS, CONVOLUTION, Convolution, Run
-from .steps import quantise, row, sigmoid_gate, this_step, times
+from .steps import input_block, quantise, row, sigmoid_gate, this_step, times
 
 convolve = external(recurrences.convolve)
 convolution_at = record_in(CONVOLUTION)
@@ -25,7 +25,7 @@ def gated_conv(run: Run, me: int, item: int) -> None:
         times(out, b, 1, floats(b, 2 * conv.channels), count)
         _convolve(conv, out, first, count)
         times(out, out, 1, floats(b, conv.channels), count)
-        quantise(row(step.output, token), step.output.width, first // BLOCK, -(-(first + count) // BLOCK))
+        quantise(input_block(step.output, token, first // BLOCK), out, -(-count // BLOCK))
 
 
 def silu_conv(run: Run, me: int, item: int) -> None:

@@ -82,9 +82,7 @@ def _solve(net: DeltaNet, me: int, count: int) -> None:
     transposed, ratios = row(net.transposed, me), floats(gates, _RATIOS)
     for index in range(count):
         key = row(net.keys, 2 * STRIP * me + index)
-        scatter(
-            net.transposed.address + 4 * (me * net.transposed.stride + index), 4, STRIP, key, net.key_size
-        )
+        scatter(net.transposed.address + 4 * (me * net.transposed.stride + index), 4, key, net.key_size)
     _by_keys_and_queries(net, me, overlaps, transposed, count)
     for index in range(count):  # forward substitution
         own, strength = floats(solved, index * STRIP), gates[_STRENGTHS + index]

@@ -4,7 +4,7 @@ from ..codegen import activations, vectors
 from ..codegen.jit import Floats, call, compiled, external, floats, record_in
 from ..codegen.strips import BATCH, STRIP
 from .records import PRODUCT, Matrix, Run
-from .steps import glu, group_at, matrix_at, quantise, row, scale, this_step
+from .steps import glu, group_at, input_block, matrix_at, quantise, row, scale, this_step
 
 finish_strip, fetch = external(activations.finish_strip), external(vectors.fetch)
 product_at = record_in(PRODUCT)
@@ -56,9 +56,11 @@ def _gated_strip(run: Run, me: int, expert: int, strip: int, first: int, count: 
             finish_strip(sums, STRIP, sums, count, floats(product.bias, (2 * own + half) * STRIP), 1, 0, 0)
     glu(gates, gates, floats(gates, count * STRIP), floats(product.glu, 0), count * STRIP)
     for index in range(count):
-        hidden = row(step.output, first + index)
-        scale(floats(hidden, strip * STRIP), floats(gates, index * STRIP), 1, STRIP)
-        quantise(hidden, step.output.width, strip, strip + 1)
+        hidden = floats(gates, index * STRIP)
+        if product.rounds:
+            quantise(input_block(step.output, first + index, strip), hidden, 1)
+        else:
+            scale(floats(row(step.output, first + index), strip * STRIP), hidden, 1, STRIP)
 
 
 @compiled

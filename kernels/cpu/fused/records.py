@@ -34,7 +34,8 @@ In all of these, what a step lacks is 0.
 """
 
 # A bias is laid out as the products are: whole strips, with those of a gate and of its up in turn.
-PRODUCT = record("bias glu adds picks", scale=np.float32, cap=np.float32)
+PRODUCT = record("bias glu rounds adds picks", scale=np.float32, cap=np.float32)
+"""A GLU `rounds` its result to int8 if the matmul that reads it is quantised, and otherwise keeps floats."""
 NORM = record("gains size adds", multiplier=np.float32)
 LAYER_INPUTS = record("gains glu layers size", table=MATRIX, all=ROWS)
 KV_CACHE = record(

@@ -20,6 +20,7 @@ from ....core.model.op_types import (
     Gemv,
     LayerInputs,
     Norm,
+    Op,
 )
 from ....core.model.quant import BLOCK, FLOAT_TYPES, Floats, round_up
 from ....core.model.weights import Network
@@ -81,7 +82,7 @@ class StepTable:
                 step.items,
                 step.op.layer,
                 self.buffers.hold(np.array(list(map(self.matrix, matrices)), MATRIX)) if matrices else 0,
-                self._details(step),
+                self._details(step, steps[(index + 1) % len(steps)]),
                 0,
                 self.buffers.activation(step.input),
                 self.buffers.activation(step.output),
@@ -101,13 +102,13 @@ class StepTable:
         data = strips.data
         return *kernels, data.ctypes.data, strips.count, data.strides[0], strips.columns, input_offset
 
-    def _details(self, step: Step) -> int:
+    def _details(self, step: Step, following: Step) -> int:
         op, vectors, buffers = step.op, self.network.vectors_of(step.op), self.buffers
         match op:
             case Gemv() if step.function == "norm":
                 return buffers.record(records.NORM, gains=buffers.hold(vectors.get(op.norm or "")))
             case Gemv() if step.is_matmul:
-                return self._product(op, vectors.get(op.bias or ""))
+                return self._product(op, vectors.get(op.bias or ""), following.op)
             case ExpertGemv():
                 return self._router(step, op, vectors)
             case Attend():
@@ -134,12 +135,14 @@ class StepTable:
     def _glu(self, kind: Glu | None) -> int:
         return self.buffers.hold(kind and np.array(glu_constants(kind), np.float32))
 
-    def _product(self, op: Gemv, bias: Floats | None) -> int:
+    def _product(self, op: Gemv, bias: Floats | None, following: Op) -> int:
+        readers = self.network.matrices_of(following) if isinstance(following, Gemv) else []
         mixed_later = isinstance(op, ExpertsDown)  # and that step scales the result, and adds it
         return self.buffers.record(
             records.PRODUCT,
             bias=0 if bias is None else self.buffers.hold(_laid_out_bias(op, bias)),
             glu=self._glu(op.glu),
+            rounds=any(matrix.encoding not in FLOAT_TYPES for matrix in readers),
             adds=op.output == RESIDUAL and not mixed_later,
             picks=self.routed_tokens if isinstance(op, ExpertsUp) else 0,
             scale=1 if mixed_later else op.scale,

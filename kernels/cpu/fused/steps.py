@@ -7,7 +7,7 @@ import numpy as np
 from ....core.model.quant import BLOCK
 from ..codegen import activations, elementwise, vectors
 from ..codegen.jit import Float32, Floats, call, compiled, external, floats, record_in
-from ..codegen.strips import STRIP
+from ..codegen.strips import INPUT_BLOCK_BYTES, STRIP
 from .records import GROUP, MATRIX, NORM, READ_BYTES, STEP, Matrix, Rows, Run
 
 quantise, plain_read = map(external, (vectors.quantise, vectors.plain_read))
@@ -45,9 +45,14 @@ def rms_norm(run: Run, out: Floats, x: Floats, gains: int, count: int) -> None:
 
 
 @compiled
+def input_block(rows: Rows, token: int, block: int) -> int:
+    """The address of a block of a matmul's input in its int8 form, which follows its floats."""
+    return rows.address + 4 * (token * rows.stride + rows.width) + block * INPUT_BLOCK_BYTES
+
+
+@compiled
 def round_input(rows: Rows, token: int) -> None:
-    """Give a matmul's input its int8 form, which follows its floats."""
-    quantise(row(rows, token), rows.width, 0, rows.width // BLOCK)
+    quantise(input_block(rows, token, 0), row(rows, token), rows.width // BLOCK)
 
 
 def norm(run: Run, me: int, token: int) -> None:

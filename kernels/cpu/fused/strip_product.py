@@ -17,7 +17,7 @@ def multiply(tensor: Tensor, x: Floats) -> Floats:
     inputs = zeros((len(x), width + width // BLOCK * INPUT_BLOCK_BYTES // 4), np.float32)
     inputs[:, : tensor.columns] = x
     for row in inputs:
-        library.function("quantise", 4)(row.ctypes.data, width, 0, width // BLOCK)
+        library.function("quantise", 3)(row.ctypes.data + 4 * width, row.ctypes.data, width // BLOCK)
     y, rounded = zeros((len(x), STRIP), np.float32), inputs.ctypes.data + 4 * width
     kernel = library.function(f"multiply_{tensor.encoding}", 8)
     kernel(strip.ctypes.data, tensor.columns, rounded, inputs.strides[0], len(x), y.ctypes.data, STRIP, 0)

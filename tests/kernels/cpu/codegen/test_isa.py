@@ -18,7 +18,7 @@ from llamascope.kernels.cpu.codegen import build, isa, llvm, strips, vector_dsl
 from llamascope.kernels.cpu.codegen.vector_dsl import I16, Bytes, Floats, Int, loop
 from llamascope.kernels.cpu.fused.backend import load
 from support.backends import assert_close, reference_logits, some_tokens
-from support.networks import CONTEXT, NETWORKS, RandomCodes, quantised
+from support.networks import CONTEXT, NETWORKS, NEWER_NETWORKS, RandomCodes, quantised
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 MAC, WINDOWS_ARM = "arm64-apple-darwin24.0.0", "aarch64-pc-windows-msvc"
@@ -33,8 +33,8 @@ def library(request, monkeypatch):
     return build.fused_library()
 
 
-def product(library, encoding, rows, x):
-    """`x` × one strip of `rows`, by the compiled kernels."""
+def product(library, encoding, rows, x, picks=None):
+    """`x`, or its rows `picks`, × one strip of `rows`, by the compiled kernels."""
     count, columns = x.shape
     strip = np.zeros((1, strips.strip_bytes(encoding, columns)), np.uint8)
     strips.write_strips(rows, strip)
@@ -43,10 +43,11 @@ def product(library, encoding, rows, x):
     first = inputs.ctypes.data
     if encoding in BLOCK_ENCODINGS:
         for row in inputs:
-            library.function("quantise", 4)(row.ctypes.data, columns, 0, columns // BLOCK)
+            library.function("quantise", 3)(row.ctypes.data + 4 * columns, row.ctypes.data, columns // BLOCK)
         first += 4 * columns
     multiply = library.function(f"multiply_{encoding}", 8)
-    multiply(strip.ctypes.data, columns, first, inputs.strides[0], count, out.ctypes.data, 32, 0)
+    listed = 0 if picks is None else picks.ctypes.data
+    multiply(strip.ctypes.data, columns, first, inputs.strides[0], count, out.ctypes.data, 32, listed)
     assert np.isnan(out[count]).all()
     return out[:count]
 
@@ -64,6 +65,9 @@ def test_every_tile_multiplies_exactly(library, encoding):
         x = rng.integers(-127, 128, (count, weights.shape[1])).astype(np.float32)
         x[:, ::BLOCK] = 127  # so that rounding to int8 loses nothing
         np.testing.assert_allclose(product(library, encoding, rows, x), x @ weights.T, rtol=1e-5, atol=2e-3)
+        picks = rng.integers(0, count, count, np.int32)
+        picked = product(library, encoding, rows, x, picks)
+        np.testing.assert_allclose(picked, x[picks] @ weights.T, rtol=1e-5, atol=2e-3)
 
 
 @pytest.mark.parametrize("encoding", BLOCK_ENCODINGS)
@@ -82,6 +86,16 @@ def test_each_path_runs_a_whole_model(library):
     backend = load(weights, BackendOptions("threads", threads=2), CONTEXT, quiet)
     backend.prefill(tokens[:25])
     assert_close(reference_logits(weights, tokens)[25:], backend.logits(tokens[25:]), exact=False)
+    backend.close()
+
+
+@pytest.mark.parametrize("name", ["delta-net-experts", "sandwich", "sinks", "convolution"])
+def test_each_path_runs_the_newer_layers(library, name):
+    weights = NEWER_NETWORKS[name]
+    tokens = some_tokens(weights, 40)
+    backend = load(weights, BackendOptions("threads", threads=2), CONTEXT, quiet)
+    backend.prefill(tokens[:37])
+    assert_close(reference_logits(weights, tokens)[37:], backend.logits(tokens[37:]), exact=True)
     backend.close()
 
 
