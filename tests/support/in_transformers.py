@@ -23,6 +23,7 @@ def _process():
     if not (find_spec("torch") and (FOLDER.exists() or find_spec("transformers"))):
         missing("transformers or torch is not installed; `CI=true scripts/test` installs them")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(FOLDER), *sys.path])}
+    environment["OMP_NUM_THREADS"] = "1"  # On a busy machine, torch's threads mostly wait for each other.
     command = [sys.executable, "-P", "-m", __name__]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 

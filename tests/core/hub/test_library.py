@@ -58,11 +58,11 @@ def test_the_catalogue_and_the_shapes_have_the_published_sizes(hub):
 
 
 def test_a_gguf_that_cannot_run_is_still_described(tmp_path):
-    config, experts = CONFIG | {"model_type": "qwen3moe"}, np.zeros((8, 96, 64), np.float16)
-    keys = {"qwen3moe.expert_count": 8, "qwen3moe.expert_used_count": 2}
+    config, experts = CONFIG | {"model_type": "olmoe"}, np.zeros((8, 96, 64), np.float16)
+    keys = {"olmoe.expert_count": 8, "olmoe.expert_used_count": 2}
     state = random_state(config) | {"blk.0.ffn_up_exps.weight": experts}
     listing = describe(str(write_gguf(tmp_path / "m.gguf", config, state, keys=keys)))
-    assert "architecture 'qwen3moe'" in listing.problem
+    assert "architecture 'olmoe'" in listing.problem
     assert listing.parameters == PARAMETERS + experts.size
     assert listing.memory_bytes(10) == 4 * PARAMETERS + experts.nbytes + 2 * 10 * POSITION
     assert listing.tok_s_limit(1) == pytest.approx(1e9 / (4 * (PARAMETERS - EMBEDDING) + experts.nbytes / 4))

@@ -10,6 +10,9 @@ from llamascope.core.text.chat import Message
 from support import in_transformers
 from support.backends import EVERY_BACKEND, loaded, reference_logits
 from support.data import missing
+from support.vocabularies import TEXTS
+
+pytestmark = pytest.mark.timeout(900)  # The first test waits for a download of 2.7 GB.
 
 COUNT = 16
 
@@ -17,7 +20,7 @@ COUNT = 16
 @pytest.fixture(scope="module")
 def model():
     try:
-        return open_model("ibm-granite/granite-3.1-1b-a400m-instruct")
+        return open_model("granite-3.1-1b-a400m-instruct")
     except UserError as error:
         missing(str(error))
 
@@ -31,6 +34,19 @@ def story(model):
     in_transformers.stop()  # which frees its 5 GB
     assert len(reply) == COUNT
     return prompt, reply
+
+
+def test_its_text_is_read_as_in_transformers(model):
+    for text in [*TEXTS, "a  1<|tool_call|>"]:
+        assert model.tokenizer.encode(text) == in_transformers.encode(model.source, text)
+    messages = [Message("user", "Hi"), Message("assistant", "Hello!"), Message("user", "Name a colour.")]
+    ids = model.tokenizer.encode_chat(model.chat.render(messages))
+    assert ids == in_transformers.chat(model.source, [*map(vars, messages)])[1]
+    assert model.stop_tokens == {in_transformers.eos(model.source)}
+
+
+def test_its_shape_has_its_layers(model):
+    assert open_model("shape:1B-A400M").config == model.config
 
 
 def test_the_reference_pass_gives_transformers_greedy_tokens(model, story):
