@@ -111,7 +111,8 @@ class HeaderText:
         size, added = len(vocabulary.pieces), vocabulary.added
         stops = {self._id(role, size) for role in ("eos", "eot", "eom")}
         stops.update(self._fields.list_of(KEY + "eos_token_ids", int, []))  # Ollama's
-        stops.update(token for token in map(added.get, _STOP_TEXTS) if token in vocabulary.special)
+        stops.update(map(added.get, self._stop_texts()))
+        stops.update(vocabulary.special & {added.get("</s>")})  # as a tokenizer that the user gives may say
         if "<|return|>" in added:  # In gpt-oss's format, <|end|> closes the thinking, and the answer follows.
             stops.discard(added.get("<|end|>"))
         return frozenset(token for token in stops if token is not None and 0 <= token < size)

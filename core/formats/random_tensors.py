@@ -71,7 +71,7 @@ class Pool:
         if BLOCK_ENCODINGS[self.encoding].bits != 4:
             return None
         low, high = np.hsplit(blocks.codes, 2)
-        return Nibbles(low | high << 4, blocks.scales.astype(np.float16))
+        return Nibbles((low | high << 4).astype(np.uint8), blocks.scales.astype(np.float16))
 
     def converted(self, encoding: str) -> "Pool":
         return self._converted.setdefault(encoding, Pool(self._source.converted(encoding)))

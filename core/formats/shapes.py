@@ -66,21 +66,39 @@ def seeded_like(weights: Weights, layers: Sequence[int], seed: int = 0) -> Weigh
     return _network(config, weights.tied, weight)
 
 
-def random_weights(config: Config, tied: bool = True, seed: int = 0, pooled: bool = False) -> Weights:
-    """If `pooled`, they are quicker to make. Even then, a router has rows of its own."""
+def random_weights(config: Config, tied: bool = True, seed: int = 0) -> Weights:
     rng, matrices = np.random.default_rng(seed), RandomMatrices(seed)
 
     def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
+        return matrices.make(shape, False) if name in MATRICES else _vector(rng, config, layer, name, shape)
+
+    return _network(config, tied, weight)
+
+
+def _vector(
+    rng: np.random.Generator, config: Config, layer: int | None, name: str, shape: tuple[int, ...]
+) -> Floats:
+    vector = rng.uniform(0.5, 1.5, shape).astype(np.float32)
+    if name == "final_norm":
+        vector[::2] *= -1  # or a tied model would keep choosing the token that it has just read
+    return _tamed(config, layer, name, vector)
+
+
+def pooled_weights(config: Config, tied: bool) -> Weights:
+    """Random weights for a large model. They are quick to make, and spread the tokens over the experts.
+
+    Attention's averages and biases are nearly the same for every token. If they outweighed the embedding,
+    all tokens would choose the same few experts, and a prompt would be much too fast.
+    """
+    rng, matrices = np.random.default_rng(0), RandomMatrices(0)
+    gains = {"wo": 0.1, "embedding": 1 if tied else config.dim**0.5}
+
+    def weight(layer: int | None, name: str, shape: tuple[int, ...]) -> Tensor | Floats:
         if name in MATRICES:
-            return matrices.make(shape, pooled and name != "router")
-        vector = rng.uniform(0.5, 1.5, shape).astype(np.float32)
-        if name == "final_norm":
-            vector[::2] *= -1  # or a tied model would keep choosing the token that it has just read
-        if (
-            pooled and name in _BIASES
-        ):  # Large ones would drown the token, and all would choose the same experts.
-            return (vector - 1) * np.float32(0.02)
-        return _tamed(config, layer, name, vector)
+            return matrices.make(shape, name != "router", gain=gains.get(name, 1))
+        if name in _BIASES:
+            return (rng.random(shape, np.float32) - np.float32(0.5)) * np.float32(0.02)
+        return _vector(rng, config, layer, name, shape)
 
     return _network(config, tied, weight)
 
@@ -113,5 +131,6 @@ def open_shape(name: str) -> Model:
         known = ", ".join(PREFIX + size for size in ALL_SHAPES)
         raise UserError(f"There is no shape '{name}'. Choose one of {known}.")
     config, tied = ALL_SHAPES[size]
-    weights, tokenizer = random_weights(config, tied, pooled=size not in SHAPES), ShapeTokenizer(config.vocab)
+    weights = (random_weights if size in SHAPES else pooled_weights)(config, tied)
+    tokenizer = ShapeTokenizer(config.vocab)
     return Model(f"{size} (random)", PREFIX + size, weights, "f32", tokenizer, frozenset(), random=True)

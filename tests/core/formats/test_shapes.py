@@ -8,13 +8,15 @@ import pytest
 from llamascope.core.formats.random_tensors import RandomMatrices
 from llamascope.core.formats.shape_configs import NEWER_SHAPES
 from llamascope.core.formats.shape_gguf import write_shape
-from llamascope.core.formats.shapes import open_shape, random_weights
+from llamascope.core.formats.shapes import open_shape, pooled_weights
 from llamascope.core.hub.library import describe
 from llamascope.core.hub.listing import list_shape
 from llamascope.core.hub.opening import open_model
 from llamascope.core.model.config import Attention, DeltaNet, Experts
 from llamascope.core.model.quant import quantise
 from llamascope.core.model.weights import active_parameter_count, at_precision, parameter_count
+from llamascope.kernels.reference.forward import Transformer
+from llamascope.kernels.reference.stopwatch import Untimed
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,16 @@ def test_no_two_routers_share_a_weight():
     assert len(np.unique(starts)) == len(starts)
 
 
+def test_tokens_still_spread_over_the_experts_in_a_deep_layer():
+    config, tied = NEWER_SHAPES["30B-A3B"]
+    first = config.layers[0]
+    layer = replace(first, mixer=Attention(4, 4, 32), ffn=replace(first.ffn, ffn_dim=32))
+    weights = pooled_weights(replace(config, dim=128, vocab=500, layers=(layer,) * 12), tied)
+    transformer = Transformer(weights, 32, lambda tensor, x: x @ tensor.floats().T)
+    transformer.forward(list(range(32)), 0, Untimed())
+    assert len(np.unique(transformer.choices[-1])) > 85  # 112 of the 128 if each choice were a fair draw
+
+
 def small(name):
     """The shape's kinds of layer, at sizes that are quick to write."""
     config, tied = NEWER_SHAPES[name]
@@ -103,7 +115,7 @@ def small(name):
         return replace(layer, mixer=replace(mixer, **fewer), ffn=ffn)
 
     layers = config.layers[10:20] if name == "gemma-E2B" else config.layers[:4]
-    return random_weights(replace(config, dim=64, vocab=320, layers=tuple(map(narrowed, layers))), tied)
+    return pooled_weights(replace(config, dim=64, vocab=320, layers=tuple(map(narrowed, layers))), tied)
 
 
 @pytest.mark.parametrize(("name", "kind"), [*zip(NEWER_SHAPES, itertools.cycle(["Q4_0", "Q8_0", "F16"]))])
