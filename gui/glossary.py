@@ -24,14 +24,14 @@ COLUMNS = {
         "The share reached of the nearer measured limit: memory or arithmetic."
     ),
     QT_TR_NOOP("CPU limit"): QT_TR_NOOP(
-        "A token reads every weight once, so this is the best bandwidth seen on the CPU over those bytes."
+        "The best bandwidth seen on the CPU, over the bytes of the weights that one token uses."
     ),
     QT_TR_NOOP("GPU limit"): QT_TR_NOOP(
-        "A token reads every weight once, so this is the best bandwidth seen on the GPU over those bytes."
+        "The best bandwidth seen on the GPU, over the bytes of the weights that one token uses."
     ),
     QT_TR_NOOP("Speed-up"): QT_TR_NOOP("How many times faster than the library that is the study's peer."),
     # Models
-    QT_TR_NOOP("Params"): QT_TR_NOOP("The number of weights."),
+    QT_TR_NOOP("Params"): QT_TR_NOOP("The number of weights, those of every expert included."),
     QT_TR_NOOP("RAM"): QT_TR_NOOP(
         "Whether the weights and a KV cache of the chosen context fit in the machine's whole memory."
     ),
@@ -62,7 +62,18 @@ COLUMNS = {
     QT_TR_NOOP("then"): QT_TR_NOOP("The later run's tok/s."),
     # Profiles
     QT_TR_NOOP("Calls"): QT_TR_NOOP("How many times in one token."),
-    QT_TR_NOOP("Bytes"): QT_TR_NOOP("The weights, KV cache or copies that it reads in one token."),
+    QT_TR_NOOP("Bytes"): QT_TR_NOOP(
+        "The weights, KV cache, recurrent state or copies that it reads in one token. Of experts only the "
+        "chosen count, and of a sliding window only its positions."
+    ),
+    QT_TR_NOOP("Most used"): QT_TR_NOOP(
+        "The layer's busiest experts, and the share of tokens that used each."
+    ),
+    QT_TR_NOOP("Unused"): QT_TR_NOOP("How many of the layer's experts no token was routed to."),
+    QT_TR_NOOP("Busiest quarter"): QT_TR_NOOP(
+        "The share of the layer's work that went to the busiest quarter of its experts."
+    ),
+    QT_TR_NOOP("Used again"): QT_TR_NOOP("The share of a token's experts that the next token also uses."),
     QT_TR_NOOP("User"): QT_TR_NOOP("The thread's time in the program's own code, spinning included."),
     QT_TR_NOOP("System"): QT_TR_NOOP("The thread's time in the operating system."),
     QT_TR_NOOP("Waiting"): QT_TR_NOOP("The thread's time waiting for work, or for the other threads."),
@@ -145,6 +156,8 @@ COLUMNS = {
     QT_TR_NOOP("Utilisation"): "",
     QT_TR_NOOP("GPU"): "",
     QT_TR_NOOP("Totals"): "",
+    QT_TR_NOOP("Experts"): "",
+    QT_TR_NOOP("Layer"): "",
     QT_TR_NOOP("Figure"): "",
     QT_TR_NOOP("Value"): "",
     QT_TR_NOOP("Action"): "",

@@ -17,13 +17,15 @@ import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import GivesLogits, HandsOverState, Profilable, TokenChunk, offers
+from ..backend.protocols import Detail, GivesLogits, HandsOverState, Profilable, TokenChunk, offers
 from ..backend.sampler import Sampling
 from ..backend.tally import Tally
 from ..engine.conversation import Conversation
 from ..engine.session import Session
 from ..model.model import Model
-from ..profile.cost_model import stage_costs
+from ..model.stages import MATMULS, main_stage, stage_us
+from ..model.weights import active_parameter_count
+from ..profile.cost_model import token_costs
 from ..profile.cpu_load import CpuLoad, CpuLoadMeter
 from ..profile.greedy import time_decode
 from ..profile.threads import ThreadTotals
@@ -37,11 +39,13 @@ from ..text.tokenizer import MissingTokenizer
 from ..worker.child import how_it_ended
 from .energy import with_energy
 from .plan import Work
+from .windows import windowed_share
 
 _LEAST_READ_S, _MOST_READ_S = 0.02, 0.1  # the limit is read for a fifth of a repetition, within these
 _ENERGY_CALL_S = 0.1
 _LOAD_POLL_S = 0.1
 _LOOPS = 50_000
+_TRACED_TOKENS = 8
 _PATTERN = 2  # positions that are copied to fill a KV cache quickly
 _SAMPLE_PROMPT, _SAMPLE_TOKENS = "Once upon a time", 40
 
@@ -128,7 +132,7 @@ class BackendRunner:
         if not work.n_gen or record.avg_ts is None:
             return record
         token_bytes = loaded.bytes_read(work.n_depth, work.n_gen) / work.n_gen
-        costs = stage_costs(loader.held(loaded))
+        costs = token_costs(loader.held(loaded)).items()
         timed = [times for tally in self._tallies if (times := tally.kernel_us())]
         names = dict.fromkeys(name for times in timed for name in times)
         kernels = {name: [times.get(name, 0) for times in timed] for name in names}
@@ -138,8 +142,9 @@ class BackendRunner:
             limit_gb_s=max(self._controls["read_gb_s"], default=None),
             kernel_us={name: sum(us) / len(us) for name, us in kernels.items()},
             kernel_stddev_us={name: spread for name, us in kernels.items() if (spread := deviation(us))},
-            stage_bytes={stage: cost.bytes for stage, cost in costs.items() if cost.bytes},
+            stage_bytes={name: cost.bytes for name, cost in costs if main_stage(name) in MATMULS},
         )
+        record = self._with_window_time(record, work)
         gpu = loader.registry.gpu(loaded.setup.device) if loaded.spec.on_gpu else None
         if gpu is None:
             return record
@@ -150,6 +155,15 @@ class BackendRunner:
             return piece.n_gen
 
         return with_energy(record, GpuSensors(gpu.pci_bus_id).millijoules, generate)
+
+    def _with_window_time(self, record: Record, work: Work) -> Record:
+        def traced() -> list[TokenChunk]:
+            token, count = self._tokens[work.n_depth], min(work.n_gen, _TRACED_TOKENS)
+            return time_decode(self._backend, token, count, work.n_depth, Detail.EVERYTHING)[0]
+
+        attention_us = stage_us(record.kernel_us).get("attention")
+        share = attention_us and windowed_share(self._loader.model.config, traced)
+        return replace(record, window_us=share * attention_us) if share and attention_us else record
 
     def sample_text(self) -> str | None:
         """A few greedy tokens. This overwrites the KV cache."""
@@ -243,5 +257,6 @@ class LlamaBenchRunner:
             model=model.name,
             model_filename=model.source,
             precision=model.stored_as,
+            model_n_active_params=active_parameter_count(model.weights),
             cpu_info=cpu_info(),
         )

@@ -1,7 +1,7 @@
 """The bytes and FLOPs of each stage of a token, and the kind of backend that runs them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,68 +9,115 @@ from ..backend.inspection import Inspection
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
 from ..backend.protocols import Profilable, offers
-from ..model.op_types import Gemv
-from ..model.ops import ops
-from ..model.stages import MATMULS
-from ..model.state_sizes import state_bytes_read
+from ..model.config import Attention, Config, Experts
+from ..model.op_types import Attend, ExpertGemv, Gemv
+from ..model.ops import gemvs, ops
+from ..model.stages import MATMULS, main_stage
+from ..model.state_sizes import positions_read, state_bytes_read
 from ..model.weights import Weights
 
 
 class Cost(NamedTuple):
-    bytes: int = 0  # of weights or KV cache read, or of a copy
+    bytes: int = 0  # of weights, KV cache or recurrent state read, or of a copy
     flops: int = 0  # a multiplication and its addition are two, in whatever type
+
+    def times(self, factor: float) -> "Cost":
+        return Cost(round(self.bytes * factor), round(self.flops * factor))
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    return Cost._make(map(sum, zip(Cost(), *costs, strict=True)))
 
 
 @dataclass(frozen=True)
 class CostModel:
     setup: BackendOptions = field(default_factory=BackendOptions)
-    layers: int = 0
+    matmul_count: int = 0  # in a token
     costs: Mapping[str, Cost] = field(
         default_factory=dict
-    )  # by stage: per token, or attention's per position
+    )  # of a token, without attention; see `token_costs`
     on_gpu: bool = False
     offloads_matmul: bool = False  # only its matmuls are on the GPU
     dequantises: bool = False  # its weights are held as f32
     chain_gflop_s: float | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    position_costs: Mapping[Attention, Cost] = field(default_factory=dict)  # in all the layers of each kind
+    expert_layers: Mapping[int, Experts] = field(default_factory=dict)
 
-    def cost(self, stage: str, positions: float) -> Cost:
-        """A stage's cost in one token, whose attention covers `positions`."""
-        cost = self.costs.get(stage, Cost())
-        return Cost._make(round(part * positions) for part in cost) if stage == "attention" else cost
+    def attention(self, start: int, count: int) -> Cost:
+        """That of `count` tokens, the first of them fed at position `start`. A window caps it."""
+        kinds = self.position_costs.items()
+        return total(cost.times(positions_read(spec, start, count)) for spec, cost in kinds)
 
     @property
     def matmuls(self) -> Cost:
-        return Cost._make(map(sum, zip(*(self.cost(stage, 0) for stage in MATMULS), strict=True)))
+        return total(cost for name, cost in self.costs.items() if main_stage(name) in MATMULS)
 
     @property
     def ships_weights(self) -> bool:
         """Whether the weights cross the bus for every token, so that the run's limit is the bus's."""
-        return self.cost("copy_in", 0).bytes >= self.matmuls.bytes > 0
+        return self.costs.get("copy_in", Cost()).bytes >= self.matmuls.bytes > 0
 
 
-def stage_costs(weights: Weights, bytes_per_position: int = 0) -> dict[str, Cost]:
-    """Each stage's cost in one token. Attention's is for one position of the KV cache."""
-    nbytes, flops = Counter(attention=bytes_per_position), Counter[str]()
+def by_kernel(costs: Mapping[str, Cost], kernels: Collection[str]) -> dict[str, Cost]:
+    """Give each cost to just one kernel of its stage: the one whose name has the most in common with it.
+
+    Of two that have as much, the fused one gets it: `norm+router` multiplies, and `router` only chooses.
+    """
+    given = dict.fromkeys(kernels, Cost())
+    for name, cost in costs.items():
+        wanted = set(name.split("+"))
+        ranked = [
+            (len(wanted.intersection(kernel.split("+"))), kernel.count("+"), kernel)
+            for kernel in kernels
+            if main_stage(kernel) == main_stage(name)
+        ]
+        if ranked:
+            kernel = max(ranked)[-1]
+            given[kernel] = total((given[kernel], cost))
+    return given
+
+
+def token_costs(weights: Weights) -> dict[str, Cost]:
+    """What is the same for every token, by stage. The experts' two matmuls are apart, under their labels."""
+    nbytes, flops = state_bytes_read(weights.config.mixers, 0, 1, f32_cache=True), Counter[str]()
     for op in ops(weights.config):
-        flops[op.stage] += op.flops
+        if isinstance(op, Attend):
+            continue
+        name = op.label if isinstance(op, ExpertGemv) else op.stage
+        flops[name] += op.flops
         if isinstance(op, Gemv):
-            nbytes[op.stage] += round(
-                op.share_read * sum(tensor.nbytes for tensor in weights.matrices_of(op))
-            )
-    return {stage: Cost(nbytes[stage], flops[stage]) for stage in flops}
+            nbytes[name] += round(op.share_read * sum(tensor.nbytes for tensor in weights.matrices_of(op)))
+    return {name: Cost(nbytes[name], flops[name]) for name in flops}
+
+
+def position_costs(config: Config, f32_cache: bool) -> dict[Attention, Cost]:
+    """What one more position in sight costs, in all the layers with each kind of attention."""
+    flops = Counter[Attention]()
+    for op in ops(config):
+        if isinstance(op, Attend):
+            flops[op.spec] += op.flops
+    return {
+        spec: Cost(state_bytes_read(Counter({spec: config.mixers[spec]}), 0, 1, f32_cache).total(), count)
+        for spec, count in flops.items()
+    }
 
 
 def cost_model_of(loader: Loader, loaded: LoadedBackend) -> CostModel:
     weights, spec, backend = loader.held(loaded), loaded.spec, loaded.backend
-    costs, inspection = {}, Inspection()
+    config, costs, by_position, inspection = weights.config, {}, {}, Inspection()
     if offers(backend, Profilable):
-        costs, inspection = (
-            stage_costs(
-                weights, state_bytes_read(weights.config.mixers, 0, 1, backend.f32_cache)["attention"]
-            ),
-            backend.inspect(),
-        )
-    costs |= {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()}
-    kind = spec.on_gpu, spec.offloads_matmul, spec.dequantises
-    return CostModel(loaded.setup, len(weights.layers), costs, *kind, spec.probe.chain_gflop_s(), inspection)
+        costs, by_position = token_costs(weights), position_costs(config, backend.f32_cache)
+        inspection = backend.inspect()
+    return CostModel(
+        setup=loaded.setup,
+        matmul_count=len(gemvs(config)),
+        costs=costs | {stage: Cost(nbytes) for stage, nbytes in inspection.copied_bytes.items()},
+        on_gpu=spec.on_gpu,
+        offloads_matmul=spec.offloads_matmul,
+        dequantises=spec.dequantises,
+        chain_gflop_s=spec.probe.chain_gflop_s(),
+        inspection=inspection,
+        position_costs=by_position,
+        expert_layers=config.expert_layers,
+    )

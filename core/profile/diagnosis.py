@@ -19,7 +19,7 @@ _Q4_BYTES = 18 / 32  # bytes per weight
 _Q8_BYTES = 34 / 32
 _QUALITY = "Fewer bits a weight cost some quality"
 _NORMAL_THROTTLING = "power cap"  # a card is meant to raise its clock until it meets this
-_IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "wake-ups")  # not the host's doing
+_IN_GPU_KERNELS = ("memory", "arithmetic", "latency", "attention", "recurrence", "wake-ups")  # not the host's
 
 # For each cause: its stages, and how the finding begins when they dominate.
 OVERHEADS = {
@@ -27,9 +27,10 @@ OVERHEADS = {
     "launches": (("launch",), "Bound by launches: the GPU waits for the host for"),
     "wake-ups": (("wait",), "Bound by thread wake-ups: waiting takes"),
     "attention": (("attention",), "Bound by attention: it takes"),
+    "recurrence": (("delta_net", "conv"), "Bound by the recurrent layers: updating their state takes"),
     "sampling": (("sample",), "Bound by sampling: it takes"),
     "overhead": (
-        ("embed", "norm", "rope", "swiglu", "other"),
+        ("embed", "norm", "rope", "swiglu", "geglu", "other"),
         "Bound by overhead: the small steps between matmuls take",
     ),
 }

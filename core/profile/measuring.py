@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import resources
 from typing import Any
 
 import numpy as np
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.options import BackendOptions
-from ..backend.protocols import Detail, Profilable, TokenChunk, offers
+from ..backend.protocols import Backend, Detail, Profilable, TokenChunk, offers
 from ..backend.registry import BackendRegistry
 from ..backend.spec import Roof
 from ..hub.opening import open_model
@@ -26,12 +27,13 @@ from ..system.decoding import decode
 from ..system.environment import Gpu
 from ..system.errors import UserError
 from ..system.progress import Progress
-from ..text.tokenizer import TextStream
+from ..text.tokenizer import MissingTokenizer, TextStream
 from .cost_model import cost_model_of
 from .cpu_load import CpuLoadMeter
 from .greedy import time_decode
 from .recorder import Recorder
 from .report import Profile, TimingCost
+from .routing import Routing, RoutingLog
 from .telemetry import Reading, TelemetrySampler
 from .threads import meter_threads
 
@@ -41,6 +43,7 @@ TRACED_SPANS = 200_000
 _SECONDS = 1.0  # Decoding is repeated for this long, which is also NVML's longest averaging period.
 _PAIRS = 9  # The second lowest and second highest of nine are a 96% confidence interval for the median.
 _FEWEST_TOK_S = 5
+_ROUTED_TOKENS, _FEWEST_ROUTED, _ROUTING_S = 128, 32, 4.0  # A slow backend stops early, after that long.
 _REPORT_PERIOD_S = 0.25  # Rare, because on a simple backend a report's time counts towards the next token.
 
 
@@ -142,6 +145,24 @@ class _Trial:
         return TimingCost(statistics.median(costs), costs[1], costs[-2])
 
 
+def _route_text(model: Model, backend: Backend, count: int, progress: Progress) -> Routing | None:
+    """The expert map of an English text, as the timed tokens have no prompt and often repeat themselves."""
+    if has_text := not isinstance(model.tokenizer, MissingTokenizer):
+        text = resources.files("llamascope.resources").joinpath("quality.txt").read_text("utf-8")
+        tokens = model.tokenizer.encode(text)[:count]
+    else:
+        tokens = np.random.default_rng(0).integers(0, model.config.vocab, count).tolist()
+    log, texts = RoutingLog(model.config.expert_layers), TextStream(model.tokenizer).feed(tokens)
+    until_s = time.monotonic() + _ROUTING_S
+    for position, token in enumerate(tokens):
+        progress("Routing a text", position / len(tokens))
+        (chunk,), _ = time_decode(backend, token, 1, position)
+        if chunk.experts is None or (position >= _FEWEST_ROUTED and time.monotonic() > until_s):
+            break
+        log.add(chunk.experts, position, [texts[position]])
+    return log.routing("text" if has_text else "random", model.random)
+
+
 def _latencies_ns(chunks: list[TokenChunk]) -> list[int]:
     return [ns for chunk in chunks for ns in chunk.elapsed_ns.tolist()]
 
@@ -156,7 +177,8 @@ def measure_profile(registry: BackendRegistry, plan: ProfilePlan, progress: Prog
             f"This profile needs {positions:,} positions and {model.name} has {model.config.context:,}. "
             "Lower -n or -d."
         )
-    loader = Loader(registry, model, max(2, positions))
+    routed = min(_ROUTED_TOKENS, model.config.context) if model.config.expert_layers else 0
+    loader = Loader(registry, model, max(2, positions, routed))
     loader.require_possible(settled := loader.settle(setup))
     roofs = registry.spec(settled.backend).probe.roofs(settled, progress)  # while memory is still free
     loaded = loader.load(setup, progress)
@@ -170,7 +192,8 @@ def measure_profile(registry: BackendRegistry, plan: ProfilePlan, progress: Prog
         loaded.limit_gb_s = trial.record(recorder)
         recorder.roofs, recorder.record = roofs, describe(loader, loaded)
         timing_cost = trial.timing_cost(recorder.tally.tok_s or 0)
-    profile = recorder.profile(shown=plan.n_gen, most_spans=TRACED_SPANS)
+        routing = _route_text(model, loaded.backend, routed, progress) if routed else None
+    profile = replace(recorder.profile(shown=plan.n_gen, most_spans=TRACED_SPANS), routing=routing)
     last_run = [replace(one, token=one.token - profile.first_token) for one in profile.timelines]
     record = replace(profile.record, method="profile", n_gen=plan.n_gen, n_depth=plan.n_depth)
     return replace(profile, record=record, timing_cost=timing_cost, first_token=0, timelines=last_run)

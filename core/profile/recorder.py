@@ -17,10 +17,11 @@ from ..backend.tally import Tally
 from ..results.records import Record
 from ..system.cores import usable_cores
 from . import rows
-from .cost_model import CostModel
+from .cost_model import Cost, CostModel, total
 from .cpu_load import CpuLoad
 from .diagnosis import Evidence, diagnose, totals_of
 from .report import STORED_SPANS, CallRow, GpuState, Profile
+from .routing import RoutingLog
 from .telemetry import Reading
 from .threads import CpuTime, PoolWork, ThreadMeter
 from .trace_buffer import TraceBuffer, TracedChunk
@@ -39,7 +40,8 @@ class Recorder:
         self.readings: deque[Reading] = deque(maxlen=_READINGS)
         self.load = CpuLoad()
         self._latencies_ns = array("q")
-        self._positions = 0  # that attention covered, summed over the tokens
+        self._attention = Cost()  # summed over the tokens
+        self._routing, self._last_text = RoutingLog(cost_model.expert_layers), ""
         self._calls, self._call_ns = Counter[str](), Counter[str]()
         self._pool = PoolWork()
         self._meters: list[ThreadMeter] = []
@@ -65,7 +67,11 @@ class Recorder:
                 self._pool = self._pool.plus(stamps, elapsed_ns)
         tally.add(chunk, bytes_read)
         self.pass_over(chunk)
-        self._positions += count * position + count * (count + 1) // 2
+        self._attention = total((self._attention, self.cost_model.attention(position, count)))
+        if chunk.experts is not None:
+            fed_first = self._last_text if self._routing.follows(position) else ""
+            self._routing.add(chunk.experts, position, [fed_first, *texts[:-1]])
+            self._last_text = texts[-1]
         self._latencies_ns.extend(elapsed_ns)
         if len(self._latencies_ns) > _MOST_LATENCIES:
             del self._latencies_ns[: _MOST_LATENCIES // 4]
@@ -103,7 +109,7 @@ class Recorder:
             self.tally.gb_s,
             record.limit_gb_s,
             *cost_model.matmuls,
-            matmuls=4 * cost_model.layers + 1,
+            matmuls=cost_model.matmul_count,
             threads=record.n_threads,
             idle_share=statistics.fmean(waiting.values()) if waiting else 0,
             chain_gflop_s=cost_model.chain_gflop_s,
@@ -141,7 +147,8 @@ class Recorder:
         kept = {timeline.token: timeline for timeline in timelines}
         if slowest := self.traces.nearest(first + int(shown_us.argmax())):
             kept[slowest.token] = slowest
-        kernels = rows.kernel_rows(record, self.cost_model, self._positions / tokens, self.roofs, timelines)
+        attention = self._attention.times(1 / tokens)
+        kernels = rows.kernel_rows(record, self.cost_model, attention, self.roofs, timelines)
         p50_us, p95_us, p99_us = np.percentile(latencies_us, (50, 95, 99)).tolist()
         token_us = self.tally.timed_token_us or self.tally.elapsed_ns / tokens / 1000
         evidence, waiting = self.evidence(), self._pool.waiting_shares() or rows.waiting_shares(timelines)
@@ -171,4 +178,5 @@ class Recorder:
             first_token=first,
             latencies_us=shown_us.tolist(),
             timelines=[kept[token] for token in sorted(kept)],
+            routing=self._routing.routing("generated", bool(record.random_weights)),
         )

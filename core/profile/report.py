@@ -12,6 +12,7 @@ from ..results.records import Record
 from ..system.decoding import decode
 from ..system.errors import UserError
 from .diagnosis import Diagnosis, Totals
+from .routing import Routing
 
 VERSION = 1
 STORED_SPANS = 20_000
@@ -100,14 +101,17 @@ class Profile:
     first_token: int = 0  # the number of the first of `latencies_us`
     latencies_us: Sequence[float] = ()
     timelines: Sequence[Timeline] = ()
+    routing: Routing | None = None  # of a model with experts
 
     def summary(self) -> dict[str, Any]:
-        """As JSON, without what is known of single tokens."""
+        """As JSON, without the times of single tokens."""
         fields = asdict(replace(self, latencies_us=(), timelines=()))
         for name in ("first_token", "latencies_us", "timelines"):
             del fields[name]
         if self.diagnosis:
             fields["diagnosis"]["sentence"] = self.diagnosis.sentence
+        if self.routing:
+            fields["routing"]["sentence"] = self.routing.sentence
         return {"version": VERSION} | fields
 
     def document(self, most_spans: int = STORED_SPANS) -> dict[str, Any]:
@@ -136,5 +140,7 @@ class Profile:
         divisors = [profile.token_us, *(row.us for row in profile.kernels)]
         divisors += [*(roof.rate for roof in profile.roofs), *(one.elapsed_ns for one in profile.timelines)]
         if not all(0 < one < math.inf for one in divisors):
+            raise UserError(_DAMAGED)
+        if profile.routing and not profile.routing.is_whole():
             raise UserError(_DAMAGED)
         return profile

@@ -9,7 +9,7 @@ from ..backend.spec import Roof
 from ..backend.traces import Timeline, lane_order, working_ns
 from ..model.stages import COPIES, MATMULS, main_stage
 from ..results.records import Record
-from .cost_model import Cost, CostModel
+from .cost_model import Cost, CostModel, by_kernel
 from .diagnosis import share_of_limit
 from .report import GpuState, KernelRow, Profile, ThreadRow
 from .telemetry import Reading
@@ -46,24 +46,51 @@ def _calls(kernels: Iterable[str], timelines: Sequence[Timeline]) -> dict[str, i
 def kernel_rows(
     record: Record,
     cost_model: CostModel,
-    positions: float,
+    attention: Cost,
     roofs: Sequence[Roof],
     timelines: Sequence[Timeline],
 ) -> list[KernelRow]:
-    """The longest first. `positions` is how many attention covered, on average."""
+    """The longest first. `attention` is its cost in a mean token."""
+    times_us = {name: us for name, us in record.kernel_us.items() if us > 0}
+    costs = by_kernel({**cost_model.costs, "attention": attention}, times_us)
     calls, total_us = _calls(record.kernel_us, timelines), sum(record.kernel_us.values())
 
     def row(name: str, us: float) -> KernelRow:
-        nbytes, flops = cost_model.cost(stage := main_stage(name), positions)
+        (nbytes, flops), stage = costs[name], main_stage(name)
         gb_s, gflop_s = (amount / us / 1000 if amount else None for amount in (nbytes, flops))
         share = share_of_limit(gb_s, _limit_gb_s(stage, record, cost_model, roofs))
         return KernelRow(
             name, calls.get(name) or None, us, us / total_us, nbytes, gb_s, flops, gflop_s, share
         )
 
-    return sorted(
-        (row(*entry) for entry in record.kernel_us.items() if entry[1] > 0), key=lambda one: -one.us
-    )
+    return sorted((row(*entry) for entry in times_us.items()), key=lambda one: -one.us)
+
+
+def by_stage(kernels: Sequence[KernelRow]) -> dict[str, KernelRow]:
+    """One row for each main stage. Kernels that share a stage are added up, and their names joined."""
+
+    def added(rows: Sequence[KernelRow]) -> KernelRow:
+        if len(rows) == 1:
+            return rows[0]
+        us = sum(row.us for row in rows)
+
+        def rate(values: Iterable[float | None]) -> float | None:
+            return sum((value or 0) * row.us for value, row in zip(values, rows, strict=True)) / us or None
+
+        return KernelRow(
+            name="+".join(dict.fromkeys(part for row in rows for part in row.name.split("+"))),
+            calls=sum(row.calls or 0 for row in rows) or None,
+            us=us,
+            share=sum(row.share for row in rows),
+            bytes=sum(row.bytes for row in rows),
+            gb_s=rate(row.gb_s for row in rows),
+            flops=sum(row.flops for row in rows),
+            gflop_s=rate(row.gflop_s for row in rows),
+            limit_share=rate(row.limit_share for row in rows),
+        )
+
+    stages = dict.fromkeys(main_stage(row.name) for row in kernels)
+    return {stage: added([row for row in kernels if main_stage(row.name) == stage]) for stage in stages}
 
 
 def named_share(kernels: Sequence[KernelRow], token_us: float) -> float | None:
@@ -75,7 +102,7 @@ def profile_of_totals(record: Record) -> Profile:
     assert record.avg_ts
     costs = {stage: Cost(nbytes) for stage, nbytes in record.stage_bytes.items()}
     shipped = replace(record, limit_gb_s=None) if "copy_in" in record.kernel_us else record
-    kernels = kernel_rows(shipped, CostModel(costs=costs), 1, (), ())
+    kernels = kernel_rows(shipped, CostModel(costs=costs), Cost(), (), ())
     return Profile(record, record.n_gen, 1e6 / record.avg_ts, kernels)
 
 

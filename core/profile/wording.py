@@ -14,8 +14,15 @@ from ..system import figures
 from ..system.figures import DASH, bandwidth, duration, flop_rate, number, percent
 from .diagnosis import OVERHEADS
 from .report import KernelRow, Profile
+from .routing import LayerRouting, Routing
+from .rows import by_stage
 
 _COARSE_FROM = 0.2  # A clock tick of this share of a typical stage makes one token's timeline unreliable.
+_MOST_USED = 3  # experts that a layer's row names
+_EXPERTS_KERNELS = {
+    "experts+gate_up": "The gate and up matmuls of a token's chosen experts, and their activation",
+    "experts+down": "The down matmuls of a token's chosen experts, and the mix of their results",
+}
 _GPM = {
     "sm_busy": "GPM: multiprocessors busy",
     "sm_occupancy": "GPM: warps resident, of the most",
@@ -66,6 +73,8 @@ def roof(one: Roof) -> str:
 
 
 def describe_kernel(name: str) -> str:
+    if name in _EXPERTS_KERNELS:
+        return _EXPERTS_KERNELS[name]
     parts = [STAGES[part] for part in name.split("+") if part in STAGES]
     return ("Fused: " if len(parts) > 1 else "") + "; ".join(parts)
 
@@ -111,7 +120,11 @@ def _kernel(row: KernelRow) -> list[TableCell]:
 
 def kernels(profile: Profile) -> ProfileTable:
     columns = "Kernel", "Calls", "Time", "Share", "Bytes", "GB/s", "GFLOP/s", "Of the limit"
-    note = "A mean token. Bytes are weights, KV cache or copies."
+    stages = {main_stage(row.name) for row in profile.kernels}
+    state = "KV cache, recurrent state" if stages & {"delta_net", "conv"} else "KV cache"
+    note = f"A mean token. Bytes are weights, {state} or copies."
+    if "experts" in stages:
+        note += " Only the chosen experts count."
     if any((row.limit_share or 0) > 1 for row in profile.kernels):
         note += " What is cached or prefetched can pass the limit."
     if profile.totals and profile.totals.idle_share:
@@ -124,7 +137,7 @@ def kernels(profile: Profile) -> ProfileTable:
 
 def side_by_side(first: Profile, second: Profile) -> ProfileTable:
     """Backends fuse differently, so their kernels are matched by their main stage."""
-    both = [{main_stage(row.name): row for row in profile.kernels} for profile in (first, second)]
+    both = [by_stage(profile.kernels) for profile in (first, second)]
     stages = dict.fromkeys(stage for side in both for stage in side)
     longest_us = max((row.us for side in both for row in side.values()), default=1)
 
@@ -266,7 +279,24 @@ def totals(profile: Profile) -> ProfileTable:
     return ProfileTable("Totals", ("Figure", "Value"), rows, note)
 
 
+def experts(routing: Routing) -> ProfileTable:
+    def line(layer: LayerRouting) -> list[TableCell]:
+        busiest = sorted(range(routing.experts), key=lambda expert: -layer.counts[expert])[:_MOST_USED]
+        named = ", ".join(f"{one} ({percent(layer.counts[one] / routing.n_tokens)})" for one in busiest)
+        unused = _count(layer.counts.count(0))
+        return [_count(layer.layer), TableCell(named), unused, _share(layer.skew), _share(layer.reuse)]
+
+    columns = "Layer", "Most used", "Unused", "Busiest quarter", "Used again"
+    return ProfileTable(
+        "Experts", columns, [*map(line, routing.layers)], f"{routing.figures} {routing.sentence}"
+    )
+
+
 def tables(profile: Profile, beside: Profile | None = None) -> list[ProfileTable]:
     first = side_by_side(profile, beside) if beside else kernels(profile)
     on_gpu = [sheet(profile) for sheet in (resources, calls, utilisation)] if profile.gpu else []
-    return [first, threads(profile), *on_gpu, *([totals(profile)] if profile.totals else [])]
+    last = [
+        *([totals(profile)] if profile.totals else []),
+        *([experts(profile.routing)] if profile.routing else []),
+    ]
+    return [first, threads(profile), *on_gpu, *last]

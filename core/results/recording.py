@@ -4,7 +4,7 @@ import platform
 
 from ..backend.loader import LoadedBackend, Loader
 from ..backend.registry import BackendRegistry
-from ..model.weights import parameter_count
+from ..model.weights import active_parameter_count, parameter_count
 from ..system.environment import cpu_info, on_battery, versions
 from ..system.nvml import GpuSensors
 from .records import Record, now
@@ -25,6 +25,7 @@ def describe(loader: Loader, loaded: LoadedBackend) -> Record:
         limit_gb_s=loaded.limit_gb_s,
         model_size=loaded.need.weight_bytes,
         model_n_params=parameters,
+        model_n_active_params=active_parameter_count(model.weights),
         random_weights=model.random,
         n_ctx=loader.context,
         compile_s=loaded.compile_s,

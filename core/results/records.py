@@ -50,7 +50,7 @@ class Record:
     stddev_ts: float | None = None
     samples_ts: Sequence[float] = ()
     noisy: bool | None = None
-    gb_s: float | None = None  # weights and KV cache read; decode only
+    gb_s: float | None = None  # weights and state read; decode only
     limit_gb_s: float | None = None
     kernel_us: Mapping[str, float] = field(default_factory=dict)  # for each token
     error: str | None = None
@@ -90,6 +90,8 @@ class Record:
     thread_user_s: Mapping[str, float] = field(default_factory=dict)  # each thread's CPU time in our code
     thread_system_s: Mapping[str, float] = field(default_factory=dict)  # and in the operating system
     thread_wall_s: float | None = None  # the time over which those were counted: all the repetitions
+    model_n_active_params: int | None = None  # those that one token uses
+    window_us: float | None = None  # of attention's time in a token, that of the layers with a window
 
     def _label(self, n_prompt: int, n_gen: int) -> str:
         name = "+".join([f"pp{n_prompt}"] * bool(n_prompt) + [f"tg{n_gen}"] * bool(n_gen))
@@ -117,6 +119,11 @@ class Record:
     def model_key(self) -> str:
         """The same for one model in any format: the parameter count is rounded, as it differs a little."""
         return f"{self.model_n_params:.3g}" if self.model_n_params else self.model
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a token is known to use only some of the parameters."""
+        return (self.model_n_active_params or math.inf) < (self.model_n_params or 0)
 
     @property
     def generates(self) -> bool:

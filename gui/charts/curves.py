@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,9 +22,10 @@ from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
 from . import scales
-from .marks import Curve, Figure, Point, size_scale
+from .marks import Curve, Figure, Point
 from .pointer import PlotMouse
 from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
+from .sizes import Sizes, active_button
 
 if TYPE_CHECKING:
     from .plot import Plot
@@ -49,13 +50,23 @@ def timed_names(selection: Selection) -> list[str]:
     return list(dict.fromkeys(name for name, _ in _timed(selection)))
 
 
-def _sizes(named: Sequence[Named]) -> list[float]:
-    return [result.record.model_n_params or 0 for _, result in named]
+class SizedChart(ResultChart):
+    """Its x axis is the models' parameters: all of them, or the active ones."""
+
+    def __init__(self, selection: Selection) -> None:
+        active = active_button()
+        super().__init__(selection, active)
+        self.active = active
+
+    def revision(self) -> Hashable:
+        return super().revision(), self.active.isChecked()
 
 
-class SpeedBySize(ResultChart):
+class SpeedBySize(SizedChart):
     name, heading, short = "size", QT_TR_NOOP("Speed against model size"), QT_TR_NOOP("Model size")
-    lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
+    lesson = QT_TR_NOOP(
+        "Twice the weights for a token to read is about half the speed. With experts, it reads only some."
+    )
     needs = QT_TR_NOOP("Tick two or more models of different sizes, or run the Model size experiment.")
     of_model, most_setups = False, _MOST_CURVES
 
@@ -63,12 +74,13 @@ class SpeedBySize(ResultChart):
         return _by_size(self.candidates())
 
     def draw_slice(self, named: Sequence[Named]) -> None:
-        sizes = _sizes(named)
-        curves = with_fewer_limits(speed_curves(named, sizes), named)
-        self.show_curves(curves, size_scale(sizes), "tok/s", log=True)
+        records = [result.record for _, result in named]
+        sizes = Sizes(records, self.active)
+        curves = with_fewer_limits(speed_curves(named, [*map(sizes.of, records)]), named)
+        self.show_curves(curves, sizes.scale(records), "tok/s", log=True)
 
 
-class KernelsBySize(ResultChart):
+class KernelsBySize(SizedChart):
     name, heading, short = "kernels", QT_TR_NOOP("Time per kernel"), QT_TR_NOOP("Kernels")
     lesson = QT_TR_NOOP(
         "How each stage's time grows with the model. Dashed is the least that reading its weights takes."
@@ -110,38 +122,39 @@ class KernelsBySize(ResultChart):
         return [self.picked(), *super().about()]
 
     @staticmethod
-    def _point(record: Record, stage: str, us: float) -> Point:
+    def _point(record: Record, size: int, stage: str, us: float) -> Point:
         spreads = [
             spread for kernel, spread in record.kernel_stddev_us.items() if main_stage(kernel) == stage
         ]
-        read, limit_gb_s = record.stage_bytes.get(stage), record.limit_gb_s
+        read = sum(nbytes for name, nbytes in record.stage_bytes.items() if main_stage(name) == stage)
+        limit_gb_s = record.limit_gb_s
         least_us = read / limit_gb_s / 1000 if read and limit_gb_s else None
         lines = [tr("{stage}: {time} a token", stage=STAGES[stage], time=figures.duration(us)), record.model]
         if least_us:
             lines.append(tr("Reading its weights takes at least {time}", time=figures.duration(least_us)))
         lines.append(tr("Click for its code."))
         figure = Figure(us, "\n".join(lines), math.hypot(*spreads), least_us)
-        return Point(record.model_n_params or 0, figure, bool(record.random_weights))
+        return Point(size, figure, bool(record.random_weights))
 
     def draw_slice(self, named: Sequence[Named]) -> None:
         points, large = defaultdict[str, list[Point]](list), set[str]()
-        for _, (record, _) in named:
+        records = [result.record for _, result in named]
+        sizes = Sizes(records, self.active)
+        for record in records:
             spent = {stage: us for stage, us in stage_us(record.kernel_us).items() if us > 0}
             large |= {stage for stage, us in spent.items() if us >= _LEAST_SHARE * sum(spent.values())}
             for stage, us in spent.items():
-                points[stage].append(self._point(record, stage, us))
+                points[stage].append(self._point(record, sizes.of(record), stage, us))
         self._curves = curves = {
             one: Curve(points[one], colour) for one, colour in theme.STAGE_COLOURS.items() if one in large
         }
         note = tr("Stages under {share:.0%} are left out.", share=_LEAST_SHARE) * (len(large) < len(points))
-        self.show_curves(
-            curves, size_scale(_sizes(named)), tr("µs a token"), log=True, note=note, meanings=STAGES
-        )
+        self.show_curves(curves, sizes.scale(records), tr("µs a token"), log=True, note=note, meanings=STAGES)
 
 
 class SpeedByDepth(ResultChart):
     name, heading, short = "depth", QT_TR_NOOP("Speed against depth"), QT_TR_NOOP("Depth")
-    lesson = QT_TR_NOOP("Attention reads the whole KV cache, so a token late in a sequence is slower.")
+    lesson = QT_TR_NOOP("Full attention reads the whole KV cache, so a token late in a sequence is slower.")
     needs = QT_TR_NOOP("Tick two or more depths, or run the Depth experiment.")
     of_test = False
 

@@ -8,6 +8,7 @@ from ...core.results.exports import Result
 from ...core.results.selection import Selection, at_most_threads, slice_of
 from .bars import Energy, PromptAndGeneration, Speeds, SpeedUp
 from .curves import KernelsBySize, SpeedByDepth, SpeedBySize, timed_names
+from .depth import TimeByDepth
 from .results import ResultChart
 from .threads import ThreadEfficiency, ThreadScaling, ThreadTimes
 
@@ -17,6 +18,7 @@ CHARTS: tuple[type[ResultChart], ...] = (
     ThreadScaling,
     ThreadEfficiency,
     SpeedByDepth,
+    TimeByDepth,
     SpeedUp,
     Speeds,
     PromptAndGeneration,
@@ -27,7 +29,7 @@ CHARTS: tuple[type[ResultChart], ...] = (
 
 
 def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> Iterator[ResultChart]:
-    """Kernels get a chart for each backend, with its most threads."""
+    """Kernels get a chart for each backend, with its most threads, and speeds one for each kind of size."""
     if kind is KernelsBySize:
         whole = replace(whole, results=at_most_threads(whole.results))
     models = whole.models if kind.of_model else [whole.model]
@@ -38,6 +40,10 @@ def _slices(kind: type[ResultChart], whole: Selection, tests: Sequence[str]) -> 
             chart.pick(option)
             if chart.slice():
                 yield chart
+                if isinstance(chart, SpeedBySize) and any(one.record.is_sparse for one in chart.results()):
+                    by_active = SpeedBySize(selection)
+                    by_active.active.setChecked(True)
+                    yield by_active
             else:
                 chart.deleteLater()
 

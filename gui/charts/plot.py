@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QHelpEvent, QPainter
 from PySide6.QtWidgets import QToolTip
@@ -22,7 +22,7 @@ from ..widgets.basics import as_tooltip
 from .captions import Caption, along, place
 from .legend import LINE_STYLES, rgba
 from .scales import Scale
-from .sketch import Boxes, Dots, Line, Series, Sketch, Table
+from .sketch import Boxes, Cells, Dots, Line, Series, Sketch, Table
 
 _TICK_PIXELS = 10
 _REACH_PIXELS = 14
@@ -82,6 +82,7 @@ class Plot(pg.GraphicsView):
         self._pools: dict[type, list[Any]] = {}
         self._used: list[Any] = []
         self._hints: Hints = list
+        self._hint_of_place: Callable[[float, float], str] | None = None
         self._x = self._y = Scale(0, 1, ())
         self.density = 1.0  # device pixels per logical pixel; pen widths are in device pixels
         self.sketch = Sketch(self._x, self._y)
@@ -95,7 +96,7 @@ class Plot(pg.GraphicsView):
         if self.printing:
             yield
             return
-        self._used, self._hints = [], list
+        self._used, self._hints, self._hint_of_place = [], list, None
         tallest = round(y.row_pixels * (y.high - y.low)) + _AXIS_PIXELS if y.row_pixels else _TALLEST
         self.setMaximumHeight(max(tallest, self.minimumHeight()))
         for side, scale in (("bottom", self._thinned(x) if x.crowded else x), ("left", y), ("right", right)):
@@ -215,6 +216,14 @@ class Plot(pg.GraphicsView):
             item = self._next(pg.BarGraphItem, x0=[0], x1=[0], y0=[0], y1=[0])
             item.setOpts(x0=x0, x1=x1, y0=y0, y1=y1, brushes=list(colours), pen=pg.mkPen(outline))
 
+    def cells(self, colours: NDArray[np.uint8]) -> None:
+        """Fill the plot with a grid of `colours` (row, column, RGB). As boxes, thousands would be slow."""
+        if self.printing:
+            return self.sketch.marks.append(Cells(colours))
+        item, x, y = self._next(pg.ImageItem, axisOrder="row-major"), self._x, self._y
+        item.setImage(np.ascontiguousarray(colours[::-1]), autoLevels=False)
+        item.setRect(QRectF(x.low, y.low, x.high - x.low, y.high - y.low))
+
     def captions(self, captions: Sequence[Caption]) -> None:
         """Their positions are in axis coordinates."""
         self.sketch.captions += captions
@@ -238,7 +247,15 @@ class Plot(pg.GraphicsView):
         if not self.printing:
             self._hints = hints
 
+    def hint_by_place(self, hint: Callable[[float, float], str]) -> None:
+        """For `cells`: `hint` is given the pointer's place on the axes."""
+        if not self.printing:
+            self._hint_of_place = hint
+
     def hint_at(self, pointer: QPointF) -> str:
+        if self._hint_of_place:
+            place = self._item.getViewBox().mapSceneToView(pointer)
+            return self._hint_of_place(place.x(), place.y())
         to_pixels = self._item.getViewBox().childGroup.sceneTransform()
         nearest, best = _REACH_PIXELS, ""
         for where, text in self._hints():

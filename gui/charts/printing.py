@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from ...core.system.errors import UserError
 from . import print_text
 from .print_layout import MUTED, WIDTH, Layout, darkened
-from .sketch import Boxes, Dots, Line, Mark, Panel
+from .sketch import Boxes, Cells, Dots, Line, Mark, Panel
 
 _POINTS_AN_INCH = 72
 _DPI, _DPI_OF_SEVERAL = 300, 200
@@ -48,6 +48,9 @@ def _draw_mark(axes: Axes, mark: Mark, order: int) -> None:
             boxes = PolyCollection(list(shapes), facecolors=colours, edgecolors=outline or "none")
             boxes.set(linewidth=0.5, zorder=order)
             axes.add_collection(boxes, autolim=False)
+        case Cells(colours):
+            extent = *axes.get_xlim(), *axes.get_ylim()
+            axes.imshow(colours, aspect="auto", extent=extent, interpolation="none", zorder=order)
 
 
 def _add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:

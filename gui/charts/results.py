@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMenu, QWidget
 
 from ...core.results.exports import Result
 from ...core.results.records import Record
@@ -66,9 +66,9 @@ class ResultChart(Chart):
     most_setups: int | None = None  # With more than these, a backend is shown only with its most threads.
     option_name = ""  # of the button that offers its `options`
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, *controls: QWidget) -> None:
         option = button(tr(self.option_name), "quiet")
-        super().__init__(tr(self.heading), option)
+        super().__init__(tr(self.heading), *controls, option)
         self.selection, self.option = selection, option
         self._picked: str | None = None
         option.hide()

@@ -35,7 +35,13 @@ class Boxes(NamedTuple):
     outline: str | None
 
 
-Mark = Line | Dots | Boxes
+class Cells(NamedTuple):
+    """A grid of colours that fills the plot."""
+
+    colours: NDArray[np.uint8]  # (row, column, RGB), from the top left
+
+
+Mark = Line | Dots | Boxes | Cells
 
 
 class Series(NamedTuple):

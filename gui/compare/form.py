@@ -51,7 +51,7 @@ class SweepForm(QWidget):
         for name, one in self.precisions.buttons.items():
             one.setToolTip(as_tooltip(glossary.of_precision(name)))
         self.threads = Ticks(6)
-        tip = tr("Attention reads the whole KV cache, so a token late in a sequence is slower.")
+        tip = tr("Full attention reads the whole KV cache, so a token late in a sequence is slower.")
         self.depths = Ticks(6, {depth: f"{depth:,}" for depth in _DEPTHS}, [0], tip)
         tip = tr(
             "A prompt's tokens share one reading of the weights. A generated token reads them all alone."

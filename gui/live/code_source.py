@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...core.backend.code import BackendCode, CodePart, Symbol
 from ...core.backend.symbols import MissingSymbol, excerpt
-from ...core.model.stages import main_stage, stage_us
+from ...core.model.config import Config
+from ...core.model.op_types import Gemv
+from ...core.model.ops import ops
+from ...core.model.stages import MATMULS, main_stage, stage_us
 from ..widgets.highlighting import COMMENT, VECTOR, Span, source_spans
 from ..widgets.listing import Line
 
 _LAP = re.compile(r'\blap\("(\w+)"\)')
+_OF_SOME_MODELS = {*MATMULS, "attention", "delta_net", "conv", "swiglu", "geglu"}
 _NEW, _OLD = [Span("+", VECTOR)], [Span(" ")]
 
 
@@ -25,10 +29,9 @@ class SourceLayout:
         return max(0, sum(heading <= line for heading in self.headings) - 1)
 
     def lines_of(self, stage: str) -> range | None:
-        """The stage's part, or else the lines that lead up to its first lap."""
-        for part, start, end in zip(
-            self.parts, self.headings, [*self.headings[1:], len(self.lines)], strict=False
-        ):
+        """The stage's own part, or one that it shares, or else the lines that lead up to its first lap."""
+        extents = zip(self.parts, self.headings, [*self.headings[1:], len(self.lines)], strict=False)
+        for part, start, end in sorted(extents, key=lambda extent: len(extent[0].stages) > 1):
             if stage in part.stages:
                 return range(start, end)
         last = next((line for line, name in self.laps.items() if name == stage), None)
@@ -52,6 +55,19 @@ class SourceLayout:
             if lap := _LAP.search(line.text):
                 self.laps[len(self.lines)] = lap[1]
             self.lines.append(line)
+
+
+def for_model(code: BackendCode, config: Config) -> BackendCode:
+    """Without the stages that the model lacks, or the parts that have no others."""
+    present = {op.stage for op in ops(config)}
+    present |= {op.glu.name for op in ops(config) if isinstance(op, Gemv) and op.glu}
+    absent = _OF_SOME_MODELS - present
+    parts = [
+        replace(part, stages=[stage for stage in part.stages if stage not in absent])
+        for part in code.parts
+        if not (part.stages and absent.issuperset(part.stages))
+    ]
+    return replace(code, parts=parts)
 
 
 def lay_out(code: BackendCode, before: BackendCode | None) -> SourceLayout:

@@ -12,7 +12,9 @@ from ...core.backend.options import BackendOptions
 from ...core.backend.registry import AUTO
 from ...core.backend.spec import BackendSpec
 from ...core.engine import events
+from ...core.formats.shapes import open_shape
 from ...core.lab.backend_code import CodeRequest
+from ...core.model.config import Config
 from ...core.model.stages import main_stage
 from ...core.system import figures, pip
 from .. import theme
@@ -24,7 +26,7 @@ from ..widgets.basics import Elided, as_caption, as_tooltip, button, choice, col
 from ..widgets.listing import Listing, Note
 from .code_gain import gain, runs_of
 from .code_machine import MachineListing
-from .code_source import Shares, SourceLayout, lay_out
+from .code_source import Shares, SourceLayout, for_model, lay_out
 from .history import History
 
 _SOURCE, _MACHINE = range(2)
@@ -42,6 +44,7 @@ class CodeView(QWidget):
         self._spec, self.stage = bridge.registry.specs[0], ""
         self._before: BackendSpec | None = None
         self._setup, self._model = BackendOptions(), _MODEL_IF_NONE
+        self._config: Config | None = None  # of the open model
         self._asked = False  # for any backend
         self._reasons: Mapping[str, str | None] = {}
         self._layout, self._reading, self._stale = SourceLayout(), Job(bridge.threads), True
@@ -138,7 +141,9 @@ class CodeView(QWidget):
                 self.show_backend(self.backend_id if stays else event.setup.backend)
                 self._show_part()
             case events.ModelOpened():
-                self._model = event.model.source
+                self._stale |= event.model.config != self._config
+                self._model, self._config = event.model.source, event.model.config
+                self.refresh()
                 self._show_part()
             case events.Availability():
                 self._reasons = event.reasons
@@ -157,7 +162,8 @@ class CodeView(QWidget):
         self.caveat.setText(spec.idea.caveat)
         self.tabs.setTabText(_MACHINE, "SASS" if spec.on_gpu else tr("Assembly"))
         self._show_source(SourceLayout(), tr("Reading the source…"))
-        self._reading.call(lambda progress: lay_out(spec.code, before and before.code), self._found)
+        code = for_model(spec.code, self._config or open_shape(_MODEL_IF_NONE).config)
+        self._reading.call(lambda progress: lay_out(code, before and before.code), self._found)
 
     def _found(self, layout: SourceLayout) -> None:
         self._show_source(layout, tr("This backend names no source."))

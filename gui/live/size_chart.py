@@ -11,7 +11,8 @@ from .. import theme
 from ..charts import scales
 from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
-from ..charts.marks import SYMBOLS, Curve, Figure, Point, draw_curves, size_scale
+from ..charts.marks import SYMBOLS, Curve, Figure, Point, draw_curves
+from ..charts.sizes import Sizes, active_button
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button, choice
 from .history import History
@@ -27,6 +28,8 @@ def _describe(record: Record, stage: str | None) -> str:
     time, model = figures.duration(value), figures.model_name(record.model, record.random_weights)
     figure = tr("{stage} takes {time}", stage=stage, time=time) if stage else f"{figures.number(value)} tok/s"
     size = tr("{model}, {count} parameters", model=model, count=figures.count(record.model_n_params))
+    if record.is_sparse:
+        size = tr("{size}, {count} active", size=size, count=figures.count(record.model_n_active_params))
     return f"{record.variant}, {record.precision}: {figure}\n{size}"
 
 
@@ -37,7 +40,7 @@ def _setting(record: Record) -> str:
     return record.precision + ("," + rest.replace(f"×{record.n_threads}", threads) if rest else "")
 
 
-def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = None) -> list[Key]:
+def _draw_sizes(chart: Chart, records: Sequence[Record], sizes: Sizes, stage: str | None) -> list[Key]:
     """Colour is the backend, shape is the `_setting`, and random weights are hollow. Returns the legend."""
     records = [record for record in records if record.model_n_params and _value(record, stage)]
     if not records:
@@ -47,9 +50,7 @@ def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = Non
     lines: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for one in records:
         figure = Figure(_value(one, stage), _describe(one, stage), None if stage else one.stddev_ts)
-        lines[one.backend, _setting(one)].append(
-            Point(one.model_n_params or 0, figure, bool(one.random_weights))
-        )
+        lines[one.backend, _setting(one)].append(Point(sizes.of(one), figure, bool(one.random_weights)))
     keys = {backend: Key(backend, colours.backend(backend)) for backend, _ in lines}
     curves = [
         Curve(points, colours.backend(backend), symbols[setting], name=f"{backend}, {setting}")
@@ -57,7 +58,7 @@ def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = Non
     ]
     values = [_value(record, stage) for record in records]
     y = scales.logarithmic(min(values), max(values), scales.log_label(tr("µs a token") if stage else "tok/s"))
-    draw_curves(chart.plot, curves, size_scale([record.model_n_params or 0 for record in records]), y)
+    draw_curves(chart.plot, curves, sizes.scale(records), y)
     shapes = [Key(setting, colours.muted, symbol) for setting, symbol in symbols.items()]
     hollow = [Key(tr("random weights"), colours.muted, hollow=True)] * any(
         one.random_weights for one in records
@@ -67,7 +68,9 @@ def _draw_sizes(chart: Chart, records: Sequence[Record], stage: str | None = Non
 
 class SizeChart(Chart):
     name = "sizes"
-    lesson = QT_TR_NOOP("A token reads every weight once, so twice the weights is about half the speed.")
+    lesson = QT_TR_NOOP(
+        "Twice the weights for a token to read is about half the speed. With experts, it reads only some."
+    )
     period_s = 2.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
@@ -75,17 +78,19 @@ class SizeChart(Chart):
         sweep = button(
             tr("Sweep sizes"), "quiet", tr("Measure 15M, 42M and 110M random weights on every backend")
         )
-        super().__init__(tr("Model size"), metric, sweep)
+        active = active_button()
+        super().__init__(tr("Model size"), active, metric, sweep)
+        self.active = active
         self.shown, self.sweep, self._history, self._backends = metric, sweep, history, list(backends)
 
     def revision(self) -> Hashable:
-        return self._history.token_revision, self.shown.currentIndex()
+        return self._history.token_revision, self.shown.currentIndex(), self.active.isChecked()
 
     def draw(self) -> None:
         places = {backend: place for place, backend in enumerate(self._backends)}
         records = sorted(self._history.results(), key=lambda one: places.get(one.backend, len(places)))
         stage = self.shown.currentData()
-        keys = _draw_sizes(self, records, stage)
+        keys = _draw_sizes(self, records, Sizes(records, self.active), stage)
         self.subject.setText(tr("time in {stage}", stage=stage) if stage else "")
         empty = tr(
             "Each model and backend that you run adds a point. Sweep sizes measures three sizes on them all."
@@ -99,5 +104,7 @@ class SizeChart(Chart):
             for metric, value in (("speed", record.avg_ts), ("speed_stddev", record.stddev_ts)):
                 if value is not None:
                     yield CsvRow(metric, value, "tok/s").of(record)
+            if record.is_sparse and record.model_n_active_params:
+                yield CsvRow("active_parameters", record.model_n_active_params, "parameters").of(record)
             for kernel, us in record.kernel_us.items():
                 yield CsvRow("kernel_time", us, "us/token", kernel=kernel).of(record)

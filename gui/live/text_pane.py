@@ -31,8 +31,8 @@ class ContextMeter(QWidget):
         self.setToolTip(
             as_tooltip(
                 tr(
-                    "The tokens in the KV cache, and how many it has room for. Each new token reads them "
-                    "all, so attention slows as it fills. The model library sets its size."
+                    "The tokens in the KV cache, and how many it has room for. Full attention reads them "
+                    "all for each new token, so it slows as they grow. The model library sets its size."
                 )
             )
         )

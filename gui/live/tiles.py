@@ -20,13 +20,13 @@ _TILES = (
     (QT_TR_NOOP("to the first token"), QT_TR_NOOP("Reading the prompt, and making one token.")),
     (
         QT_TR_NOOP("read from memory"),
-        QT_TR_NOOP("The weights and KV cache that the tokens read, over their time."),
+        QT_TR_NOOP("The weights, KV cache and other state that the tokens read, over their time."),
     ),
     (
         QT_TR_NOOP("of the memory limit"),
         QT_TR_NOOP(
             "The limit is the rate at which this backend's threads or GPU can plainly read these weights. "
-            "Each token reads them all once, so near 100% only fewer bytes or faster memory can help."
+            "A token reads those that it uses once, so near 100% only fewer bytes or faster memory can help."
         ),
     ),
 )
@@ -99,4 +99,4 @@ class Tiles(Card):
             return tr("The grey words were made while something was loading, and no figure counts them.")
         if (run := self._history.run) and recent.tokens:
             return _explain(run, recent)
-        return tr("Each token reads every weight once, so the speed of memory sets the limit.")
+        return tr("Each token reads the weights that it uses once, so the speed of memory sets the limit.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...core.backend.options import BackendOptions
 from ...core.backend.registry import AUTO_ON_CPU, AUTO_ON_GPU
@@ -24,11 +24,12 @@ from ...core.system.settings import Settings
 from ...core.worker import jobs
 from ..bridge import Bridge, Measuring, RunsChanged
 from ..charts import export
-from ..charts.chart import refresh_one
+from ..charts.chart import Chart, refresh_one
 from ..language import QT_TR_NOOP, tr
 from ..live.history import History
-from ..widgets.basics import Card, Elided, Splitter, button, choice, column, label, row
+from ..widgets.basics import Card, Elided, Splitter, button, choice, column, label, row, tab_bar
 from ..widgets.hosts import HostPicker
+from .expert_charts import ExpertTokensChart, ExpertUseChart, Focus
 from .latency_chart import LatencyChart
 from .roofline_chart import RooflineChart
 from .selection import ProfileSelection
@@ -63,7 +64,11 @@ class ProfilePage(QWidget):
         self.sentence, self.overview = label("", "heading", wrap=True), Elided("muted")
         self.timeline, self.latency = TimelineChart(self.selection, self.other), LatencyChart(self.selection)
         self.roofline, self.tables = RooflineChart(self.selection), ProfileTables()
-        self.charts = self.timeline, self.latency, self.roofline
+        self.views, self._stack = tab_bar([tr("Time"), tr("Experts")]), QStackedWidget()
+        focus = Focus(self.selection)
+        self.expert_use = ExpertUseChart(self.selection, focus)
+        self.expert_tokens = ExpertTokensChart(self.selection, focus)
+        self.routing_figures = label("", "muted", wrap=True)
         self._model: str | None = None
         self._stored: Sequence[Run] = ()
         self._roofs: dict[BackendOptions, list[Roof]] = {}  # empty once they have been asked for
@@ -71,6 +76,7 @@ class ProfilePage(QWidget):
         self._seen, self._due_s, self._shown_revision = -1, 0.0, -1
         self._lay_out()
 
+        self.views.currentChanged.connect(self._update_controls)
         self.shown.changed.connect(self._look)
         self.beside.changed.connect(self._look_beside)
         self.tables.stage_picked.connect(self._open_stage)
@@ -81,6 +87,12 @@ class ProfilePage(QWidget):
         bridge.listeners.append(self._hear)
         bridge.frame.connect(self._draw_frame)
 
+    @property
+    def charts(self) -> Sequence[Chart]:
+        if self._stack.currentIndex():
+            return self.expert_use, self.expert_tokens
+        return self.timeline, self.latency, self.roofline
+
     def _lay_out(self) -> None:
         self.length.setCurrentIndex(1)
         controls = row(self.shown, label(tr("beside"), "muted"), self.beside, self.trace, spacing=6)
@@ -88,12 +100,17 @@ class ProfilePage(QWidget):
         controls.setStretch(2, 1)
         controls.addSpacing(18)
         controls.addLayout(row(self.host, self.length, self.again, self.measure, spacing=6))
-        head = column(controls, column(self.sentence, self.overview, spacing=2))
+        controls.insertWidget(0, self.views)
+        head = column(controls, column(self.sentence, self.routing_figures, self.overview, spacing=2))
         head.setContentsMargins(12, 9, 12, 8)
         top = Splitter("profile.timeline").hold(self.timeline, self.latency, [7000, 3000])
         bottom = Splitter("profile.kernels").hold(self.tables, self.roofline, [6000, 4000])
         grid = Splitter("profile.halves", down=True).hold(top, bottom, [4200, 5800])
-        layout = column(Card(head), grid)
+        self._stack.addWidget(grid)
+        self._stack.addWidget(
+            Splitter("profile.experts").hold(self.expert_use, self.expert_tokens, [5000, 5000])
+        )
+        layout = column(Card(head), self._stack)
         layout.setStretch(1, 1)
         self.setLayout(layout)
         self._update_controls()
@@ -200,6 +217,14 @@ class ProfilePage(QWidget):
         self.again.setEnabled(not self._bridge.measuring)
         self.trace.setEnabled(bool(profile and profile.timelines))
         self.roofline.measure.setVisible(self._roof_options() is not None and not self._bridge.measuring)
+        self.views.setVisible(bool(profile and profile.routing))
+        routing = profile.routing if profile and self.views.currentIndex() else None
+        self._stack.setCurrentIndex(1 if routing else 0)
+        self.routing_figures.setVisible(routing is not None)
+        self.overview.setVisible(routing is None)
+        if routing:
+            self.sentence.setText(routing.sentence)
+            return self.routing_figures.setText(routing.figures)
         if profile is None:
             self.sentence.setText(tr("Why is it this slow?"))
             with_model = tr("Generate on Live, choose a stored run, or press Profile.")

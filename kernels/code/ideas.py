@@ -6,9 +6,9 @@ IDEAS = {
     "numpy": Idea(
         "The model, written to be read",
         "NumPy hands each matmul to BLAS, a tuned library, and Python runs everything between them.",
-        "This pass defines what every other backend must compute. A token multiplies one vector by every "
-        "weight matrix, and NumPy hands each product to BLAS, a tuned library.",
-        "Python runs between the products, which is most of a small model's time, and every weight is read "
+        "This pass defines what every other backend must compute. A token multiplies one vector by one "
+        "weight matrix after another, and NumPy hands each product to BLAS, a tuned library.",
+        "Python runs between the products, which is most of a small model's time, and a weight is read "
         "as four bytes, whatever the precision.",
     ),
     "cpu-naive": Idea(

@@ -2,25 +2,29 @@
 
 A part's `compiled` is a source, a colon, and the names of some functions. The source is a `.cu` file, a
 module of `kernels/cpu` that has `ENTRIES`, or `traced` for the generated vector kernels. `{encoding}` stands
-for each type of weight in the model, and `{gemv}` for each of its matmul kernels.
+for each type of weight in the model, `{gemv}` for each of its matmul kernels, and a stage in braces for
+each of that stage's kernels.
 """
 
 import functools
 import importlib
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...core.backend import instructions
 from ...core.backend.code import MachineCode
+from ...core.model.op_types import Gemv
+from ...core.model.ops import ops
+from ...core.model.stages import STAGES
 from ...core.model.weights import Weights
 from ...core.system.disk_cache import DiskCache
 from ...core.system.progress import Progress
 from ..cpu.codegen import build
-from ..cuda.fused.header import decoding_source
-from ..cuda.fused.layout import Layout
+from ..cuda.fused.header import decoding_sources
+from ..cuda.fused.layout import Layout, title
 from ..cuda.fused.tuning import Hardware, tuning_for
 from ..cuda.runtime import driver
 from ..lab.build import NO_TOOLS, ToolsMissing
@@ -60,7 +64,7 @@ def _with_callees(functions: Functions, names: list[str]) -> Functions:
         wanted += [one for one in called if one in functions and one not in wanted]
     plain = functools.partial(_NUMBA_NAME.sub, lambda found: instructions.unmangled(found[0]))
     titles = [*names, *map(plain, wanted[len(names) :])]
-    return {title: list(map(plain, functions[name])) for title, name in zip(titles, wanted, strict=True)}
+    return {shown: list(map(plain, functions[name])) for shown, name in zip(titles, wanted, strict=True)}
 
 
 def _assembly(source: str, names: list[str], progress: Progress) -> MachineCode:
@@ -93,20 +97,28 @@ def _target(device: int) -> tuple[Hardware, str]:
 
 def _sass(source: str, names: list[str], weights: Weights, device: int, progress: Progress) -> MachineCode:
     progress("Compiling the CUDA kernels for this model", None)
-    (hardware, target), shape = _target(device), ""
+    (hardware, target), shapes = _target(device), {0: ""}  # by the first layer of each kind
     if source in ("graph.cu", "persistent.cu"):
         tuning = tuning_for(hardware, Layout(weights.tuned_like or weights), source == "persistent.cu")
-        source, shape = decoding_source(Layout(weights), tuning)
+        layout = Layout(weights)
+        sources = zip(layout.first_layers, decoding_sources(layout, tuning), strict=True)
+        shapes = {layer: shape for layer, (_, shape) in sources}
     try:
         from ..cuda.runtime.compiler import compile_cubin, nvrtc
 
         nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise ToolsMissing(f"SASS needs NVIDIA's compiler, which could not be loaded. {NO_TOOLS}") from error
-    functions: Functions = {name: [] for name in names}
-    for one in read_sass(Cubin(compile_cubin(source, hardware.architecture, shape))):
-        if one.function in functions:
-            functions[one.function] += [f"{one.label}:"] * bool(one.label) + [one.text]
+    versions: dict[str, dict[int, list[str]]] = {name: defaultdict(list) for name in names}
+    for layer, shape in shapes.items():
+        for one in read_sass(Cubin(compile_cubin(source, hardware.architecture, shape))):
+            if one.function in versions:
+                versions[one.function][layer] += [f"{one.label}:"] * bool(one.label) + [one.text]
+    functions: Functions = {}
+    for name, by_layer in versions.items():
+        distinct = {tuple(lines): layer for layer, lines in reversed(by_layer.items())}
+        for lines, layer in sorted(distinct.items(), key=lambda version: version[1]):
+            functions[f"{name}, as in layer {layer}" if len(distinct) > 1 else name] = list(lines)
     return MachineCode("sass", target, functions)
 
 
@@ -122,7 +134,19 @@ def _gemv_kernels(weights: Weights) -> list[str]:
     return list(dict.fromkeys(part.kernel for part in Layout(weights).multiplied()))
 
 
-_PLACEHOLDERS: dict[str, Callable[[Weights], list[str]]] = {"{encoding}": _encodings, "{gemv}": _gemv_kernels}
+def _stage_kernels(stage: str, weights: Weights) -> list[str]:
+    """The kernels that do some of `stage`, alone or fused."""
+    layout, names = Layout(weights), list[str]()
+    for op in (op for op in ops(weights.config) if stage in op.label.split("+")):
+        names += [part.kernel for part in layout.parts(op)] if isinstance(op, Gemv) else [title(op)]
+    return list(dict.fromkeys(names))
+
+
+_PLACEHOLDERS: dict[str, Callable[[Weights], list[str]]] = {
+    "{encoding}": _encodings,
+    "{gemv}": _gemv_kernels,
+    **{f"{{{stage}}}": functools.partial(_stage_kernels, stage) for stage in STAGES},
+}
 
 
 def _names(patterns: str, weights: Weights) -> Iterator[str]:

@@ -2,10 +2,13 @@
 
 A symbol is looked for by name in a file or a whole folder, so it may move within that folder. `compiled` is
 explained in machine_code.py. In the reference pass, each `lap("stage")` gets that stage's share by itself.
+The view leaves out a part whose stages the open model lacks.
 """
 
 from ...core.backend.code import CodePart, Symbol
 from ...core.model.stages import COPIES, MATMULS
+
+_GLUS = "swiglu", "geglu"
 
 
 def _in(place: str, *names: str) -> list[Symbol]:
@@ -29,12 +32,21 @@ def _csrc(*names: str) -> list[Symbol]:
 
 
 def _reference_pass(norm_kernel: str) -> list[CodePart]:
+    whole = _reference("Transformer.forward", "Transformer._feed_forward", "Transformer.lm_head")
     return [
-        CodePart("The forward pass", (), _reference("Transformer.forward", "project", "Transformer.lm_head")),
-        CodePart("Attention", ["attention"], _reference("attend", "softmax")),
+        CodePart("The forward pass", (), whole),
+        CodePart("Attention", ["attention"], _reference("AttentionMixer.__call__", "attend", "softmax")),
+        CodePart(
+            "The delta net", ["delta_net"], _reference("DeltaNetMixer.__call__", "delta_rule", "convolve")
+        ),
+        CodePart("The short convolution", ["conv"], _reference("ShortConvMixer.__call__", "convolve")),
+        CodePart("The MLP", ["gate_up", "down"], _reference("mlp")),
+        CodePart("The router", ["router"], _reference("mixture_of_experts", "route")),
+        CodePart("The experts", ["experts"], _reference("mix", "expert")),
+        CodePart("Per-layer embeddings", ["layer_inputs"], _reference("Transformer._layer_inputs")),
         CodePart("RMSNorm", ["norm"], _reference("rms_norm"), lab=("layernorm", norm_kernel)),
         CodePart("RoPE", ["rope"], _reference("rope")),
-        CodePart("The activation", ["swiglu"], _reference("silu")),
+        CodePart("The activation", _GLUS, _reference("glu", "silu", "gelu")),
         CodePart("Sampling", ["sample"], [Symbol("core/backend/sampler.py", "sample")]),
         CodePart("The token loop", ["other"], _reference("ReferenceBackend.generate")),
     ]
@@ -49,7 +61,7 @@ def _fused_cpu(matvec_kernel: str, *token_loop: Symbol) -> list[CodePart]:
         CodePart(
             "The Python that writes the matmul",
             MATMULS,
-            [*products, *_fused("gemv", "_multiply")],
+            [*products, *_fused("gemv", "_plain_strip", "_multiply")],
             "traced:multiply_{encoding}",
             ("matvec", matvec_kernel),
         ),
@@ -61,14 +73,39 @@ def _fused_cpu(matvec_kernel: str, *token_loop: Symbol) -> list[CodePart]:
             "fused.forward:attend merge",
         ),
         CodePart(
+            "The delta net",
+            ["delta_net"],
+            _generated("delta_step", "convolve") + _fused("silu_conv", "delta_rule", "gated_norm"),
+            "traced:delta_step convolve",
+        ),
+        CodePart(
+            "The short convolution",
+            ["conv"],
+            _fused("gated_conv", "_convolve") + _generated("convolve"),
+            "traced:convolve",
+        ),
+        CodePart("The router", ["router"], _fused("route", "_choose", "group"), "fused.forward:route group"),
+        CodePart(
+            "The experts, which call the matmul",
+            ["experts"],
+            _fused("expert_gemv", "mix"),
+            "fused.forward:expert_gemv mix",
+        ),
+        CodePart(
+            "Per-layer embeddings",
+            ["layer_inputs"],
+            _fused("layer_inputs", "gate_layer_input"),
+            "fused.forward:layer_inputs gate_layer_input",
+        ),
+        CodePart(
             "RMSNorm",
             ["norm"],
-            _fused("norm", "rms_norm"),
-            "fused.forward:norm",
+            _fused("norm", "rms_norm", "post_norm"),
+            "fused.forward:norm post_norm",
             ("layernorm", "simd-threads"),
         ),
-        CodePart("RoPE", ["rope"], _fused("rope", "_turn"), "fused.forward:rope"),
-        CodePart("The activation", ["swiglu"], _fused("gemv_swiglu") + _generated("swiglu"), "traced:swiglu"),
+        CodePart("RoPE", ["rope"], _fused("rope", "_cache") + _generated("turn"), "fused.forward:rope"),
+        CodePart("The activation", _GLUS, _fused("_gated_strip") + _generated("glu"), "traced:glu"),
         CodePart(
             "Sampling",
             ["sample", "embed"],
@@ -82,7 +119,7 @@ _FUSED_LOOP = _fused("generate", "_forward")
 _SHARE = _fused("share")
 _GEMV = _csrc("Gemv.run", "Gemv.fetch", "Gemv.stage_input", "FloatFormat.dot", "BlockFormat.dot")
 _ATTENTION, _SAMPLING = _csrc("attend", "attend_part", "Rotation"), _csrc("weigh", "sample", "embed")
-_GEMV_STAGES, _DECODE_CODE = (*MATMULS, "norm", "swiglu"), "persistent.cu:decode"
+_GEMV_STAGES, _DECODE_CODE = (*MATMULS, "norm", *_GLUS), "persistent.cu:decode"
 
 PARTS = {
     "numpy": [
@@ -145,7 +182,18 @@ PARTS = {
             _in("cuda/fused", "Graphs._record", "Graphs._launch_token", "Graphs._launches", "Graphs.queue"),
         ),
         CodePart("The matmul", _GEMV_STAGES, _GEMV, "graph.cu:{gemv}", ("matvec", "float4")),
-        CodePart("Attention", ["attention", "rope"], _csrc("attention") + _ATTENTION, "graph.cu:attention"),
+        CodePart("Attention", ["attention", "rope"], _ATTENTION, "graph.cu:attention"),
+        CodePart("The delta net", ["delta_net"], _csrc("delta_rule", "PartialConv"), "graph.cu:delta_net"),
+        CodePart("The short convolution", ["conv"], _csrc("convolve", "PartialConv"), "graph.cu:conv"),
+        CodePart("Choosing the experts", ["router"], _csrc("route", "choose_experts"), "graph.cu:{router}"),
+        CodePart("The experts, in the matmul's kernel", ["experts"], _csrc("Gemv"), "graph.cu:{experts}"),
+        CodePart(
+            "Per-layer embeddings",
+            ["layer_inputs"],
+            _csrc("make_layer_input", "gate_layer_input"),
+            "graph.cu:{layer_inputs}",
+        ),
+        CodePart("RMSNorm", ["norm"], _csrc("Gemv.stage_input", "add_normed"), "graph.cu:{norm}"),
         CodePart("Sampling", ["sample", "embed"], _SAMPLING, "graph.cu:weigh_tokens next_token"),
         CodePart("Collecting the tokens", ["other", *COPIES], _in("cuda/fused", "DecodePipeline.deliver")),
     ],

@@ -17,7 +17,7 @@ from llamascope.kernels.cpu.codegen import build, isa, llvm
 from llamascope.kernels.registry import REGISTRY
 from support.backends import EVERY_BACKEND, loaded
 from support.data import oracle
-from support.networks import CONTEXT, NETWORKS
+from support.networks import CONTEXT, NETWORKS, NEWER_NETWORKS
 
 WEIGHTS = NETWORKS["grouped-untied"]
 
@@ -44,11 +44,13 @@ def test_every_named_cpu_function_is_compiled():
         assert set(names.replace("{encoding}", "q8_0").split()) <= compiled
 
 
+@pytest.mark.parametrize("network", ["llama", "delta-net-experts", "sandwich", "convolution"])
 @pytest.mark.parametrize("spec", EVERY_BACKEND)
-def test_every_stage_that_a_backend_times_has_code(spec):
-    if not spec.code.parts:
-        pytest.skip("It names no source.")
-    with loaded(spec, WEIGHTS, CONTEXT) as backend:
+def test_every_stage_that_a_backend_times_has_code(spec, network):
+    weights = NEWER_NETWORKS.get(network, WEIGHTS)
+    if not spec.code.parts or spec.unsupported_reason(weights):
+        pytest.skip("It names no source, or does not run this network.")
+    with loaded(spec, weights, CONTEXT) as backend:
         chunks = list(backend.generate(Request(1, Draws(1).between(0, 4), 1.0, 0.9)))
     timed = {stage for chunk in chunks for kernel in chunk.kernel_ns for stage in kernel.split("+")}
     text = "\n".join(excerpt(symbol).text for symbol in spec.code.symbols())
@@ -92,3 +94,30 @@ def test_sass_is_listed_even_with_no_gpu(backend):
     assert code.functions
     for lines in code.functions.values():
         assert any(classify(line, "sass").load for line in lines)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu", "cuda"])
+def test_each_newer_stage_has_a_part_of_its_own(backend):
+    own = {part.stages[0] for part in PARTS[backend] if len(part.stages) == 1}
+    assert {"router", "experts", "delta_net", "conv", "layer_inputs"} <= own
+
+
+@pytest.mark.parametrize(
+    ("network", "stages", "kernels"),
+    [
+        (
+            "delta-net-experts",
+            ["delta_net", "attention", "router", "experts"],
+            {"delta_net", "attention", "router_f32_13", "experts_gate_f32_80", "experts_down_f32_64"},
+        ),
+        ("convolution", ["conv"], {"conv"}),
+        ("sandwich", ["layer_inputs", "norm"], {"layer_inputs", "layer_input", "ffn_post_norm"}),
+    ],
+)
+def test_sass_is_listed_from_every_kind_of_layer(network, stages, kernels):
+    oracle("cupy")
+    parts = [part for part in PARTS["cuda"] if part.stages[0] in stages]
+    names = " ".join(part.compiled.partition(":")[2] for part in parts)
+    code = machine_code.disassemble(f"graph.cu:{names}", NEWER_NETWORKS[network], 0, quiet)
+    assert kernels <= {name.partition(",")[0] for name in code.functions}
+    assert all(code.functions.values())

@@ -50,6 +50,8 @@ CASES = [
     (replace(token(down=1936, wait=64), threads=2, idle_share=0.5), "wake-ups", "worker waits for 50%", 2),
     (token(down=1000, attention=1000), "attention", "50% of a token", 2),
     (replace(token(down=1000, attention=3000), gb_s=36), "attention", "75% of a token", 4),
+    (token(down=1000, delta_net=2000, conv=1000), "recurrence", "75% of a token", None),
+    (token(down=1000, geglu=3000), "overhead", "75% of a token", None),
     (token(down=1000, sample=3000), "sampling", "75% of a token", 4),
     (teaching(token(down=1100, norm=500, rope=300, other=300)), "overhead", "50% of a token", 2),
     (token(down=1100, norm=500, rope=300, other=300), "overhead", "in a larger model", None),
@@ -91,7 +93,7 @@ def test_the_cases_cover_every_cause():
 def test_each_figure_of_a_diagnosis_is_in_the_tables_and_the_tables_agree(evidence):
     record = Record("m", "/m", "b", "f32", 1, kernel_us=evidence.kernel_us, limit_gb_s=evidence.limit_gb_s)
     cost_model = CostModel(costs={"down": Cost(evidence.matmul_bytes, evidence.matmul_flops)})
-    kernels, found = kernel_rows(record, cost_model, 1, (), ()), diagnose(evidence)
+    kernels, found = kernel_rows(record, cost_model, Cost(), (), ()), diagnose(evidence)
     profile = Profile(record, 1, 1, kernels, diagnosis=found, totals=totals_of(evidence))
     rows = {
         row[0].text: [cell.text for cell in row[1:]] for one in wording.tables(profile) for row in one.rows

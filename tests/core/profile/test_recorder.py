@@ -15,6 +15,7 @@ from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import TokenChunk
 from llamascope.core.backend.spec import Roof
 from llamascope.core.backend.traces import Span, Stamps
+from llamascope.core.model.config import Attention
 from llamascope.core.profile import wording
 from llamascope.core.profile.cost_model import Cost, CostModel
 from llamascope.core.profile.measuring import ProfilePlan, device_of
@@ -29,7 +30,9 @@ from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 
 RECORD = Record("<b>m", "/m", "threads", "f32", 2, limit_gb_s=10)
-COST_MODEL = CostModel(layers=1, costs={"down": Cost(4000, 2000), "attention": Cost(10, 20)})
+COST_MODEL = CostModel(
+    matmul_count=5, costs={"down": Cost(4000, 2000)}, position_costs={Attention(1, 1, 4): Cost(10, 20)}
+)
 SLOTS = [("cpu-0", "down", 0), ("cpu-0", "wait", 0), ("cpu-0", "attention", 0), ("cpu-1", "down", 0)]
 
 
