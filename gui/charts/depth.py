@@ -17,15 +17,14 @@ _RECURRENT = "delta_net", "conv"
 
 
 def _parts(record: Record) -> dict[tuple[str, str, str], float]:
-    """The time of each kind of mixer, and of all else, by its name, colour and symbol."""
+    """The time of each kind of mixer, by its name, colour and symbol."""
     spent, colours, window_us = stage_us(record.kernel_us), theme.STAGE_COLOURS, record.window_us or 0
-    attention_us = spent.pop("attention", 0)
+    attention_us = spent.get("attention", 0)
     parts = {
         (tr("full attention"), colours["attention"], "o"): attention_us - window_us,
         (tr("sliding windows"), colours["sample"], "s"): window_us,
-        **{(stage, colours[stage], "d"): spent.pop(stage, 0) for stage in _RECURRENT},
+        **{(stage, colours[stage], "d"): spent.get(stage, 0) for stage in _RECURRENT},
     }
-    parts[tr("all other stages"), colours["other"], "t1"] = sum(spent.values())
     return {part: us for part, us in parts.items() if us > 0}
 
 
@@ -39,7 +38,7 @@ class TimeByDepth(SpeedByDepth):
     option_name = QT_TR_NOOP("Backend…")
 
     def _timed(self) -> list[Named]:
-        return [one for one in super().slice() if any(one[1].record.kernel_us.values())]
+        return [one for one in super().slice() if _parts(one[1].record)]
 
     def options(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self._timed()))
@@ -64,4 +63,8 @@ class TimeByDepth(SpeedByDepth):
                 points[part].append(Point(record.n_depth, Figure(us, hint), bool(record.random_weights)))
         curves = {name: Curve(own, colour, symbol) for (name, colour, symbol), own in points.items()}
         x = scales.linear(0, max(one.record.n_depth for _, one in named), tr("tokens already in the cache"))
-        self.show_curves(curves, x, tr("µs a token"), meanings=STAGES)
+        most_us = max(point.figure.value for own in points.values() for point in own)
+        deepest = max((one.record for _, one in named), key=lambda record: record.n_depth)
+        share = sum(_parts(deepest).values()) / sum(deepest.kernel_us.values())
+        note = tr("At the greatest depth, that is {share} of a token.", share=figures.percent(share))
+        self.show_curves(curves, x, scales.linear(0, most_us, tr("µs a token")), note=note, meanings=STAGES)

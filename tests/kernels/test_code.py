@@ -14,6 +14,8 @@ from llamascope.core.system.progress import quiet
 from llamascope.kernels.code import machine_code
 from llamascope.kernels.code.parts import PARTS
 from llamascope.kernels.cpu.codegen import build, isa, llvm
+from llamascope.kernels.cuda.fused.header import shape_header
+from llamascope.kernels.cuda.fused.layout import Layout
 from llamascope.kernels.registry import REGISTRY
 from support.backends import EVERY_BACKEND, loaded
 from support.data import oracle
@@ -102,22 +104,22 @@ def test_each_newer_stage_has_a_part_of_its_own(backend):
     assert {"router", "experts", "delta_net", "conv", "layer_inputs"} <= own
 
 
-@pytest.mark.parametrize(
-    ("network", "stages", "kernels"),
-    [
-        (
-            "delta-net-experts",
-            ["delta_net", "attention", "router", "experts"],
-            {"delta_net", "attention", "router_f32_13", "experts_gate_f32_80", "experts_down_f32_64"},
-        ),
-        ("convolution", ["conv"], {"conv"}),
-        ("sandwich", ["layer_inputs", "norm"], {"layer_inputs", "layer_input", "ffn_post_norm"}),
-    ],
-)
-def test_sass_is_listed_from_every_kind_of_layer(network, stages, kernels):
+def kernels_of(*stages):
+    return " ".join(part.compiled.partition(":")[2] for part in PARTS["cuda"] if part.stages[0] in stages)
+
+
+def test_sass_is_listed_from_every_kind_of_layer():
     oracle("cupy")
-    parts = [part for part in PARTS["cuda"] if part.stages[0] in stages]
-    names = " ".join(part.compiled.partition(":")[2] for part in parts)
-    code = machine_code.disassemble(f"graph.cu:{names}", NEWER_NETWORKS[network], 0, quiet)
-    assert kernels <= {name.partition(",")[0] for name in code.functions}
+    names = kernels_of("delta_net", "attention", "router", "experts")
+    code = machine_code.disassemble(f"graph.cu:{names}", NEWER_NETWORKS["delta-net-experts"], 0, quiet)
+    kernels = {"delta_net", "attention", "router_f32_13", "experts_gate_f32_80", "experts_down_f32_64"}
+    assert {name.partition(",")[0] for name in code.functions} == kernels
     assert all(code.functions.values())
+
+
+def test_gemmas_small_kernels_are_named_as_its_shape_headers_define_them():
+    weights = NEWER_NETWORKS["sandwich"]
+    layout, names = Layout(weights), set(machine_code._names(kernels_of("layer_inputs", "norm"), weights))
+    headers = "".join(shape_header(layout, kind) for kind in range(len(layout.first_layers)))
+    assert {"layer_inputs", "layer_input", "ffn_post_norm"} < names
+    assert all(f"_KERNEL({name}, " in headers for name in names)

@@ -21,7 +21,7 @@ EXPERT_BYTES = 2 * 3 * 45 * 96 * 4  # of one kind of matrix in "experts": layers
 def profiled(monkeypatch):
     monkeypatch.setattr("llamascope.core.profile.measuring._SECONDS", 0)
     monkeypatch.setattr("llamascope.core.profile.measuring._ROUTED_TOKENS", 20)
-    monkeypatch.setattr("llamascope.kernels.cpu.roofs._SECONDS", 0)
+    monkeypatch.setattr("llamascope.kernels.cpu.roofs.measure_roofs", lambda *_: [])
 
     def profiled(network, backend="cpu", depth=0):
         plan = ProfilePlan(as_shape(monkeypatch, network), BackendOptions(backend, threads=1), 4, depth)

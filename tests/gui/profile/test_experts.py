@@ -104,5 +104,5 @@ def test_time_against_depth_keeps_windows_apart_from_full_attention(qapp, qtbot)
         "full attention": [15, 120],
         "sliding windows": [10, 10],
         "delta_net": [30, 30],
-        "all other stages": [70, 70],
     }
+    assert "70% of a token" in chart.panel().remarks  # 160 of 230 µs
