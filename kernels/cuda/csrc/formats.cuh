@@ -5,9 +5,10 @@
 //   Staged, stage   the input vector in shared memory, put there four columns at a time
 //   Input, take     a chunk's columns of it in registers
 //   dot, expand     the product, and the weights as floats
+//   as_halves       four of them as f16, for the tensor cores
 // Rows are padded with zeros to 32 columns. packing.py writes these layouts.
 #pragma once
-#include "common.cuh"
+#include "tensor_cores.cuh"
 
 // A chunk's input is PIECES loads of 16 bytes. Piece p of every chunk lies in plane p, so that neighbouring
 // lanes read neighbouring banks; the padding keeps writers of different planes apart too.
@@ -32,6 +33,13 @@ struct FloatFormat {
       else if constexpr (KIND == FLOAT16) weights[2 * i] = halves(word).x, weights[2 * i + 1] = halves(word).y;
       else weights[2 * i] = __uint_as_float(word << 16), weights[2 * i + 1] = __uint_as_float(word & 0xffff0000);
     }
+  }
+
+  static INLINE uint2 as_halves(const Chunk& chunk, int quad) {
+    if constexpr (KIND == FLOAT16) return {chunk.at[2 * quad], chunk.at[2 * quad + 1]};
+    float weights[WIDTH];
+    expand(chunk, weights);
+    return {pair_of(weights[4 * quad], weights[4 * quad + 1]), pair_of(weights[4 * quad + 2], weights[4 * quad + 3])};
   }
 
   template <int CHUNKS>
@@ -126,6 +134,20 @@ struct BlockFormat {
       int level = (signed char)(codes(w, i / 4) >> i % 4 * 8) - ZERO;
       weights[i] = (i < GROUP ? scales.x : scales.y) * level + (MINIMUM ? scales.y : 0);
     }
+  }
+
+  // Converting integers is slow. But a byte behind 0x64 is already the f16 for 1024 plus that byte.
+  static INLINE uint2 as_halves(const Chunk& w, int quad) {
+    constexpr bool SIGNED = BITS == 8 || sizeof...(TABLE) > 0;
+    constexpr u32 OFFSET = 0x10001 * (0x6400 + ZERO + 128 * SIGNED);
+    const u32 bytes = codes(w, quad) ^ (SIGNED ? 0x80808080 : 0);
+    const u32 scale = permute(w.scales, 0, 4 * quad < GROUP ? 0x1010 : 0x3232), minimum = MINIMUM ? permute(w.scales, 0, 0x3232) : 0;
+    auto pair = [&](u32 choices) {
+      u32 word = permute(bytes, 0x64, choices);
+      asm("sub.f16x2 %0, %0, %1; fma.rn.f16x2 %0, %0, %2, %3;" : "+&r"(word) : "r"(OFFSET), "r"(scale), "r"(minimum));
+      return word;
+    };
+    return {pair(0x4140), pair(0x4342)};
   }
 
   template <int CHUNKS>

@@ -163,3 +163,29 @@ INLINE void absorb(OnlineSoftmax (&softmaxes)[N], Ask ask, const Tile<STRIDE>& t
     }
   }
 }
+
+// Merges partial softmaxes into the softmax over all of their positions.
+template <int AT_ONCE>
+struct Merged {
+  float mix = 0, peak = -1e30f, mass = 0;
+
+  // Value `i` of `count` partials that lie `stride` apart.
+  template <class Load>
+  INLINE Merged(const Partial* parts, int count, int stride, int i, Load load) {
+    NO_UNROLL for (int first = 0; first < count; first += AT_ONCE) {
+      float2 scales[AT_ONCE];  // peak and mass
+      float mixes[AT_ONCE], top = peak;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const Partial& part = parts[min(first + p, count - 1) * stride];
+        scales[p] = load((const float2*)&part.peak), mixes[p] = load(&part.mix[i]);
+      }
+      UNROLL for (float2 scale : scales) top = fmaxf(top, scale.x);
+      const float fade = __expf(peak - top);
+      peak = top, mass *= fade, mix *= fade;
+      UNROLL for (int p = 0; p < AT_ONCE; p++) {
+        const float weight = first + p < count ? __expf(scales[p].x - peak) : 0;
+        mass += weight * scales[p].y, mix += weight * mixes[p];
+      }
+    }
+  }
+};

@@ -1,6 +1,7 @@
 // Everything that prefill needs around its GEMMs, which cuBLAS does on the tensor cores.
 // Their inputs have the cache's type, in rows padded with zeros to 32 columns. Like graph.cu, this file is
 // compiled once for each kind of layer. Unless it says otherwise, a kernel has a block for each token.
+#include "few_rows.cuh"
 #include "gemma_parts.cuh"
 
 #if ATTENTION
@@ -54,9 +55,14 @@ INLINE void expand_rows(const char* matrix, int rows, Pack<Half, Format::WIDTH>*
   expanded[chunk] = narrow;
 }
 
-#define EXPANSION(name, Format, columns)                                           \
-  KERNEL name(const char* matrix, int rows, Pack<Half, Format::WIDTH>* expanded) { \
-    expand_rows<Format, columns>(matrix, rows, expanded);                          \
+// The two ways to multiply by a matrix that is not in the inputs' type.
+#define DEQUANTISING_KERNELS(expand, few, Format, columns)                                                              \
+  KERNEL expand(const char* matrix, int rows, Pack<Half, Format::WIDTH>* expanded) {                                    \
+    expand_rows<Format, columns>(matrix, rows, expanded);                                                               \
+  }                                                                                                                     \
+  KERNEL __launch_bounds__(THREADS) few(const char* matrix, int rows, int tokens, const Half* x, void* y, int width,    \
+                                        float scale, int adds, int narrow) {                                            \
+    multiply_few<Format, columns>(matrix, rows, tokens, x, y, width, scale, adds, narrow);                              \
   }
 
 #define NORM_KERNEL(name, op)                                                                    \

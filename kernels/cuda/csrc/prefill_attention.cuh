@@ -25,8 +25,11 @@ KERNEL rope_rows(const __grid_constant__ Model m, const Step step, int first_pos
   }
 }
 
-// A warp takes a few neighbouring tokens of one head, which share each read of the cache. The latest tokens
-// have the most to read, so they go first.
+#if FLASH
+#include "flash_attention.cuh"
+#else
+// Without tensor cores: for an f32 cache, and for heads that do not suit them. A warp takes a few neighbouring
+// tokens of one head, which share each read of the cache. The latest tokens have the most to read, so they go first.
 KERNEL __launch_bounds__(THREADS) attend_rows(const __grid_constant__ Model m, const Step step, int first_position,
                                               int tokens, const float* qkv, Cached* mixed) {
   constexpr int SHARERS = TOKENS_A_WARP, CREWS = 32 / CREW;
@@ -54,3 +57,4 @@ KERNEL __launch_bounds__(THREADS) attend_rows(const __grid_constant__ Model m, c
       }
   }
 }
+#endif

@@ -56,32 +56,19 @@ INLINE void multiply_add(float (&sums)[4], const Four& upper, const Four& lower,
     }
   } else {
     const u32 *a = (const u32*)&upper, *b = (const u32*)&lower, *x = (const u32*)&visit;
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(b[0]), "r"(a[1]), "r"(b[1]), "r"(x[0]), "r"(x[1]));
-#else
-    UNROLL for (int i = 0; i < 2; i++)
-      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[i]), "r"(b[i]), "r"(x[i]));
-#endif
+    mma(sums, {a[0], b[0], a[1], b[1]}, x[0], x[1]);
   }
 }
 
-// Four weights in the type of the inputs. No weight is near f16's limit, so they are converted in pairs.
-INLINE Four narrowed(const float* weights) {
-  Four four;
+// Four weights in the type of the inputs, which is f32 only when the weights are.
+template <class Format>
+INLINE Four four_of(const typename Format::Chunk& chunk, int quad) {
   if constexpr (sizeof(Cached) == 4) {
-    UNROLL for (int i = 0; i < 4; i++) four.at[i] = weights[i];
+    return (const Four&)chunk;
   } else {
-    UNROLL for (int i = 0; i < 2; i++)
-#if __CUDA_ARCH__ >= 800
-      asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(((u32*)&four)[i]) : "f"(weights[2 * i]), "f"(weights[2 * i + 1]));
-#else
-      four.at[2 * i] = weights[2 * i], four.at[2 * i + 1] = weights[2 * i + 1];
-#endif
+    const uint2 pairs = Format::as_halves(chunk, quad);
+    return (const Four&)pairs;
   }
-  return four;
 }
 
 // A block takes GEMM_ROWS rows and a tile. The tile's inputs pass through shared memory a slab of columns at a
@@ -122,11 +109,10 @@ INLINE void grouped_gemm(const Model& m, int layer, const char* matrix, const in
     __syncthreads();
     UNROLL for (int step = 0; step < STEPS; step++) {
       if (first + 4 * step >= Layout::CHUNKS) break;
-      float upper[WIDTH], lower[WIDTH];
-      Format::expand(weights[step][0], upper), Format::expand(weights[step][1], lower);
       UNROLL for (int piece = 0; piece < PIECES; piece++) {
         Four a[FOURS], b[FOURS];
-        UNROLL for (int i = 0; i < FOURS; i++) a[i] = narrowed(upper + (piece * FOURS + i) * 4), b[i] = narrowed(lower + (piece * FOURS + i) * 4);
+        UNROLL for (int i = 0; i < FOURS; i++)
+          a[i] = four_of<Format>(weights[step][0], piece * FOURS + i), b[i] = four_of<Format>(weights[step][1], piece * FOURS + i);
         UNROLL for (int octet = 0; octet < OCTETS; octet++) {
           if (8 * octet >= tile.count) break;
           const Piece x = slab[8 * octet + g][piece * SLAB + 4 * step + t];

@@ -21,7 +21,7 @@ from ..runtime.calls import CallLog
 from ..runtime.clock import timer_tick_ns
 from ..runtime.launch import Kernel, call, load_programs, pinned
 from .buffers import Buffers
-from .header import decoding_sources, prefill_sources
+from .header import FEW_TOKENS, decoding_sources, prefill_sources
 from .layout import Layout
 from .pipeline import WAIT_RAN_OUT, DecodePipeline
 from .prefill import Prefill
@@ -87,7 +87,8 @@ class FusedCudaBackend:
         self.bytes_per_token = layout.read_bytes
         self.f32_cache = is_f32(layout.weights)
         cp.cuda.Stream.null.synchronize()  # on which the buffers were zeroed
-        self._prefill.read([0] * min(16, self._prefill.capacity), 0)  # cuBLAS loads its kernels on first use
+        for count in (FEW_TOKENS // 2, FEW_TOKENS + 1):  # Kernels are loaded on their first use.
+            self._prefill.read([0] * min(count, self._prefill.capacity), 0)
         if layout.weights.config.overwrites_state(len(self._draws)):
             self.restore(None)
         self._stream.synchronize()

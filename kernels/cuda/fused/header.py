@@ -23,6 +23,12 @@ BIN_BITS = 12
 GEMM_ROWS = 128
 """Of an expert, that one block of the grouped GEMM takes."""
 
+FEW_TOKENS = 32
+"""Up to this many, a prompt is multiplied by quantised weights as they lie."""
+
+FLASH_ROWS = 128
+"""Query heads, of one or more tokens, that one block of flash attention takes."""
+
 Constants = dict[str, int | float]
 
 _NAMED_VECTORS = "sinks conv decay_rate decay_bias head_norm choice_bias expert_scales".split()  # noqa: SIM905
@@ -42,6 +48,11 @@ def head_row(mixer: Attention) -> int:
 def tokens_a_warp(mixer: Attention) -> int:
     """In prefill's attention, as its registers allow."""
     return 32 // _values_a_lane(mixer)
+
+
+def suits_flash_attention(mixer: Mixer, f32: bool) -> bool:
+    """Tensor cores take f16, 16 columns at a time, and the registers hold a head of up to 256."""
+    return isinstance(mixer, Attention) and not f32 and mixer.head_size % 16 == 0 and mixer.head_size <= 256
 
 
 def tile_visits(f32: bool) -> int:
@@ -131,15 +142,16 @@ def _literal(value: int | float) -> str:
 def _kernel_lists(layout: Layout, kind: int, ops: list[Op]) -> Iterator[str]:
     """Macros that graph.cu, prefill.cu and persistent.cu expand into kernels, or into the steps of one."""
     numbers = {title(op): number for number, op in enumerate(ops)}
-    decoding, prefill = set[str](), set[str]()
+    decoding, prefill, native = set[str](), set[str](), "f32" if is_f32(layout.weights) else "f16"
     for part in (part for part in layout.multiplied() if layout.kind_of(part.op) == kind):
         op, weights = part.op, f"Format_{part.encoding}"
         arguments = f"{part.kernel}, {weights}, {numbers[title(op)]}, {part.rows}"
         decoding.add(f"GEMV_KERNEL({arguments})")
         if isinstance(op, ExpertGemv):
             prefill.add(f"GROUPED_GEMM({arguments}, {'Cached' if op.glu else 'float'})")
-        elif part is not layout.lm_head:
-            prefill.add(f"EXPANSION({part.expansion_kernel}, {weights}, {op.columns})")
+        elif part is not layout.lm_head and part.encoding != native:
+            names = f"{part.expansion_kernel}, {part.few_tokens_kernel}"
+            prefill.add(f"DEQUANTISING_KERNELS({names}, {weights}, {op.columns})")
     small = {
         f"{_SMALL_KERNELS[type(op)]}({title(op)}, {numbers[title(op)]})"
         for op in ops
@@ -158,10 +170,11 @@ def _kernel_lists(layout: Layout, kind: int, ops: list[Op]) -> Iterator[str]:
         yield weights_struct(layout).source()
 
 
-def _switches(config: Config, spec: LayerSpec, kind: int) -> Constants:
+def _switches(config: Config, spec: LayerSpec, kind: int, f32: bool) -> Constants:
     """What the preprocessor must know, to leave out the code that this kind of layer has no constants for."""
     return {
         "attention": isinstance(spec.mixer, Attention),
+        "flash": suits_flash_attention(spec.mixer, f32),
         "delta_net": isinstance(spec.mixer, DeltaNet),
         "routed": isinstance(spec.ffn, Experts),
         "layer_input": config.layer_input_size,
@@ -193,6 +206,8 @@ def shape_header(layout: Layout, kind: int, tuning: Tuning | None = None) -> str
         "bucket": bucket_tokens(config),
         "bin_bits": BIN_BITS,
         "log_rows": LOG_ROWS,
+        "few_tokens": FEW_TOKENS,
+        "flash_rows": FLASH_ROWS,
         "gemm_rows": GEMM_ROWS,
         "tile_visits": tile_visits(is_f32(weights)),
     } | asdict(tuning or Tuning(grid=1, attend_grid=1))
@@ -205,7 +220,10 @@ def shape_header(layout: Layout, kind: int, tuning: Tuning | None = None) -> str
     formats |= {f"{name}Format": table.encoding for name, table in tables.items() if table is not None}
     partial = structs.partial_struct(head_row(spec.mixer) if isinstance(spec.mixer, Attention) else 4)
     lines = [
-        *(f"#define {name.upper()} {int(value)}" for name, value in _switches(config, spec, kind).items()),
+        *(
+            f"#define {name.upper()} {int(value)}"
+            for name, value in _switches(config, spec, kind, is_f32(weights)).items()
+        ),
         *(
             f"constexpr {'float' if isinstance(value, float) else 'int'} {name.upper()} = {_literal(value)};"
             for name, value in constants.items()

@@ -60,6 +60,10 @@ class Part:
     def expansion_kernel(self) -> str:
         return f"expand_{self.encoding}_{self.op.columns}"
 
+    @property
+    def few_tokens_kernel(self) -> str:
+        return f"multiply_few_{self.encoding}_{self.op.columns}"
+
 
 def with_fusable_gate_up(weights: Weights) -> Weights:
     """The rows of gate and up alternate, so they need one format. Where theirs differ, that is f16."""

@@ -27,14 +27,15 @@ from ....core.model.quant import BLOCK, round_up
 from ..runtime.launch import Kernel, Program
 from .buffers import Buffers
 from .gemm import Gemms, Launch
-from .header import GEMM_ROWS, tile_visits, tokens_a_warp
+from .header import FLASH_ROWS, GEMM_ROWS, suits_flash_attention, tile_visits, tokens_a_warp
 from .layout import title
 from .sequence import PREFILL_TOKENS
-from .structs import CHUNK_PLAN, DELTA_CHUNK, VISIT_TILE
+from .structs import CHUNK_PLAN, DELTA_CHUNK, VISIT_TILE, partial_struct
 from .tuning import Tuning
 from .upload import Uploaded
 
 _WARPS = Tuning.threads // 32
+_SHORTEST_SPLIT = 512  # positions; fewer are not worth the launch that merges them
 
 
 def _over(blocks: Callable[[int], int], launch: Launch) -> Launch:
@@ -52,6 +53,7 @@ class Prefill:
         self._model, self._sequence, self._input_type = buffers.model, buffers.sequence, buffers.cache_type
         self._config = config = uploaded.layout.weights.config
         self.capacity = min(PREFILL_TOKENS, len(buffers.draws))
+        self._multiprocessors = cp.cuda.Device().attributes["MultiProcessorCount"]
         self._tokens = cp.zeros(self.capacity, np.int32)
         self._count, self._position = ctypes.c_int(), ctypes.c_int()
         self._gemms = Gemms(uploaded, self.capacity, buffers.cache_type)
@@ -143,12 +145,32 @@ class Prefill:
     def _attention(self, op: Attend, qkv: Any) -> Iterator[Launch]:
         common = self._model, self._sequence.step(op.layer), self._position
         yield self._kernel(op, "rope_rows").bound(*common, qkv)
-        if op is not self._last:  # Nothing after the last keys and values is ever read.
-            launch = self._kernel(op, "attend_rows").bound(
-                *common, self._count, qkv, self._output(op, for_matmul=True)
-            )
+        if op is self._last:
+            return  # Nothing after the last keys and values is ever read.
+        mixed = self._output(op, for_matmul=True)
+        if suits_flash_attention(op.spec, self._input_type is np.float32):
+            yield self._flash_attention(op, common, qkv, mixed)
+        else:
+            launch = self._kernel(op, "attend_rows").bound(*common, self._count, qkv, mixed)
             a_block = _WARPS * tokens_a_warp(op.spec)
             yield _over(lambda count: op.spec.heads * -(-count // a_block), launch)
+
+    def _flash_attention(self, op: Attend, common: tuple[Any, ...], qkv: Any, mixed: Any) -> Launch:
+        spec, splits, processors = op.spec, ctypes.c_int(), self._multiprocessors
+        partial_bytes = processors * FLASH_ROWS * partial_struct(spec.head_size).nbytes
+        arrays = qkv, self._rows("partials", -(-partial_bytes // self.capacity), np.uint8), mixed
+        attend = self._kernel(op, "flash_attention").bound(*common, self._count, splits, *arrays)
+        merge = self._kernel(op, "merge_splits").bound(self._model, op.layer, self._count, splits, *arrays)
+
+        def launch(count: int) -> None:
+            blocks = spec.kv_heads * -(-count * spec.heads // spec.kv_heads // FLASH_ROWS)
+            seen = spec.positions_seen(self._position.value + count)
+            splits.value = max(1, min(processors // blocks, seen // _SHORTEST_SPLIT))
+            attend(blocks * splits.value)
+            if splits.value > 1:
+                merge(-(-count * spec.q_dim // Tuning.threads))
+
+        return launch
 
     def _recurrence(self, op: DeltaRule | Convolve, projected: Any) -> Iterator[Launch]:
         kernel, step, count = functools.partial(self._kernel, op), self._sequence.step(op.layer), self._count

@@ -75,7 +75,7 @@ class Uploaded:
             target = address + start * pitch
             runtime.memcpy2D(target, pitch, rows.ctypes.data, width, width, count, runtime.memcpyHostToDevice)
 
-        # Rows that stay packed take so little work that the calls would cost more, in chunks of the usual size.
+        # Rows that stay packed take little work, so in small chunks the calls would cost more.
         stays_packed = tensor.nibbles(0, 1) is not None
         tensor.in_chunks(send_rows, -(-_PACKED_CHUNK_WEIGHTS // tensor.columns) if stays_packed else 1)
 

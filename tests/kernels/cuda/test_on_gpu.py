@@ -14,10 +14,11 @@ import pytest
 from llamascope.core.backend.options import BackendOptions
 from llamascope.core.backend.protocols import Request
 from llamascope.core.backend.sampler import Draws, Sampling, sample
+from llamascope.core.backend.state import SequenceState
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.engine import commands, events
 from llamascope.core.formats.shapes import open_shape, random_weights
-from llamascope.core.model.config import llama_config
+from llamascope.core.model.config import Attention, Config, LayerSpec, Mlp, llama_config
 from llamascope.core.model.weights import at_precision
 from llamascope.core.system.progress import quiet
 from llamascope.kernels.cuda.fused.tuning import Hardware
@@ -61,6 +62,33 @@ def test_the_newer_families_pass_validation_at_their_real_sizes(spec, small, sha
     registry = replace(REGISTRY, specs=(on_a_small_gpu(spec) if small else spec,))
     weights = at_precision(open_shape(shape).weights, "q4_0")
     assert kernel_fault(registry, BackendOptions(spec.id), weights, quiet) is None
+
+
+@pytest.mark.parametrize("spec", [available(REGISTRY.spec("cuda"))])
+@pytest.mark.parametrize(
+    "mixer",
+    [
+        Attention(6, 2, 48),
+        Attention(4, 1, 128, window=1100, sinks=True),
+        Attention(2, 1, 256, gated=True, window=37),
+    ],
+    ids=["plain", "long window", "wide and gated"],
+)
+def test_flash_attention_is_right_for_long_prompts_and_for_short_ones_after_them(spec, mixer):
+    config = Config(64, (LayerSpec(mixer, Mlp(32)),) * 2, 300, 2048)
+    weights = at_precision(random_weights(config), "f16")
+    normal = np.random.default_rng(0).standard_normal
+    for depth, count in ((0, 530), (1590, 9), (1200, 70)):
+        past = SequenceState.filled(config, depth, lambda shape: (2 * normal(shape)).astype(np.float16))
+        tokens = some_tokens(weights, count)
+        with loaded(spec, weights, 2048) as backend:
+            backend.import_state(past)
+            backend.prefill(tokens)
+            values = backend.export_state().layers[1][1][
+                :, -count:
+            ]  # They depend on the first layer's attention.
+        expected = REGISTRY.reference_pass(weights, past, tokens, 1)[1].layers[1][1][:, -count:]
+        assert np.abs(values - expected).max() < 0.01 * np.abs(expected).max()
 
 
 @tuned
