@@ -10,6 +10,9 @@ from .tables import to_csv, to_json, to_markdown
 
 FORMATS = ("csv", "json", "jsonl", "md")
 FIELDS = tuple(field.name for field in fields(Record))
+_RUN_FIELDS = ("run_uid", "run_name", "run_command")
+# Scripts read columns by position, so a field that is newer than the first release goes after the run's.
+_RELEASED_FIELDS = FIELDS.index("controls") + 1
 COLUMNS = ("model", "backend", "precision", "threads", "test", "tok/s", "GB/s", "of limit", "note")
 FIGURES = ("threads", "tok/s", "GB/s", "of limit")
 
@@ -50,7 +53,7 @@ def cells(record: Record) -> list[str]:
 
 
 def _fields(record: Record, run: Run | None) -> dict[str, Any]:
-    of_run = {"run_uid": run.uid, "run_name": run.name, "run_command": run.command} if run else {}
+    of_run = dict(zip(_RUN_FIELDS, (run.uid, run.name, run.command), strict=True)) if run else {}
     return asdict(record) | of_run
 
 
@@ -63,6 +66,7 @@ def to_text(results: Sequence[Result], form: str) -> str:
         return to_markdown(("run", *COLUMNS), rows, FIGURES)
     rows = [_fields(*result) for result in results]
     if form == "csv":
-        columns = list(dict.fromkeys([*FIELDS, *(name for row in rows for name in row)]))
+        of_run = _RUN_FIELDS if any(run for _, run in results) else ()
+        columns = [*FIELDS[:_RELEASED_FIELDS], *of_run, *FIELDS[_RELEASED_FIELDS:]]
         return to_csv(columns, (list(map(row.get, columns)) for row in rows))
     return "".join(f"{to_json(value)}\n" for value in (rows if form == "jsonl" else [rows]))

@@ -3,6 +3,12 @@
 from llamascope.gui.bridge import Measuring
 from support.released import require_public_names
 
+# In the release's order. A new column goes after them.
+COLUMNS = (
+    "chart,metric,value,unit,time_s,kernel,model,model_n_params,random_weights,backend,precision,n_threads,"
+    "block_threads,resident,method,reference,hardware,version,"
+)
+
 
 def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path):
     window, found = user.window, {}
@@ -11,6 +17,7 @@ def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path):
         user.wait(lambda: any(True for chart in page.charts for _ in chart.rows()))
         user.wait(lambda: not any(chart.stale for chart in page.charts))
         rows = user.exported_rows(tmp_path / f"{page.name}.csv")
+        assert "".join(f"{name}," for name in rows[0]).startswith(COLUMNS)
         metrics = {f"{row['chart']}/{row['metric'].partition(':')[0]}/{row['unit']}" for row in rows}
         found[f"chart CSV of {page.name}"] = {*rows[0], *(name.replace(" ", "_") for name in metrics)}
 

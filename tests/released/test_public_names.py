@@ -14,7 +14,7 @@ from llamascope.core.model.stages import STAGES
 from llamascope.core.profile.report import CallRow, GpuState
 from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
-from support.released import commands_in, csv_rows, json_fields, options_in, require_public_names
+from support.released import FOLDER, commands_in, csv_rows, json_fields, options_in, require_public_names
 
 BENCH = ("bench", "shape:15M", "--threads", 1, "-p", 2, "-n", 2, "-r", 2)
 
@@ -63,6 +63,14 @@ def test_fields_of_bench_of_stored_runs_and_of_exports(llamascope, tmp_path):
     found["runs list --json"] = names(llamascope("runs", "list", "--json"), "json")
     found["runs compare --json"] = names(llamascope("runs", "compare", 1, 2, "--json"), "json")
     require_public_names(found)
+
+
+def test_csv_columns_keep_their_positions_and_new_ones_come_last(llamascope, tmp_path):
+    exported = list(csv_rows((FOLDER / "exports" / "runs.csv").read_text("utf-8"))[0])
+    printed = exported[: exported.index("run_uid")]  # `bench` names no run
+    assert list(csv_rows(llamascope(*BENCH, "--backend", "numpy", "-o", "csv"))[0])[: len(printed)] == printed
+    llamascope("runs", "export", path := tmp_path / "runs.csv")
+    assert list(csv_rows(path.read_text("utf-8"))[0])[: len(exported)] == exported
 
 
 @pytest.mark.parametrize("backend", ["numpy", "threads"])
