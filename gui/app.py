@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +32,7 @@ _SWITCH_INTERVAL_S = 0.001 if sys.platform == "win32" else 0.0002  # Windows rou
 _COLLECT_MS = 250
 _FULL_COLLECTION_S = 60
 
-Choose = Callable[[Sequence[Result]], Sequence[Chart]]
+Choose = Callable[[Sequence[Result]], Iterable[Chart]]
 
 
 def has_display() -> bool:
@@ -179,7 +179,7 @@ def _watch(window: Window, plan: LivePlan) -> Record:
 def _charts(choose: Choose, results: Sequence[Result]) -> Iterator[Sequence[Chart]]:
     """Charts that belong to no window, and are deleted afterwards."""
     application(offscreen=True)
-    charts = choose(results)
+    charts = list(choose(results))
     try:
         yield charts
     finally:

@@ -114,5 +114,5 @@ class Menus(QObject):
     def add_help(self, show_manual: Act, show_about: Act) -> None:
         menu = self._bar.addMenu(tr("&Help"))
         _add(menu, tr("&Manual"), "F1", show_manual)
-        _add(menu, tr("&Keys"), "Ctrl+/", partial(keys.show, self._window))
+        _add(menu, tr("&Keys"), "Ctrl+Shift+K", partial(keys.show, self._window))
         _add(menu, tr("&About Llamascope"), "", show_about)

@@ -159,6 +159,7 @@ def sheet(t: Theme) -> str:
     QScrollBar:vertical {{ width: 8px; }}
     QScrollBar:horizontal {{ height: 8px; }}
     QScrollBar::handle {{ background: {t.border}; border-radius: 4px; min-height: 24px; min-width: 8px; }}
+    QScrollBar::handle:disabled {{ background: transparent; }}
     QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
     QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
 

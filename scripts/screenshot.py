@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--scheme", default="light", help="light, dark or light,dark")
     parser.add_argument("--no-sweep", action="store_true", help="leave out the size sweep")
     parser.add_argument("--page", default="live", choices=("live", "compare", "profile", "lab", "quality"))
-    parser.add_argument("--tab", default="text", choices=("text", "code", "tour"), help="of the Live page")
+    parser.add_argument("--tab", default="code", choices=("text", "code", "tour"), help="of the Live page")
     parser.add_argument("--threads", type=int, help="by default all cores but one")
     options = parser.parse_args()
     looks = list(itertools.product(options.size.split(","), options.scheme.split(",")))

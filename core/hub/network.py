@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import re
 import ssl
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -87,10 +88,10 @@ def explaining(what: str, url: str) -> Iterator[None]:
                 f"The certificate of {host} is not trusted ({untrusted}). If your network has its own "
                 "certificate authority, set SSL_CERT_FILE to the file that holds its certificate."
             ) from error
+        cause = re.sub(r"^\[Errno -?\d+\] ", "", str(error)).rstrip(".") or "no answer"
         raise UserError(
-            f"Could not reach {host} for {what} ({str(error).rstrip('.') or 'no answer'}): you may be "
-            "offline. Check the connection or set a mirror, and try again; a download carries on where it "
-            "stopped."
+            f"Could not reach {host} for {what} ({cause}): you may be offline. Check the connection or set a "
+            "mirror, and try again; a download carries on where it stopped."
         ) from error
 
 

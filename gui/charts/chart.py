@@ -12,6 +12,7 @@ from .. import theme
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import Card, Elided, as_tooltip, button, column, label, row
 from .legend import Key, Legend
+from .pointer import PlotMouse
 from .sketch import Panel, name_series
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class Chart(Card):
         self.title.setToolTip(as_tooltip(tr(self.lesson)))
         self.legend = Legend()
         self._plot: Plot | None = None
+        self._pointer: PlotMouse | None = None
         self._density = 1.0
         self.printing = False  # Whether `draw` is for a figure, which has room for more than the screen.
         self._explained: tuple[Sequence[Key], str, str] = (), "", ""
@@ -101,6 +103,12 @@ class Chart(Card):
         self.setMinimumSize(340, 170)
 
     @property
+    def pointer(self) -> PlotMouse:
+        """Clicks on the plot. A chart that answers them connects to this when it is made."""
+        self._pointer = self._pointer or PlotMouse(self)
+        return self._pointer
+
+    @property
     def prepared(self) -> bool:
         return self._plot is not None
 
@@ -112,6 +120,8 @@ class Chart(Card):
         self._plot.hide()
         self._layout.insertWidget(2, self._plot, 1)
         self._plot.ensurePolished()
+        if self._pointer:
+            self._pointer.follow(self._plot)
         return self._plot
 
     @property

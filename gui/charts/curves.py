@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,11 +22,7 @@ from .. import theme
 from ..language import QT_TR_NOOP, tr
 from . import scales
 from .marks import Curve, Figure, Point, size_scale
-from .pointer import PlotMouse
 from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
-
-if TYPE_CHECKING:
-    from .plot import Plot
 
 _MOST_CURVES = 6
 _LEAST_SHARE = 0.02  # of some model's token, for a stage to be drawn
@@ -81,11 +76,7 @@ class KernelsBySize(ResultChart):
     def __init__(self, selection: Selection) -> None:
         super().__init__(selection)
         self._curves: dict[str, Curve] = {}  # by stage
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked_at.connect(self._pick_stage)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self.pointer.clicked_at.connect(self._pick_stage)
 
     def _pick_stage(self, x: float, y: float) -> None:
         """Pick the curve that passes nearest to the click. Both axes are logarithmic."""

@@ -49,12 +49,13 @@ def speed_charts(results: Sequence[Result]) -> list[ResultChart]:
     return [*_slices(SpeedBySize, whole, tests)] or [*_slices(Speeds, whole, tests)]
 
 
-def every_chart(results: Sequence[Result]) -> list[ResultChart]:
+def every_chart(results: Sequence[Result]) -> Iterator[ResultChart]:
     """Each kind that has something to show, for each model. Only one shows the deeper tests."""
     whole = Selection().show(results)
     tests = list({test.partition(" at ")[0]: test for test in reversed(whole.tests)}.values())[::-1]
-    charts = []
+    given = set[type[ResultChart]]()
     for kind in CHARTS:
-        if kind is not Speeds or not any(isinstance(chart, SpeedBySize) for chart in charts):
-            charts += _slices(kind, whole, tests if kind in (SpeedBySize, ThreadScaling) else tests[:1])
-    return charts
+        if kind is not Speeds or SpeedBySize not in given:
+            for chart in _slices(kind, whole, tests if kind in (SpeedBySize, ThreadScaling) else tests[:1]):
+                given.add(kind)
+                yield chart

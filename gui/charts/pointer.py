@@ -25,11 +25,10 @@ class PlotMouse(QObject):
         self._pressed: QPointF | None = None
         self._dragging = False
 
-    def follow(self, plot: "Plot", cursor: Qt.CursorShape = Qt.CursorShape.PointingHandCursor) -> "Plot":
+    def follow(self, plot: "Plot") -> None:
         self._view = plot.centralWidget.getViewBox()  # pyright: ignore[reportOptionalMemberAccess, reportAttributeAccessIssue]
         plot.viewport().installEventFilter(self)
-        plot.viewport().setCursor(cursor)
-        return plot
+        plot.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
 
     def _x(self, pointer: QPointF) -> float:
         return self._view.mapSceneToView(pointer).x()

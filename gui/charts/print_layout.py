@@ -222,7 +222,7 @@ class Layout:
 
     def _write_near(self, x: float, y: float, words: str, colour: str) -> bool:
         width = text.width(words := text.clean(words), SMALL)
-        for rise in (0, -8, 8, -16, 16):
+        for rise in (0, -8, 8, -19, 19):
             for left in (x + 6, x - 6 - width, x - width / 2):
                 box = left - 1, y + rise - 5, left + width + 1, y + rise + 5
                 inside = self.left <= box[0] and box[2] <= self.left + self.width

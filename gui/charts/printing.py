@@ -73,6 +73,10 @@ def _draw_panel(figure: Figure, layout: Layout, left: float, top: float) -> None
     floor = layout.top + layout.depth
     page.hlines(floor, layout.left, layout.left + layout.width, MUTED, linewidth=0.7)
     page.vlines([float(layout.across(at)) for at in across], floor, floor + 3, MUTED, linewidth=0.7)
+    if not (y.grid or y.rows or y.text_pixels):  # Nothing else would show where its figures lie.
+        levels = [float(layout.down(at)) for at, _ in y.ticks if y.low <= at <= y.high]
+        page.vlines(layout.left, layout.top, floor, MUTED, linewidth=0.7)
+        page.hlines(levels, layout.left - 3, layout.left, MUTED, linewidth=0.7)
     for leader in layout.leaders:
         page.plot(leader.x, leader.y, color=darkened(leader.colour, _PALEST), linewidth=0.4, alpha=0.6)
     for start, middle, key in layout.keys:

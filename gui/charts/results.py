@@ -30,7 +30,9 @@ Guides = Mapping[Key, tuple[Sequence[float], Sequence[float]]]
 
 
 def with_spread(value: float | None, spread: float | None) -> str:
-    return figures.number(value) + (f" ± {figures.number(spread)}" if spread else "")
+    """The spread has as many decimals as the value."""
+    written = figures.number(value)
+    return f"{written} ± {spread:,.{len(written.partition('.')[2])}f}" if spread else written
 
 
 def _span(counts: Sequence[int]) -> str:
@@ -40,6 +42,15 @@ def _span(counts: Sequence[int]) -> str:
 
 def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
+
+
+def _by_threads(results: Sequence[Result]) -> list[Result]:
+    """Results come as they finish. This puts each backend's thread counts, and so their marks, in order."""
+    groups = defaultdict[Hashable, list[Result]](list)
+    for one in results:
+        record = one.record
+        groups[one.run, record.model, record.backend, record.precision, record.asked_test].append(one)
+    return [one for group in groups.values() for one in sorted(group, key=lambda one: one.record.n_threads)]
 
 
 def proportional_to_speed(named: Named, value: float, spread: float | None, unit: str) -> Figure:
@@ -84,7 +95,7 @@ class ResultChart(Chart):
             action.setChecked(option == picked)
 
     def candidates(self) -> list[Result]:
-        results = self.selection.measured(self.of_model, self.of_test)
+        results = _by_threads(self.selection.measured(self.of_model, self.of_test))
         return few_setups(results, self.most_setups) if self.most_setups else results
 
     def slice(self) -> list[Named]:
@@ -172,7 +183,7 @@ class ResultChart(Chart):
             whiskers,
             tr("The limit is what a plain read of the same weights from memory would allow.")
             * (self.printing and any(figure.limit for figure in drawn)),
-            tr("×{count} means {count} threads.", count=threads) * (self.printing and bool(threads)),
+            tr("×{count} means {count} threads.", count=threads) * bool(threads),
         )
         self.explain([*keys, *limit_keys(drawn)], " ".join(filter(None, remarks)))
 

@@ -13,7 +13,8 @@ Format = Callable[[float], str]
 
 
 def plain(value: float) -> str:
-    return f"{value:,.10g}"
+    """A small value is written out too, since not every reader knows 1e-05."""
+    return f"{value:.10f}".rstrip("0") if 1e-8 <= value < 1e-4 else f"{value:,.10g}"
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,9 @@ class ExportMenu(QMenu):
 
     def _write_report(self, folder: Path, results: Sequence[Result]) -> Iterator[str]:
         require_room(folder)
-        charts, pictures = every_chart(results), []
-        for number, chart in enumerate(charts, 1):
-            yield tr("Drawing chart {number} of {count}", number=number, count=len(charts))
+        pictures = []
+        for number, chart in enumerate(every_chart(results), 1):
+            yield tr("Drawing chart {number}", number=number)
             pictures.append(export.for_print(chart, number))
             chart.deleteLater()
         self.reporting.emit(True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QDesktopServices, QResizeEvent
+from PySide6.QtWidgets import QLabel, QWidget
 
 from ...core.results.exports import Result
 from ...core.results.findings import caveats, findings
@@ -17,13 +18,40 @@ _TALL_WINDOW = 900  # pixels
 _MOST_OF_WINDOW = 0.21  # of its height; more sentences scroll
 
 
+class _Sentences(QWidget):
+    """Several get a bullet each, which their further lines keep clear of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: Sequence[str] = ()
+        self._rows: list[tuple[QLabel, QLabel]] = []
+        self._layout = column(None, spacing=2)
+        self.setLayout(self._layout)
+
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
+    def show_lines(self, lines: Sequence[str]) -> None:
+        self._lines = lines
+        while len(self._rows) < len(lines):
+            bullet, words = label("•", "muted"), label(wrap=True)
+            words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+            for one in (bullet, words):
+                one.setAlignment(Qt.AlignmentFlag.AlignTop)
+            self._layout.insertLayout(len(self._rows), line := row(bullet, words, spacing=6))
+            line.setStretch(1, 1)
+            self._rows.append((bullet, words))
+        for index, (bullet, words) in enumerate(self._rows):
+            words.setText(lines[index] if index < len(lines) else "")
+            words.setVisible(index < len(lines))
+            bullet.setVisible(index < len(lines) and len(lines) > 1)
+
+
 class Findings(Card):
     def __init__(self, threads: JobThreads) -> None:
         super().__init__()
         self._working_out = Job(threads)
-        self.heading, self.words = Elided("heading"), label(wrap=True)
-        self.words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.words.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.heading, self.words = Elided("heading"), _Sentences()
         self._scroller = scrolling(self.words)
         self.more = button("", "quiet", checkable=True)
         self.cancel = button(tr("Cancel"), tip=tr("Stop measuring. The finished results are kept."))
@@ -59,11 +87,13 @@ class Findings(Card):
             lambda progress: findings(results), lambda sentences: self._show(title, sentences, doubts)
         )
 
-    def show_progress(self, title: str, done: int, total: int) -> None:
-        """Nothing is concluded from half a sweep."""
+    def show_progress(self, title: str, done: int, total: int, earlier: bool) -> None:
+        """Nothing is concluded from half a sweep. `earlier` says that other results are still on show."""
         words = tr(
             "Measuring: {done} of {total} results so far. Live pauses meanwhile.", done=done, total=total
         )
+        if earlier:
+            words += " " + tr("Until the first arrives, the charts below are of an earlier run.")
         self._working_out.cancel()
         self._show(title, [words])
         self.save.hide()
@@ -91,11 +121,11 @@ class Findings(Card):
         unfolded, height = self.more.isChecked(), self.window().height()
         few = 5 if height >= _TALL_WINDOW else 2
         lines = [*self._sentences[: None if unfolded else few], *filter(None, [" ".join(self._doubts)])]
-        self.words.setText("\n".join(f"•  {line}" if len(lines) > 1 else line for line in lines))
+        self.words.show_lines(lines)
         others = len(self._sentences) - few
         self.more.setText(tr("Show fewer") if unfolded else tr("Show {count} more", count=others))
         self.more.setVisible(others > 0)
-        needed = self.words.heightForWidth(self._scroller.width())
+        needed = max(0, self.words.heightForWidth(self._scroller.width()))
         self._scroller.setFixedHeight(min(needed, round(_MOST_OF_WINDOW * height)))
 
     def resizeEvent(self, event: QResizeEvent) -> None:

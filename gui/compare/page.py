@@ -190,12 +190,19 @@ class ComparePage(QWidget):
         self.grid.follow(afresh)
         self.table.setColumnHidden(0, len(runs) < 2)
         self.table.setColumnHidden(RESULTS.names.index("tok/J"), not any(one.record.tok_j for one in results))
+        self._hide_common_model(results)
         self.table.fill(results)
         self.exporter.setEnabled(bool(results))
         self._comparing.call(lambda progress: _differences(runs), self._show_differences)
         overlay = tr("Pick two or more under Runs, with Ctrl or Shift, to overlay and compare them.")
         self.differences.empty = difference.NO_PAIRS if len(runs) > 1 else overlay
         self._conclude()
+
+    def _hide_common_model(self, results: Sequence[Result]) -> None:
+        """The charts name a model that every result shares, so the other columns get its room."""
+        charted = any(one.record.avg_ts for one in results)
+        shared = len({one.record.model for one in results}) == 1
+        self.table.setColumnHidden(RESULTS.names.index("model"), charted and shared)
 
     def _show_differences(self, rows: Sequence[tuple[str, difference.Difference]]) -> None:
         """Where every row has the same runs or model, the heading and the charts already name them."""
@@ -205,7 +212,8 @@ class ComparePage(QWidget):
 
     def _conclude(self) -> None:
         if sweeping := self._under_way:
-            return self.findings.show_progress(sweeping.title, len(sweeping.records), sweeping.total)
+            earlier = bool(self.selection.results) and not sweeping.records
+            return self.findings.show_progress(sweeping.title, len(sweeping.records), sweeping.total, earlier)
         chosen = self.history.runs
         runs = chosen[-_MOST_OVERLAID:]
         title = ", ".join(map(glossary.name_of_run, runs)) or tr("Results that were not stored")

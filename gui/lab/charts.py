@@ -34,6 +34,7 @@ _COLOURED_LIKE = (
     "cuda-cublas",
 )
 _PEER_SYMBOLS, _EARLIER_SYMBOLS = ("s", "d", "t"), ("o", "s", "d")
+_MOST_PRINTED_SIZES = 10
 _COLUMNS = {column.name: column for column in tables.COLUMNS}
 _LIMITS: dict[str, Callable[[LabResult], float | None]] = {
     "Bandwidth": lambda row: row.limit_gb_s,
@@ -128,6 +129,9 @@ class _LabChart(chart.Chart):
     def hardware(self) -> str:
         return "; ".join(dict.fromkeys(row.hardware for row in self.measured() if row.us))
 
+    def method(self) -> str:
+        return tr("Each kernel was checked against a float64 reference. A time is the median of its calls.")
+
     def rows(self) -> Iterator[chart.CsvRow]:
         for row, (name, unit) in itertools.product(self.measured(), _EXPORTED.items()):
             if (value := getattr(row, name)) is not None:
@@ -158,10 +162,11 @@ class VariantChart(_LabChart):
     def draw(self) -> None:
         state, metric = self._get_state(), str(self.shown.currentData())
         rows = [row for row in self.measured() if row.us and _COLUMNS[metric].value(row)]
-        self.subject.setText(self.hardware())
+        self.subject.setText(state.study.name if state and rows else "")
         if not (state and rows):
             return self.explain(
-                [], empty=tr("Run all checks and times each variant, beside the library and the limit.")
+                [],
+                empty=tr("Press Run all to check and time each variant, beside the library and the limit."),
             )
         sizes = list(dict.fromkeys(row.size for row in self.measured()))
         factor, label = 1.0, tr("times {baseline}", baseline=rows[-1].peer)
@@ -205,7 +210,8 @@ class VariantChart(_LabChart):
                 self.plot.line([at, at], ends, look(state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
 
         widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
-        draw_curves(self.plot, curves, _in_order(sizes, int((self.width() - 90) / widest)), y, beneath)
+        most = _MOST_PRINTED_SIZES if self.printing else int((self.width() - 90) / (0.85 * widest))
+        draw_curves(self.plot, curves, _in_order(sizes, most, tr("size")), y, beneath)
         keys += [Key(tr("limit"), theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
         if marked:
             wins = tr("{kernel} wins from {size}", kernel=marked[1], size=marked[0])
@@ -262,6 +268,7 @@ class CapChart(_LabChart):
         ]
         if not known:
             return self.explain([], empty=tr("Sweep compiles the kernel under each cap on its registers."))
+        self.subject.setText(_where(rows[0]) if self.printing else "")
         points = [Point(at, Figure(scale * value, _hint(row))) for at, value, row in known]
         x = _in_order([str(row.max_registers) for row in rows], self.width() // 40, "maxrregcount")
         y = scales.linear(0, max(1, *(point.figure.value for point in points)), tr(self._unit))

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QInputDialog, QWidget
 
 from ...core.lab import storage, vectorisation
@@ -111,6 +111,9 @@ class LabPage(QWidget):
 
     def _offer_tabs(self) -> None:
         self.views.offer_tabs(bool(self.editor_pane.source and self.editor_pane.source.kind != "py"))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._make_room()
 
     def _make_room(self) -> None:
         """SASS is wide, so in a small window the editor yields to it, unless the user has set the divider."""

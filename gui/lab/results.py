@@ -9,6 +9,7 @@ from ..widgets.basics import Card, Elided, column
 from ..widgets.table import Columns, Table
 
 _NAMES = ("Variant", "Size", "Check", *(one.name for one in tables.COLUMNS), "Note")
+_OF_EVERY_KERNEL = ("Time", "Speed-up", "Bandwidth", "Arithmetic", "Of limit")
 
 
 def _cells(row: LabResult) -> list[str]:
@@ -33,7 +34,7 @@ class Results(Card):
         is_new, self._scrolled_for = (chosen, own) != self._scrolled_for, (chosen, own)
         self.table.fill(rows)
         for one in tables.COLUMNS:
-            known = any(one.value(row) is not None for row in rows) if rows else one.name != "Cap"
+            known = any(one.value(row) is not None for row in rows) if rows else one.name in _OF_EVERY_KERNEL
             self.table.setColumnHidden(_NAMES.index(one.name), not known)
         self.footnote.setText(f"{tables.footnote(rows)} {notice}".strip())
         self.footnote.setVisible(bool(self.footnote.text()))

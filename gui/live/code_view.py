@@ -264,7 +264,7 @@ class CodeView(QWidget):
         """Under the listing: what its marks mean, or the way to get a missing compiler."""
         words, code = "", self.machine.code
         if self.tabs.currentIndex() == _MACHINE:
-            words = code and tr("V vector, L load, ▏inner loop. For {target}.", target=code.target)
+            words = code and tr("V: vector. L: load. Bar: inner loop. For {target}.", target=code.target)
         elif self.stage and self._layout.parts and not self._layout.lines_of(self.stage):
             words = tr("{backend} has no stage “{stage}”.", backend=self.backend_id, stage=self.stage)
         elif self._before:

@@ -6,7 +6,6 @@ the other view puts each kernel's own time on a logarithmic axis.
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QRectF
 
@@ -19,17 +18,13 @@ from ..charts import scales
 from ..charts.captions import Caption
 from ..charts.chart import Chart, CsvRow
 from ..charts.legend import stage_key
-from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
 from .history import History
 
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
-
 _MOST_ROWS = 10
-_THICKEST_PIXELS = 48
+_ROW_PIXELS, _THICKNESS = 56, 0.84  # the most that a row gets, and its bar's share of it
 _VISIBLE_SHARE = 0.01
 _SHARES = scales.Scale(0, 1, tuple((quarter / 4, f"{25 * quarter}%") for quarter in range(5)), grid=False)
 
@@ -65,11 +60,7 @@ class KernelChart(Chart):
         super().__init__(tr("Time per kernel"), view)
         self.view, self._history, self._backends = view, history, list(backends)
         self._drawn_kernels: list[tuple[QRectF, Record, str]] = []  # each one's place, run and name
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked_at.connect(self._pick)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self.pointer.clicked_at.connect(self._pick)
 
     def _pick(self, x: float, y: float) -> None:
         """The kernel that is nearest to the click, in the row that was clicked."""
@@ -98,8 +89,9 @@ class KernelChart(Chart):
                 [], empty=tr("Each backend that you run gets a bar here. Tour runs them all.")
             )
         mixed = len({record.precision for record in records}) > 1
-        y = scales.rows([one.variant + (f" {one.precision}" if mixed else "") for one in records])
-        totals = scales.rows([figures.duration(sum(record.kernel_us.values())) for record in records])
+        names = [one.variant + (f" {one.precision}" if mixed else "") for one in records]
+        y = replace(scales.rows(names, 1), row_pixels=_ROW_PIXELS)
+        totals = scales.rows([figures.duration(sum(record.kernel_us.values())) for record in records], 1)
         if self.view.currentData() == "shares":
             self._draw_shares(records, y, totals)
         else:
@@ -120,12 +112,11 @@ class KernelChart(Chart):
 
     def _draw_shares(self, records: list[Record], y: scales.Scale, totals: scales.Scale) -> None:
         boxes, colours, captions, kernels = [], [], [], []
-        thickness = min(0.84, _THICKEST_PIXELS * (y.high - y.low) / self.height())
         for index, record in enumerate(records):
             left = 0.0
             for name, us, share in _kernels(record):
                 stage = main_stage(name)
-                boxes.append(QRectF(left, -index - thickness / 2, share, thickness))
+                boxes.append(QRectF(left, -index - _THICKNESS / 2, share, _THICKNESS))
                 colours.append(STAGE_COLOURS[stage])
                 kernels.append((record, name, us, share))
                 if share > 0.04:

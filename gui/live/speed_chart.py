@@ -4,7 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QRectF, Qt, Signal
 
@@ -13,13 +12,9 @@ from .. import theme
 from ..charts import scales
 from ..charts.chart import Chart, CsvRow
 from ..charts.legend import Key
-from ..charts.pointer import PlotMouse
 from ..charts.scales import Scale
 from ..language import QT_TR_NOOP, tr
 from .history import History, SpeedSample
-
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
 
 _MARKED = 24  # the latest stretches; more marks would hide the lines, and slow every frame
 
@@ -38,7 +33,8 @@ def mark_switches(chart: Chart, groups: list[list[SpeedSample]], y: Scale) -> No
         colour = theme.current().backend(record.backend)
         boxes.append(QRectF(start, y.low, group[-1].end_s - start, y.high - y.low))
         colours.append(theme.faded(colour, 0.1))
-        if before is not None and record is not before:
+        # In print, a line would cross the names of the curves, so a change of colour is left to speak alone.
+        if before and record is not before and not (chart.printing and record.backend != before.backend):
             boxes.append(QRectF(start, y.low, chart.plot.pixel_width(), y.high - y.low))
             colours.append(theme.faded(colour, 0.8))
         before = record
@@ -70,11 +66,8 @@ class SpeedChart(Chart):
 
     def __init__(self, history: History) -> None:
         super().__init__(tr("Speed"))
-        self._history, self._pointer = history, PlotMouse(self)
-        self._pointer.clicked.connect(self._pick)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self._history = history
+        self.pointer.clicked.connect(self._pick)
 
     def _pick(self, at_s: float) -> None:
         points = self._history.points

@@ -69,7 +69,10 @@ class TextPane(QWidget):
         transcript, colours = self._transcript, theme.current()
         meaning = tr("The margin shows which backend made the words, and a mark where the next took over.")
         backends = dict.fromkeys(stretch.backend for stretch in self.view.stretches)
-        self.makers.show_keys([Key(name, colours.backend(name), meaning=meaning) for name in backends])
+        keys = [Key(name, colours.backend(name), meaning=meaning) for name in backends]
+        if self.view.has_provisional:
+            keys.append(Key(tr("grey italics: made while loading, not measured"), colours.faint, hollow=True))
+        self.makers.show_keys(keys)
         self.meter.setVisible(transcript.began is not None)
         if began := transcript.began:
             used = min(self._context, began.prompt_tokens + transcript.made)

@@ -154,6 +154,11 @@ class TextView(QTextEdit):
         self._follow()
         self.viewport().update()
 
+    @property
+    def has_provisional(self) -> bool:
+        """Whether any of its words were made while something was loading."""
+        return any(span.maker and span.maker.provisional for span in self._spans)
+
     def _find_stretches(self) -> list[Stretch]:
         found, writing = list[Stretch](), False
         for span, start, end in zip(self._spans, [0, *self._ends], self._ends, strict=False):

@@ -96,7 +96,7 @@ class Tiles(Card):
 
     def _finding(self, recent: Tally) -> Diagnosis | str:
         if self._history.provisional:
-            return tr("The grey words were made while something was loading, and no figure counts them.")
+            return tr("No figure counts the tokens that are made while something is loading.")
         if (run := self._history.run) and recent.tokens:
             return _explain(run, recent)
         return tr("Each token reads every weight once, so the speed of memory sets the limit.")

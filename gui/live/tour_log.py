@@ -50,6 +50,11 @@ class Step:
     def gained(self) -> bool:
         return self.factor is not None and self.factor >= _NOISE
 
+    @property
+    def unshared(self) -> bool:
+        """Whether its idea is threads and it had only one, so that no gain can be the idea's."""
+        return self.spec.threaded and self.record.n_threads == 1
+
     def verdict(self) -> str:
         speed = figures.number(self.tok_s)
         if self.before is None or self.factor is None:
@@ -63,10 +68,10 @@ class Step:
 
     def setback(self) -> str:
         """Why the idea gained nothing here, if it did not."""
+        if self.unshared:
+            return tr("It had one thread, so no work was shared. Give it more, and tour again.")
         if self.factor is None or self.gained:
             return ""
-        if self.spec.threaded and self.record.n_threads == 1:
-            return tr("It had one thread, so there was no work to share. Raise Threads, and tour again.")
         return f"{self.diagnosis.finding}." if self.diagnosis else self.spec.idea.caveat
 
     def reason(self) -> str:
@@ -168,7 +173,7 @@ def _overall_gain(steps: list[Step], fastest: Step) -> str:
 
 
 def _largest_step(steps: list[Step]) -> str:
-    gains = [step for step in steps if step.gained and step.spec.builds_on]
+    gains = [step for step in steps if step.gained and step.spec.builds_on and not step.unshared]
     if len(gains) < 2:
         return ""
     best = max(gains, key=lambda step: step.factor or 0)

@@ -18,7 +18,7 @@ from .thread_lanes import Lanes, Readings, lane_name
 
 _FRAME_PIXELS = 66  # of a chart's height, for its title, margins and time axis
 _NAMES = {
-    "cpu": QT_TR_NOOP("CPU"),
+    "cpu": QT_TR_NOOP("our CPU use"),
     "others": QT_TR_NOOP("other programs"),
     "gpu": QT_TR_NOOP("GPU"),
     "memory": QT_TR_NOOP("GPU memory"),
@@ -39,7 +39,7 @@ def _percentages(reading: Reading, full_power_w: float) -> dict[str, float | Non
 
 
 def _words(reading: Reading) -> dict[str, str]:
-    words = {"cpu": f"CPU {reading.cpu_percent:.0f}%"}
+    words = {"cpu": tr("our CPU {percent:.0f}%", percent=reading.cpu_percent)}
     if (cores := reading.load.other_cores) is not None:
         words["others"] = tr("other programs {cores:.2f} cores", cores=cores)
     if reading.gpu_percent is not None:

@@ -54,6 +54,15 @@ class QualityChart(Chart):
     def revision(self) -> Hashable:
         return tuple(self._results)
 
+    def method(self) -> str:
+        first = self._results[0]
+        scored = tr(
+            "Each precision predicted the same {count:,} tokens, and the reference is {reference}.",
+            count=first.n_tokens,
+            reference=first.reference,
+        )
+        return f"{tr(METRICS[self.name].title)}: {glossary.of_column(METRICS[self.name].column)} {scored}"
+
     def _y(self, values: list[float]) -> scales.Scale:
         label = tr(METRICS[self.name].axis)
         if self.name == "top1_agreement":

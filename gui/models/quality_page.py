@@ -65,6 +65,7 @@ class QualityPage(QWidget):
         self.results: list[Quality] = []
         self.charts = tuple(QualityChart(metric, self.results) for metric in METRICS)
         self.table, self.summary = plain_table(_COLUMNS, 3, _cells), Elided("muted")
+        self.table.empty = tr("Results appear here as they are measured.")
         self.precisions = {
             name: button(glossary.precision_name(name), tip=glossary.of_precision(name), checkable=True)
             for name in PRECISIONS

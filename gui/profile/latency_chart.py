@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 
+from ...core.profile import wording
 from ...core.system import figures
 from .. import theme
 from ..charts import scales
 from ..charts.chart import CsvRow
 from ..charts.legend import Key
-from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from .chart import ProfileChart
 from .selection import ProfileSelection
-
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
 
 _STYLES = Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine
 _REACH_PIXELS = 3
@@ -33,11 +29,7 @@ class LatencyChart(ProfileChart):
 
     def __init__(self, selection: ProfileSelection) -> None:
         super().__init__(selection, tr("Token latency"))
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked.connect(self._pick)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self.pointer.clicked.connect(self._pick)
 
     def _latencies_us(self) -> dict[int, float]:
         profile = self._selection.profile
@@ -55,6 +47,7 @@ class LatencyChart(ProfileChart):
         profile = self._selection.profile
         timeline = self._selection.timeline
         latencies_us = self._latencies_us()
+        self.subject.setText(wording.title(profile.record) if profile and self.printing else "")
         if not (profile and latencies_us):
             words = (
                 tr("This run kept no times of single tokens.")
@@ -81,6 +74,7 @@ class LatencyChart(ProfileChart):
             self.plot.line(tokens, times, colour, 1.5 if len(tokens) < 200 else 1)
             if timeline and timeline.token in latencies_us:
                 self.plot.dots([timeline.token], [latencies_us[timeline.token]], colours.text, hollow=True)
+                keys.append(Key(tr("in the timeline"), colours.text, hollow=True))
             self.plot.hint_with(
                 lambda: (
                     (

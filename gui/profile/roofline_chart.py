@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from PySide6.QtCore import Qt
 
@@ -17,14 +17,10 @@ from .. import theme
 from ..charts import scales
 from ..charts.chart import CsvRow
 from ..charts.legend import Key, stage_key
-from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..widgets.basics import button
 from .chart import ProfileChart
 from .selection import ProfileSelection
-
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
 
 _WHOLE = QT_TR_NOOP("whole token")
 _LABEL_PIXELS, _REACH_PIXELS = 14, 14
@@ -89,11 +85,7 @@ class RooflineChart(ProfileChart):
         self.measure = measure
         measure.hide()
         self._pixels = 1.0, 1.0  # to a unit of each axis
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked_at.connect(self._click)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self.pointer.clicked_at.connect(self._click)
 
     def _click(self, x: float, y: float) -> None:
         """Of the kernels within reach, the nearest leads to its code."""

@@ -5,7 +5,7 @@ A second profile's token lies under the first, on the same axis.
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from PySide6.QtCore import QPointF, QRectF
 
@@ -17,16 +17,12 @@ from ..charts import scales
 from ..charts.captions import Caption
 from ..charts.chart import CsvRow
 from ..charts.legend import stage_key
-from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from ..theme import STAGE_COLOURS
 from ..widgets.basics import button
 from .chart import ProfileChart
 from .selection import ProfileSelection
 from .tracks import LAYER, Track
-
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
 
 _CLOSEST_NS = 500
 _LANE_PIXELS, _THICKEST_PIXELS = 13, 64  # the least that a lane's name needs; the most that a lane gets
@@ -93,19 +89,15 @@ class TimelineChart(ProfileChart):
         self.view = 0.0, 1.0  # the part of the longer token in sight
         self._layer: int | None = None  # at whose start the two tokens are aligned
         self.blocks: list[_Block] = []  # those in view
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked_at.connect(self._click)
-        self._pointer.zoomed.connect(self._zoom)
-        self._pointer.dragged.connect(self._drag)
+        self.pointer.clicked_at.connect(self._click)
+        self.pointer.zoomed.connect(self._zoom)
+        self.pointer.dragged.connect(self._drag)
         earlier.setShortcut("Alt+Left")
         later.setShortcut("Alt+Right")
         same_length.toggled.connect(self.zoom_out)
         whole.clicked.connect(self.zoom_out)
         earlier.clicked.connect(lambda: selection.step(-1))
         later.clicked.connect(lambda: selection.step(1))
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
 
     def zoom_out(self) -> None:
         self.view, self._layer = (0.0, 1.0), None

@@ -71,10 +71,14 @@ class BackendButton(QAbstractButton):
 
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(QColor(colour if usable else colours.border))
-            painter.drawRoundedRect(badge, 4, 4)
-            painter.setFont(font(10, bold=True))
-            painter.setPen(theme.ink_on(colour) if usable else colours.faint)
-            painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, self.key)
+            # The keys follow the ladder and not the groups, so a whole row of them would look out of order.
+            if self.key and (self.underMouse() or self.hasFocus()):
+                painter.drawRoundedRect(badge, 4, 4)
+                painter.setFont(font(10, bold=True))
+                painter.setPen(theme.ink_on(colour) if usable else colours.faint)
+                painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, self.key)
+            else:
+                painter.drawEllipse(badge.center(), 5, 5)
 
             painter.setFont(text_font)
             painter.setPen(colours.text if usable else colours.faint)

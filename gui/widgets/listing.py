@@ -163,6 +163,7 @@ class Listing(QAbstractScrollArea):
         bar.setPageStep(view.height() // _ROW)
         last_heading = self._first_rows[max(self._headings, default=0)]  # which can be scrolled to the top
         bar.setMaximum(max(last_heading, self._first_rows[-1] - bar.pageStep()))
+        bar.setEnabled(bar.maximum() > 0)
         view.update()
 
     def resizeEvent(self, arg__1: QResizeEvent) -> None:

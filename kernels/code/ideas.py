@@ -28,7 +28,7 @@ IDEAS = {
         "small model gets slower.",
     ),
     "cpu": Idea(
-        "Many weights an instruction",
+        "Many weights in one instruction",
         "Vector (SIMD) instructions multiply many weights at once, and Python has left the token loop.",
         "A vector (SIMD) instruction works on several rows at once, and their sums do not wait for each "
         "other. The whole token is compiled, and quantised weights stay small until they are in a register.",

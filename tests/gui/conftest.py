@@ -71,6 +71,12 @@ class User:
         self.click(self.window.controls.buttons[backend])
         self.wait(lambda: self.live.history.run and self.live.history.run.record.backend == backend)
 
+    def turn_to_compare(self):
+        page = self.window.compare
+        self.window.turn_to(page)
+        self.wait(page.main.isEnabled)
+        return page
+
     def every_view(self):
         """Turns to each page, and to each tab on it, once it has what it was waiting for."""
         window, lab = self.window, self.window.lab

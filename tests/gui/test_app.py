@@ -22,7 +22,7 @@ def result(model, backend, tok_s, **test):
 def pixels_of(image, colour):
     image = image.convertToFormat(QImage.Format.Format_RGB32)
     pixels = np.frombuffer(image.constBits(), np.uint32).reshape(image.height(), -1)
-    return np.argwhere(pixels.T == QColor(colour).rgb()).tolist()
+    return np.argwhere(pixels.transpose() == QColor(colour).rgb()).tolist()
 
 
 def test_the_window_is_measured_while_it_draws_and_settings_are_left_alone(qapp, stories):

@@ -100,7 +100,9 @@ def test_the_windows_words_are_translated_and_its_exports_are_not(chinese, launc
     allowed = {*STAGES, *PRECISIONS, *(spec.id for spec in REGISTRY.specs), "llama-bench", "stories260K"}
     allowed |= {words for entry in CATALOGUE for words in (entry.name, entry.description)}
     allowed |= {profile.sentence.text(), profile.tables.note.text(), *bar.study_state.study.sweeps}
-    allowed |= {one.question for one in EXPERIMENTS.values()} | {window.compare.findings.words.text()}
+    allowed |= {one.question for one in EXPERIMENTS.values()} | {
+        *window.compare.findings.words.text().splitlines()
+    }
     allowed |= set(window.compare.planner.machine.unavailable_reasons.values())
     for group in window.controls.button_row.groups.values():
         allowed |= {group.chip.text()}

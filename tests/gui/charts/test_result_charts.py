@@ -108,6 +108,8 @@ def test_sizes_tick_at_the_models_and_thread_counts_have_marks_of_their_own(char
     assert [words for _, words in sketch.x.ticks] == ["15M", "110M"]
     marks = {one.name: (one.colour, one.symbol) for one in sketch.series}
     assert marks["threads"] != marks["threads ×2"]
+    backwards = chart_of("size", GRID[::-1]).panel().sketch  # Results arrive as they finish.
+    assert {one.name: (one.colour, one.symbol) for one in backwards.series} == marks
 
 
 @pytest.mark.parametrize(("fastest", "mark"), [(30, Boxes), (3000, Dots)])

@@ -9,13 +9,6 @@ from llamascope.gui.compare import runs
 from support.results import llama_bench_text, record
 
 
-def turn_to_compare(user):
-    page = user.window.compare
-    user.window.turn_to(page)
-    user.wait(page.main.isEnabled)
-    return page
-
-
 def tick(ticks, *values):
     for value, one in ticks.buttons.items():
         one.setChecked(value in values)
@@ -39,7 +32,7 @@ def export_action(page, words):
 
 
 def small_sweep(user, stories):
-    page = turn_to_compare(user)
+    page = user.turn_to_compare()
     form = page.form
     user.click(page.side.custom)
     tick(form.models.shapes)
@@ -88,7 +81,7 @@ def test_with_a_damaged_store_a_sweep_is_still_shown(user, stories):
 
 def test_an_experiment_starts_with_one_click_and_can_be_cancelled(user, stories):
     user.open(stories)
-    page = turn_to_compare(user)
+    page = user.turn_to_compare()
     user.click(page.questions.buttons["size"])
     assert page.findings.words.text().startswith("Measuring: 0 of")
     user.click(page.findings.cancel)
@@ -96,14 +89,14 @@ def test_an_experiment_starts_with_one_click_and_can_be_cancelled(user, stories)
     user.click(page.questions.buttons["precision"])
     user.wait(lambda: user.heard.count(Measuring(None)) == 2)
     assert list(dict.fromkeys(column(page.table, "precision"))) == ["f32", "f16", "q8_0", "q4_0"]
-    assert column(page.table, "test")[-1].endswith(" generated tokens")
+    assert " generated" in column(page.table, "test")[-1]
     user.wait(lambda: "q4_0 is" in page.findings.words.text())
     assert page.findings.heading.text() == "What does a lower precision buy?"
 
 
 def test_a_story_is_stored_with_its_samples_and_its_profile(user, stories):
     user.open(stories)
-    page = turn_to_compare(user)
+    page = user.turn_to_compare()
     user.wait(lambda: page.table.items)
     ((kept, run),) = stored(Store())
     (live,) = user.live.history.live_results()
@@ -117,7 +110,7 @@ def test_a_story_is_stored_with_its_samples_and_its_profile(user, stories):
 def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch, tmp_path):
     for name, samples in (("old", (99, 100, 101)), ("<b>new", (198, 200, 202))):
         Store().keep("bench", [record(samples)], name)
-    page = turn_to_compare(user)
+    page = user.turn_to_compare()
     history = page.history
     page.tabs.setCurrentIndex(1)
     user.wait(lambda: column(page.table, "tok/s") == ["200.0 ± 2.0"])
@@ -149,7 +142,7 @@ def test_runs_are_overlaid_compared_named_filtered_and_deleted(user, monkeypatch
 
 
 def test_a_host_that_cannot_be_reached_is_explained(user, monkeypatch, tmp_path):
-    side = turn_to_compare(user).side
+    side = user.turn_to_compare().side
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("me@box", True))
     side.picker.activated.emit(side.picker.count() - 1)

@@ -16,6 +16,7 @@ from llamascope.core.bench.survey import Survey
 from llamascope.core.engine import events
 from llamascope.core.results.store import Store
 from llamascope.gui.bridge import BackendsChanged
+from llamascope.gui.charts import export
 from llamascope.gui.compare import planner
 from llamascope.kernels.registry import REGISTRY
 from support.results import record
@@ -26,19 +27,13 @@ def machine(cores, gpu):
     return Survey("A processor", cores, "threads", reasons | {"llama-bench": "Not here."}, None)
 
 
-def turn_to_compare(user):
-    page = user.window.compare
-    user.window.turn_to(page)
-    user.wait(page.main.isEnabled)
-    return page
-
-
 @pytest.fixture
 def tiny_report(monkeypatch, tmp_path):
     """The report's own sweep, on two cores and three tiny models."""
     models = [str(tiny_checkpoint(tmp_path / f"tiny{dim}.bin", dim)) for dim in (32, 64, 96)]
     monkeypatch.setitem(EXPERIMENTS, "classic", EXPERIMENTS["classic"]._replace(models=models))
     monkeypatch.setattr("llamascope.core.bench.experiments._LENGTH", 8)
+    monkeypatch.setattr(export, "PICTURE_FORMATS", ["png"])  # The others have tests of their own.
     monkeypatch.setattr(planner, "survey", lambda *_: machine(2, gpu=False))
 
 
@@ -99,7 +94,7 @@ def test_it_opens_with_questions_that_need_no_download_and_no_chip_appears_twice
     Store().keep(
         "bench", [record([9, 10], n_threads=count, n_depth=depth) for count in (1, 2) for depth in (0, 9)]
     )
-    page, asked = turn_to_compare(user), []
+    page, asked = user.turn_to_compare(), []
     user.wait(lambda: page.table.items)
     assert not page.form.isVisible()
     page.side.asked.disconnect()
@@ -122,7 +117,7 @@ def test_findings_fold_but_a_reason_for_doubt_stays_in_sight(user):
         for depth in (0, 512)
     ]
     Store().keep("bench", results)
-    findings = turn_to_compare(user).findings
+    findings = user.turn_to_compare().findings
     user.wait(lambda: "200 tok/s" in findings.words.text())
     few = findings.words.text().splitlines()
     assert len(few) == 3 and "beside other work" in few[-1]
@@ -130,8 +125,19 @@ def test_findings_fold_but_a_reason_for_doubt_stays_in_sight(user):
     assert set(few) < set(findings.words.text().splitlines())
 
 
+def test_a_reports_results_fit_their_table_in_a_small_window(user):
+    doubts = {"n_gen": 6, "cut_from": 128, "busy": True, "noisy": True, "backend": "threads-condvar"}
+    Store().keep("bench", [record([9, 12], model=f"{size}M (random)", **doubts) for size in (15, 110)])
+    table = user.turn_to_compare().table
+    user.wait(lambda: table.items)
+    cells, metrics = table.columns.texts(table.items[1]), table.fontMetrics()
+    assert "6 of 128 generated" in cells and cells[-1] == "noisy; beside other work"
+    shown = [(at, text) for at, text in enumerate(cells) if not table.isColumnHidden(at)]
+    assert [text for at, text in shown if metrics.horizontalAdvance(text) + 19 > table.columnWidth(at)] == []
+
+
 def test_keeping_a_kernel_leaves_the_ticked_threads(user):
-    page = turn_to_compare(user)
+    page = user.turn_to_compare()
     for count, one in page.form.threads.buttons.items():
         one.setChecked(count == 1)
     before = page.planner.machine
@@ -141,7 +147,7 @@ def test_keeping_a_kernel_leaves_the_ticked_threads(user):
 
 
 def test_the_machine_box_shows_each_item_whole(user):
-    picker = turn_to_compare(user).side.picker
+    picker = user.turn_to_compare().side.picker
     user.window.settings.hosts = ["student@a-machine-with-a-long-name.example"]
     picker.showPopup()
     view = picker.view()

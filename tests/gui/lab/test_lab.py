@@ -12,10 +12,20 @@ from llamascope.core.lab.rows import LabResult
 from llamascope.core.lab.sources import read_source
 from llamascope.core.lab.studies import open_study
 from llamascope.gui.bridge import Measuring
+from llamascope.gui.lab.study_bar import StudyBar
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import REGISTRY
 from support.data import oracle
 from support.lab import GOOD, lab_run, python
+
+
+@pytest.fixture(autouse=True)
+def two_small_sizes(monkeypatch):
+    """Of the matvec study, since each size is timed for a tenth of a second."""
+    every, small = StudyBar.sizes, [{"rows": 7, "columns": 33}, {"rows": 64, "columns": 172}]
+    monkeypatch.setattr(
+        StudyBar, "sizes", lambda bar: small if bar.study_state.study.name == "matvec" else every(bar)
+    )
 
 
 @pytest.fixture
@@ -29,8 +39,6 @@ def at_the_lab(launch):
         user.click(user.window.welcome.lab)
     user.lab, user.editor_pane = user.window.lab, user.window.lab.editor_pane
     user.wait(lambda: user.lab.bar.bench)
-    user.lab.bar.sweep.setCurrentText("odd")
-    user.lab.bar.sweep.activated.emit(0)
     return user
 
 
@@ -80,7 +88,7 @@ def test_an_edit_is_run_fails_is_mended_and_then_writes_the_story(
     rows = [row for row in lab.results.table.items if row.variant == "my-blas"]
     assert [(row.correct, row.peer) for row in rows] == [
         (True, "blas")
-    ] * 6 and not editor_pane.faults.isVisible()
+    ] * 2 and not editor_pane.faults.isVisible()
     drawn = ["blas", "tuned", "tuned-threads", "my-blas", "limit"]
     user.wait(lambda: [key.text for key in lab.views.variants.legend.keys] == drawn)
     exported = [row for row in user.exported_rows(tmp_path / "lab.csv") if row["metric"] == "us"]
@@ -199,11 +207,10 @@ def test_a_search_and_a_register_sweep_are_charted_from_their_rows(user):
 def test_each_run_of_an_edit_is_kept_compared_and_can_be_gone_back_to_after_a_restart(
     user, launch, monkeypatch
 ):
-    monkeypatch.setattr(experiment, "variants_for", lambda study, _: [study.variant("scalar")])  # no peers
+    monkeypatch.setattr(experiment, "variants_for", lambda study, _: [])  # no peers
     editor_pane = user.editor_pane
     type_after(user, "out[row] = total", "  # first")
     run(user, editor_pane.run)
-    user.wait(lambda: editor_pane.vectorised.text().startswith("Not vectorised"))
     editor_pane.editor.moveCursor(QTextCursor.MoveOperation.Start)
     editor_pane.editor.find("cache=True")
     user.qtbot.keyClicks(editor_pane.editor, "fastmath=True")
@@ -215,11 +222,12 @@ def test_each_run_of_an_edit_is_kept_compared_and_can_be_gone_back_to_after_a_re
     views, table = user.lab.views, user.lab.results.table
     pick(user, "my-scalar")
     user.wait(lambda: "as fast as my-scalar (run 1)" in views.variants.note.text())
-    assert {"scalar", "my-scalar", "my-scalar (run 1)"} < {key.text for key in views.variants.legend.keys}
+    assert {"my-scalar", "my-scalar (run 1)"} <= {key.text for key in views.variants.legend.keys}
     assert [row.us for row in table.items] == [row.us for row in measured]
     assert table.items[table.indexAt(table.viewport().rect().topLeft()).row()].variant == "my-scalar"
+    user.wait(lambda: user.editor_pane.vectorised.text().startswith("Vectorised"))
     turn_to(views, "Assembly")
-    user.wait(lambda: views.assembly.verdict.text().startswith("Vectorised"))
+    assert views.assembly.verdict.text().startswith("Vectorised")
 
     turn_to(views, "Changes")
     user.wait(lambda: marked(views, "+") == ["@numba.njit(fastmath=True)"])

@@ -27,7 +27,7 @@ def test_a_number_key_switches_in_mid_story_and_changes_no_word(user, stories):
     user.wait(lambda: "waits left out" in user.live.tiles.captions[0].text())
     user.until_ended(lambda: user.click(user.composer.reading))
     assert user.live.text_view.toPlainText() == whole
-    user.wait(lambda: [key.text for key in user.live.text_pane.makers.keys] == ["numpy", "cpu"])
+    user.wait(lambda: [key.text for key in user.live.text_pane.makers.keys][:2] == ["numpy", "cpu"])
 
 
 def test_pause_holds_the_story_and_stop_ends_it(user, stories):

@@ -152,7 +152,9 @@ def test_the_margin_shows_who_wrote_and_the_words_have_no_background(writer):
     writer.say([" one\n", "two\n"])
     writer.switch("threads")
     writer.say(["three\n", "four"])
+    assert not writer.view.has_provisional
     writer.say([" late"], provisional=True)
+    assert writer.view.has_provisional
     image = writer.view.viewport().grab().toImage()
     margin = [image.pixelColor(5, writer.place_of(word).y()).name() for word in ("one", "four")]
     assert margin == [theme.current().backend(name) for name in ("cpu", "threads")]

@@ -52,6 +52,8 @@ def test_a_step_that_gained_nothing_says_so_and_why(qapp):
     log = toured({"cpu-naive": 100, "cpu": 10, "threads": 10.2}, threads=1, ending="stop")
     assert "about the same as cpu" in log.steps()[2].verdict() and "one thread" in log.steps()[2].reason()
     assert log.conclusion().startswith("The tour was stopped early. From the naive loop to cpu,")
+    lucky = toured({"cpu-naive": 100, "threads-condvar": 70}, threads=1).steps()[1]
+    assert "1.43× as fast" in lucky.verdict() and "one thread" in lucky.reason()
 
 
 def test_the_tour_narrates_concludes_and_fills_all_four_charts(user, stories, monkeypatch, tmp_path):

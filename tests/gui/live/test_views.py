@@ -81,7 +81,7 @@ def test_the_utilisation_legend_gives_the_load_that_the_sentence_quotes(qtbot):
     history = hearing(History(), SWITCHED, tokens("a"), *beside(1, 1), *beside(1.5, 1))
     qtbot.addWidget(chart := UtilisationChart(history))
     chart.refresh()
-    assert [key.text for key in chart.legend.keys] == ["CPU 50%", "other programs 1.25 cores"]
+    assert [key.text for key in chart.legend.keys] == ["our CPU 50%", "other programs 1.25 cores"]
 
 
 def test_a_stored_story_has_the_load_beside_its_own_tokens_however_short_it_was():
@@ -143,7 +143,7 @@ def test_what_nvml_refuses_is_a_gap_with_a_reason(qtbot):
     )
     qtbot.addWidget(chart := UtilisationChart(history))
     chart.refresh()
-    assert [key.text for key in chart.legend.keys] == ["CPU 20%", "GPU 75%", "memory 3.0 of 12 GB"]
+    assert [key.text for key in chart.legend.keys] == ["our CPU 20%", "GPU 75%", "memory 3.0 of 12 GB"]
     assert all(words in chart.note.text() for words in ("own time stamps", "No GPU power", "Not Supported"))
     assert [row.metric for row in chart.rows()] == ["cpu_utilisation", "gpu_busy_time", "gpu_memory"]
 
