@@ -24,7 +24,7 @@ from ..widgets.basics import choice
 from .history import History
 
 _MOST_ROWS = 10
-_ROW_PIXELS, _THICKNESS = 56, 0.84  # the most that a row gets, and its bar's share of it
+_ROW_PIXELS, _THICKNESS = 44, 0.84  # the most that a row gets, and its bar's share of it
 _VISIBLE_SHARE = 0.01
 _SHARES = scales.Scale(0, 1, tuple((quarter / 4, f"{25 * quarter}%") for quarter in range(5)), grid=False)
 
@@ -107,7 +107,10 @@ class KernelChart(Chart):
         shown = {
             main_stage(name) for one in records for name, _, share in _kernels(one) if share >= _VISIBLE_SHARE
         }
-        self.subject.setText(figures.model_name(records[0].model, records[0].random_weights))
+        several = len({record.model_filename for record in self._history.live_results()}) > 1
+        model = figures.model_name(records[0].model, records[0].random_weights)
+        needed = several or self.printing or records[0].random_weights  # Otherwise Speed names it, above.
+        self.subject.setText(model if needed else "")
         self.explain([stage_key(stage) for stage in STAGE_COLOURS if stage in shown])
 
     def _draw_shares(self, records: list[Record], y: scales.Scale, totals: scales.Scale) -> None:

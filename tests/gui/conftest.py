@@ -15,6 +15,7 @@ from llamascope.core.profile.telemetry import Reading
 from llamascope.core.system.settings import Settings
 from llamascope.gui import app
 from llamascope.gui.charts import export
+from llamascope.gui.lab.study_bar import StudyBar
 from llamascope.gui.window import Window
 from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
@@ -87,8 +88,9 @@ class User:
             self.wait(ready.get(page, page.isVisible))
             tabs = {window.compare: window.compare.tabs, lab: lab.views.tabs}.get(page)
             for index in range(tabs.count() if tabs else 1):
-                if tabs and not tabs.isTabVisible(index):
-                    continue
+                for cuda in (False, True):  # Some of the Lab's tabs are offered for one kind of kernel.
+                    if tabs and not tabs.isTabVisible(index):
+                        lab.views.offer_tabs(cuda)
                 if tabs:
                     tabs.setCurrentIndex(index)
                 self.wait(lambda page=page: not any(chart.stale for chart in page.charts))
@@ -119,6 +121,15 @@ def qapp():
 @pytest.fixture
 def stories():
     return data_file("stories260K.bin")
+
+
+@pytest.fixture
+def two_small_sizes(monkeypatch):
+    """Of the matvec study, since each size is timed for a tenth of a second."""
+    every, small = StudyBar.sizes, [{"rows": 7, "columns": 33}, {"rows": 64, "columns": 172}]
+    monkeypatch.setattr(
+        StudyBar, "sizes", lambda bar: small if bar.study_state.study.name == "matvec" else every(bar)
+    )
 
 
 @pytest.fixture

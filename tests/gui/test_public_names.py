@@ -1,5 +1,6 @@
 """The charts' CSV files keep the columns, metrics and units of release 258e38a. See tests/released."""
 
+from llamascope.core.lab import experiment
 from llamascope.gui.bridge import Measuring
 from support.released import require_public_names
 
@@ -10,7 +11,7 @@ COLUMNS = (
 )
 
 
-def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path):
+def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path, two_small_sizes, monkeypatch):
     window, found = user.window, {}
 
     def export(page):
@@ -41,8 +42,7 @@ def test_every_page_exports_the_names_that_it_did(user, stories, tmp_path):
 
     window.turn_to(window.lab)
     user.wait(lambda: window.lab.bar.bench)
-    window.lab.bar.sweep.setCurrentText("odd")
-    window.lab.bar.sweep.activated.emit(0)
+    monkeypatch.setattr(experiment, "variants_for", lambda study, _: [study.variant("blas")])  # one peer
     measure(window.lab.editor_pane.run)
     export(window.lab)
     require_public_names(found)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,13 @@ def machine(cores, gpu):
 def tiny_report(monkeypatch, tmp_path):
     """The report's own sweep, on two cores and three tiny models."""
     models = [str(tiny_checkpoint(tmp_path / f"tiny{dim}.bin", dim)) for dim in (32, 64, 96)]
-    monkeypatch.setitem(EXPERIMENTS, "classic", EXPERIMENTS["classic"]._replace(models=models))
+    classic = EXPERIMENTS["classic"]
+    brief = classic._replace(
+        models=models, shape=lambda *given: replace(classic.shape(*given), repetitions=2)
+    )
+    monkeypatch.setitem(EXPERIMENTS, "classic", brief)
     monkeypatch.setattr("llamascope.core.bench.experiments._LENGTH", 8)
-    monkeypatch.setattr(export, "PICTURE_FORMATS", ["png"])  # The others have tests of their own.
+    monkeypatch.setattr(export, "PICTURE_FORMATS", ["svg"])  # the quickest; the others have their own tests
     monkeypatch.setattr(planner, "survey", lambda *_: machine(2, gpu=False))
 
 
@@ -75,7 +80,7 @@ def test_from_a_first_launch_three_clicks_give_the_whole_report(tiny_report, lau
     ]
     assert Counter((row["backend"], row["n_threads"]) for row in rows) == dict.fromkeys(setups, 3)
     assert len({row["model_n_params"] for row in rows}) == 3 and all(float(row["avg_ts"]) for row in rows)
-    figures = {re.sub(r"^\d+-", "", path.stem) for path in folder.glob("*.png")}
+    figures = {re.sub(r"^\d+-", "", path.stem) for path in folder.glob("*.svg")}
     assert {"size", "threads", "thread-time"} <= figures
 
     monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)

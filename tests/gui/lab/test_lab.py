@@ -12,20 +12,12 @@ from llamascope.core.lab.rows import LabResult
 from llamascope.core.lab.sources import read_source
 from llamascope.core.lab.studies import open_study
 from llamascope.gui.bridge import Measuring
-from llamascope.gui.lab.study_bar import StudyBar
 from llamascope.kernels.lab.registry import with_lab
 from llamascope.kernels.registry import REGISTRY
 from support.data import oracle
 from support.lab import GOOD, lab_run, python
 
-
-@pytest.fixture(autouse=True)
-def two_small_sizes(monkeypatch):
-    """Of the matvec study, since each size is timed for a tenth of a second."""
-    every, small = StudyBar.sizes, [{"rows": 7, "columns": 33}, {"rows": 64, "columns": 172}]
-    monkeypatch.setattr(
-        StudyBar, "sizes", lambda bar: small if bar.study_state.study.name == "matvec" else every(bar)
-    )
+pytestmark = pytest.mark.usefixtures("two_small_sizes")
 
 
 @pytest.fixture
