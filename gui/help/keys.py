@@ -29,7 +29,7 @@ def _of_controls() -> Iterator[tuple[str, str]]:
         (tr("Press a button"), "Space"),
         (tr("Prompt: run or send"), "Return"),
         (tr("Prompt: start a new line"), "Shift+Return"),
-        (tr("Compare: copy the chosen rows"), "Ctrl+C"),
+        (tr("Copy the chosen rows, or the code"), "Ctrl+C"),
         (tr("Compare: name a run"), "F2"),
         (tr("Compare: delete runs"), "Del"),
         (tr("Profile: the token before"), "Alt+Left"),

@@ -23,8 +23,8 @@ from ..theme import STAGE_COLOURS
 from ..widgets.basics import choice
 from .history import History
 
-_MOST_ROWS = 10
-_ROW_PIXELS, _THICKNESS = 44, 0.84  # the most that a row gets, and its bar's share of it
+_FEWEST_ROWS, _MOST_ROWS = 7, 10  # A row is never taller than if the card held the fewest.
+_THICKNESS = 0.84  # of a bar, in rows
 _VISIBLE_SHARE = 0.01
 _SHARES = scales.Scale(0, 1, tuple((quarter / 4, f"{25 * quarter}%") for quarter in range(5)), grid=False)
 
@@ -90,7 +90,7 @@ class KernelChart(Chart):
             )
         mixed = len({record.precision for record in records}) > 1
         names = [one.variant + (f" {one.precision}" if mixed else "") for one in records]
-        y = replace(scales.rows(names, 1), row_pixels=_ROW_PIXELS)
+        y = replace(scales.rows(names, 1), row_pixels=self.height() // _FEWEST_ROWS)
         totals = scales.rows([figures.duration(sum(record.kernel_us.values())) for record in records], 1)
         if self.view.currentData() == "shares":
             self._draw_shares(records, y, totals)

@@ -14,18 +14,24 @@ from llamascope.core.model.stages import STAGES
 from llamascope.core.profile.report import CallRow, GpuState
 from llamascope.kernels.registry import REGISTRY
 from support.data import data_file
-from support.released import FOLDER, commands_in, csv_rows, json_fields, options_in, require_public_names
+from support.released import (
+    FOLDER,
+    commands_in,
+    csv_rows,
+    json_fields,
+    options_in,
+    public_names,
+    require_public_names,
+)
 
 BENCH = ("bench", "shape:15M", "--threads", 1, "-p", 2, "-n", 2, "-r", 2)
 
 
 def test_commands_and_their_options(llamascope):
-    found, commands = {}, [()]
-    for command in commands:  # It grows as subcommands are found.
-        text, name = llamascope(*command, "--help"), " ".join(("llamascope", *command))
-        found[name] = options_in(text) | commands_in(text)
-        commands += [(*command, subcommand) for subcommand in commands_in(text)]
-    require_public_names(found)
+    commands = [name for name in public_names() if name.split()[0] == "llamascope"]
+    helps = {name: llamascope(*name.split()[1:], "--help") for name in commands}
+    assert "llamascope runs export" in helps
+    require_public_names({name: options_in(text) | commands_in(text) for name, text in helps.items()})
 
 
 def test_backend_ids_and_stage_names():

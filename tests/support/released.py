@@ -9,9 +9,13 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[1] / "released"
 
 
+def public_names():
+    return json.loads((FOLDER / "public.json").read_text("utf-8"))
+
+
 def require_public_names(found):
     """Fail if an output in `found` lacks a name that it had in the release. New names are allowed."""
-    public = json.loads((FOLDER / "public.json").read_text("utf-8"))
+    public = public_names()
     gone = {output: sorted(set(public[output].split()) - set(names)) for output, names in found.items()}
     assert not {output: names for output, names in gone.items() if names}
 

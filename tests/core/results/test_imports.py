@@ -289,12 +289,12 @@ def test_csv_loads_in_pandas_and_holds_no_formula(tmp_path):
     Store().keep("bench", OURS, "@home")
     paths.write_text(tmp_path / "a.csv", exports.to_text(exports.stored(Store()), "csv"))
     frame = pd.read_csv(tmp_path / "a.csv")
-    assert list(frame.columns) == [
+    assert set(frame.columns) == {
         *(field.name for field in fields(Record)),
         "run_uid",
         "run_name",
         "run_command",
-    ]
+    }  # tests/released holds their order
     assert (len(frame), frame.avg_ts.sum(), frame.n_gen.dtype.kind) == (len(OURS), 800, "i")
     with (tmp_path / "a.csv").open(newline="", encoding="utf-8") as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith(tuple("=+-@"))]

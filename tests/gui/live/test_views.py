@@ -42,7 +42,7 @@ def test_the_tiles_leave_out_provisional_tokens(qapp):
     tiles = Tiles(history)
     shown = [tile.text() for tile in (tiles.speed, tiles.first_token, tiles.bandwidth, tiles.share)]
     assert shown == ["100", "38.0 ms", "4.00 GB/s", "40%"]
-    assert "no figure counts them" in tiles.sentence.text()
+    assert "No figure counts the tokens" in tiles.sentence.text()
     assert history.results()[0].n_gen == 4
 
 
