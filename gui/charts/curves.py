@@ -21,7 +21,7 @@ from ...core.system import figures
 from .. import theme
 from ..language import QT_TR_NOOP, tr
 from . import scales
-from .marks import Curve, Figure, Point, size_scale
+from .marks import Curve, Figure, Point
 from .results import Named, ResultChart, speed_curves, that_vary, with_fewer_limits
 from .sizes import Sizes, active_button
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,9 @@ from .. import theme
 from ..charts import scales
 from ..charts.chart import CsvRow
 from ..charts.legend import Key
-from ..charts.pointer import PlotMouse
 from ..language import QT_TR_NOOP, tr
 from .chart import ProfileChart
 from .selection import ProfileSelection
-
-if TYPE_CHECKING:
-    from ..charts.plot import Plot
 
 _MOST_TOKENS = 96  # side by side
 _LEAST_RULED_PIXELS = 5  # of a cell, for lines to be drawn between cells
@@ -84,11 +79,7 @@ class _ExpertChart(ProfileChart):
     def __init__(self, selection: ProfileSelection, focus: Focus, title: str) -> None:
         super().__init__(selection, title)
         self._focus = focus
-        self._pointer = PlotMouse(self)
-        self._pointer.clicked_at.connect(self._click)
-
-    def prepare(self) -> "Plot":
-        return self._pointer.follow(super().prepare())
+        self.pointer.clicked_at.connect(self._click)
 
     @property
     def routing(self) -> Routing | None:
