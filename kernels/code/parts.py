@@ -35,7 +35,7 @@ def _reference_pass(norm_kernel: str) -> list[CodePart]:
     whole = _reference("Transformer.forward", "Transformer._feed_forward", "Transformer.lm_head")
     return [
         CodePart("The forward pass", (), whole),
-        CodePart("Attention", ["attention"], _reference("AttentionMixer.__call__", "attend", "softmax")),
+        CodePart("Attention", ["attention"], _reference("attend", "softmax", "AttentionMixer.__call__")),
         CodePart(
             "The delta net", ["delta_net"], _reference("DeltaNetMixer.__call__", "delta_rule", "convolve")
         ),
