@@ -126,7 +126,8 @@ class _Tile:
                 (reading + (distance + line)).prefetch(level=1)
             return
         fetched, share = self.ahead.fetched, constant(size - 1, I64) // self.ahead.passes + 1
-        for line in loop(share, LINE_BYTES):
+        (self.strip + fetched.value).prefetch(level=2)
+        for line in loop(share, LINE_BYTES, LINE_BYTES):  # With a whole batch of inputs, one line is enough.
             (self.strip + fetched.value + line).prefetch(level=2)
         fetched.value += share
 
