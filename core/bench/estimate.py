@@ -26,7 +26,8 @@ def _guess(registry: BackendRegistry, setup: BackendOptions, prompt: bool) -> fl
 def _rate(registry: BackendRegistry, setup: BackendOptions, prompt: bool, known: Sequence[Record]) -> float:
     alike = [one for one in known if one.backend == setup.backend and one.generates != prompt]
     alike = [one for one in alike if one.n_threads == setup.threads] or alike
-    rates = [one.avg_ts * one.model_n_params for one in alike if one.avg_ts and one.model_n_params]
+    sized = ((one.avg_ts, one.model_n_active_params or one.model_n_params) for one in alike)
+    rates = [tok_s * parameters for tok_s, parameters in sized if tok_s and parameters]
     return statistics.median(rates) if rates else _guess(registry, setup, prompt)
 
 

@@ -172,7 +172,7 @@ def _depths(records: Sequence[Record]) -> Iterator[str]:
         other = f"with {first.n_depth:,}" if first.n_depth else "with an empty cache"
         yield (
             f"On {first.model} with {_setup(first)}, {kind_of_test(last)} with {last.n_depth:,} tokens "
-            f"in the cache is {_against(difference(first, last), 'it is ' + other)}: "
+            f"in the cache is {_against(difference(first, last), 'its speed ' + other)}: "
             f"{figures.number(last.avg_ts)} against {_tok_s(first)}."
         )
 

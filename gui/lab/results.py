@@ -36,6 +36,7 @@ class Results(Card):
         for one in tables.COLUMNS:
             known = any(one.value(row) is not None for row in rows) if rows else one.name in _OF_EVERY_KERNEL
             self.table.setColumnHidden(_NAMES.index(one.name), not known)
+        self.table.columns.fit(self.table)  # again, now that it is known which are shown
         self.footnote.setText(f"{tables.footnote(rows)} {notice}".strip())
         self.footnote.setVisible(bool(self.footnote.text()))
         if is_new and own:

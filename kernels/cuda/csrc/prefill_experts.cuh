@@ -20,7 +20,7 @@ KERNEL route_rows(const __grid_constant__ Model m, int layer, int tokens, const 
 
 // One block. The order within an expert is left to chance, since no visit's result depends on another's.
 KERNEL sort_visits(int tokens, const int* experts, int* sorted, VisitTile* tiles, int most_tiles) {
-  __shared__ int counts[EXPERTS], starts[EXPERTS], tile_count;
+  __shared__ int counts[round_up(EXPERTS, 4)], starts[round_up(EXPERTS, 4)], tile_count;  // They are read in fours.
   for (int expert = threadIdx.x; expert < EXPERTS; expert += THREADS) counts[expert] = 0;
   __syncthreads();
   for (int visit = threadIdx.x; visit < tokens * USED; visit += THREADS) atomicAdd(counts + experts[visit], 1);
