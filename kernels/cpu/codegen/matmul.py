@@ -35,6 +35,7 @@ from .vector_dsl import (
 )
 
 _PAGE_BYTES = 4096
+_NARROW = 512  # A model with fewer columns fits in the cache, where one stream is faster than several.
 _UNROLL = 4  # columns a turn, so that stepping the inputs' addresses costs little
 
 
@@ -70,7 +71,7 @@ def multiply(
                     (out + (first + index) * out_stride + rows[-1]).prefetch(level=1)
                 places = product(range(vectors), range(height))
                 sums = {place: Variable(constant(0, F32, isa.lanes)) for place in places}
-                add_products(_Tile(isa, encoding, weights, ahead, rows, xs, sums), columns)
+                add_products(_Tile(isa, encoding, weights, columns, ahead, rows, xs, sums))
                 for (r, x), total in sums.items():
                     (out + (first + x) * out_stride + rows[r]).store(total.value)
         done = count - (count - done) % height
@@ -107,6 +108,7 @@ class _Tile:
     isa: Isa
     encoding: str
     strip: Pointer
+    columns: Value
     ahead: _NextStrip | None  # None for a shorter tile
     rows: list[Value]  # the first row of each vector
     xs: list[Pointer]  # the inputs
@@ -117,19 +119,31 @@ class _Tile:
 
         A short tile asks for what it will soon need, since the hardware's guesses stop at every page.
         """
-        if self.ahead is None and self.encoding not in FLOAT_TYPES and self.isa.pages_abreast > 1:
-            _prefetch_abreast(reading, size, self.isa.pages_abreast)
-            return
         if self.ahead is None:
-            distance = self.isa.floats_ahead if self.encoding in FLOAT_TYPES else self.isa.codes_ahead
-            for line in range(0, size, LINE_BYTES):
-                (reading + (distance + line)).prefetch(level=1)
+            self._prefetch_stream(reading, size)
             return
         fetched, share = self.ahead.fetched, constant(size - 1, I64) // self.ahead.passes + 1
         (self.strip + fetched.value).prefetch(level=2)
         for line in loop(share, LINE_BYTES, LINE_BYTES):  # With a whole batch of inputs, one line is enough.
             (self.strip + fetched.value + line).prefetch(level=2)
         fetched.value += share
+
+    def _prefetch_stream(self, reading: Pointer, size: int) -> None:
+        isa = self.isa
+        if self.encoding in FLOAT_TYPES:
+            _prefetch_in_order(reading + isa.floats_ahead, size)
+        elif isa.pages_abreast == 1:
+            _prefetch_in_order(reading + isa.codes_ahead, size)
+        else:
+            with when(self.columns < _NARROW):
+                _prefetch_in_order(reading + isa.codes_ahead, size)
+            with when(self.columns >= _NARROW):
+                _prefetch_abreast(reading, size, isa.pages_abreast)
+
+
+def _prefetch_in_order(first: Pointer, size: int) -> None:
+    for line in range(0, size, LINE_BYTES):
+        (first + line).prefetch(level=1)
 
 
 def _prefetch_abreast(reading: Pointer, size: int, pages: int) -> None:
@@ -151,8 +165,8 @@ def _floats(isa: Isa, encoding: str, column: Pointer, row: Value | int, lanes: i
     return isa.from_half(bits) if encoding == "f16" else (bits.to(I32, signed=False) << 16).view(F32)
 
 
-def _add_float_products(tile: _Tile, columns: Value) -> None:
-    isa, size = tile.isa, strips.strip_bytes(tile.encoding, 1)
+def _add_float_products(tile: _Tile) -> None:
+    isa, columns, size = tile.isa, tile.columns, strips.strip_bytes(tile.encoding, 1)
 
     def add_column(first: Value, offset: int) -> None:
         column = tile.strip + first * size + offset * size
@@ -292,13 +306,13 @@ def _add_from_presets(tile: _Tile, packed: Pointer, xs: list[Pointer]) -> None:
                 total.value = fma(fma(preset, scale, offset), minimum, total.value)
 
 
-def _add_quantised_products(tile: _Tile, columns: Value) -> None:
+def _add_quantised_products(tile: _Tile) -> None:
     size = strips.strip_bytes(tile.encoding, BLOCK)
     by_quads = tile.isa.bytes_by_quads and tile.encoding == "q8_0" and len(tile.xs) == 1
     add_block = _add_quad_by_quad if by_quads else _add_row_by_row
     if tile.isa.presets_sums:
         add_block = _add_from_presets
-    for index in loop((columns + (BLOCK - 1)) // BLOCK):
+    for index in loop((tile.columns + (BLOCK - 1)) // BLOCK):
         packed = tile.strip + index * size
         tile.prefetch(packed, size)
         add_block(tile, packed, [start + index * strips.INPUT_BLOCK_BYTES for start in tile.xs])
