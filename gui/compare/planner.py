@@ -106,7 +106,7 @@ class Planner(QObject):
         registry = self._bridge.registry
         known = [one for one in self._known if one.cpu_info == machine.cpu_info]
         plan = sweep.plan(registry, machine)
-        sizes = {name: one.parameters for name, one in self.listings.items()}
+        sizes = {name: one.active_parameters or one.parameters for name, one in self.listings.items()}
         count, time = len(plan.cells()), _about(estimate_s(registry, plan, sizes, known))
         if count == 1:
             return tr("1 result, {time}", time=time)

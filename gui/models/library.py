@@ -30,6 +30,11 @@ _CONTEXTS = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 131072)
 _DEVICES = ("cpu", "gpu")
 
 
+def _parameters(listing: ModelListing) -> StyledCell:
+    total, active = map(figures.count, (listing.parameters, listing.active_parameters or listing.parameters))
+    return StyledCell(total, tip="" if active == total else tr("A token uses {count} of them.", count=active))
+
+
 def _fits(need: int | None, total: int | None) -> StyledCell:
     if need is None or total is None:
         return StyledCell(figures.DASH)
@@ -145,7 +150,7 @@ class LibraryDialog(QDialog):
             StyledCell(origin if listing.downloaded else tr("To download")),
             StyledCell(listing.format or figures.DASH),
             StyledCell(listing.precision or figures.DASH),
-            StyledCell(figures.count(listing.parameters)),
+            _parameters(listing),
             StyledCell(figures.size(listing.size_bytes)),
             _fits(need, psutil.virtual_memory().total),
             _fits(need, gpu and gpu.memory_bytes),

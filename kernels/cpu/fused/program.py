@@ -35,6 +35,10 @@ class Buffer(NamedTuple):
     rows_a_token: int = 1
 
 
+_ROUTER_KERNEL = "norm+router"
+"""Choosing the experts is timed with the matmul that scores them."""
+
+
 @dataclass(frozen=True)
 class Step:
     function: str  # among the `STEPS` of a module beside this one
@@ -127,8 +131,8 @@ class _Lowering:
 
     def _experts_up(self, op: ExpertsUp) -> Iterator[Step]:
         scores = (self._buffers[op.scores],)
-        yield Step("route", "router", "router", op, also_reads=scores)
-        yield Step("group", "router", "router", op, counting=ONCE, also_reads=scores)
+        yield Step("route", "router", _ROUTER_KERNEL, op, also_reads=scores)
+        yield Step("group", "router", _ROUTER_KERNEL, op, counting=ONCE, also_reads=scores)
         yield from self._norm(op, op.label)
         source, output = self._buffers["normed"], self._write(op.output, op.spec.ffn_dim, op.spec.used)
         yield Step("expert_gemv", op.label, op.label, op, source, output, EACH_EXPERT, _strips_of(op))

@@ -28,7 +28,10 @@ VARIED = [
     ({"backend": "cuda", "gpu_info": "A GPU"}, "cuda is the fastest, at 130 tok/s. That is 1.30 times"),
     ({"precision": "q8_0"}, "q8_0 is 1.30 times as fast as f32"),
     ({"n_threads": 2}, "the speed-up of cpu is 1.30× on 15M, an efficiency of 65%"),
-    ({"n_depth": 2048}, "with 2,048 tokens in the cache is 1.30 times as fast as it is with an empty cache"),
+    (
+        {"n_depth": 2048},
+        "with 2,048 tokens in the cache is 1.30 times as fast as its speed with an empty cache",
+    ),
     ({"n_prompt": 512}, "reading a prompt is 1.30 times as fast as generating"),
     (LARGE, "150M has 10.0 times the parameters of 15M"),
 ]
