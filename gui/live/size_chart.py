@@ -74,7 +74,8 @@ class SizeChart(Chart):
     period_s = 2.0
 
     def __init__(self, history: History, backends: Sequence[str]) -> None:
-        metric = choice({"tok/s": None} | {stage: stage for stage in STAGES}, "quiet")
+        metric = choice({"tok/s": None}, "quiet")
+        metric.setSizeAdjustPolicy(metric.SizeAdjustPolicy.AdjustToContents)
         sweep = button(
             tr("Sweep sizes"), "quiet", tr("Measure 15M, 42M and 110M random weights on every backend")
         )
@@ -86,9 +87,17 @@ class SizeChart(Chart):
     def revision(self) -> Hashable:
         return self._history.token_revision, self.shown.currentIndex(), self.active.isChecked()
 
+    def _offer_stages(self, records: Sequence[Record]) -> None:
+        """A stage joins the menu once it has been timed, since no model has them all."""
+        timed = {stage for record in records for stage in stage_us(record.kernel_us)}
+        for stage in STAGES:
+            if stage in timed and self.shown.findData(stage) < 0:
+                self.shown.addItem(stage, stage)
+
     def draw(self) -> None:
         places = {backend: place for place, backend in enumerate(self._backends)}
         records = sorted(self._history.results(), key=lambda one: places.get(one.backend, len(places)))
+        self._offer_stages(records)
         stage = self.shown.currentData()
         keys = _draw_sizes(self, records, Sizes(records, self.active), stage)
         self.subject.setText(tr("time in {stage}", stage=stage) if stage else "")

@@ -30,7 +30,7 @@ def test_the_window_loses_and_changes_nothing_through_random_switches(qapp, stor
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
-        ("self._parked and [layer.values.fill(0) for layer in self._parked.layers]", "Token "),
+        ("self._parked and [values.fill(0) for _, values in self._parked.layers]", "Token "),
         ("self.made and self.tokens.append(1)", "was due"),
     ],
     ids=["a cache that is spoiled", "a position that is skipped"],

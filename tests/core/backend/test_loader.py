@@ -23,7 +23,7 @@ from llamascope.core.formats.shapes import open_shape
 from llamascope.core.hub.opening import open_model
 from llamascope.core.model.quant import FLOAT_TYPES
 from llamascope.core.model.tensors import Plain
-from llamascope.core.model.weights import MATRICES, weight_bytes
+from llamascope.core.model.weights import weight_bytes
 from llamascope.core.system.environment import Gpu
 from llamascope.core.system.errors import UserError
 from llamascope.core.system.progress import quiet
@@ -43,11 +43,12 @@ def model_of(weights):
 
 def spoiled(name, value, kind=np.float32, row=5):
     """`PLAIN`, with one weight of one matrix changed."""
-    owner = PLAIN.layers[-1] if name in MATRICES else PLAIN
+    in_layer = hasattr(PLAIN.layers[-1], name)
+    owner = PLAIN.layers[-1] if in_layer else PLAIN
     array = getattr(owner, name).floats().astype(kind)
     array[row, 3] = value
     changed = replace(owner, **{name: Plain(array)})
-    return replace(PLAIN, layers=(*PLAIN.layers[:-1], changed)) if name in MATRICES else changed
+    return replace(PLAIN, layers=(*PLAIN.layers[:-1], changed)) if in_layer else changed
 
 
 @pytest.mark.parametrize("spec", EVERY_BACKEND)

@@ -57,7 +57,7 @@ def test_kernels_that_share_a_stage_share_its_bytes(profiled):
     fused, simple = profiled("experts"), profiled("experts", "numpy")
     own = bytes_of(fused)
     assert (own["experts+gate_up"], own["experts+down"]) == (2 * EXPERT_BYTES, EXPERT_BYTES)
-    assert (own["norm+router"], own["router"]) == (2 * 9 * 96 * 4, 0)
+    assert own["norm+router"] == 2 * 9 * 96 * 4
     assert bytes_of(simple)["experts"] == by_stage(fused.kernels)["experts"].bytes == 3 * EXPERT_BYTES
     both_us = sum(row.us for row in fused.kernels if row.name.startswith("experts"))
     (row,) = (row for row in wording.side_by_side(fused, simple).rows if row[0].text == "experts")

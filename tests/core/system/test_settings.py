@@ -32,7 +32,14 @@ def test_version_1_is_read_and_written_back_unchanged(file, encoding):
     settings = Settings.load()
     assert (settings.scheme, settings.context, settings.complaint) == ("dark", 2048, None)
     settings.save()
-    added = {"hosts": [], "llama_bench": "", "maximised": False, "page": "live", "splitters": {}}
+    added = {
+        "system_prompt": "",
+        "hosts": [],
+        "llama_bench": "",
+        "maximised": False,
+        "page": "live",
+        "splitters": {},
+    }
     added |= {"backend": "auto", "precision": "file", "threads": None, "study": ""}
     assert json.loads(file.read_text()) == FIRST_RELEASE | added
 

@@ -75,7 +75,7 @@ def test_the_tour_narrates_concludes_and_fills_all_four_charts(user, stories, mo
         kernels.view.setCurrentIndex(view)
         sizes.shown.setCurrentIndex(view)
         user.wait(lambda: not any(chart.stale for chart in live.charts))
-        assert all(chart.plot.isVisible() and chart.legend.keys for chart in live.charts)
+        assert not [one.name for one in live.charts if not (one.plot.isVisible() and one.legend.keys)]
         assert "of all" in "".join(kernels.plot.hint_at(at) for at in user.points_over(kernels.plot))
     for chart in (speed, kernels, sizes):
         assert {row.backend for row in chart.rows()} == usable >= {"numpy", "threads"}

@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import pytest
 
+from llamascope.core.formats.shape_gguf import write_shape
 from llamascope.core.hub.opening import open_model
 from llamascope.core.system import paths
 from support.backends import reference_logits
@@ -17,7 +18,7 @@ script = runpy.run_path(str(paths.PACKAGE / "scripts" / "versus_llama_cpp.py"))
 @pytest.mark.parametrize("network", ["plain", "grouped-untied"])
 def test_a_written_gguf_holds_the_same_model(network, tmp_path):
     weights, tokens = NETWORKS[network], [3, 200, 17]
-    script["write_gguf"](weights, np.dtype(np.float32), tmp_path / "random.gguf")
+    write_shape(weights, "F32", tmp_path / "random.gguf")
     written = open_model(str(tmp_path / "random.gguf")).weights
     np.testing.assert_allclose(
         reference_logits(written, tokens), reference_logits(weights, tokens), atol=1e-5

@@ -12,7 +12,8 @@ from llamascope.kernels.cpu.codegen.strips import STRIP, strip_bytes, strip_coun
 @numba.njit(cache=True)
 def each_strip(multiply, strips, x, sums, out):
     for strip in range(len(strips)):
-        call(multiply, strips[strip].ctypes.data, len(x), x.ctypes.data, 0, 1, sums[strip].ctypes.data, STRIP)
+        weights, own_sums = strips[strip].ctypes.data, sums[strip].ctypes.data
+        call(multiply, weights, len(x), x.ctypes.data, 0, 1, own_sums, STRIP, 0)
     for row in range(len(out)):  # The last strip may have rows to spare.
         out[row] = sums[row // STRIP, row % STRIP]
 
