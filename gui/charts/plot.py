@@ -115,7 +115,8 @@ class Plot(pg.GraphicsView):
         for at, words in x.ticks:
             middle, half = at / self.pixel_width(), metrics.horizontalAdvance(words) / 2 + 3
             overlap = max(0, reached - (middle - half))
-            if overlap > 1.5 * half or (overlap and not ticks[-1][1]):
+            # A word that was already pushed one way cannot be pushed back.
+            if overlap > 1.5 * half or (overlap and not ticks[-1][1][:1].strip()):
                 ticks.append((at, ""))
                 continue
             if padding := "\N{NO-BREAK SPACE}" * math.ceil(overlap / metrics.horizontalAdvance(" ")):

@@ -101,7 +101,9 @@ class _Lowering:
             case Attend():
                 yield Step("rope", "rope", self._kernel, op, source, items=op.spec.kv_heads)
                 yield Step("attend", stage, stage, op, source, counting=PLANNED)
-                yield Step("merge", stage, stage, op, source, self._write(op.output, op.output_size))
+                yield Step(
+                    "merge", f"{stage}+merge", stage, op, source, self._write(op.output, op.output_size)
+                )
             case DeltaRule():
                 yield from self._delta_rule(op)
             case Convolve():
