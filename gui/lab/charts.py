@@ -210,7 +210,7 @@ class VariantChart(_LabChart):
                 self.plot.line([at, at], ends, look(state, marked[1])[0], 1.2, Qt.PenStyle.DotLine)
 
         widest = max(map(self.fontMetrics().horizontalAdvance, sizes))
-        most = _MOST_PRINTED_SIZES if self.printing else int((self.width() - 90) / (0.85 * widest))
+        most = _MOST_PRINTED_SIZES if self.printing else (self.width() - 90) // widest
         draw_curves(self.plot, curves, _in_order(sizes, most, tr("size")), y, beneath)
         keys += [Key(tr("limit"), theme.current().muted, Qt.PenStyle.DashLine)] * any(limits)
         if marked:
