@@ -196,6 +196,7 @@ class Bridge(QObject):
     def _import_plotting(self) -> None:
         """Never in a job: PySide reads its table of classes without the GIL, and crashes if that grows."""
         import_module(".charts.plot", __package__)
+        import_module(".widgets.highlighting", __package__).prepare_lexers()
         self.can_plot = True
 
     def complain(self, problem: str | None) -> None:

@@ -140,6 +140,8 @@ class ProfilePage(QWidget):
         if source is not self.selection.source:
             self.timeline.zoom_out()
             self.selection.look_at(source)
+            # That was a fresh look, so this frame need not build the profile again.
+            self._seen, self._due_s = self._history.token_revision, time.monotonic() + _PERIOD_S
 
     def _look_beside(self) -> None:
         self.timeline.zoom_out()

@@ -53,6 +53,12 @@ def lexer(kind: str) -> Any:
     return get_lexer_by_name(_LEXERS[kind])
 
 
+def prepare_lexers() -> None:
+    """Making one compiles its patterns, which would stall the first look at some code."""
+    for kind in _LEXERS:
+        lexer(kind)
+
+
 @functools.cache
 def token_ink(token: Any) -> Ink | None:
     name = ".".join(token)
