@@ -46,17 +46,15 @@ class Batching:
         self._backend.truncate(length)
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
-        """It never runs ahead, so a pause costs the others nothing. The fork is in no token's time."""
+        """No length runs ahead, so a pause costs the others nothing. The fork is in no token's time."""
         backend, count = self._backend, len(self._sequences)
         self._prepare(request)
         builder, others, last_ns = ChunkBuilder(), [], time.perf_counter_ns()
-        for done, draw in enumerate(request.draws, 1):
-            draws = np.empty(count, np.float32)
-            draws.fill(draw)
-            if request.temperature:
-                draws[1:], self._next_draw = next(self._draws), (request.seed, request.first + done)
-            sampling = request.temperature, request.top_p, request.detail
-            stepped = backend.step(Rows(self._next_tokens, self._sequences, draws, *sampling))
+        sampling, later = (request.temperature, request.top_p, request.detail), self._draws_by_step(request)
+        draws, done = next(later, None), 0
+        while draws is not None:
+            rows = Rows(self._next_tokens, self._sequences, draws, *sampling, next_draws=next(later, None))
+            stepped, draws, done = backend.step(rows), rows.next_draws, done + 1
             self._next_tokens, self._length = stepped.tokens.copy(), backend.length
             now = time.perf_counter_ns()
             builder.add(stepped, 1, now - last_ns)
@@ -69,6 +67,13 @@ class Batching:
                 builder, others = ChunkBuilder(), []
             if stopped:
                 return
+
+    def _draws_by_step(self, request: Request) -> Iterator[Floats]:
+        for done, draw in enumerate(request.draws, 1):
+            draws = np.full(len(self._sequences), draw, np.float32)
+            if request.temperature:
+                draws[1:], self._next_draw = next(self._draws), (request.seed, request.first + done)
+            yield draws
 
     def _prepare(self, request: Request) -> None:
         """Only a request that goes on from the last one's last token keeps the other sequences."""

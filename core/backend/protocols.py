@@ -114,6 +114,9 @@ class Rows:
     detail: Detail = Detail.TOTALS
     wants_logits: bool = False
     has_draft: bool = False  # so the last rows may be dropped at once
+    # With a row for each sequence: the draws of a like step that is to feed this one's samples, and which a
+    # backend may begin early. That step's `draws` must be this very array. Any other call cancels it.
+    next_draws: Floats | None = None
 
     @staticmethod
     def of(

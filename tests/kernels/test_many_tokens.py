@@ -154,6 +154,26 @@ def test_each_row_is_sampled_with_its_own_draw(spec, temperature, top_p):
 
 
 @each_design
+@networks("odd-sizes", "sandwich", "experts", "delta-net")
+def test_announcing_the_next_step_changes_nothing_whether_it_comes_or_not(spec, weights):
+    """After every third step, other tokens come than those that were sampled."""
+    sequences, draws = np.arange(3, dtype=np.int32), list(Draws(4).between(0, 36).reshape(12, 3))
+
+    def story(announces):
+        tokens, made = np.int32([5, 6, 7]), []
+        with batched(spec, weights, 3) as backend:
+            for number, own in enumerate(draws[:-1]):
+                if number % 3 == 2:
+                    tokens, own = np.int32(some_tokens(weights, 3, number)), own.copy()
+                later = draws[number + 1] if announces else None
+                stepped = backend.step(Rows(tokens, sequences, own, 1, 0.9, next_draws=later))
+                made.append(((tokens := stepped.tokens).tolist(), stepped.probabilities.tolist()))
+            return made, backend.length, backend.logits([1, 2]).tolist()
+
+    assert story(True) == story(False)
+
+
+@each_design
 @networks("experts", "delta-net-experts")
 def test_a_step_reports_the_experts_that_decoding_chooses(spec, weights):
     with loaded(BACKENDS[0], weights, CONTEXT) as backend:

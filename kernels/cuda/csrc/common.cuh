@@ -62,9 +62,10 @@ INLINE float lane_max(float x) {
 }
 
 // The loads below are volatile so that they are issued where they are written: before a wait, not after it.
+// The assembler may still move a read-only load past a wait, unless a branch lies between them.
 
 // Weights are read once a token, so they pass L1 by. They stay in L2, are first to leave it, or have already
-// been copied to shared memory.
+// been copied to shared memory. A step's warp loads half a line of each row, so L2 is told to fetch whole lines.
 enum Route { CACHED, EVICTED, IN_SHARED };
 
 template <Route ROUTE>
@@ -75,7 +76,7 @@ INLINE Words load_streaming(const void* from) {
   if constexpr (ROUTE == EVICTED) {
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3]) : "l"(from), "l"(policy));
   } else
 #endif

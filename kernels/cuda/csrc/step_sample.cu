@@ -14,7 +14,8 @@ struct Slice {
 };
 
 ROW_KERNEL(best_of_slices, const float* logits, Best* bests) {
-  constexpr int AT_ONCE = 8;
+  constexpr int AT_ONCE = 16;
+  const float NO_LOGIT = __int_as_float(0xff800000);  // minus infinity
   const Batch batch = *m.batch;
   const Slice slice;
   await_inputs(m, args);
@@ -23,9 +24,13 @@ ROW_KERNEL(best_of_slices, const float* logits, Best* bests) {
   Best best = no_best();
   NO_UNROLL for (int first = slice.first; first < slice.end; first += AT_ONCE * THREADS) {
     float own[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE; i++) own[i] = logits[slice.row * VOCAB + min(first + i * THREADS, VOCAB - 1)];
     UNROLL for (int i = 0; i < AT_ONCE; i++)
-      if (first + i * THREADS < slice.end) best = merge(best, {own[i], first + i * THREADS, 1}, coldness);
+      own[i] = first + i * THREADS < slice.end ? logits[slice.row * VOCAB + first + i * THREADS] : NO_LOGIT;
+    Best some = no_best();  // The maximum comes first, so that the exponentials need not wait for each other.
+    UNROLL for (int i = 0; i < AT_ONCE; i++)
+      if (own[i] > some.logit) some.logit = own[i], some.token = first + i * THREADS;
+    UNROLL for (float logit : own) some.odds += __expf((logit - some.logit) * coldness);
+    best = merge(best, some, coldness);
   }
   best = block_best(best, coldness, shared_as<SampleShared>().bests);
   if (threadIdx.x == 0) bests[blockIdx.x] = best;

@@ -54,3 +54,9 @@ class Batch:
         nbytes = BATCH.nbytes + count * BATCH_ROW.nbytes
         call("cuMemcpyHtoDAsync_v2", self.on_gpu.data.ptr, self._bytes.ctypes.data, nbytes, self._stream.ptr)
         return runs
+
+    def take_tokens(self, address: int, pitch: int, count: int) -> None:
+        """Replace the tokens that were sent with some that are on the GPU, `pitch` bytes apart."""
+        runtime, first = cp.cuda.runtime, self.on_gpu.data.ptr + BATCH.nbytes + BATCH_ROW.offset("token")
+        ends = first, BATCH_ROW.nbytes, address, pitch
+        runtime.memcpy2DAsync(*ends, 4, count, runtime.memcpyDeviceToDevice, self._stream.ptr)

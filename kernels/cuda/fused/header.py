@@ -275,13 +275,13 @@ def step_sources(layout: Layout, hardware: Hardware, tuning: StepTuning, rows: i
 
     def header(kind: int) -> str:
         kernels = (
-            "STEP_MATMUL({}, {}, {}, {})".format(
+            "STEP_MATMUL({}, {}, {}, {}, {})".format(
                 arguments, *matmul_shape(part, rows, hardware, tuning, is_f32(layout.weights))
             )
             for part, arguments in _matmuls(layout, kind)
             if not isinstance(part.op, ExpertGemv)
         )
-        more = f"constexpr int OCTETS = {rows // 8};\n#define STEP_MATMULS {' '.join(kernels)}\n"
+        more = f"constexpr int STEP_OCTETS = {rows // 8};\n#define STEP_MATMULS {' '.join(kernels)}\n"
         return shape_header(layout, kind, own) + more
 
     return [("step_matmul.cu", header(kind)) for kind in range(len(layout.first_layers))]

@@ -16,6 +16,7 @@ from ....core.model.quant import round_up
 from ..runtime.launch import DEPENDENT, Program, call, record
 from .buffers import choice_words
 from .header import BIN_BITS, VOCAB_SLICES, step_sampler_source, suits_flash_attention
+from .layout import Part
 from .packing import chunk_columns
 from .row_plan import Launch, Operand, RowPlan, over
 from .stages import Stages
@@ -77,9 +78,20 @@ class StepGraph(RowPlan):
         y = self._output_for_matmul(op) if op.glu else Operand(self._output(op))
         for part in self._layout.parts(op):
             matrix = ctypes.c_uint64(self._uploaded.address(part))
-            tiles = matmul_shape(part, size, stages.hardware, stages.step_tuning, self._f32).tiles
-            launch = self._launch(program, op.layer, part.kernel, matrix, part.first_output, x, y)
-            yield over(lambda _, blocks=-(-part.rows // (16 * tiles)): blocks, launch)
+            shape = matmul_shape(part, size, stages.hardware, stages.step_tuning, self._f32)
+            blocks = -(-part.rows // (16 * shape.tiles)) * shape.sharers
+            next_bytes = self._bytes_to_prefetch(part) // blocks // 128 * 128
+            launch = self._launch(program, op.layer, part.kernel, matrix, part.first_output, next_bytes, x, y)
+            yield over(lambda _, blocks=blocks: blocks, launch)
+
+    def _bytes_to_prefetch(self, part: Part) -> int:
+        """Of the matrix after `part`. The output projection starts during attention, when memory is idle."""
+        stages = self._stages
+        if part.op.stage != "out" or stages.hardware.architecture < 90 or not self._layout.is_quantised:
+            return 0
+        following = next(one for one in self._layout.layer(part.op.layer) if one.offset > part.offset)
+        most = stages.hardware.l2_bytes * stages.step_tuning.step_l2_percent // 100
+        return 0 if isinstance(following.op, ExpertGemv) else min(most, following.nbytes)
 
     def _attention(self, op: Attend, qkv: Any, mixed: Operand) -> Iterator[Launch]:
         bind, has_runs = self._bind(op), self._kind.has_runs

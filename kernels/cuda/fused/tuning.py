@@ -48,7 +48,8 @@ class StepTuning:
     step_registers: int = 200  # a thread, for sums and for the loads in flight
     step_tiles: int = 8  # of 16 rows, at most, that a block takes
     step_ahead: int = 8  # turns, at most, whose loads are in flight
-    step_prefetch: int = 128 << 10  # bytes of a block's own rows, asked into L2 before its wait
+    step_prefetch: int = 128 << 10  # bytes of a block's own float rows, asked into L2 before its wait
+    step_l2_percent: int = 12  # of L2, filled with quantised feed-forward weights while attention runs
 
 
 class MatmulShape(NamedTuple):
@@ -56,34 +57,41 @@ class MatmulShape(NamedTuple):
 
     tiles: int
     ahead: int
+    sharers: int
     resident: int
 
 
 _ALL_REGISTERS, _HALF_THE_REGISTERS = 216, 80  # less what addresses and dequantising take
+_MOST_TOKENS_BELOW_8_BITS = 32  # a block. The inputs of more would leave registers for only one tile.
 
 
 def matmul_shape(part: Part, tokens: int, hardware: Hardware, tuning: StepTuning, f32: bool) -> MatmulShape:
     """Every block reads all of the inputs, so blocks should be few, but enough for each multiprocessor."""
     width, kind = chunk_columns(part.encoding), BLOCK_ENCODINGS.get(part.encoding)
+    sharers = -(-tokens // _MOST_TOKENS_BELOW_8_BITS) if width == 32 else 1
+    tokens //= sharers
     input_bytes, turns = tokens * (4 if f32 else 2), -(-part.op.columns // (width * Tuning.threads // 8))
     chunk_registers = 4 if kind is None else 5 + kind.bits % 4
 
     def registers(tiles: int, ahead: int) -> int:
-        return tiles * tokens // 2 + ahead * (2 * tiles * chunk_registers + width * input_bytes // 32)
+        inputs = (1 if width == 32 else ahead) * width * input_bytes // 32
+        return tiles * tokens // 2 + ahead * 2 * tiles * chunk_registers + inputs
+
+    # Dequantising takes time. With two blocks on a multiprocessor, one loads while the other multiplies.
+    paired = kind is not None and registers(3, 1) <= _HALF_THE_REGISTERS
 
     def most_bytes_a_multiprocessor(tiles: int) -> int:
-        waves = -(-part.rows // (16 * tiles * hardware.multiprocessors))
+        waves = -(-part.rows * sharers // (16 * tiles * hardware.multiprocessors * (1 + paired)))
         return waves * (16 * tiles * part.row_bytes + input_bytes * part.op.columns)
 
     budget = tuning.step_registers if registers(1, 1) <= tuning.step_registers else _ALL_REGISTERS
-    # A tall matrix takes several waves of blocks. With two resident, one loads while the other multiplies.
-    if kind and part.rows > 16 * 4 * hardware.multiprocessors and registers(3, 1) <= _HALF_THE_REGISTERS:
+    if paired:
         budget = min(budget, _HALF_THE_REGISTERS)
     fitting = (tiles for tiles in range(1, tuning.step_tiles + 1) if registers(tiles, 1) <= budget)
     tiles = min(fitting, key=most_bytes_a_multiprocessor, default=1)
     aheads = range(1, min(turns, tuning.step_ahead) + 1)
     ahead = max((ahead for ahead in aheads if registers(tiles, ahead) <= budget), default=1)
-    return MatmulShape(tiles, ahead, 2 if registers(tiles, ahead) <= _HALF_THE_REGISTERS else 1)
+    return MatmulShape(tiles, ahead, sharers, 2 if registers(tiles, ahead) <= _HALF_THE_REGISTERS else 1)
 
 
 def row_tuning(hardware: Hardware, **changes: Any) -> Tuning:

@@ -52,7 +52,9 @@ class _GuardedBackend:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._backend, name)
-        return _on(self._device)(member) if callable(member) and name != "truncate" else member
+        if callable(member) and name != "truncate":  # Wrapping at every call would slow a short step.
+            setattr(self, name, member := _on(self._device)(member))
+        return member
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
         with _on(self._device):

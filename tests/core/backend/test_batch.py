@@ -54,6 +54,16 @@ def test_only_the_sequence_that_is_shown_ends_a_batch(monkeypatch):
     assert session.stop_reason == "eos" and sequences(chunks) == [shown[:end], other[:end]]
 
 
+def test_each_step_announces_the_one_that_follows_and_the_last_announces_none(monkeypatch):
+    with Bench(monkeypatch, "odd-sizes") as bench:
+        backend, steps = bench.load("numpy", n_parallel=3), []
+        step = backend.step
+        monkeypatch.setattr(backend._backend, "step", lambda rows: steps.append(rows) or step(rows))
+        run(bench.begin(backend, WARM, 6))
+    assert len(steps) == 6 and steps[-1].next_draws is None
+    assert all(first.next_draws is second.draws for first, second in itertools.pairwise(steps))
+
+
 def test_a_step_reads_the_weights_once_and_each_sequence_s_cache(monkeypatch):
     with Bench(monkeypatch, "odd-sizes") as bench:
         backend = bench.load("numpy", n_parallel=5)

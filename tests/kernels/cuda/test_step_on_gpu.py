@@ -1,6 +1,7 @@
 """The multi-token step of `cuda`, the q8_0 KV cache, and attention on the tensor cores."""
 
 import functools
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from llamascope.core.backend.options import LOOKUP, BackendOptions, Tunables
 from llamascope.core.backend.protocols import Detail, Request, Rows
 from llamascope.core.backend.sampler import Draws, sample
 from llamascope.core.backend.state import SequenceState
+from llamascope.core.backend.traces import LAUNCH_GRAPH
 from llamascope.core.backend.validation import kernel_fault
 from llamascope.core.formats.shapes import open_shape, random_weights
 from llamascope.core.model.config import Attention, Config, LayerSpec, Mlp, llama_config
@@ -138,3 +140,18 @@ def test_a_step_routes_and_times_as_decoding_does(spec):
     assert stepped.kernel_ns.keys() == chunks[0].kernel_ns.keys()
     assert min(stepped.kernel_ns.values()) > 0
     assert np.diff(stepped.stamps.times_ns).sum() == sum(stepped.kernel_ns.values())
+
+
+def test_a_batch_s_steps_are_launched_once_each_and_their_stamps_leave_no_gap(spec):
+    sequences, draws = np.arange(2, dtype=np.int32), [*Draws(3).between(0, 8).reshape(4, 2), None]
+    steps, tokens = [], np.int32([5, 6])
+    with loaded(spec, NETWORKS["grouped-untied"], 8, tunables=Tunables(n_parallel=2)) as backend:
+        for own, later in itertools.pairwise(draws):
+            steps.append(
+                backend.step(Rows(tokens, sequences, own, 1, 0.9, Detail.TIMELINES, next_draws=later))
+            )
+            tokens = steps[-1].tokens
+    assert [one.stamps.calls.get(LAUNCH_GRAPH, [0])[0] for one in steps] == [2, 1, 1, 0]
+    for first, second in itertools.pairwise(steps):
+        assert second.stamps.times_ns[0, 0, 0] == first.stamps.ends_ns[0]
+        assert min(second.kernel_ns.values()) > 0

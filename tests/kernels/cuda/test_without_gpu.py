@@ -80,6 +80,24 @@ def test_the_kernels_of_the_newer_layers_compile(architecture, network, tmp_path
         assert cubin[:4] == b"\x7fELF" and b"__cuda_syscall" not in cubin
 
 
+@pytest.mark.parametrize("precision", ["f16", "q4_0"])
+def test_every_matmul_loads_weights_before_it_waits_for_the_kernel_before(precision):
+    """The assembler is free to move those loads past the wait, which is ACQBULK in SASS."""
+    oracle("cupy")
+    from llamascope.kernels.cuda.runtime.compiler import translate_own
+    from llamascope.kernels.lab.cubin import Cubin
+    from llamascope.kernels.lab.disassembly import sass_functions
+
+    layout = Layout(at_precision(open_shape("1B").weights, precision))
+    hardware = Hardware(90, 132, 60 << 20, 227 << 10)
+    decoding = decoding_sources(layout, tuning_for(hardware, layout, persistent=False))
+    for source, shape in decoding + step_sources(layout, hardware, StepTuning(), 8):
+        functions = sass_functions(Cubin(translate_own(source, 90, shape).cubin))
+        for part in (*layout.layer(0), layout.lm_head):
+            before, wait, _ = "\n".join(functions[part.kernel]).partition("ACQBULK")
+            assert wait and re.search(r"LDG\S*\.NA\S*\.128", before), f"{part.kernel} of {source}"
+
+
 def test_one_kernel_for_all_layers_declines_the_newer_layers():
     assert all("Llama's kind" in persistent_unsupported_reason(one) for one in NEWER_NETWORKS.values())
 
