@@ -4,12 +4,16 @@ import functools
 import operator
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 from ....core.system.errors import UserError
 from .llvm import Target, host
 from .vector_dsl import F16, F32, I8, I16, I32, VOID, Value, call, constant, maximum, vector, where
 
 OVERRIDE = "LLAMASCOPE_ISA"
+
+Core = Literal["intel", "zen3", "other-amd"]
+"""The kinds of x86 core that want their weights read in different ways."""
 
 
 def _total(values: Sequence[Value]) -> Value:
@@ -93,14 +97,17 @@ class _WithHalves(Isa):
 
 class Avx2(_WithHalves):
     name, needs, lanes = "avx2", ("avx2", "fma", "f16c"), 8
+    # From 4 KB ahead, Zen 3 reads q8_0 a sixth slower and f32 7% slower.
     codes_ahead, floats_ahead, streams = 1024, 256, 4
     bytes_by_quads = True
-    _amd_codes_ahead = 768  # From 4 KB ahead, Zen 3 reads q8_0 a sixth slower and f32 7% slower.
+    _amd_codes_ahead = 768
     _pairs, _quads, _shuffle = "avx2.pmadd.ub.sw", "avx2.pmadd.wd", "avx2.pshuf.b"
 
-    def __init__(self, is_amd: bool) -> None:
-        """Intel's cores multiply several streams of weights faster than one, and AMD's slower."""
-        if is_amd:
+    def __init__(self, core: Core) -> None:
+        """Intel's cores are fastest with four streams of weights, Zen 3 with two, and Zen 4 with one."""
+        if core == "zen3":
+            self.streams, self.pages_abreast = 2, 1
+        elif core == "other-amd":
             self.streams, self.pages_abreast, self.codes_ahead = 1, 1, self._amd_codes_ahead
 
     def dot(self, codes: Sequence[Value], inputs: Sequence[Value], bits: int) -> tuple[Value, int]:
@@ -211,7 +218,8 @@ class NeonI8mm(NeonDot):
 
 
 _IS_AMD = "sse4a" in host().features  # which no other maker has
-_X86 = [path(_IS_AMD) for path in (Avx512Vnni, Avx512, AvxVnni, Avx2)]
+_CORE: Core = "zen3" if host().cpu == "znver3" else "other-amd" if _IS_AMD else "intel"
+_X86 = [path(_CORE) for path in (Avx512Vnni, Avx512, AvxVnni, Avx2)]
 
 PATHS = (*_X86, NeonI8mm(), NeonDot(), Isa())
 """Fastest first."""

@@ -1,7 +1,7 @@
 """The order in which a strip is read, and the prefetches that keep memory busy meanwhile.
 
 The hardware's own guesses stop at every page, and keep few requests in flight for any one stream. So on
-Intel's processors a thread makes several streams of its weights, in one of two ways. It prefetches several
+some processors a thread makes several streams of its weights, in one of two ways. It prefetches several
 pages side by side while it reads in order, or it reads several parts of a strip in turn.
 """
 
@@ -16,7 +16,7 @@ from .vector_dsl import I64, Pointer, Value, Variable, constant, loop, maximum, 
 
 _PAGE_BYTES = 4096
 _NARROW = 512  # A model with fewer columns fits in the cache, where one stream is faster than several.
-_SHORTEST_STREAM = 2 * _PAGE_BYTES
+_SHORTEST_DIVIDED = 8 * _PAGE_BYTES  # A shorter strip is read faster in order.
 
 
 def _in_order(first: Pointer, size: int) -> list[Pointer]:
@@ -68,7 +68,7 @@ def read_blocks(isa: Isa, encoding: str, strip: Pointer, columns: Value) -> Iter
         for index in loop(blocks):
             yield index, Reading(isa, columns, strip + index * size, size, isa.codes_ahead)
         return
-    is_long = blocks * size >= isa.streams * _SHORTEST_STREAM
+    is_long = blocks * size >= _SHORTEST_DIVIDED
     length = where(is_long, (blocks + (isa.streams - 1)) // isa.streams, 1)  # 1 leaves the blocks in order
     for done in loop(length):
         # At its end, a stream goes on in the same part of the next strip.

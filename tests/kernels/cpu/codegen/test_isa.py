@@ -83,10 +83,10 @@ def test_a_long_strip_gives_an_input_the_same_bits_in_any_company(library, encod
         assert np.array_equal(product(library, encoding, rows, x[:count]), alone[:count])
 
 
-@pytest.mark.parametrize("is_amd", [False, True])
+@pytest.mark.parametrize("core", ["intel", "zen3", "other-amd"])
 @pytest.mark.parametrize("name", [path.name for path in isa.usable() if isinstance(path, isa.Avx2)])
-def test_each_maker_s_way_of_streaming_reads_the_whole_strip(name, is_amd):
-    every = build.traced_kernels(type(PATHS[name])(is_amd))
+def test_each_core_s_way_of_streaming_reads_the_whole_strip(name, core):
+    every = build.traced_kernels(type(PATHS[name])(core))
     kernels = {one: every[one] for one in ("quantise", "multiply_q8_0")}
     library = llvm.Library(llvm.object_code([vector_dsl.trace(kernels)], kernels, llvm.host()))
     rows = RandomCodes(32, 67 * BLOCK, "q8_0", seed=2).read(0, 32)
