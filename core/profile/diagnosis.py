@@ -18,9 +18,11 @@ MEMORY_BOUND_FROM = 0.6  # the share of the bandwidth limit
 _NEAR_CHAIN = 0.4, 2.0  # multiples of one scalar chain's rate that count as scalar; a core overlaps rows
 _SHORT_KERNEL_US = 10  # a GPU takes microseconds to start a kernel and get its first loads back
 _FULL_FROM, _SPILLED_BELOW = 0.95, 0.5  # shares of VRAM's size, and of its bandwidth
+_SHARED_FROM = 0.25  # other programs' share of the GPU's time; drawing a desktop takes less
 _NORMAL_THROTTLING = "power cap"  # a card is meant to raise its clock until it meets this
 _LOSING_BELOW = 0.97  # of plain decoding's speed; a draft that has adapted to losing costs less than this
 _DISTORTING_FROM = 0.2  # the cost of a separate pass, beyond which its stages are not those of the run
+_WITHOUT_OTHERS = "measure again without those programs"
 _READING = ("memory", "kv-cache")
 # The causes that are not the host's doing.
 _IN_GPU_KERNELS = (*_READING, "arithmetic", "batch", "latency", "attention", "recurrence", "wake-ups")
@@ -60,6 +62,7 @@ class Totals:
     matmul_gflop_s: float | None = None
     arithmetic_share: float | None = None  # that rate, as a share of the arithmetic roof
     cache_share: float | None = None  # the KV cache's, of the bytes read
+    other_gpu_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ def totals_of(evidence: Evidence) -> Totals | None:
         gflop_s,
         share_of_limit(gflop_s, evidence.roof_gflop_s),
         evidence.cache_share,
+        evidence.other_gpu_share,
     )
 
 
@@ -132,12 +136,21 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     found = _long_context(evidence, totals) or _bottleneck(evidence, totals)
     found = _with_drafts(evidence, _from_stage_pass(evidence, found))
     return (
-        _busy(evidence, found)
+        _shared_gpu(evidence)
+        or _busy(evidence, found)
         or _spilling(evidence, totals)
         or _throttled(evidence, found)
         or _unplugged(evidence, found)
         or found
     )
+
+
+def _shared_gpu(evidence: Evidence) -> Diagnosis | None:
+    """Programs take the GPU in turns, so the others' turns count as time in our launches and kernels."""
+    if (evidence.other_gpu_share or 0) < _SHARED_FROM:
+        return None
+    finding = f"The GPU is busy: other programs had about {percent(evidence.other_gpu_share)} of its time"
+    return Diagnosis("busy", finding, _WITHOUT_OTHERS, None)
 
 
 def _busy(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
@@ -148,7 +161,7 @@ def _busy(evidence: Evidence, found: Diagnosis) -> Diagnosis | None:
     if evidence.core_share is not None:
         ours = "each of our threads" if evidence.threads > 1 else "our thread"
         finding += f", and {ours} got {percent(evidence.core_share)} of a core"
-    return Diagnosis("busy", finding, "measure again without those programs", None)
+    return Diagnosis("busy", finding, _WITHOUT_OTHERS, None)
 
 
 def _spilling(evidence: Evidence, totals: Totals) -> Diagnosis | None:

@@ -24,6 +24,7 @@ class Evidence:
     on_battery: bool | None = None
     throttling: str | None = None  # the reasons that NVML gives
     memory_share: float | None = None  # of the GPU's memory, in use
+    other_gpu_share: float | None = None  # of the GPU's time, which other programs had
     memory_gb_s: float | None = None  # VRAM's bandwidth, if the weights are meant to be resident there
     cores: int | None = None  # usable cores, each worth one thread
     busy: bool | None = None  # other programs took CPU time that the run wanted

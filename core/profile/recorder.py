@@ -154,6 +154,7 @@ class Recorder:
             on_battery=record.on_battery,
             throttling=gpu.throttling,
             memory_share=gpu.memory_share,
+            other_gpu_share=gpu.others_percent and gpu.others_percent / 100,
             memory_gb_s=rows.roof_rate(self.roofs, "memory") if resident else None,
             cores=usable_cores(),
             busy=load.busy(record.n_threads),

@@ -71,6 +71,7 @@ class GpuState:
     throttling: str | None = None
     memory_share: float | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
+    others_percent: float | None = None
 
 
 @dataclass(frozen=True)

@@ -177,4 +177,5 @@ def gpu_state(readings: Sequence[Reading]) -> GpuState:
         statistics.mode(reading.gpu_throttling for reading in readings),
         used / last.gpu.memory_bytes if used is not None and last.gpu else None,
         {name: reason for name, reason in refusals.items() if reason},
+        median(reading.gpu_others_percent for reading in readings),
     )

@@ -34,6 +34,7 @@ class Reading:
     gpu_throttling: str | None = None
     gpm_percent: Mapping[str, float] = field(default_factory=dict)
     gpm_refusal: str | None = None
+    gpu_others_percent: float | None = None  # of the time, running other programs' kernels
     load: CpuLoad = field(default_factory=CpuLoad)  # since the reading before
     thread_percent: Mapping[str, float] = field(default_factory=dict)  # of one core, by the thread's lane
 
@@ -94,7 +95,7 @@ class TelemetrySampler:
         clock_mhz, top_mhz = sensors.clock_mhz(), sensors.top_clock_mhz()
         clock = clock_mhz / top_mhz if clock_mhz and top_mhz else None, sensors.throttling()
         gpm = sensors.gpm_percent() or {}, sensors.refusals.get("gpm")
-        return Reading(now, cpu, self._gpu, *figures, refusals, *clock, *gpm)
+        return Reading(now, cpu, self._gpu, *figures, refusals, *clock, *gpm, sensors.others_percent())
 
 
 class Telemetry:

@@ -14,6 +14,7 @@ from ..backend.traffic import Traffic
 from ..model.quant import Floats
 from ..results.recording import describe
 from ..results.records import deviation
+from ..system.nvml import OTHERS_PERIOD_S
 from ..system.progress import Progress
 from ..text.tokenizer import TextStream
 from .batch_steps import time_steps
@@ -84,8 +85,8 @@ class Trial:
         """Read NVML while timelines are off, since it counts a kernel that waits to timestamp as work."""
         gpu = self._loader.registry.gpu(self.loaded.setup.device)
         sampler, spent_s = TelemetrySampler(gpu, lambda: 0), 0.0
-        while spent_s < self._seconds:
-            done = spent_s / self._seconds
+        while spent_s < OTHERS_PERIOD_S:
+            done = spent_s / OTHERS_PERIOD_S
             plain = self._run(min(self._n_gen, 32), Detail.TOTALS, "Reading the GPU's sensors", done)
             spent_s += sum(_latencies_ns(plain)) / 1e9
         return sampler.read()

@@ -320,6 +320,7 @@ def totals(profile: Profile, beside: Profile | None = None) -> ProfileTable:
     cells = {
         "Cores that other programs used": TableCell(number(sums.other_cores)),
         "Share of a core that each of our threads got": share_cell(sums.core_share),
+        "Share of the GPU's time that other programs had": share_cell(sums.other_gpu_share),
         "GB/s of the whole token, of the limit": share_cell(sums.limit_share),
         "GB/s of the matmuls, of that limit": share_cell(sums.matmul_limit_share),
         "Share of the bytes: KV cache": share_cell(sums.cache_share),

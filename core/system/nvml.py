@@ -1,10 +1,17 @@
 """Readings of one NVIDIA GPU. Each can be unavailable by itself, and then there is a reason."""
 
+import os
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import psutil
+
 Value = TypeVar("Value")
+
+OTHERS_PERIOD_S = 2.0
+"""NVML notes which process has the GPU about five times a second, so a shorter look would be a guess."""
 
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _GPM_METRICS = {"sm_busy": 2, "sm_occupancy": 3, "tensor_busy": 5, "dram_bandwidth": 10, "fp32_busy": 12}
@@ -19,6 +26,7 @@ class GpuSensors:
         self.refusals: dict[str, str] = {}  # reading: why it is None
         self._handle, self._failure = None, ""
         self._gpm_samples: list[Any] = []  # the latest last
+        self._asked_us = time.time_ns() // 1000  # for the processes' samples
         try:
             nvml.nvmlInit()
             self._handle = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
@@ -40,6 +48,22 @@ class GpuSensors:
     def utilisation_percent(self) -> float | None:
         """The share of time with any kernel running, however few multiprocessors it fills."""
         return self._read("utilisation", lambda gpu: self._nvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
+
+    def others_percent(self) -> float | None:
+        """The share of time in which other processes' kernels ran, once every `OTHERS_PERIOD_S`.
+
+        One that has ended is left out, since it may have been our own worker. Where NVML does not list this
+        process, as in a container whose ids are not the host's, the others cannot be told from it.
+        """
+        since_us, now_us = self._asked_us, time.time_ns() // 1000
+        if now_us - since_us < 1e6 * OTHERS_PERIOD_S:
+            return None
+        self._asked_us = now_us
+        samples = self._read("others", lambda gpu: self._nvml.nvmlDeviceGetProcessUtilization(gpu, since_us))
+        percents = {one.pid: one.smUtil for one in samples or ()}
+        if percents.pop(os.getpid(), None) is None:
+            return None
+        return min(100, sum(percent for pid, percent in percents.items() if psutil.pid_exists(pid)))
 
     def memory_bytes(self) -> int | None:
         return self._read("memory", lambda gpu: self._nvml.nvmlDeviceGetMemoryInfo(gpu).used)

@@ -165,6 +165,9 @@ def test_utilisation_that_nvml_refused_is_a_gap_with_its_reason():
     assert [row[1].text for row in sheet.rows] == ["–", "40%", "–", "25%"]
     assert "No utilisation. No." in sheet.note and "Old." in sheet.note
 
+    recorder.readings.extend(Reading(0, 0, gpu, gpu_others_percent=one) for one in (None, 60, None, 80))
+    assert recorder.profile().diagnosis.finding == "The GPU is busy: other programs had about 70% of its time"
+
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not name threads by their ids")
 def test_a_thread_is_charged_for_its_own_work_and_keeps_that_after_it_ends():

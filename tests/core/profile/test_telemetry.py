@@ -1,10 +1,12 @@
 import ctypes
+import os
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 
 from llamascope.core.profile import telemetry
+from llamascope.core.system import nvml
 from llamascope.core.system.environment import Gpu
 from llamascope.core.system.nvml import GpuSensors
 
@@ -26,6 +28,7 @@ def sensors(**changes):
         "nvmlInit": lambda: None,
         "nvmlDeviceGetHandleByPciBusId": lambda bus: bus,
         "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=70),
+        "nvmlDeviceGetProcessUtilization": refuse,
         "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(used=123),
         "nvmlDeviceGetPowerUsage": watts.get,
         "nvmlDeviceGetEnforcedPowerLimit": lambda gpu: 115_000,
@@ -49,6 +52,30 @@ def test_where_utilisation_is_refused_our_own_stamps_stand_in_and_the_rest_works
     reading = telemetry.TelemetrySampler(GPU, busy_ns, sensors(nvmlDeviceGetUtilizationRates=refuse)).read()
     assert (reading.gpu_percent, reading.gpu_power_w) == (pytest.approx(25), 85)
     assert reading.refusals == {"utilisation": "NVML answers: Not Supported"}
+
+
+@pytest.mark.parametrize(
+    ("percents", "others"),
+    [
+        ({"own": 83}, 0),
+        ({"own": 20, "living": 80}, 80),
+        ({"own": 50, "living": 10, "ended": 40}, 10),
+        ({"living": 95}, None),
+        ({}, None),
+    ],
+    ids=["alone", "shared", "after a worker", "in a container", "no sample"],
+)
+def test_others_on_the_gpu_are_living_processes_and_are_watched_for_two_seconds(
+    monkeypatch, percents, others
+):
+    pids, asked = {"own": os.getpid(), "living": os.getppid(), "ended": 2**30}, []
+    samples = [SimpleNamespace(pid=pids[name], smUtil=one) for name, one in percents.items()]
+    clock_ns = (round(seconds * 1e9) for seconds in (10, 11.9, 12, 12.2, 14))
+    monkeypatch.setattr(nvml, "time", SimpleNamespace(time_ns=clock_ns.__next__))
+    gpu = sensors(nvmlDeviceGetProcessUtilization=lambda gpu, since_us: asked.append(since_us) or samples)
+    sampler = telemetry.TelemetrySampler(GPU, lambda: 0, gpu)
+    assert [sampler.read().gpu_others_percent for _ in range(4)] == [None, others, None, others]
+    assert asked == [10_000_000, 12_000_000]
 
 
 def test_without_nvml_each_reading_is_a_gap_with_a_reason():

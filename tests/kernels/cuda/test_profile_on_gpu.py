@@ -1,6 +1,9 @@
 """Profiles of the CUDA backends: their diagnoses, their kernels' facts, and CUPTI's word on their times."""
 
+import contextlib
 import runpy
+import subprocess
+import sys
 
 import pytest
 
@@ -39,6 +42,29 @@ def test_a_profile_accounts_for_the_token_and_names_its_limit(spec, monkeypatch)
     assert bool(profile.resources) == (spec.id != "cuda-cublas")
     for kernel in profile.resources:
         assert 0 < kernel.occupancy <= 1 and 0 < kernel.registers * kernel.block_threads <= 1 << 16
+
+
+HOG = """
+import cupy
+x = cupy.ones((4096, 4096), "f4")
+print((x @ x).sum(), flush=True)
+while True:
+    (x @ x).sum().item()
+"""
+
+
+@pytest.mark.parametrize("spec", [available(REGISTRY.spec("cuda"))])
+def test_other_programs_on_the_gpu_are_named_as_the_cause(spec, monkeypatch):
+    others_use(monkeypatch, 0)
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):  # NVML takes few samples, and could miss one.
+            hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", HOG], stdout=subprocess.PIPE))
+            stack.callback(hog.kill)
+            hog.stdout.readline()
+        profile = measure_profile(REGISTRY, ProfilePlan("shape:1B", BackendOptions(spec.id), 256), quiet)
+    if profile.gpu.others_percent is None:
+        pytest.skip("NVML did not list this process's utilisation")
+    assert profile.diagnosis.finding.startswith("The GPU is busy")
 
 
 @every_gpu_backend
