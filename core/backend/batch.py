@@ -46,7 +46,7 @@ class Batching:
         self._backend.truncate(length)
 
     def generate(self, request: Request) -> Generator[TokenChunk, None, None]:
-        """No length runs ahead, so a pause costs the others nothing. The fork is in no token's time."""
+        """A pause costs the others nothing, as no token is held back. The fork is in no token's time."""
         backend, count = self._backend, len(self._sequences)
         self._prepare(request)
         builder, others, last_ns = ChunkBuilder(), [], time.perf_counter_ns()

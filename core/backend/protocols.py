@@ -114,8 +114,8 @@ class Rows:
     detail: Detail = Detail.TOTALS
     wants_logits: bool = False
     has_draft: bool = False  # so the last rows may be dropped at once
-    # With a row for each sequence: the draws of a like step that is to feed this one's samples, and which a
-    # backend may begin early. That step's `draws` must be this very array. Any other call cancels it.
+    # In a batch, the draws of the step that will feed this one's samples, which a backend may begin early.
+    # The caller takes that step by passing this very array as `draws` in its next call, or else drops it.
     next_draws: Floats | None = None
 
     @staticmethod
